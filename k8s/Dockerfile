@@ -1,0 +1,52 @@
+# From the repository's root: docker build -f k8s/Dockerfile --target cpu -t tfbert:cpu .  (or cuda, for both)
+ARG PYTHON_IMAGE=python:3.11-slim-bookworm
+ARG CUDA_IMAGE=nvidia/cuda:12.9.1-devel-ubuntu22.04
+
+FROM ${CUDA_IMAGE} AS toolkit
+
+FROM ${PYTHON_IMAGE} AS builder
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends g++ make cmake libopenmpi-dev openmpi-bin \
+    && python -m venv /opt/venv
+ENV PATH=/opt/venv/bin:$PATH
+WORKDIR /source
+COPY . .
+
+# The cache mounts keep pip's downloads and Horovod's wheel when a change of the source repeats these steps.
+FROM builder AS build-cpu
+RUN --mount=type=cache,target=/root/.cache \
+    pip install --constraint constraints.txt . \
+    && tfbert install-horovod --mpi
+
+# The toolkit is only for compiling. At run time, CUDA and NCCL come from the wheels of tensorflow[and-cuda].
+FROM builder AS build-cuda
+COPY --from=toolkit /usr/local/cuda-12.9 /usr/local/cuda
+RUN --mount=type=cache,target=/root/.cache \
+    pip install --constraint constraints.txt . 'tensorflow[and-cuda]' \
+    && ln -s /opt/venv/lib/python3.*/site-packages/nvidia/nccl/lib /opt/venv/nccl \
+    && CUDA_HOME=/usr/local/cuda LD_LIBRARY_PATH=/opt/venv/nccl tfbert install-horovod --mpi --nccl
+
+FROM ${PYTHON_IMAGE} AS runtime
+# The package makes host keys, which everybody who can pull the image would share. sshd uses the job's own key.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends openmpi-bin openssh-client openssh-server tini \
+    && rm -rf /var/lib/apt/lists/* /etc/ssh/ssh_host_* \
+    && useradd --uid 1000 --user-group --create-home --shell /bin/bash --password '*' tfbert \
+    && install -d -o tfbert -g tfbert /data
+COPY --chmod=644 k8s/image/ssh_config k8s/image/sshd_config /etc/ssh/
+COPY --chmod=755 k8s/image/tfbert-launcher k8s/image/tfbert-worker /opt/tfbert/
+ENV PATH=/opt/tfbert:/opt/venv/bin:/usr/local/bin:/usr/bin:/bin LANG=C.UTF-8
+USER 1000:1000
+WORKDIR /data
+ENTRYPOINT ["tini", "--"]
+CMD ["tfbert", "--help"]
+
+FROM runtime AS cuda
+COPY --from=build-cuda /opt/venv /opt/venv
+# Some device plugins mount the driver at /usr/local/nvidia.
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility LD_LIBRARY_PATH=/opt/venv/nccl:/usr/local/nvidia/lib64
+RUN horovodrun --check-build | grep -F '[X] NCCL'
+
+FROM runtime AS cpu
+COPY --from=build-cpu /opt/venv /opt/venv
+RUN horovodrun --check-build | grep -F '[X] Gloo'

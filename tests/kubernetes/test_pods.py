@@ -1,0 +1,181 @@
+"""The commands of rendered manifests run across hosts in network namespaces."""
+
+import contextlib
+import json
+import signal
+import sys
+
+import psutil
+import pytest
+
+from tests.kubernetes.manifests import AWKWARD_FLAGS, TRAIN, printed
+from tests.kubernetes.pods import ENVIRONMENT, Cluster
+from tests.support import ROOT, Toy, assert_same_weights, horovodrun, python, read_metrics, read_weights
+
+pytestmark = pytest.mark.cluster
+
+STEPS = 400
+RUN = 'runs/it\'s $(HF_HOME) "é" $$'
+# Stands in for tfbert: notes how it was started. With LINGER, it leaves an orphan, and is slow to act on SIGTERM.
+STAND_IN = f"""#!{sys.executable}
+import json, os, pathlib, signal, subprocess, sys, time
+rank = os.environ["HOROVOD_RANK"]
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+subprocess.run("sleep 0.1 &", shell=True)
+noted = {{"arguments": sys.argv[1:], "folder": os.getcwd(), "user": os.getuid(), "variables": dict(os.environ)}}
+pathlib.Path(f"/data/started-{{rank}}").write_text(json.dumps(noted))
+if "LINGER" in os.environ:
+    signal.sigwait([signal.SIGTERM])
+    time.sleep(3)
+    pathlib.Path(f"/data/saved-{{rank}}").touch()
+"""
+WITH_STAND_IN = ["--env", f"PATH=/data:{ENVIRONMENT['PATH']}"]
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    horovodrun()
+    with contextlib.ExitStack() as stack:
+        made = Cluster(tmp_path, stack)
+        (made.volume / "tfbert").write_text(STAND_IN)
+        (made.volume / "tfbert").chmod(0o755)
+        yield made
+
+
+def noted(cluster):
+    return [json.loads(path.read_text()) for path in sorted(cluster.volume.glob("started-*"))]
+
+
+def test_pitfall_22_the_launcher_waits_for_workers_that_accept_the_operators_keys(cluster, cli):
+    job = printed(cli, *WITH_STAND_IN, "--slots", 2, "--env", "NOTE=it's $(HF_HOME)", "--", *TRAIN, *AWKWARD_FLAGS)
+    assert job["spec"]["launcherCreationPolicy"] == "WaitForWorkersReady"
+    cluster.submit(job)
+    cluster.start("worker-0")
+    launcher = cluster.start("launcher")
+    launcher.wait_until(lambda: "0 of 2 answer" in launcher.log and "Could not resolve" in launcher.log)
+    cluster.publish("worker-0", "worker-1")
+    launcher.wait_until(lambda: "1 of 2 answer" in launcher.log and "Connection refused" in launcher.log)
+    cluster.start("worker-1")
+    assert launcher.wait() == 0, launcher.log
+
+    ranks = noted(cluster)
+    assert [rank["variables"]["HOROVOD_HOSTNAME"] for rank in ranks] == sorted([*cluster.hosts.values()] * 2)
+    for rank in ranks:
+        assert rank["arguments"] == [*TRAIN, *AWKWARD_FLAGS]
+        assert (rank["folder"], rank["user"], rank["variables"]["NOTE"]) == ("/data", 1000, "it's $(HF_HOME)")
+
+
+def test_the_launcher_names_a_worker_that_never_comes(cluster, cli):
+    cluster.submit(printed(cli, "--env", "TFBERT_WAIT_SECONDS=1", "--", *TRAIN))
+    cluster.start("worker-0")
+    cluster.publish("worker-0")
+    launcher = cluster.start("launcher")
+    assert launcher.wait() == 75
+    assert cluster.hosts["worker-1"] in launcher.log
+    assert cluster.hosts["worker-0"] not in launcher.log
+
+
+def test_a_worker_passes_sigterm_on_waits_for_its_ranks_and_reaps_orphans(cluster, cli):
+    cluster.submit(printed(cli, *WITH_STAND_IN, "--env", "LINGER=1", "--slots", 2, "--", *TRAIN))
+    workers = cluster.start_workers()
+    launcher = cluster.start("launcher")
+    launcher.wait_until(lambda: len(list(cluster.volume.glob("started-*"))) == 4)
+    # Without a launcher the ssh sessions close, and the ranks become orphans themselves.
+    launcher.remove()
+
+    def only_ranks_are_left():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return not {"sleep", "sh"} & {process.name() for process in workers[0].processes()}
+
+    workers[0].wait_until(only_ranks_are_left)
+    workers[0].signal(signal.SIGTERM)
+    assert workers[0].wait() == 143
+    assert sorted(path.name for path in cluster.volume.glob("saved-*")) == ["saved-0", "saved-1"]
+
+
+def test_the_multi_host_script_starts_ranks_over_ssh(cluster, cli):
+    cluster.submit(printed(cli, *WITH_STAND_IN, "--", *TRAIN))
+    cluster.start_workers()
+    (cluster.volume / "Bob's (new) folder").mkdir()
+    script = [ROOT / "scripts/multi-host", "/etc/mpi/hostfile", *TRAIN, *AWKWARD_FLAGS]
+    launcher = cluster.start("launcher", ["env", "--chdir=Bob's (new) folder", "RETRIES=0", *script])
+    assert launcher.wait() == 0, launcher.log
+    assert [(rank["folder"], rank["arguments"]) for rank in noted(cluster)] == [
+        ("/data/Bob's (new) folder", script[2:])
+    ] * 2
+
+
+def training(output, *flags, data="."):
+    files = Toy.at(data).flags()
+    return [
+        "pretrain",
+        *files,
+        "--steps",
+        STEPS,
+        "--num-buckets",
+        2,
+        "--no-xla",
+        "--log-every",
+        1,
+        "--output",
+        output,
+        *flags,
+    ]
+
+
+def logged(run):
+    """The last step in a metrics file that may be growing."""
+    path = run / "metrics.jsonl"
+    return path.read_text().count("\n") if path.exists() else 0
+
+
+def checkpoints(run):
+    return {path.name for path in run.glob("checkpoints/[!.]*")}
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    Toy.write(folder := tmp_path_factory.mktemp("unbroken"))
+    command = training(folder / "run", data=folder)
+    outcome = python(*horovodrun(), "-m", "tfbert", *command, environment={"TF_NUM_INTRAOP_THREADS": "1"})
+    assert outcome.code == 0, outcome.err
+    return folder / "run"
+
+
+def test_a_run_outlives_the_loss_of_each_pod(cluster, cli, unbroken):
+    Toy.write(cluster.volume)
+    run = cluster.volume / RUN
+    cluster.submit(printed(cli, "--cpus", 1, "--", *training(RUN, "--checkpoint-every", 50)))
+    workers = cluster.start_workers()
+
+    def attempt(until):
+        launcher = cluster.start("launcher")
+        launcher.wait_until(lambda: logged(run) >= until)
+        return launcher
+
+    launcher = attempt(until=60)
+    workers[1].signal(signal.SIGKILL)
+    assert launcher.wait() != 0
+    workers[1] = cluster.start("worker-1")
+
+    # From here on, only a signal causes a save.
+    cluster.submit(printed(cli, "--cpus", 1, "--", *training(RUN, "--checkpoint-every", 0)))
+    cluster.publish(*cluster.hosts)
+    before = checkpoints(run)
+    launcher = attempt(until=logged(run) + 20)
+    workers[0].signal(signal.SIGTERM)
+    assert (workers[0].wait(), launcher.wait()) == (143, 143), launcher.log
+    assert checkpoints(run) - before
+    workers[0] = cluster.start("worker-0")
+
+    before = checkpoints(run)
+    launcher = attempt(until=logged(run) + 20)
+    launcher.signal(signal.SIGTERM)
+    assert launcher.wait() != 0
+    workers[0].wait_until(lambda: checkpoints(run) - before)
+    assert logged(run) < STEPS
+
+    launcher = attempt(until=STEPS)
+    assert launcher.wait() == 0, launcher.log
+    assert [line["step"] for line in read_metrics(run)] == list(range(1, STEPS + 1))
+    assert_same_weights(read_weights(run), read_weights(unbroken), tolerance=0)

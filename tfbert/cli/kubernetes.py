@@ -1,0 +1,92 @@
+"""The command that prints an MPIJob."""
+
+import copy
+import dataclasses
+import posixpath
+from collections.abc import Mapping
+from pathlib import PurePosixPath
+from typing import Any
+
+import click
+
+from tfbert import config
+from tfbert.cli import inference, machine, training
+from tfbert.cli.options import build, options, recipes
+from tfbert.console import log
+from tfbert.errors import UserError, suggestion
+from tfbert.kubernetes import MOUNT, ClusterSettings, mpijob, name_for, to_yaml
+
+# The commands that train, by their last word.
+_TASK_SETTINGS: dict[str, type[config.Settings]] = {
+    "pretrain": config.PretrainSettings,
+    "qa": config.QASettings,
+    "classify": config.ClassifySettings,
+    "tag": config.TagSettings,
+}
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@options(ClusterSettings)
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- COMMAND...")
+def k8s(command: tuple[str, ...], **values: Any) -> None:
+    """Print a Kubernetes MPIJob that runs pretrain, finetune, evaluate or doctor.
+
+    The command's paths are those of the pods, which work in the shared volume, /data.
+
+    \b
+    tfbert k8s --gpus 8 -- pretrain --init-from runs/base --train corpus --output runs/mine | kubectl apply -f -
+    """
+    job = build(ClusterSettings, values)
+    words = list(command[1:] if command[0] == "tfbert" else command)
+    found, arguments = _find(words)
+    if job.min_workers and found.name not in _TASK_SETTINGS:
+        raise UserError(f"Only training can be elastic, not {found.name}: leave out --min-workers.")
+    given = _check(found, arguments)
+    job = dataclasses.replace(job, name=job.name or name_for(given.get("output") or words[0], job.longest_name))
+    click.echo(to_yaml(mpijob(job, ["tfbert", *words])), nl=False)
+    if path := _config_file(given):
+        log.warning(f"The pods will read {path}. Its settings have not been checked.")
+
+
+def _find(words: list[str]) -> tuple[click.Command, list[str]]:
+    """The command that the first words name, and its arguments."""
+    found: click.Command = click.Group(
+        commands=[training.pretrain, training.finetune, inference.evaluate, machine.doctor]
+    )
+    while isinstance(found, click.Group):
+        word, *words = words or [""]
+        if word not in found.commands:
+            hint = suggestion(word, found.commands)
+            raise UserError(f"The job's command needs one of {', '.join(found.commands)} here, not {word!r}.{hint}")
+        found = found.commands[word]
+    return found, words
+
+
+def _check(command: click.Command, arguments: list[str]) -> Mapping[str, Any]:
+    """Refuses what the ranks would refuse, as far as that needs none of their files. Gives the flags' values."""
+    unread = copy.copy(command)
+    unread.params = [click.Option(param.opts) if param.name == "config" else param for param in command.params]
+    given = _parse(unread, arguments).params
+    if command.name in _TASK_SETTINGS and not _config_file(given):
+        with _parse(command, arguments) as context:
+            training.train_settings(context.params)
+            build(_TASK_SETTINGS[command.name], context.params)
+
+    if given.get("workers") is not None:
+        raise UserError("The command's own --workers starts ranks on one machine. Give --workers before the `--`.")
+    if given.get("comm_backend") not in (None, "auto", "horovod"):
+        raise UserError("An MPIJob's ranks talk through Horovod: leave out --comm-backend.")
+    for name in ("output", "predictions"):
+        path = posixpath.normpath(posixpath.join(MOUNT, given.get(name) or ""))
+        if not PurePosixPath(path).is_relative_to(MOUNT):
+            raise UserError(f"--{name} {path} would be lost with its pod. Give a relative path, or one in {MOUNT}.")
+    return given
+
+
+def _config_file(given: Mapping[str, Any]) -> str | None:
+    return None if given.get("config") in (None, *recipes()) else posixpath.join(MOUNT, given["config"])
+
+
+def _parse(command: click.Command, arguments: list[str]) -> click.Context:
+    # Without --help, whose text would be piped to kubectl.
+    return command.make_context(command.name, list(arguments), help_option_names=[])

@@ -1,0 +1,83 @@
+"""What a job asks of the cluster, checked by the rules of Kubernetes and of the MPI operator."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+from tfbert.config import Settings, option
+from tfbert.errors import UserError
+
+_LONGEST_LABEL = 63
+_WORD = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_DOMAIN = rf"{_WORD}(\.{_WORD})*"
+_LABEL_VALUE = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
+_LOWER = "lower-case letters, digits and inner dashes"
+_OBJECT = (rf"(?=.{{,253}}$){_DOMAIN}", f"at most 253 {_LOWER} or dots")
+_SIZE = (r"[1-9]\d*(\.\d+)?[MGT]i?", "a size such as 16Gi or 512Mi")
+_FORMS = {
+    # The operator names a Service after the job, and that cannot start with a digit.
+    "name": (rf"(?=[a-z]){_WORD}", f"{_LOWER}, with a letter first"),
+    "namespace": (rf"(?=.{{,63}}$){_WORD}", f"at most 63 {_LOWER}"),
+    "image": (r"\w[-\w./:@]*", "an image's name, such as my-team/tfbert:cpu"),
+    "volume": _OBJECT,
+    "secret": _OBJECT,
+    "pull_secret": _OBJECT,
+    "memory": _SIZE,
+    "shared_memory": _SIZE,
+    "env": (r"[A-Za-z_]\w*=.*", "NAME=VALUE"),
+    "node_selector": (rf"({_DOMAIN}/)?{_LABEL_VALUE}=({_LABEL_VALUE})?", "a node's label, as KEY=VALUE"),
+}
+_INT32 = 2**31 - 1
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClusterSettings(Settings):
+    name: str | None = option(None, "The job's name.  [default: tfbert- and the run folder's name]")
+    namespace: str | None = option(None, "The job's namespace.  [default: kubectl's]")
+    image: str | None = option(None, "Built from k8s/Dockerfile.  [default: tfbert:cpu; tfbert:cuda with --gpus]")
+    workers: int = option(2, "Worker pods.", minimum=1, maximum=_INT32)
+    min_workers: int | None = option(None, "Makes the job elastic: it trains while so many pods are up.", minimum=1)
+    gpus: int = option(0, "GPUs of a worker, each with one rank.", minimum=0, maximum=_INT32)
+    slots: int | None = option(None, "Ranks of a worker without GPUs.  [default: 1]", minimum=1, maximum=_INT32)
+    cpus: int | None = option(None, "Cores of a worker.  [default: 4 for each rank]", minimum=1)
+    memory: str | None = option(None, "Memory of a worker.  [default: 16Gi for each rank]", metavar="SIZE")
+    shared_memory: str = option("2Gi", "The part of it that /dev/shm may take.", metavar="SIZE")
+    volume: str = option("tfbert", "The ReadWriteMany claim to mount at /data.", metavar="CLAIM")
+    retries: int = option(20, "How often a failed job is started again, which resumes it.", minimum=0, maximum=_INT32)
+    grace_seconds: int = option(120, "A pod's time to finish a step and save, when it must go.", minimum=1)
+    env: Sequence[str] = option((), "An environment variable for all ranks.", metavar="NAME=VALUE")
+    secret: Sequence[str] = option((), "A Secret whose keys become environment variables.", metavar="NAME")
+    pull_secret: Sequence[str] = option((), "A Secret with which to pull the image.", metavar="NAME")
+    node_selector: Sequence[str] = option((), "A label that the workers' nodes must have.", metavar="KEY=VALUE")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for field, (pattern, form) in _FORMS.items():
+            given = getattr(self, field)
+            for value in [given] if isinstance(given, str) else given or ():
+                if not re.fullmatch(pattern, value, re.ASCII | re.DOTALL):
+                    raise UserError(f"--{field.replace('_', '-')} must be {form}, not {value!r}.")
+        if self.name and len(self.name) > self.longest_name:
+            raise UserError(
+                f"--name can have at most {self.longest_name} characters, not {len(self.name)}: "
+                f"the host name {self.name}-worker-{self.workers - 1} must fit in {_LONGEST_LABEL}."
+            )
+        if self.min_workers and self.min_workers > self.workers:
+            raise UserError(f"--min-workers {self.min_workers} is more than --workers {self.workers}.")
+        if self.gpus and self.slots not in (None, self.gpus):
+            raise UserError("A worker with --gpus runs one rank on each: leave out --slots.")
+
+    @property
+    def ranks_per_worker(self) -> int:
+        return self.gpus or self.slots or 1
+
+    @property
+    def longest_name(self) -> int:
+        return _LONGEST_LABEL - len(f"-worker-{self.workers - 1}")
+
+
+def name_for(folder: str, longest: int) -> str:
+    """A valid name that tells which run folder a job belongs to."""
+    words = re.findall("[a-z0-9]+", PurePosixPath(folder).name.lower())
+    return "-".join(["tfbert", *words])[:longest].rstrip("-")
