@@ -1,3 +1,4 @@
+import functools
 import os
 from pathlib import Path
 
@@ -48,6 +49,21 @@ def labelled(tmp_path_factory):
     from tests.labelled import write_tasks
 
     return write_tasks(tmp_path_factory.mktemp("labelled"))
+
+
+@pytest.fixture(scope="session")
+def trained(labelled, tmp_path_factory):
+    """Gives a task's run, which is trained when it is first asked for."""
+    from tests.labelled import LEARN
+    from tests.support import run_command
+
+    @functools.cache
+    def train(task):
+        run = tmp_path_factory.mktemp(task)
+        run_command(*labelled[task].command, *LEARN, "--output", run)
+        return run
+
+    return train
 
 
 @pytest.fixture

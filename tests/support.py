@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from tfbert.cli.main import main
 from tfbert.config import BatchSettings, PretrainSettings
 from tfbert.data import Buckets, Plan, make_dataset
 from tfbert.errors import UserError
@@ -156,3 +157,23 @@ def assert_same_weights(found, expected, tolerance):
     assert found.keys() == expected.keys()
     for name in expected:
         np.testing.assert_allclose(found[name], expected[name], rtol=0, atol=tolerance, err_msg=name)
+
+
+def run_command(*arguments):
+    with pytest.raises(SystemExit, match="0"):
+        main([str(argument) for argument in arguments])
+
+
+def read_lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def assert_alike(found, expected):
+    if isinstance(expected, dict | list):
+        assert len(found) == len(expected)
+        for key in expected if isinstance(expected, dict) else range(len(expected)):
+            assert_alike(found[key], expected[key])
+    elif isinstance(expected, str):
+        assert found == expected
+    else:
+        assert found == pytest.approx(expected, rel=1e-4, abs=1e-6)

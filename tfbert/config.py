@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from tfbert.errors import UserError, suggestion
 
 LAMB_VARIANTS = ("default", "addons", "gluonnlp", "gluonnlp-bias-corrected")
+BACKENDS = ("auto", "horovod", "tensorflow", "local")
+PEER_TIMEOUT = 300.0
 PRESET_SHAPES = {  # (layers, hidden size), as in Google's published models
     "tiny": (2, 128),
     "mini": (4, 256),
@@ -78,7 +80,10 @@ class DataSettings(Settings):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelSettings(Settings):
     init_from: str | None = option(
-        None, "Start from a Hugging Face name, a model folder or a run folder.", metavar="MODEL", free=True
+        None,
+        "Start from a Hugging Face name, a model or run folder, or a checkpoint of Google's.",
+        metavar="MODEL",
+        free=True,
     )
     model: str | None = option(
         None, f"Start from scratch: {', '.join(PRESET_SHAPES)}, or a config.json.", metavar="SIZE", free=True
@@ -139,10 +144,22 @@ class OptimizerSettings(Settings):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ComputeSettings(Settings):
-    comm_backend: str = option(
-        "auto", "How workers talk; auto follows the launcher.", choices=("auto", "horovod", "local"), free=True
+class JobSettings(Settings):
+    workers: int | None = option(None, "Start so many ranks on this host, without a launcher.", minimum=1, free=True)
+    comm_backend: str = option("auto", "How workers talk; auto follows the launcher.", choices=BACKENDS, free=True)
+    compress_allreduce: bool = option(False, "Send gradients as float16: half the traffic, more rounding.", free=True)
+    peer_timeout: float = option(
+        PEER_TIMEOUT,
+        "End the job when a rank has waited so long for another.",
+        metavar="SECONDS",
+        minimum=1,
+        maximum=10**6,
+        free=True,
     )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ComputeSettings(JobSettings):
     precision: str = option(
         "float32", "The type of the arithmetic; weights stay float32.", choices=("float32", "bfloat16", "float16")
     )
@@ -170,6 +187,9 @@ class RunSettings(Settings):
     )
     patience: int | None = option(None, "Stop after so many evaluations without a better score.", minimum=1)
     checkpoint_every: int = option(500, "Steps between checkpoints; 0 saves at the end only.", minimum=0, free=True)
+    checkpoint_minutes: float = option(
+        30.0, "Also save after so long without a checkpoint; 0 does not.", minimum=0, free=True
+    )
     keep_checkpoints: int = option(2, "How many of the newest checkpoints stay.", minimum=1, free=True)
 
     def __post_init__(self) -> None:
@@ -203,6 +223,9 @@ class PretrainSettings(CorpusSettings):
     mask_prob: float = option(0.15, "The share of tokens to predict.", minimum=1e-9, maximum=1)
     max_predictions: int | None = option(None, "The most tokens to predict in one sequence.", minimum=1)
     whole_word_mask: bool = option(False, "Mask all pieces of a word together.")
+    redraw_masks: bool = option(
+        False, "For TFRecords: draw masks anew in each epoch, as for text.", flags="--redraw-masks/--keep-masks"
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -234,3 +257,18 @@ class QASettings(WindowSettings):
     no_answer_threshold: float | None = option(
         None, "Abstain where log P(no answer) - log P(best answer) is above it.  [default: tuned on --eval]"
     )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class InferenceSettings(Settings):
+    top_k: int = option(5, "Tokens to offer for a mask.", minimum=1)
+    pooling: str = option(
+        "mean", "An embedding is the mean over tokens, or the vector of [CLS].", choices=("mean", "cls")
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ExportSettings(InferenceSettings):
+    tokenizer: bool = option(True, "Without it, all signatures take token ids.")
+    pair: bool | None = option(None, "Whether a classifier takes text_pair too.  [default: as it was trained]")
+    max_characters: int = option(100_000, "Only so many characters of a text are read.", minimum=1, maximum=10**7)

@@ -34,6 +34,17 @@ def _partial(path: Path) -> Path:
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
 
 
+@contextlib.contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Gives `path` to an error that names no file, as those of write() do not."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and not error.filename:
+            error.filename = str(path)
+        raise
+
+
 def write_text(path: Path, text: str) -> None:
     write_pieces(path, [text])
 
@@ -48,9 +59,10 @@ def write_pieces(path: Path, pieces: Iterable[str]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = _partial(path)
     try:
-        with partial.open("w", encoding="utf-8", newline="\n") as file:
-            file.writelines(pieces)
-        _sync(partial)
+        with naming(path):
+            with partial.open("w", encoding="utf-8", newline="\n") as file:
+                file.writelines(pieces)
+            _sync(partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -63,18 +75,30 @@ def write_json(path: Path, content: Any) -> None:
 @contextlib.contextmanager
 def publishing(folder: Path) -> Iterator[Path]:
     """Gives a hidden folder to fill, which becomes `folder` only once all of it is on disk."""
-    partial = _partial(folder)
+    with hidden_folder(folder) as partial:
+        yield partial
+        publish(partial, folder, replace=True)
+
+
+@contextlib.contextmanager
+def hidden_folder(beside: Path) -> Iterator[Path]:
+    """A new folder, which is deleted afterwards unless it has been published."""
+    partial = _partial(beside)
     partial.mkdir(parents=True)
     try:
-        yield partial
-        for path in [*partial.rglob("*"), partial]:
-            _sync(path)
-        if folder.exists():
-            discard(folder)
-        partial.rename(folder)
-        _sync(folder.parent)
+        with naming(beside):
+            yield partial
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+
+
+def publish(partial: Path, folder: Path, replace: bool = False) -> None:
+    for path in [*partial.rglob("*"), partial]:
+        _sync(path)
+    if replace and folder.exists():
+        discard(folder)
+    partial.rename(folder)
+    _sync(folder.parent)
 
 
 def discard(folder: Path) -> None:
@@ -82,9 +106,14 @@ def discard(folder: Path) -> None:
     shutil.rmtree(folder.rename(_partial(folder)))
 
 
+def partials(parent: Path, name: str = "*") -> Iterable[Path]:
+    """What is being written in `parent`, or was when its writer was killed."""
+    return parent.glob(f".{name}.*{PARTIAL_SUFFIX}")
+
+
 def remove_partials(parent: Path, name: str = "*") -> None:
     """Clears what killed writers left in `parent`. The caller must hold the lock that keeps live writers out."""
-    for path in parent.glob(f".{name}.*{PARTIAL_SUFFIX}"):
+    for path in partials(parent, name):
         if path.is_dir():
             shutil.rmtree(path)
         else:

@@ -7,49 +7,25 @@ import shutil
 import numpy as np
 import pytest
 
-from tests.support import assert_same_weights, horovodrun, python, read_metrics, read_weights
-from tfbert.cli.main import main
+from tests.labelled import LEARN
+from tests.support import (
+    assert_alike,
+    assert_same_weights,
+    horovodrun,
+    python,
+    read_lines,
+    read_metrics,
+    read_weights,
+    run_command,
+)
 
 TASKS = ["classify", "regress", "tag", "qa"]
-LEARN = ["--total-batch-size=12", "--steps=100", "--learning-rate=1e-2", "--log-every=1", "--eval-every=50"]
-LEARN += ["--num-buckets=2"]
 GOOD = {"classify": "accuracy", "regress": "pearson", "tag": "f1", "qa": "f1"}
-
-
-def run_command(*arguments):
-    with pytest.raises(SystemExit, match="0"):
-        main([str(argument) for argument in arguments])
-
-
-def read_lines(path):
-    return [json.loads(line) for line in path.read_text().splitlines()]
-
-
-def assert_alike(found, expected):
-    if isinstance(expected, dict | list):
-        assert len(found) == len(expected)
-        for key in expected if isinstance(expected, dict) else range(len(expected)):
-            assert_alike(found[key], expected[key])
-    elif isinstance(expected, str):
-        assert found == expected
-    else:
-        assert found == pytest.approx(expected, rel=1e-4, abs=1e-6)
 
 
 def assert_same_steps(run, reference, steps):
     for ours, theirs in zip(read_metrics(run)[:steps], read_metrics(reference)[:steps], strict=True):
         assert (ours["loss"], ours["grad_norm"]) == pytest.approx((theirs["loss"], theirs["grad_norm"]), rel=1e-5)
-
-
-@pytest.fixture(scope="module")
-def trained(labelled, tmp_path_factory):
-    @functools.cache
-    def train(task):
-        run = tmp_path_factory.mktemp(task)
-        run_command(*labelled[task].command, *LEARN, "--output", run)
-        return run
-
-    return train
 
 
 @pytest.mark.parametrize("task", TASKS)

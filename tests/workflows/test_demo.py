@@ -15,6 +15,7 @@ def test_the_demo_beats_word_frequency_on_two_ranks_without_a_download(tmp_path)
     assert scores["mlm_loss"] < scores["word_frequency_loss"] - 1
     assert f"{scores['mlm_loss']:.2f}" in outcome.out
     assert outcome.out.count("[MASK]") == len(demo.PROMPTS)
+    assert f"SavedModel in {tmp_path / 'export/1'}" in outcome.out
     assert "2 horovod worker" in outcome.err
 
 

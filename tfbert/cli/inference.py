@@ -1,6 +1,8 @@
 """The commands that use a trained model, or score what it predicted."""
 
+import dataclasses
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +11,9 @@ import click
 from tfbert import config, files
 from tfbert.cli import runtime
 from tfbert.cli.options import Command, build, given, options
-from tfbert.cli.text import input_option
+from tfbert.cli.text import cased_option, input_option
 from tfbert.console import log
+from tfbert.distributed.launcher import launched_rank
 from tfbert.errors import UserError
 from tfbert.readers.sources import find_files, refuse_as_input
 from tfbert.readers.squad import read_questions
@@ -20,15 +23,17 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 _batch_size = click.option(
     "--batch-size", type=click.IntRange(1), default=32, show_default=True, help="Sequences at once on each worker."
 )
+_max_length = click.option("--max-length", type=int, help="The most tokens in a sequence.  [default: the model's]")
 
 
 @click.command(cls=Command)
 @click.argument("model")
-@options(config.DataSettings, config.ComputeSettings, without=["train"])
+@options(config.DataSettings, config.ComputeSettings, without=["train", "compress_allreduce"])
 @options(
     config.PretrainSettings, config.ClassifySettings, config.TagSettings, config.QASettings, without=["regression"]
 )
 @_batch_size
+@cased_option
 @click.option("--predictions", type=_FILE, help="Write the answers of a qa model here, in SQuAD's format.")
 def evaluate(model: str, batch_size: int, predictions: Path | None, **values: Any) -> None:
     """Score a model on held-out files, and print one JSON object.
@@ -39,13 +44,13 @@ def evaluate(model: str, batch_size: int, predictions: Path | None, **values: An
     tfbert evaluate runs/mine --eval held-out.txt
     """
     data, compute = build(config.DataSettings, values), build(config.ComputeSettings, values)
-    ranks = runtime.start(compute.comm_backend)
+    ranks = runtime.join_job(compute)
     from tfbert.training.metrics import json_safe
     from tfbert.workflows import evaluate as workflow
     from tfbert.workflows.models import open_trained
 
-    general = ("eval", "cache_dir", "comm_backend", "precision")
-    with ranks.together():
+    general = ("eval", "cache_dir", *dataclasses.asdict(compute))
+    with ranks.together(patient=True):
         refuse_as_input(data.eval, {"--predictions": predictions})
         trained = open_trained(model, {name: value for name, value in given(values).items() if name not in general})
         if predictions and trained.task.name != "qa":
@@ -61,11 +66,12 @@ def evaluate(model: str, batch_size: int, predictions: Path | None, **values: An
 @click.argument("model")
 @input_option
 @click.option("--output", type=_FILE, help="Write here, where horovodrun adds no prefixes.  [default: standard output]")
-@click.option("--max-length", type=int, help="The most tokens in a sequence.  [default: the model's]")
-@click.option("--top-k", type=click.IntRange(1), default=5, show_default=True, help="Tokens to offer for a mask.")
-@options(config.QASettings)
+@click.option("--embed", is_flag=True, help="Give each text's embedding, whatever the model's head.")
+@_max_length
+@cased_option
+@options(config.InferenceSettings, config.QASettings)
 @_batch_size
-def predict(model: str, path: Path | None, output: Path | None, top_k: int, batch_size: int, **values: Any) -> None:
+def predict(model: str, path: Path | None, output: Path | None, embed: bool, batch_size: int, **values: Any) -> None:
     """Print a prediction for each JSON line, in order.
 
     A line has "text", with "text_pair" for a pair model; or "question" and "context". Flags that are left out take
@@ -74,23 +80,55 @@ def predict(model: str, path: Path | None, output: Path | None, top_k: int, batc
     \b
     echo '{"text": "Paris is the [MASK] of France."}' | tfbert predict runs/mine
     """
+    settings, own = build(config.ExportSettings, values), given(values, without=config.ExportSettings)
     ranks = runtime.start("auto")
+    from tfbert.tasks.base import Predictor
+    from tfbert.tasks.embedding import Embedder
     from tfbert.workflows import predict as workflow
+    from tfbert.workflows.export import open_served
     from tfbert.workflows.models import open_trained
 
-    with ranks.together():
+    with ranks.together(patient=True):
         if path and output and path.resolve() == output.resolve():
             raise UserError(f"--output would replace the input, {path}. Choose another file.")
         if path is None and ranks.size > 1:
             raise UserError("On several ranks, give --input FILE.")
-        trained = open_trained(model, given(values))
-    results = workflow.predict(trained, path, batch_size, top_k, ranks)
+        if embed:
+            predictor: Predictor = Embedder(*open_served(model, own, settings))
+        else:
+            folder, task, max_length = open_trained(model, own)
+            predictor = task.predictor(folder, max_length, settings.top_k)
+    results = workflow.run_predictor(predictor, path, batch_size, ranks)
     if output and ranks.rank == 0:
         files.write_pieces(output, (json.dumps(result) + "\n" for result in results))
         return
     for result in results:
         if ranks.rank == 0:
             runtime.print_json(result)
+
+
+@click.command(cls=Command)
+@click.argument("model")
+@click.option("--output", required=True, metavar="DIR", help="The folder that a server watches. It gets a new version.")
+@_max_length
+@cased_option
+@options(config.ExportSettings, config.QASettings, without=["n_best"])
+def export(model: str, output: str, **values: Any) -> None:
+    """Write a SavedModel that goes from strings to answers, check it, and print its folder.
+
+    Flags that are left out take the model's values.
+
+    \b
+    tfbert export runs/mine --output serving/mine
+    """
+    settings = build(config.ExportSettings, values)
+    if launched_rank():  # One version, also where a launcher starts the command on every rank.
+        return
+    # The check compares two processes, which could not share a GPU's memory, nor agree closely enough on one.
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    from tfbert.workflows import export as workflow
+
+    click.echo(workflow.export(model, output, given(values, without=config.ExportSettings), settings))
 
 
 @click.group()

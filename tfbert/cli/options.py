@@ -73,10 +73,11 @@ def build(group: type[S], values: Mapping[str, Any]) -> S:
     return group(**{name: value for name, value in values.items() if name in names})
 
 
-def given(values: Mapping[str, Any]) -> dict[str, Any]:
-    """The values that the user stated."""
+def given(values: Mapping[str, Any], without: type[config.Settings] = config.Settings) -> dict[str, Any]:
+    """The values that the user stated, apart from those of one group."""
     source = click.get_current_context().get_parameter_source
-    return {name: value for name, value in values.items() if source(name) is not ParameterSource.DEFAULT}
+    names = values.keys() - {field.name for field in dataclasses.fields(without)}
+    return {name: values[name] for name in names if source(name) is not ParameterSource.DEFAULT}
 
 
 def recipes() -> dict[str, Path]:

@@ -17,6 +17,9 @@ input_option = click.option(
     callback=lambda _ctx, _param, value: None if value in (None, "-") else Path(value),
     help="JSON Lines.  [default: standard input]",
 )
+cased_option = click.option(
+    "--cased/--uncased", default=None, help="Overrule the model's casing, or state that of a checkpoint of Google's."
+)
 
 
 @click.command(cls=Command)
@@ -46,7 +49,7 @@ def vocab(train: tuple[str, ...], size: int, output: Path, cased: bool, **corpus
 @click.command(cls=Command)
 @click.argument("model")
 @input_option
-@click.option("--cased/--uncased", default=None, help="Overrule the model's casing.")
+@cased_option
 def tokenize(model: str, path: Path | None, cased: bool | None) -> None:
     """Print ids, tokens and character offsets for each {"text": ...} line.
 

@@ -11,6 +11,8 @@ from tfbert.modeling.architecture import BertConfig
 from tfbert.modeling.dropout import dropout, fold
 from tfbert.modeling.layers import BertLayer, Dense, LayerNorm, activate, linear
 
+TOKEN_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
+
 
 class Embeddings(BertLayer):
     def __init__(self, **part: Any) -> None:

@@ -1,4 +1,4 @@
-"""The model folder: Hugging Face's format, and the only one in which a model is kept."""
+"""The model folder: Hugging Face's format, and the only one in which a model is written."""
 
 import dataclasses
 import functools
@@ -8,82 +8,123 @@ from pathlib import Path
 from typing import Any, Self
 
 import keras
-import safetensors
 
 from tfbert import files
 from tfbert.console import log
 from tfbert.errors import UserError
-from tfbert.modeling import weights
+from tfbert.modeling import google, weights
 from tfbert.modeling.architecture import BertConfig
+from tfbert.modeling.weight_files import Safetensors, WeightFiles, shard_names
 from tfbert.text import Vocabulary
 
 FORMAT_VERSION = 1
 WEIGHTS = "model.safetensors"
+_SHARD_INDEX = f"{WEIGHTS}.index.json"
+_PICKLED = ("pytorch_model*.bin", "*.pt", "*.pth")
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
 class ModelFolder:
-    """A BERT model on disk.
+    """A BERT model on disk: a Hugging Face folder, or one with a checkpoint of Google's.
+
+    Args:
+        path: The folder, or the prefix of a checkpoint in it.
+        name: What to call it in messages.
 
     Attributes:
         content: All of config.json.
         config: The architecture in it.
+        cased: What the user says of the casing. It overrules the folder's own settings.
     """
 
     def __init__(self, path: Path, name: str | None = None) -> None:
-        self.path, self.name = path, name or str(path)
-        if not (path / "config.json").is_file():
+        self.name, self._checkpoint = name or str(path), google.named_checkpoint(path)
+        self.path = path.parent if self._checkpoint else path
+        self.cased: bool | None = None
+        if not self._checkpoint and not self._safetensors():
+            self._checkpoint = google.only_checkpoint(path)
+        if self._checkpoint and (self.path / google.CONFIG).is_file():
+            self.content = google.read_config(self.path)
+        elif (self.path / "config.json").is_file():
+            self.content = files.read_json(self.path / "config.json")
+        elif self._checkpoint:
+            raise UserError(f"{self.path} has no {google.CONFIG}. Copy the model's own there, with its vocab.txt.")
+        elif (self.path / google.CONFIG).is_file():
+            raise UserError(f"{self.name} has {google.CONFIG}, but no checkpoint such as bert_model.ckpt.index.")
+        else:
             raise UserError(f"{self.name} has no config.json, so it is not a model folder.")
-        self.content = files.read_json(path / "config.json")
         # Folders that tfbert did not write have no version.
-        files.check_format(path / "config.json", self.content.get("tfbert_format_version", 1), FORMAT_VERSION)
+        files.check_format(self.path / "config.json", self.content.get("tfbert_format_version", 1), FORMAT_VERSION)
         self.config = BertConfig.from_dict(self.content, self.name)
 
     @classmethod
     def find(cls, name: str | Path, with_weights: bool = True) -> Self:
-        """Opens a folder, or else downloads the model of that name from Hugging Face."""
+        """Opens a folder or a checkpoint, or else downloads the model of that name from Hugging Face."""
         path = Path(name).expanduser()
-        if path.is_dir():
+        if path.is_dir() or google.named_checkpoint(path):
             return cls(path)
         if path.exists():
             raise UserError(f"{name} is a file. Give the model's folder.")
-        if not _HUB_NAME.fullmatch(str(name)):
+        if not _HUB_NAME.fullmatch(name := str(name)):
             raise UserError(f"There is no model folder {name}.")
         # The config comes first, so that another architecture is refused before its weights are fetched.
-        folder = cls(_download(str(name), ["config.json"]), str(name))
-        wanted = [
-            "config.json",
-            "vocab.txt",
-            "tokenizer.json",
-            "tokenizer_config.json",
-            *([WEIGHTS] if with_weights else []),
-        ]
-        return cls(_download(folder.name, wanted), folder.name)
+        cls(_download(name, ["config.json"]), name)
+        wanted = ["config.json", "vocab.txt", "tokenizer.json", "tokenizer_config.json"]
+        path = _download(name, [*wanted, WEIGHTS, _SHARD_INDEX] if with_weights else wanted)
+        if with_weights and (path / _SHARD_INDEX).is_file() and not (path / WEIGHTS).is_file():
+            path = _download(name, [*wanted, _SHARD_INDEX, *shard_names(path / _SHARD_INDEX)])
+        return cls(path, name)
 
     def vocabulary(self, cased: bool | None = None) -> Vocabulary:
         if not any((self.path / name).is_file() for name in ("vocab.txt", "tokenizer.json")):
             raise UserError(f"{self.name} has no vocab.txt or tokenizer.json. Save the model's tokenizer there too.")
+        cased = self.cased if cased is None else cased
+        if cased is None and self._checkpoint and not (self.path / "tokenizer_config.json").is_file():
+            raise UserError(
+                f"{self.name} is a checkpoint in Google's format, which does not record its casing. "
+                "Give --uncased if it was trained with do_lower_case, or else --cased."
+            )
         vocabulary = Vocabulary.from_folder(self.path, cased)
         check_vocabulary(vocabulary, self.config, self.name)
         return vocabulary
 
-    @property
-    def weights_path(self) -> Path:
-        if not (self.path / WEIGHTS).is_file():
-            raise UserError(
-                f"{self.name} has no {WEIGHTS}. Loading it in transformers and calling save_pretrained() writes one."
-            )
-        return self.path / WEIGHTS
+    def _safetensors(self) -> Path | None:
+        return next(filter(Path.is_file, (self.path / WEIGHTS, self.path / _SHARD_INDEX)), None)
 
     @functools.cached_property
+    def weight_files(self) -> WeightFiles:
+        if self._checkpoint:
+            return google.GoogleCheckpoint(self._checkpoint)
+        if path := self._safetensors():
+            return Safetensors(path)
+        raise UserError(self._how_to_convert())
+
+    def _how_to_convert(self) -> str:
+        named = str(next(iter(self.content.get("architectures") or ()), ""))
+        load = (
+            f"{named if re.fullmatch('Bert[A-Za-z]+', named) else 'BertForPreTraining'}.from_pretrained({self.name!r}"
+        )
+        save = ").save_pretrained(FOLDER)` converts them. Put the tokenizer's files in FOLDER too."
+        if pickled := [path.name for pattern in _PICKLED for path in sorted(self.path.glob(pattern))]:
+            return (
+                f"{self.name} has its weights in {pickled[0]}, a pickle, which tfbert never opens because it can run "
+                f"code. If you trust them, transformers' `{load}{save}"
+            )
+        if (self.path / "tf_model.h5").is_file():
+            return f"{self.name} has its weights in tf_model.h5. In transformers 4.49, `{load}, from_tf=True{save}"
+        return f"{self.name} has no {WEIGHTS}. If it has PyTorch weights, transformers' `{load}{save}"
+
+    @property
+    def weights_path(self) -> Path:
+        """The safetensors file, the index of its shards, or the checkpoint's prefix."""
+        return self.weight_files.path
+
+    @property
     def weight_names(self) -> frozenset[str]:
-        return frozenset(weights.stored_names(self.weights_path))
+        return frozenset(self.weight_files.shapes)
 
     def weight_shape(self, name: str) -> list[int] | None:
-        if name not in self.weight_names:
-            return None
-        with safetensors.safe_open(self.weights_path, "numpy") as file:
-            return file.get_slice(weights.stored_names(self.weights_path)[name]).get_shape()
+        return self.weight_files.shapes.get(name)
 
     def load_into(self, model: keras.layers.Layer, fresh: tuple[str, ...] = ()) -> weights.LoadReport:
         """Loads weights to train from, and logs the new and the unused. Names that start as in `fresh` stay new."""
@@ -103,7 +144,7 @@ class ModelFolder:
         uses_masked_lm = "cls.predictions.bias" in self.weight_names & weights.named_weights(model).keys()
         if uses_masked_lm and self.content.get("tie_word_embeddings") is False:
             raise UserError(f"{self.name} has an untied masked-LM decoder, and tfbert's is tied to the embeddings.")
-        return weights.load_weights(model, self.weights_path, fresh)
+        return weights.load_weights(model, self.weight_files, fresh)
 
 
 def check_vocabulary(vocabulary: Vocabulary, config: BertConfig, source: str) -> None:

@@ -1,4 +1,4 @@
-"""Moves weights between Keras variables and safetensors files, by name."""
+"""Moves weights between Keras variables and files, by name."""
 
 import collections
 import os
@@ -13,6 +13,8 @@ import safetensors
 import safetensors.numpy
 
 from tfbert.errors import TfbertError, UserError
+from tfbert.modeling.weight_files import Safetensors, WeightFiles
+from tfbert.modeling.weight_files import stored_names as stored_names
 
 # Buffers, and second names for tied weights: nothing is lost by leaving them.
 _REDUNDANT = re.compile(r"embeddings\.(position_ids|token_type_ids)$|^cls\.predictions\.decoder\.")
@@ -39,6 +41,8 @@ def write_tensors(path: Path, tensors: Mapping[str, np.ndarray]) -> None:
             {name: np.asarray(value) for name, value in tensors.items()}, path, metadata={"format": "pt"}
         )
     except safetensors.SafetensorError as error:
+        if number := re.search(r"os error (\d+)", str(error)):
+            raise OSError(int(number[1]), os.strerror(int(number[1])), str(path)) from error
         raise TfbertError(f"Cannot write {path}: {error}") from error
     os.chmod(path, path.parent.stat().st_mode & 0o666)  # safetensors may leave it readable by its owner alone.
 
@@ -47,30 +51,21 @@ def save_weights(model: keras.layers.Layer, path: Path) -> None:
     write_tensors(path, {name: variable.numpy() for name, variable in named_weights(model).items()})
 
 
-def stored_names(path: Path) -> dict[str, str]:
-    """Maps the current name of each weight in a file to the name under which it is stored."""
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            return {_current_name(name): name for name in file.keys()}  # noqa: SIM118
-    except safetensors.SafetensorError as error:
-        raise UserError(f"{path} is damaged, or is not a safetensors file ({error}). Fetch it again.") from error
-
-
-def load_weights(model: keras.layers.Layer, path: Path, fresh: tuple[str, ...] = ()) -> LoadReport:
-    """Loads the file's weights, except those whose names start as in `fresh`. Only heads may be missing from it."""
-    all_stored, variables = stored_names(path), named_weights(model)
-    stored = {name: key for name, key in all_stored.items() if not name.startswith(fresh)}
-    new = [name for name in variables if name not in stored]
+def load_weights(model: keras.layers.Layer, path: Path | WeightFiles, fresh: tuple[str, ...] = ()) -> LoadReport:
+    """Loads the stored weights, except those whose names start as in `fresh`. Only heads may be missing."""
+    stored, variables = path if isinstance(path, WeightFiles) else Safetensors(Path(path)), named_weights(model)
+    loaded = {name for name in variables if name in stored.shapes and not name.startswith(fresh)}
+    new = [name for name in variables if name not in loaded]
     if missing := [name for name in new if _ENCODER.match(name)]:
-        raise UserError(f"{path} does not hold the BERT that its config.json describes: it lacks {summarize(missing)}.")
-    with safetensors.safe_open(path, "numpy") as file:
-        for name in variables.keys() & stored.keys():
-            value, shape = file.get_tensor(stored[name]), tuple(variables[name].shape)
-            if value.shape != shape:
-                raise UserError(f"{name} has shape {value.shape} in {path}, but its config.json makes it {shape}.")
-            variables[name].assign(value.astype(np.float32, copy=False))
-    loaded = variables.keys() & stored.keys()
-    return LoadReport(new, [name for name in all_stored if name not in loaded and not _REDUNDANT.search(name)])
+        raise UserError(
+            f"{stored.path} does not hold the BERT that its config describes: it lacks {summarize(missing)}."
+        )
+    for name in sorted(loaded):
+        value, shape = stored.read(name), tuple(variables[name].shape)
+        if value.shape != shape:
+            raise UserError(f"{name} has shape {value.shape} in {stored.path}, but its config makes it {shape}.")
+        variables[name].assign(value.astype(np.float32, copy=False))
+    return LoadReport(new, [name for name in stored.shapes if name not in loaded and not _REDUNDANT.search(name)])
 
 
 def summarize(names: Iterable[str]) -> str:
@@ -83,9 +78,3 @@ def summarize(names: Iterable[str]) -> str:
 
 def _group(prefix: str, members: Sequence[str]) -> str:
     return members[0] if len(members) == 1 else f"{prefix}.* ({len(members)})"
-
-
-def _current_name(name: str) -> str:
-    """Older checkpoints say gamma and beta, and those of a bare encoder have no `bert.` prefix."""
-    name = name.replace("LayerNorm.gamma", "LayerNorm.weight").replace("LayerNorm.beta", "LayerNorm.bias")
-    return f"bert.{name}" if name.startswith(("embeddings.", "encoder.", "pooler.")) else name

@@ -102,6 +102,24 @@ def is_parquet(path: Path) -> bool:
         return file.read(5) == b"PAR1\x15"
 
 
+def tfrecord_compression(path: Path) -> str | None:
+    """TensorFlow's name for a TFRecord file's compression, "" or "GZIP"; None for any other file."""
+    for compression, opener in (("", open), ("GZIP", gzip.open)):
+        with contextlib.suppress(gzip.BadGzipFile, EOFError, zlib.error), opener(path, "rb") as file:
+            if _starts_tfrecord(file.read(12)):
+                return compression
+    return None
+
+
+def _starts_tfrecord(start: bytes) -> bool:
+    """Such a file has no magic number, but it begins with a length and the checksum of that length."""
+    if len(start) < 12 or any(start[5:8]):
+        return False
+    from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import masked_crc32c
+
+    return masked_crc32c(start[:8]) == int.from_bytes(start[8:12], "little")
+
+
 def is_json(path: Path, first: Line) -> bool:
     return suffix(path) in (".jsonl", ".ndjson", ".json") or bool(re.match(r'\s*\{\s*"[^"]*"\s*:', first.text))
 
@@ -141,6 +159,8 @@ def _open_text(path: Path | None) -> Iterator[io.TextIOWrapper]:
             if start.startswith(magic):
                 raise UserError(f"{path or 'Standard input'} is a {kind} file. Unpack it, or export it as text.")
         stream = next((unpack(raw) for magic, unpack in _COMPRESSIONS.items() if re.match(magic, start)), raw)
+        if _starts_tfrecord(stream.peek(12)):
+            raise UserError(f"{path or 'Standard input'} holds TFRecords, which only pre-training reads. Give text.")
         encoding = "utf-16" if stream.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
         # Undecodable bytes are let through in disguise, so that their line can be named.
         with io.TextIOWrapper(stream, encoding, errors="surrogateescape") as file:

@@ -4,11 +4,19 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+CONTINUING, OPEN = "IEL", "BI"  # Places that may continue an entity, and those after which it may go on.
+
 
 class Entity(NamedTuple):
     label: str
     first: int  # Its first word.
     last: int
+
+
+def split_tag(tag: str) -> tuple[str, str]:
+    """A word's place in its entity, as a letter, and the entity's label."""
+    match = re.fullmatch(r"([BIESLU])[-_](.+)", tag)
+    return (match[1], match[2]) if match else ("S", tag)
 
 
 def find_entities(tags: Sequence[str]) -> list[Entity]:
@@ -19,12 +27,12 @@ def find_entities(tags: Sequence[str]) -> list[Entity]:
     entities: list[Entity] = []
     open_label = None
     for index, tag in enumerate(tags):
-        place, label = match.groups() if (match := re.fullmatch(r"([BIESLU])[-_](.+)", tag)) else ("S", tag)
-        if place in "IEL" and label == open_label:
+        place, label = split_tag(tag)
+        if place in CONTINUING and label == open_label:
             entities[-1] = entities[-1]._replace(last=index)
         elif tag != "O":
             entities.append(Entity(label, index, index))
-        open_label = label if place in "BI" else None
+        open_label = label if place in OPEN else None
     return entities
 
 

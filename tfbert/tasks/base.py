@@ -8,11 +8,13 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 import numpy as np
 import tensorflow as tf
 
-from tfbert.config import Settings
+from tfbert.config import ExportSettings, Settings
 from tfbert.data import Store
 from tfbert.data.dataset import Features
+from tfbert.errors import UserError
 from tfbert.modeling import BertConfig, ModelFolder
 from tfbert.readers.sources import Record
+from tfbert.serving import Served
 from tfbert.text import Vocabulary
 from tfbert.training import Objective, Trainer
 
@@ -106,3 +108,7 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def predictor(self, folder: ModelFolder, max_length: int | None, top_k: int) -> Predictor:
         """`max_length` is by default the model's own; `top_k` is for filling masks."""
+
+    def served(self, folder: ModelFolder, max_length: int | None, settings: ExportSettings) -> Served:
+        """The trained model as graphs from strings to answers."""
+        raise UserError(f"The {self.name} task cannot be exported.")

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import tensorflow as tf
 import tensorflow_text
 
+from tfbert.text.portable import PortableWordpiece
 from tfbert.text.vocabulary import CONTINUATION, UNK, Vocabulary
 from tfbert.text.words import Words, as_tensor, split_words
 
@@ -22,9 +23,12 @@ class Tokens(NamedTuple):
 
 
 class Tokenizer(tf.Module):
-    """Gives the ids and offsets of transformers' BertTokenizer, without [CLS] and [SEP]."""
+    """Gives the ids and offsets of transformers' BertTokenizer, without [CLS] and [SEP].
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
+    A `portable` one gives the same more slowly, and its graphs need no tensorflow-text.
+    """
+
+    def __init__(self, vocabulary: Vocabulary, portable: bool = False) -> None:
         super().__init__(name="tokenizer")
         self.vocabulary = vocabulary
         # WordPiece refuses empty and repeated tokens. No word holds a space, so their stand-ins never match.
@@ -32,14 +36,7 @@ class Tokenizer(tf.Module):
             token if token and vocabulary.ids[token] == index else f"unused {index}"
             for index, token in enumerate(vocabulary.tokens)
         ]
-        self._wordpiece = tensorflow_text.FastWordpieceTokenizer(
-            vocab=distinct,
-            suffix_indicator=CONTINUATION,
-            max_bytes_per_word=4 * MAX_WORD_CHARACTERS,
-            token_out_type=tf.int32,
-            unknown_token=UNK,
-            no_pretokenization=True,
-        )
+        self._wordpiece = PortableWordpiece(distinct) if portable else _fast_wordpiece(distinct)
 
     def __call__(self, texts: Iterable[str]) -> Tokens:
         """Tokenizes Python strings."""
@@ -78,8 +75,19 @@ class Tokenizer(tf.Module):
         """Ids and first bytes, each [words, (pieces)]."""
         # BERT's limit counts characters, WordPiece's own counts bytes.
         strings = tf.where(words.points.row_lengths() > MAX_WORD_CHARACTERS, UNK, words.strings())
-        ids, byte_starts, _ = self._wordpiece.tokenize_with_offsets(strings)
+        ids, byte_starts, *_ = self._wordpiece.tokenize_with_offsets(strings)
         return ids, byte_starts
+
+
+def _fast_wordpiece(tokens: list[str]) -> tensorflow_text.FastWordpieceTokenizer:
+    return tensorflow_text.FastWordpieceTokenizer(
+        vocab=tokens,
+        suffix_indicator=CONTINUATION,
+        max_bytes_per_word=4 * MAX_WORD_CHARACTERS,
+        token_out_type=tf.int32,
+        unknown_token=UNK,
+        no_pretokenization=True,
+    )
 
 
 def _by_text(values: tf.Tensor, pieces: tf.RaggedTensor, words: Words) -> tf.RaggedTensor:

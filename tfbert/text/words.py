@@ -59,9 +59,9 @@ def split_words(texts: tf.Tensor, normalization: Normalization) -> Words:
     edges = tf.concat([first, first + special.row_lengths()], 0)
     begins = tf.tensor_scatter_nd_update(begins, edges[:, None], tf.ones_like(edges, tf.bool))
 
-    kept = _where(kinds != characters.SPACE)
+    kept = indices_of(kinds != characters.SPACE)
     parent = tf.gather(parent, kept)
-    word_starts = _where(tf.gather(begins, kept))
+    word_starts = indices_of(tf.gather(begins, kept))
     text_starts = tf.gather(decoded.row_starts(), _row_ids(decoded.row_limits()))
     return Words(
         points=tf.RaggedTensor.from_row_starts(tf.gather(points, kept), word_starts, validate=False),
@@ -74,7 +74,7 @@ def _find_special_tokens(source: tf.Tensor) -> tf.RaggedTensor:
     """The indices of each `[MASK]`, `[SEP]` and so on, which are matched before any normalisation."""
     lengths = np.array([len(token) for token in SPECIAL_TOKENS], np.int32)
     patterns = np.array([[*map(ord, token.ljust(lengths.max(), "\0"))] for token in SPECIAL_TOKENS], np.int32)
-    brackets = _where(source == ord("["))
+    brackets = indices_of(source == ord("["))
     windows = tf.gather(source, tf.minimum(brackets[:, None] + tf.range(patterns.shape[1]), tf.size(source) - 1))
     matches = tf.where(tf.reduce_all((windows[:, None] == patterns) | (patterns == 0), axis=-1))
     starts = tf.gather(brackets, matches[:, 0])
@@ -91,5 +91,5 @@ def _iota(like: tf.Tensor) -> tf.Tensor:
     return tf.range(tf.size(like))
 
 
-def _where(condition: tf.Tensor) -> tf.Tensor:
+def indices_of(condition: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.where(condition)[:, 0], tf.int32)

@@ -1,4 +1,4 @@
-"""From raw text to filled masks in a few minutes, with nothing to download."""
+"""From raw text to a SavedModel that fills masks, in a few minutes, with nothing to download."""
 
 import json
 import re
@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tfbert import files
+from tfbert.config import ExportSettings
 from tfbert.console import log
-from tfbert.distributed import LocalCommunicator
 from tfbert.errors import TfbertError, UserError
 from tfbert.workflows.doctor import probe_horovod
 from tfbert.workflows.python_prose import python_prose
@@ -34,7 +34,7 @@ def run_demo(output: Path, steps: int) -> str:
     output = output.expanduser()
     train, held_out, vocab, run = (output / name for name in ("train.txt", "held-out.txt", "vocab.txt", "run"))
     prompts = output / "demo-prompts.jsonl"
-    if not prompts.exists() and any(path.exists() for path in (train, held_out, vocab, run)):
+    if not prompts.exists() and any(path.exists() for path in (train, held_out, vocab, run, output / "export")):
         raise UserError(f"{output} holds files that the demo would overwrite. Choose another --output.")
     files.write_text(prompts, "".join(json.dumps({"text": text}) + "\n" for text in PROMPTS))
 
@@ -52,7 +52,7 @@ def run_demo(output: Path, steps: int) -> str:
     ]
     log.info(f"$ {'horovodrun -np 2 ' if launcher else ''}tfbert {shlex.join(arguments)}")
     _run([sys.executable, *launcher, "-m", "tfbert", *arguments])
-    return _report(run, prompts)
+    return _report(run, output / "export")
 
 
 def _make_corpus(train: Path, held_out: Path, vocab: Path) -> None:
@@ -75,19 +75,24 @@ def _run(command: list[str]) -> None:
         raise (UserError if process.returncode == 2 else TfbertError)("Training failed; its message is above.")
 
 
-def _report(run: Path, prompts: Path) -> str:
-    from tfbert.workflows.models import open_trained
-    from tfbert.workflows.predict import predict
+def _report(run: Path, exports: Path) -> str:
+    import tensorflow as tf
 
+    from tfbert.workflows.export import export
+
+    log.info(f"$ tfbert {shlex.join(['export', str(run), '--output', str(exports), '--top-k', '3'])}")
+    version = export(str(run), exports, {}, ExportSettings(top_k=3))
+    saved_model = tf.saved_model.load(str(version))
+    found = saved_model.signatures["serving_default"](text=tf.constant(PROMPTS))
     scores = files.read_json(run / "eval.json")
     lines = [
         "",
         f"Held-out loss:              {scores['mlm_loss']:.2f}  ({scores['mlm_accuracy']:.0f}% of tokens right)",
         f"Guessing by word frequency: {scores['word_frequency_loss']:.2f}",
         "",
+        f"The SavedModel in {version} answers:",
     ]
-    filled = predict(open_trained(str(run), {}), prompts, len(PROMPTS), top_k=3, ranks=LocalCommunicator())
-    for text, found in zip(PROMPTS, filled, strict=True):
-        guesses = zip(found["tokens"], found["scores"], strict=True)
-        lines.append(f"{text:52}" + ", ".join(f"{token} {score:.0%}" for token, score in guesses))
+    for text, tokens, shares in zip(PROMPTS, found["tokens"].numpy(), found["scores"].numpy(), strict=True):
+        guesses = zip(tokens, shares, strict=True)
+        lines.append(f"{text:52}" + ", ".join(f"{token.decode()} {share:.0%}" for token, share in guesses))
     return "\n".join(lines)

@@ -34,14 +34,21 @@ class TrainedModel(NamedTuple):
     max_length: int | None  # None if neither the model nor the user says.
 
 
-def open_trained(name: str, given: Mapping[str, Any]) -> TrainedModel:
+def task_of(folder: ModelFolder) -> type[Task] | None:
+    return next((task for task in TASKS.values() if task.has_head(folder)), None)
+
+
+def open_trained(name: str, given: Mapping[str, Any], folder: ModelFolder | None = None) -> TrainedModel:
     """A model with the task of its head. Settings that are not `given` are its run's, or else its config.json's."""
-    folder, run = find_model(name), RunFolder(name)
-    task_type = next((task for task in TASKS.values() if task.has_head(folder)), None)
-    if task_type is None:
-        raise UserError(f"The weights of {name} have no head that tfbert knows. `tfbert finetune` can train one.")
+    folder, run = folder or find_model(name), RunFolder(name)
+    folder.cased = given.get("cased")
+    if (task_type := task_of(folder)) is None:
+        raise UserError(
+            f"The weights of {name} have no head that tfbert knows. `tfbert finetune` can train one, "
+            "and `tfbert predict --embed` needs none."
+        )
     own = {field.name for field in dataclasses.fields(task_type.settings_type)}
-    if foreign := sorted(given.keys() - own - {"max_length"}):
+    if foreign := sorted(given.keys() - own - {"max_length", "cased"}):
         raise UserError(f"{flag(foreign[0])} does not apply to {name}, which is a {task_type.name} model.")
     values = task_type.settings_of(folder)
     if run.record.is_file():
@@ -94,7 +101,7 @@ class StartingPoint:
 
     def identity(self, cache: str | None) -> dict[str, str | None]:
         """Digests of the content, so that a folder may move between two starts of a run."""
-        weights = files.remembered_digest(self.folder.weights_path, files.cache_folder(cache)) if self.folder else None
+        weights = self.folder.weight_files.digest(files.cache_folder(cache)) if self.folder else None
         return {
             "architecture": files.digest(dataclasses.asdict(self.config)),
             "vocabulary or its casing": self.vocabulary.digest,

@@ -7,8 +7,10 @@ from typing import Any
 
 from tfbert.console import log
 from tfbert.distributed import Communicator
+from tfbert.modeling.google import named_checkpoint
 from tfbert.readers.sources import Record, parse_records, read_lines
 from tfbert.streams import in_groups
+from tfbert.tasks.base import Predictor
 from tfbert.text import Tokenizer, Vocabulary
 from tfbert.workflows.models import TrainedModel, find_model
 
@@ -18,12 +20,18 @@ _BATCHES_A_GROUP = 16  # A rank sorts so many by length at a time.
 def predict(
     model: TrainedModel, path: Path | None, batch_size: int, top_k: int, ranks: Communicator
 ) -> Iterator[dict[str, Any]]:
-    """Rank 0 reads, each rank predicts a group of records, and all get all results. A record's `id` is kept."""
-    with ranks.together():
+    with ranks.together(patient=True):
         predictor = model.task.predictor(model.folder, model.max_length, top_k)
+    yield from run_predictor(predictor, path, batch_size, ranks)
+
+
+def run_predictor(
+    predictor: Predictor, path: Path | None, batch_size: int, ranks: Communicator
+) -> Iterator[dict[str, Any]]:
+    """Rank 0 reads, each rank predicts a group of records, and all get all results. A record's `id` is kept."""
     groups = _read(path, batch_size * _BATCHES_A_GROUP * ranks.size)
-    while records := ranks.on_rank_zero(lambda: next(groups, [])):
-        with ranks.together():
+    while records := ranks.on_rank_zero(lambda: next(groups, []), patient=True):
+        with ranks.together(patient=True):
             mine = records[ranks.rank :: ranks.size]
             found = predictor(mine, batch_size) if mine else []
         shares = ranks.gather(found)
@@ -37,7 +45,7 @@ def predict(
 
 def tokenize(model: str, path: Path | None, cased: bool | None) -> Iterator[dict[str, Any]]:
     """`model` may also be a vocabulary file."""
-    if Path(model).is_file():
+    if Path(model).is_file() and not named_checkpoint(Path(model)):
         vocabulary = Vocabulary.from_file(model, cased)
     else:
         vocabulary = find_model(model, with_weights=False).vocabulary(cased)

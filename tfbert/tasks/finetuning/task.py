@@ -14,17 +14,17 @@ from tfbert.data.dataset import Features
 from tfbert.data.store import Shard, Store
 from tfbert.errors import UserError
 from tfbert.modeling import ModelFolder
+from tfbert.modeling.encoder import TOKEN_INPUTS
 from tfbert.readers.sources import Record, find_files, name_files
 from tfbert.streams import in_groups
 from tfbert.tasks.base import Evaluation, Files, StoredExamples, Task
 from tfbert.tasks.finetuning.rows import Counts, Row, RowExamples, describe_counts, to_features, to_shard
 from tfbert.text import Tokenizer, Vocabulary
-from tfbert.training import Trainer
+from tfbert.training import Objective, Trainer
 
 Item = TypeVar("Item")
 REVISION = 1  # Part of a store's fingerprint. Raise it when the same files would give other rows.
 SHARD_ROWS = 2**15
-_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 
 
 class Finetuning(Task, Generic[Item]):
@@ -130,8 +130,13 @@ class Finetuning(Task, Generic[Item]):
         length = folder.content.get("tfbert_max_length", folder.config.max_position_embeddings)
         return {"max_length": length, **folder.content.get("tfbert_settings", {})}
 
+    def loaded(self, folder: ModelFolder, max_length: int | None) -> tuple[Objective, int]:
+        """The trained model, and `max_length` or else the model's own."""
+        folder.load_whole(model := self.model(folder.config))
+        return model, max_length or self.settings_of(folder)["max_length"]
+
     def predictor(self, folder: ModelFolder, max_length: int | None, top_k: int) -> "RowPredictor":
-        return RowPredictor(self, folder, max_length or self.settings_of(folder)["max_length"])
+        return RowPredictor(self, folder, max_length)
 
 
 def _head_of(folder: ModelFolder) -> dict[str, Any]:
@@ -143,12 +148,10 @@ def _head_of(folder: ModelFolder) -> dict[str, Any]:
 
 
 class RowPredictor:
-    def __init__(self, task: Finetuning[Any], folder: ModelFolder, max_length: int) -> None:
-        self._task, self._max_length, self._tokenizer = task, max_length, Tokenizer(folder.vocabulary())
-        self._counts = Counts()
-        model = task.model(folder.config)
-        folder.load_whole(model)
-        signature = {name: tf.TensorSpec([None, None], tf.int32) for name in _INPUTS}
+    def __init__(self, task: Finetuning[Any], folder: ModelFolder, max_length: int | None) -> None:
+        self._task, self._tokenizer, self._counts = task, Tokenizer(folder.vocabulary()), Counts()
+        model, self._max_length = task.loaded(folder, max_length)
+        signature = {name: tf.TensorSpec([None, None], tf.int32) for name in TOKEN_INPUTS}
         self._logits = tf.function(model, input_signature=[signature], autograph=False)
 
     def __call__(self, records: Sequence[Record], batch_size: int) -> list[dict[str, Any]]:
@@ -159,7 +162,7 @@ class RowPredictor:
         order = np.argsort(arrays["lengths"], kind="stable")  # Like lengths together, so that little is padding.
         for indices in np.split(order, range(batch_size, len(order), batch_size)):
             batch = to_features(arrays, indices, arrays["lengths"][indices].max())
-            logits = self._logits({name: batch[name] for name in _INPUTS}).numpy()
+            logits = self._logits({name: batch[name] for name in TOKEN_INPUTS}).numpy()
             for place, index in enumerate(indices):
                 condensed[index] = self._task.condense(
                     {name: values[place] for name, values in batch.items()}, logits[place]

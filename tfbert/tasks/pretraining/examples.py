@@ -15,12 +15,20 @@ _FEWEST_RANDOM = 0.1  # As a share of the pairs.
 _ENOUGH_TO_JUDGE = 100  # Pairs. With fewer, as in a first try, few have a partner of their length.
 
 
-class PretrainingExamples(StoredExamples):
+class MaskedExamples(StoredExamples):
+    """What examples from text and from TFRecords share."""
+
     def __init__(self, store: Store, vocabulary: Vocabulary, settings: PretrainSettings, seed: int) -> None:
         super().__init__(store)
         self._vocabulary, self._nsp, self._seed = vocabulary, settings.nsp, seed
         self._mask = Masker(vocabulary, settings, seed)
 
+    def unknown_share(self) -> float:
+        counts = self.store.totals["token_counts"]
+        return counts[self._vocabulary.unk_id] / max(sum(counts), 1)
+
+
+class PretrainingExamples(MaskedExamples):
     def load(self, ids: np.ndarray, length: int, epoch: int) -> Features:
         """[CLS] first [SEP], and then second [SEP] where there is a second segment."""
         vocabulary, position = self._vocabulary, np.arange(length)
@@ -54,10 +62,6 @@ class PretrainingExamples(StoredExamples):
             return text
         random = totals["random_pairs"] / max(totals["pairs"], 1)
         return f"{text}, {totals['pairs']:,} of them pairs (about {1 - random:.0%} true, {random:.0%} random)"
-
-    def unknown_share(self) -> float:
-        counts = self.store.totals["token_counts"]
-        return counts[self._vocabulary.unk_id] / sum(counts)
 
     def next_sentence_problem(self) -> str | None:
         """Why next-sentence prediction could learn nothing from this corpus, if that is so."""

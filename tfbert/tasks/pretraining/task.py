@@ -1,23 +1,27 @@
 """The pre-training task."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tfbert.config import PretrainSettings
+from tfbert.config import ExportSettings, PretrainSettings
 from tfbert.console import log
 from tfbert.data import Store
 from tfbert.data.store import Shard
 from tfbert.errors import UserError
 from tfbert.modeling import BertConfig, ModelFolder
 from tfbert.readers.corpus import read_corpus
-from tfbert.readers.sources import find_files, name_files
+from tfbert.readers.sources import find_files, name_files, tfrecord_compression
 from tfbert.tasks.base import Files, StoredExamples, Task
+from tfbert.tasks.pretraining import records
 from tfbert.tasks.pretraining.cutting import REVISION, cut_corpus
-from tfbert.tasks.pretraining.examples import PretrainingExamples
+from tfbert.tasks.pretraining.examples import MaskedExamples, PretrainingExamples
 from tfbert.tasks.pretraining.fill_mask import FillMask
 from tfbert.tasks.pretraining.model import PretrainingModel
+from tfbert.tasks.pretraining.record_examples import RecordExamples
+from tfbert.tasks.pretraining.serving import ServedMaskedLM
 from tfbert.text import Tokenizer, Vocabulary
 
 _MANY_UNKNOWN = 0.05
@@ -31,9 +35,43 @@ class Pretraining(Task):
 
     def examples(
         self, files: Files, vocabulary: Vocabulary, max_length: int, seed: int | None = 0, cache: str | None = None
+    ) -> MaskedExamples:
+        paths = find_files(files)
+        # An empty file may be of either kind: Google's script leaves some when it has few examples.
+        kinds = {tfrecord_compression(path) is not None: path for path in paths if path.stat().st_size}
+        if len(kinds) > 1:
+            raise UserError(f"{kinds[True]} holds TFRecords and {kinds[False]} does not. Give one kind of file.")
+        prepare = self._from_records if True in kinds else self._from_text
+        examples = prepare(paths, vocabulary, max_length, seed, cache)
+        if (share := examples.unknown_share()) > _MANY_UNKNOWN:
+            log.warning(
+                f"{share:.0%} of the tokens in {name_files(paths)} are [UNK]. Do the vocabulary and its casing fit?"
+            )
+        return examples
+
+    def _from_records(
+        self, paths: Sequence[Path], vocabulary: Vocabulary, max_length: int, seed: int | None, cache: str | None
+    ) -> RecordExamples:
+        settings = self.settings
+        recipe = ["tfrecords", records.REVISION, vocabulary.tokens, max_length]
+        store = Store.prepare(paths, recipe, lambda: records.to_shards(paths, vocabulary, max_length), cache)
+        if settings.nsp and not 0 < store.totals["random_pairs"] < store.totals["pairs"]:
+            problem = (
+                "all have the same next_sentence_labels" if store.totals["pairs"] else "have no next_sentence_labels"
+            )
+            _report_degenerate(f"The records in {name_files(paths)} {problem}. Use --no-nsp.", seed)
+        if clipped := store.totals["clipped"]:
+            log.warning(f"{clipped:,} records in {name_files(paths)} were clipped to --max-length {max_length}.")
+        if not settings.redraw_masks and (
+            settings.whole_word_mask or settings.max_predictions or settings.mask_prob != PretrainSettings.mask_prob
+        ):
+            log.warning("The records' own masks are kept. Flags that shape masks apply only with --redraw-masks.")
+        return RecordExamples(store, vocabulary, settings, seed or 0)
+
+    def _from_text(
+        self, paths: Sequence[Path], vocabulary: Vocabulary, max_length: int, seed: int | None, cache: str | None
     ) -> PretrainingExamples:
-        settings, paths = self.settings, find_files(files)
-        source = name_files(paths)
+        settings, source = self.settings, name_files(paths)
 
         def build() -> Iterator[Shard]:
             return cut_corpus(read_corpus(paths, settings.text_field), Tokenizer(vocabulary), max_length, settings)
@@ -45,15 +83,11 @@ class Pretraining(Task):
             raise UserError(f"There is no text in {source}.")
         examples = PretrainingExamples(store, vocabulary, settings, seed or 0)
         if problem := examples.next_sentence_problem():
-            message = (
+            _report_degenerate(
                 f"Next-sentence prediction is degenerate on {source} ({examples.describe()}): {problem}, "
-                "or use --no-nsp."
+                "or use --no-nsp.",
+                seed,
             )
-            if seed is not None:
-                raise UserError(message)
-            log.warning(message)
-        if (share := examples.unknown_share()) > _MANY_UNKNOWN:
-            log.warning(f"{share:.0%} of the tokens in {source} are [UNK]. Do the vocabulary and its casing fit?")
         return examples
 
     def model(self, config: BertConfig, seed: int = 0, dtype: str = "float32") -> PretrainingModel:
@@ -75,8 +109,16 @@ class Pretraining(Task):
         return {"nsp": "cls.seq_relationship.weight" in folder.weight_names}
 
     def predictor(self, folder: ModelFolder, max_length: int | None, top_k: int) -> FillMask:
-        model = PretrainingModel(folder.config, nsp=False)
-        folder.load_whole(model)
-        return FillMask(
-            model, Tokenizer(folder.vocabulary()), max_length or folder.config.max_position_embeddings, top_k
-        )
+        served = self.served(folder, max_length, ExportSettings(top_k=top_k))
+        return FillMask(served.model, Tokenizer(folder.vocabulary()), served.max_length, top_k)
+
+    def served(self, folder: ModelFolder, max_length: int | None, settings: ExportSettings) -> ServedMaskedLM:
+        folder.load_whole(model := PretrainingModel(folder.config, nsp=False))
+        return ServedMaskedLM(model, max_length or folder.config.max_position_embeddings, settings)
+
+
+def _report_degenerate(message: str, seed: int | None) -> None:
+    """Training data is refused. Held-out data, which has no seed, gets a warning."""
+    if seed is not None:
+        raise UserError(message)
+    log.warning(message)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tfbert.config import QASettings
+from tfbert.config import ExportSettings, QASettings
 from tfbert.data.dataset import Features
 from tfbert.errors import UserError
-from tfbert.modeling import BertConfig
+from tfbert.modeling import BertConfig, ModelFolder
 from tfbert.readers.sources import Record
 from tfbert.readers.squad import Question, read_questions
 from tfbert.scoring.answers import best_threshold, score_answers
@@ -20,6 +20,7 @@ from tfbert.tasks.finetuning.rows import Counts, Row
 from tfbert.tasks.finetuning.task import Finetuning
 from tfbert.tasks.qa.decoding import Candidates, Span, across_windows, best_spans
 from tfbert.tasks.qa.model import THRESHOLD, QuestionAnsweringModel
+from tfbert.tasks.qa.serving import ServedAnswerer
 from tfbert.tasks.qa.windowing import encode_questions
 from tfbert.text import Tokenizer
 
@@ -65,6 +66,9 @@ class QuestionAnswering(Finetuning[Question]):
         if config.type_vocab_size < 2:
             raise UserError("The model has a type_vocab_size of 1, so it cannot take a question and a context.")
         return QuestionAnsweringModel(config, seed, dtype, self.head)
+
+    def served(self, folder: ModelFolder, max_length: int | None, settings: ExportSettings) -> ServedAnswerer:
+        return ServedAnswerer(*self.loaded(folder, max_length), settings, self.settings, self.threshold)
 
     def encode(
         self, items: Sequence[Question], tokenizer: Tokenizer, max_length: int, counts: Counts

@@ -11,13 +11,17 @@ from tfbert.tasks.finetuning.rows import Counts, Row, framed, windows
 from tfbert.text import Tokenizer
 
 
+def question_room(max_length: int, settings: QASettings) -> int:
+    return min(settings.max_question_length, (max_length - 3) // 2)
+
+
 def encode_questions(
     questions: Sequence[Question], tokenizer: Tokenizer, max_length: int, settings: QASettings, counts: Counts
 ) -> list[list[Row]]:
     """`token_starts` and `token_ends` are a context token's characters, and 0 for all other tokens."""
     contexts = list(dict.fromkeys(question.context for question in questions))  # Several questions share each.
     by_context = dict(zip(contexts, zip(*(part.to_list() for part in tokenizer(contexts)), strict=True), strict=True))
-    longest_question = min(settings.max_question_length, (max_length - 3) // 2)
+    longest_question = question_room(max_length, settings)
     encoded = []
     for question, asked in zip(questions, tokenizer.ids(question.question for question in questions), strict=True):
         ids, starts, ends = by_context[question.context]

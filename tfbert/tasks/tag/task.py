@@ -1,4 +1,4 @@
-"""Tagging: a label for each word, read at its first piece."""
+"""The tagging task."""
 
 import itertools
 import statistics
@@ -7,23 +7,21 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 from scipy import special
 
-from tfbert.config import TagSettings
+from tfbert.config import ExportSettings, TagSettings
 from tfbert.data.dataset import Features
-from tfbert.modeling import BertConfig
+from tfbert.modeling import BertConfig, ModelFolder
 from tfbert.readers.sources import Record
 from tfbert.readers.tagged import TaggedSentence, read_tagged
 from tfbert.scoring.entities import find_entities, score_tags
 from tfbert.tasks.base import Evaluation
 from tfbert.tasks.finetuning.labels import Labels, collect_labels
-from tfbert.tasks.finetuning.model import HeadModel
 from tfbert.tasks.finetuning.rows import Counts, Row, framed, windows
 from tfbert.tasks.finetuning.task import Finetuning
+from tfbert.tasks.tag.model import TagModel
+from tfbert.tasks.tag.serving import ServedTagger
 from tfbert.text import Tokenizer
-from tfbert.training import Losses
-from tfbert.training.objective import Batch
 
 Item = TaggedSentence | str  # Words with their tags, or a text to predict.
 
@@ -33,21 +31,6 @@ class Word(NamedTuple):
     probability: float
     start: int  # In a text's characters.
     end: int
-
-
-class TagModel(HeadModel):
-    """transformers' BertForTokenClassification."""
-
-    def call(self, inputs: Batch, training: bool = False) -> tf.Tensor:
-        return self.project(self.encoder(inputs, training=training), inputs, training)
-
-    def count_labels(self, batch: Batch) -> dict[str, tf.Tensor]:
-        return {"tag": tf.math.count_nonzero(batch["is_read"])}
-
-    def sum_losses(self, batch: Batch, training: bool) -> Losses:
-        logits = self(batch, training=training)
-        losses = tf.nn.sparse_softmax_cross_entropy_with_logits(batch["tags"], logits)
-        return Losses({"tag": tf.reduce_sum(losses * tf.cast(batch["is_read"], tf.float32))}, outputs=logits)
 
 
 class Tag(Finetuning[Item]):
@@ -74,6 +57,9 @@ class Tag(Finetuning[Item]):
 
     def model(self, config: BertConfig, seed: int = 0, dtype: str = "float32") -> TagModel:
         return TagModel(config, seed, dtype, self.head_name, len(self.head["id2label"]), self.head)
+
+    def served(self, folder: ModelFolder, max_length: int | None, settings: ExportSettings) -> ServedTagger:
+        return ServedTagger(*self.loaded(folder, max_length), settings, Labels(self.head).names, self.settings.overlap)
 
     def encode(self, items: Sequence[Item], tokenizer: Tokenizer, max_length: int, counts: Counts) -> list[list[Row]]:
         texts = [item for item in items if isinstance(item, str)]

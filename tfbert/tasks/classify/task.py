@@ -1,4 +1,4 @@
-"""Classification and regression, of one text or a pair."""
+"""The classification task."""
 
 import math
 import re
@@ -7,50 +7,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from scipy import special
 
-from tfbert.config import ClassifySettings
+from tfbert.config import ClassifySettings, ExportSettings
 from tfbert.console import log
 from tfbert.data.dataset import Features
 from tfbert.errors import UserError
-from tfbert.modeling import BertConfig, ModelFolder, Pooler
+from tfbert.modeling import BertConfig, ModelFolder
 from tfbert.readers.labelled import LabelledText, read_labelled
 from tfbert.readers.sources import Line, Record
 from tfbert.scoring.classes import score_classes, score_values
 from tfbert.tasks.base import Evaluation
+from tfbert.tasks.classify.model import ClassifyModel
+from tfbert.tasks.classify.serving import ServedClassifier
 from tfbert.tasks.finetuning.labels import Labels, collect_labels
-from tfbert.tasks.finetuning.model import HeadModel
 from tfbert.tasks.finetuning.rows import Counts, Row, framed
 from tfbert.tasks.finetuning.task import Finetuning
 from tfbert.text import Tokenizer
-from tfbert.training import Losses
-from tfbert.training.objective import Batch
-
-
-class ClassifyModel(HeadModel):
-    """transformers' BertForSequenceClassification. With one output it is a regression."""
-
-    def __init__(self, config: BertConfig, seed: int, dtype: str, head: Mapping[str, Any]) -> None:
-        super().__init__(config, seed, dtype, Classify.head_name, len(head["id2label"]), head)
-        self.pooler = Pooler(config, seed, dtype)
-
-    def call(self, inputs: Batch, training: bool = False) -> tf.Tensor:
-        first = self.encoder(inputs, positions=tf.zeros_like(inputs["input_ids"][:, :1]), training=training)
-        return self.project(self.pooler(first[:, 0])[:, None], inputs, training)[:, 0]
-
-    def count_labels(self, batch: Batch) -> dict[str, tf.Tensor]:
-        return {"label": tf.math.count_nonzero(batch["attention_mask"][..., 0])}
-
-    def sum_losses(self, batch: Batch, training: bool) -> Losses:
-        logits = self(batch, training=training)
-        if logits.shape[-1] == 1:
-            losses = tf.square(logits[:, 0] - batch["label"])
-        else:
-            losses = tf.nn.sparse_softmax_cross_entropy_with_logits(batch["label"], logits)
-        return Losses(
-            {"label": tf.reduce_sum(losses * tf.cast(batch["attention_mask"][:, 0], tf.float32))}, outputs=logits
-        )
 
 
 class Classify(Finetuning[LabelledText]):
@@ -98,6 +71,21 @@ class Classify(Finetuning[LabelledText]):
         if self.head.get("tfbert_text_pair") and config.type_vocab_size < 2:
             raise UserError("The model has a type_vocab_size of 1, so it cannot take pairs.")
         return ClassifyModel(config, seed, dtype, self.head)
+
+    def served(self, folder: ModelFolder, max_length: int | None, settings: ExportSettings) -> ServedClassifier:
+        trained = self.head.get("tfbert_text_pair")
+        if trained is not None and settings.pair not in (None, trained):
+            raise UserError(
+                f"{folder.name} was trained on {'pairs' if trained else 'single texts'}, and takes no other."
+            )
+        if settings.pair and folder.config.type_vocab_size < 2:
+            raise UserError("The model has a type_vocab_size of 1, so it cannot take pairs.")
+        if trained is None and settings.pair is None and settings.tokenizer:
+            log.warning(
+                f"{folder.name} does not say whether it takes pairs. The export takes one text; --pair takes two."
+            )
+        labels, pair = Labels(self.head).names, bool(trained or settings.pair)
+        return ServedClassifier(*self.loaded(folder, max_length), settings, labels, pair)
 
     def encode(
         self, items: Sequence[LabelledText], tokenizer: Tokenizer, max_length: int, counts: Counts

@@ -1,0 +1,220 @@
+"""The graphs of an export against `tfbert predict`, whose fine-tuning tasks decode in NumPy."""
+
+import functools
+import json
+import shutil
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.labelled import write_lines
+from tests.serving import client
+from tests.support import BERT_TINY, CONFIG, VOCABULARY, assert_alike, published, python, read_lines, run_command
+from tfbert.config import ExportSettings
+from tfbert.modeling import BertEncoder, save_model
+from tfbert.scoring.entities import find_entities
+from tfbert.serving import rows
+from tfbert.serving.signatures import from_texts
+from tfbert.serving.texts import Texts
+from tfbert.tasks.classify import clip_pair
+from tfbert.tasks.classify.serving import _clip_pair
+from tfbert.tasks.finetuning.rows import windows
+from tfbert.tasks.tag.serving import ServedTagger
+from tfbert.text import Tokenizer
+from tfbert.workflows.export import open_served
+
+TASKS = ["classify", "regress", "tag", "qa", "fill-mask"]
+INPUTS = ("text", "text_pair", "question", "context")
+ODD = ["", " ", "\0", "\ufeffbax be", "😀 bax be 漢字", "[SEP] [CLS]", "[MASK]", "x" * 300]
+
+
+def records_for(task, labelled):
+    if task == "fill-mask":
+        texts = [record["text"].replace("bax", "[MASK]") for record in read_lines(labelled["tag"].held_out)]
+        return [{"text": text} for text in [*texts, "no mask", " ".join(texts[:9]), *ODD]]
+    records = [{name: row[name] for name in INPUTS if name in row} for row in read_lines(labelled[task].held_out)]
+    long = {name: " ".join(record[name] for record in records[:9]) for name in records[0]}
+    return [*records, long, *(records[0] | {name: text} for name in records[0] for text in ODD)]
+
+
+def assert_answers_as_predict(cli, tmp_path, cases):
+    """`cases` has (model, its SavedModel, records). Returns the answers."""
+    moved = [shutil.copytree(version, tmp_path / f"moved-{index}") for index, (_, version, _) in enumerate(cases)]
+    jobs = [[str(folder), records] for folder, (*_, records) in zip(moved, cases, strict=True)]
+    (tmp_path / "jobs.json").write_text(json.dumps(jobs))
+    answers = python("-I", client.__file__, tmp_path / "jobs.json").json_lines()
+    for found, (model, _, records) in zip(answers, cases, strict=True):
+        assert_alike(found, cli("predict", model, "--input", write_lines(tmp_path / "in.jsonl", records)).json_lines())
+    return answers
+
+
+def test_pitfall_21_every_export_answers_as_predict_when_moved_and_without_tfbert(
+    cli, labelled, models, exported, tmp_path
+):
+    cases = [(models(task), exported(task), records_for(task, labelled)) for task in TASKS]
+    answers = dict(zip(TASKS, assert_answers_as_predict(cli, tmp_path, cases), strict=True))
+    assert {row["answer"] for row in answers["qa"]} >= {"", "BÁ be"}
+    assert {len(row["entities"]) for row in answers["tag"]} > {0, 1}
+
+
+@pytest.mark.slow
+def test_exports_answer_as_predict_on_real_data(cli, real_data, tmp_path):
+    published(BERT_TINY)
+    xquad = [
+        {"question": paragraph["qas"][0]["question"], "context": paragraph["context"]}
+        for language in ("en", "de", "zh", "th")
+        for article in json.loads((real_data / f"xquad/xquad.{language}.json").read_text())["data"]
+        for paragraph in article["paragraphs"][:1]
+    ]
+    texts = [{"text": record["context"]} for record in xquad]
+    pairs = [{"text": record["question"], "text_pair": record["context"]} for record in xquad]
+    masked = [{"text": f"{record['context'][:400]} [MASK] {record['context'][400:]}"} for record in xquad]
+    jobs = {
+        "qa": (["qa", "--train", real_data / "xquad/xquad.en.json"], xquad),
+        "tag": (["tag", "--train", real_data / "wnut17/emerging.dev.conll", "--steps", 120], texts),
+        "classify": (["classify", "--train", real_data / "glue/SST-2/dev.tsv"], texts),
+        "regress": (["classify", "--regression", "--train", real_data / "glue/STS-B/dev.tsv"], pairs),
+    }
+    flags = ["--init-from", BERT_TINY, "--steps", 20, "--max-length", 128, "--learning-rate", 2e-3, "--no-xla"]
+    cases = [(BERT_TINY, tmp_path / "fill-mask/1", masked)]
+    for name, ([task, *own], records) in jobs.items():
+        run_command("finetune", task, *flags, *own, "--output", tmp_path / f"{name}-run")
+        cases.append((tmp_path / f"{name}-run", tmp_path / name / "1", records))
+    for model, version, _ in cases:
+        run_command("export", model, "--output", version.parent)
+    _, spans, entities, *_ = assert_answers_as_predict(cli, tmp_path, cases)
+    for found, record in zip(spans, xquad, strict=True):
+        assert found["answer"] == record["context"][found["start"] : found["end"]] != ""
+    assert sum(len(row["entities"]) for row in entities) > 100
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_awkward_texts_have_defined_answers_and_spoil_no_others(labelled, exported, task):
+    model = tf.saved_model.load(str(exported(task)))
+    good, repeated = records_for(task, labelled)[:3], " ".join(map(str, range(1000))) + " [MASK] bax be"
+    broken = b"\xff\xe2\x82 [MASK] B\xc3\x81 be \xed\xa0\x80 bax be\xf0\x9f"
+    for signature in (model.signatures["serving_default"], model.signatures["embed"]):
+        names = list(signature.structured_input_signature[1])
+        good = [{"text": "bi"} | record for record in good]
+        odd = [good[0] | {name: text} for name in names for text in (broken, "é bax be " * 2_000_000, repeated, "")]
+        repaired = [
+            {name: text.decode(errors="replace") if text is broken else text[:2000] for name, text in record.items()}
+            for record in odd
+        ]
+        together = client.query(signature, [*odd, *good])
+        alone = client.query(signature, [*repaired, *good], batch_size=1)
+        assert [row["truncated"] for row in together[1:3]] == [True, True]
+        # A repeated text ties with itself, so which of its equal spans wins is left open.
+        for index in set(range(len(together))) - {1, 5}:
+            assert_alike(client.as_predicted(together[index]), client.as_predicted(alone[index]))
+        nothing = signature(**{name: tf.constant([], tf.string) for name in names})
+        assert {len(values) for values in nothing.values()} == {0}
+
+
+def test_truncation_is_reported_and_unequal_inputs_are_refused(exported):
+    model = tf.saved_model.load(str(exported("regress")))
+    serve = model.signatures["serving_default"]
+    found = serve(text=tf.constant(["ba " * 20, "ba " * 20]), text_pair=tf.constant(["be " * 9, "be " * 10]))
+    assert found["truncated"].numpy().tolist() == [False, True]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="equally many"):
+        serve(text=tf.constant(["ba", "be"]), text_pair=tf.constant(["bi"]))
+
+
+def test_rows_are_padded_to_their_own_chunk_and_come_back_in_order(monkeypatch):
+    monkeypatch.setattr(rows, "CHUNK_POSITIONS", 24)
+    ids = rows.Runs.of(tf.ragged.constant([[7] * length for length in (1, 10, 0, 4, 9, 2)]))
+
+    def measure(chunk):
+        lengths = tf.reduce_sum(chunk["attention_mask"], 1)
+        return {"length": lengths, "width": 0 * lengths + tf.shape(chunk["input_ids"])[1]}
+
+    found = rows.in_chunks(measure, rows.framed(VOCABULARY, ids), dict.fromkeys(["length", "width"], tf.constant(0)))
+    assert found["length"].numpy().tolist() == [3, 12, 2, 6, 11, 4]
+    assert found["width"].numpy().tolist() == [6, 12, 6, 6, 12, 6]
+
+
+@pytest.mark.parametrize("task", ["tag", "qa"])
+def test_answers_do_not_depend_on_the_chunks(labelled, models, exported, monkeypatch, task):
+    monkeypatch.setattr(rows, "CHUNK_POSITIONS", 70)
+    served, vocabulary = open_served(str(models(task)), {}, ExportSettings())
+    chunked = from_texts(served.answer, served.text_inputs, Tokenizer(vocabulary), 2000)
+    whole, records = tf.saved_model.load(str(exported(task))), records_for(task, labelled)
+    assert_alike(client.query(chunked, records), client.query(whole.signatures["serving_default"], records))
+
+
+@given(st.lists(st.integers(0, 60), min_size=1, max_size=4), st.integers(1, 20), st.integers(0, 15))
+def test_windows_are_those_of_training(lengths, room, overlap):
+    found = rows.Windows.over(tf.constant(lengths), room, overlap)
+    expected = [(run, window) for run, length in enumerate(lengths) for window in windows(length, room, overlap)]
+    assert np.stack(found[:3], 1).tolist() == [[run, start, end - start] for run, (start, end, *_) in expected]
+    shares = [number for number, (_, window) in enumerate(expected) for _ in range(*window[2:])]
+    assert found.best_for(*rows.spread(tf.constant(lengths))).numpy().tolist() == shares
+
+
+def test_pairs_are_clipped_as_in_training():
+    first, second = np.mgrid[:14, :14].reshape(2, -1)
+    for room in (2, 9, 10):
+        found = np.minimum(_clip_pair(first, second, room), [first, second]).T
+        assert found.tolist() == [list(clip_pair(*pair, room)) for pair in zip(first, second, strict=True)]
+
+
+TAGS = ["O", "NOUN", "B-NOUN", *(f"{place}-{label}" for place in "BIESLU" for label in "xy")]
+
+
+@functools.cache
+def tagger():
+    return ServedTagger(BertEncoder(CONFIG), 32, ExportSettings(), TAGS, 0)
+
+
+@given(st.lists(st.lists(st.sampled_from(TAGS), min_size=1, max_size=12), min_size=1, max_size=3))
+def test_entities_are_grouped_as_in_scoring(sentences):
+    tags = tf.constant([TAGS.index(tag) for sentence in sentences for tag in sentence])
+    begins, inside = tagger()._group(tags, rows.spread(tf.constant([*map(len, sentences)]))[0])
+    words = [(word, find_entities(sentence)) for sentence in sentences for word in range(len(sentence))]
+    assert begins.numpy().tolist() == [any(word == e.first for e in found) for word, found in words]
+    assert inside.numpy().tolist() == [any(e.first <= word <= e.last for e in found) for word, found in words]
+
+
+@given(st.lists(st.lists(st.binary(max_size=3) | st.text(max_size=2).map(str.encode)).map(b"".join), min_size=1))
+def test_characters_are_counted_as_python_counts_them(strings):
+    texts = Texts(tf.constant(np.array(strings, object)), Tokenizer(VOCABULARY), limit=5)
+    expected = [string.decode(errors="replace") for string in strings]
+    assert texts.cut.numpy().tolist() == [len(text) > 5 for text in expected]
+    ends = tf.constant([len(text[:5]) for text in expected])
+    found = texts.substrings(tf.range(len(strings)), 0 * ends, ends)
+    assert [text.decode() for text in found.numpy()] == [text[:5] for text in expected]
+
+
+@pytest.mark.peer
+def test_embeddings_are_those_of_transformers(cli, tmp_path):
+    import torch
+    import transformers
+
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    published(name)
+    texts = ["A man is playing a guitar.", "", "Die Straße führt nach Köln.", "漢字", "long words " * 400]
+    inputs = transformers.AutoTokenizer.from_pretrained(name)(texts, padding=True, truncation=True, return_tensors="pt")
+    with torch.no_grad():
+        vectors, mask = transformers.AutoModel.from_pretrained(name)(**inputs)[0], inputs["attention_mask"][..., None]
+    run_command("export", name, "--output", tmp_path)
+    model = tf.saved_model.load(str(tmp_path / "1"))
+    found = model.signatures["embed"](text=tf.constant(texts))["embedding"]
+    np.testing.assert_allclose(found, (vectors * mask).sum(1) / mask.sum(1), rtol=0, atol=1e-4)
+    lines = write_lines(tmp_path / "in.jsonl", [{"text": text} for text in texts])
+    first = cli("predict", name, "--embed", "--pooling", "cls", "--input", lines).json_lines()
+    np.testing.assert_allclose([row["embedding"] for row in first], vectors[:, 0], rtol=0, atol=1e-4)
+
+
+def test_a_model_with_a_head_embeds_as_its_encoder(cli, labelled, models, exported, tmp_path):
+    served, _ = open_served(str(models("classify")), {}, ExportSettings())
+    save_model(tmp_path, served.encoder, CONFIG, VOCABULARY)
+    expected = np.mean(served.encoder({"input_ids": np.array([[VOCABULARY.cls_id, 7, 8, VOCABULARY.sep_id]])}), 1)
+    lines = write_lines(tmp_path / "in.jsonl", [{"text": "ba be"}, {"text": "bo " * 20}])
+    for model in (tmp_path, models("classify")):
+        found = cli("predict", model, "--embed", "--input", lines).json_lines()
+        np.testing.assert_allclose([found[0]["embedding"]], expected, atol=1e-5)
+    model = tf.saved_model.load(str(exported("classify")))
+    np.testing.assert_allclose(model.signatures["embed"](text=tf.constant(["ba be"]))["embedding"], expected, atol=1e-5)

@@ -1,0 +1,125 @@
+"""Reads the TFRecords of Google's create_pretraining_data.py, and of Model Garden's, as checked arrays."""
+
+import gzip
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfbert.errors import UserError
+from tfbert.readers.sources import tfrecord_compression
+from tfbert.text import Vocabulary
+
+_GROUP = 1024
+_REQUIRED = ("input_ids", "input_mask", "segment_ids", "masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
+_OTHER_NAMES = {"input_ids": "input_word_ids", "segment_ids": "input_type_ids"}
+_FEATURES = {
+    name: tf.io.RaggedFeature(tf.float32 if name == "masked_lm_weights" else tf.int64)
+    for name in (*_REQUIRED, *_OTHER_NAMES.values(), "next_sentence_labels")
+}
+
+
+class Records(NamedTuple):
+    """The first three are [records, width], and the others [records]."""
+
+    tokens: np.ndarray  # As they were before masking.
+    shown: np.ndarray  # As the model sees them.
+    predicted: np.ndarray
+    lengths: np.ndarray  # With [CLS] and each [SEP].
+    first: np.ndarray  # The length of segment 0, with [CLS] and its [SEP].
+    is_random: np.ndarray  # The next-sentence label; -1 where there is none.
+
+
+def read_records(path: Path, vocabulary: Vocabulary) -> Iterator[Records]:
+    done, compression = 0, tfrecord_compression(path)
+    if compression:
+        _check_gzip(path)
+    # Not a tf.data.TFRecordDataset, whose batches would hide which record is damaged.
+    group: list[bytes] = []
+    try:
+        for record in tf.compat.v1.io.tf_record_iterator(str(path), compression):
+            group.append(record)
+            if len(group) == _GROUP:
+                yield _Group(path, done, group).checked(vocabulary)
+                done, group = done + _GROUP, []
+    except tf.errors.OpError as error:
+        raise UserError(f"{path}, record {done + len(group) + 1}: damaged or cut off ({error.message}).") from error
+    if group:
+        yield _Group(path, done, group).checked(vocabulary)
+
+
+def _check_gzip(path: Path) -> None:
+    """TensorFlow's reader can take the place where a compressed file was cut off for its end."""
+    try:
+        with gzip.open(path) as file:
+            while file.read(2**20):
+                pass
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise UserError(f"{path} is damaged or cut off ({error}).") from error
+
+
+class _Group:
+    def __init__(self, path: Path, before: int, records: list[bytes]) -> None:
+        self._path, self._before = path, before
+        try:
+            parsed = tf.io.parse_example(records, _FEATURES)
+        except tf.errors.InvalidArgumentError:
+            self._require([*map(_parses, records)], "not a tf.train.Example of integers, with float masked_lm_weights.")
+            raise
+        for name, other in _OTHER_NAMES.items():
+            parsed[name] = tf.concat([parsed[name], parsed[other]], 1)  # A record has one or the other.
+        self._sizes = {name: values.row_lengths().numpy() for name, values in parsed.items()}
+        self._values = {name: values.to_tensor().numpy() for name, values in parsed.items()}
+
+    def checked(self, vocabulary: Vocabulary) -> Records:
+        self._check_sizes()
+        shown, mask, segments, positions, labels, weights = (self._values[name] for name in _REQUIRED)
+        lengths, first = mask.sum(1), (mask * (segments == 0)).sum(1)
+        rows, place = np.arange(len(mask)), np.arange(mask.shape[1])
+        real = place < lengths[:, None]
+        self._require((mask == real).all(1) & (lengths > 1), "input_mask must be two or more ones, and then zeros.")
+        self._require((segments == (place >= first[:, None])) | ~real, "segment_ids must be zeros, and then ones.")
+        self._require((weights == 0) | (weights == 1), "masked_lm_weights must be 0 or 1.")
+        inside = (positions >= 0) & (positions < lengths[:, None])
+        self._require(inside | (weights == 0), "one of masked_lm_positions lies outside the sequence.")
+
+        row, slot = np.nonzero(weights)
+        tokens, predicted = shown.copy(), np.zeros_like(real)
+        tokens[row, positions[row, slot]], predicted[row, positions[row, slot]] = labels[row, slot], True
+        remedy = "Give the vocabulary with which the records were made."
+        for ids in (shown, tokens):
+            known = (ids >= 0) & (ids < len(vocabulary))
+            self._require(known | ~real, f"an id is not among the vocabulary's {len(vocabulary):,}. {remedy}")
+        ends = tokens[rows[:, None], np.stack([first, lengths], 1) - 1]
+        self._require(
+            (tokens[:, :1] == vocabulary.cls_id) & (ends == vocabulary.sep_id) & (first[:, None] > 1),
+            f"it must start with [CLS] ({vocabulary.cls_id}) and end each segment with [SEP] ({vocabulary.sep_id}). "
+            + remedy,
+        )
+        count, label = self._sizes["next_sentence_labels"], self._values["next_sentence_labels"].sum(1)
+        self._require((count <= 1) & np.isin(label, (0, 1)), "next_sentence_labels must be one 0 or one 1.")
+        return Records(tokens, shown, predicted, lengths, first, np.where(count, label, -1))
+
+    def _check_sizes(self) -> None:
+        for name in _REQUIRED:
+            either = " or ".join(filter(None, (name, _OTHER_NAMES.get(name))))
+            self._require(self._sizes[name] > 0, f"it has no {either}, so it is not a BERT pre-training record.")
+        for names in (_REQUIRED[:3], _REQUIRED[3:]):
+            sizes = np.stack([self._sizes[name] for name in names], 1)
+            self._require(sizes == sizes[:, :1], f"{', '.join(names)} differ in length.")
+
+    def _require(self, sound: np.ndarray | list[bool], problem: str) -> None:
+        """`sound` has a value, or a row of them, for each record."""
+        if len(bad := np.nonzero(np.logical_not(sound))[0]):
+            raise UserError(f"{self._path}, record {self._before + bad[0] + 1}: {problem}")
+
+
+def _parses(record: bytes) -> bool:
+    try:
+        tf.io.parse_example([record], _FEATURES)
+    except tf.errors.InvalidArgumentError:
+        return False
+    return True

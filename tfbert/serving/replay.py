@@ -1,0 +1,42 @@
+"""Answers a SavedModel's warm-up requests as TensorFlow Serving would: in a session, and without tfbert.
+
+Run as a script, in a process of its own: replay.py SAVED_MODEL RESPONSES
+"""
+
+import sys
+from pathlib import Path
+
+import tensorflow as tf
+from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
+
+WARM_UP = "assets.extra/tf_serving_warmup_requests"
+
+
+def read_records(path: Path) -> list[bytes]:
+    return list(tf.data.TFRecordDataset(str(path)).as_numpy_iterator())
+
+
+class Server:
+    def __init__(self, folder: Path) -> None:
+        self._session = tf.compat.v1.Session(graph=tf.Graph())
+        with self._session.graph.as_default():
+            self._signatures = tf.compat.v1.saved_model.load(self._session, ["serve"], str(folder)).signature_def
+
+    def predict(self, request: predict_pb2.PredictRequest) -> predict_pb2.PredictResponse:
+        signature = self._signatures[request.model_spec.signature_name or "serving_default"]
+        feeds = {signature.inputs[name].name: tf.make_ndarray(values) for name, values in request.inputs.items()}
+        found = self._session.run({name: output.name for name, output in signature.outputs.items()}, feeds)
+        return predict_pb2.PredictResponse(outputs={name: tf.make_tensor_proto(found[name]) for name in found})
+
+
+def main(folder: str, responses: str) -> None:
+    sys.modules["tfbert"] = None  # type: ignore[assignment]  # Makes any import of it fail.
+    server = Server(Path(folder))
+    with tf.io.TFRecordWriter(responses) as writer:
+        for record in read_records(Path(folder) / WARM_UP):
+            request = prediction_log_pb2.PredictionLog.FromString(record).predict_log.request
+            writer.write(server.predict(request).SerializeToString())
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

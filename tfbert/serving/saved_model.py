@@ -1,0 +1,63 @@
+"""Writes a SavedModel with its warm-up requests, checks it, and only then gives it a version number."""
+
+import dataclasses
+from collections.abc import Iterable
+from pathlib import Path
+
+import tensorflow as tf
+from tensorflow_serving.apis import prediction_log_pb2
+
+import tfbert
+from tfbert import files
+from tfbert.console import log
+from tfbert.errors import TfbertError
+from tfbert.serving import checks, versions
+from tfbert.serving.replay import WARM_UP
+from tfbert.serving.served import Served
+from tfbert.serving.signatures import Request, Signatures, input_names, make_signatures, sample_requests
+from tfbert.text import Vocabulary
+
+FORMAT_VERSION = 1
+
+
+def export_model(served: Served, vocabulary: Vocabulary, output: str | Path) -> Path:
+    """Adds a version to the folder `output`, and returns that version's folder."""
+    output = versions.base_folder(output)
+    signatures = make_signatures(served, vocabulary)
+    requests = list(sample_requests(signatures, vocabulary, served.max_length))
+    with files.hidden_folder(output / versions.UNNUMBERED) as folder:
+        try:
+            _write(folder, served, vocabulary, signatures, requests)
+        except tf.errors.OpError as error:
+            raise TfbertError(f"Cannot write in {output}: {error.message}") from error
+        checks.check_ops(folder)
+        difference = checks.check_reload(folder, signatures, requests)
+        version = versions.publish(folder)
+    for name, signature in signatures.items():
+        log.info(f"{name}: {', '.join(input_names(signature))} -> {', '.join(sorted(signature.structured_outputs))}")
+    log.info(
+        "Checked: it has only ops that TensorFlow Serving links, and in a process without tfbert it answers as the "
+        f"model does (largest difference {difference:.1g})."
+    )
+    return version
+
+
+def _write(
+    folder: Path, served: Served, vocabulary: Vocabulary, signatures: Signatures, requests: Iterable[Request]
+) -> None:
+    root = tf.Module()
+    root.weights = [variable.value for variable in served.model.weights]  # Keras's layers stay out of the file.
+    tf.saved_model.save(root, str(folder), signatures, tf.saved_model.SaveOptions(experimental_custom_gradients=False))
+
+    extra = (folder / WARM_UP).parent
+    vocabulary.save(extra, served.max_length)  # For clients of the token-id signatures.
+    description = {"format_version": FORMAT_VERSION, "tfbert": tfbert.__version__, "task": served.task}
+    description |= {"max_length": served.max_length, **dataclasses.asdict(served.settings)}
+    files.write_json(extra / "tfbert.json", description | served.details)
+    with tf.io.TFRecordWriter(str(folder / WARM_UP)) as writer:
+        for request in requests:
+            record = prediction_log_pb2.PredictionLog()
+            record.predict_log.request.model_spec.signature_name = request.signature
+            for name, values in request.inputs.items():
+                record.predict_log.request.inputs[name].CopyFrom(tf.make_tensor_proto(values))
+            writer.write(record.SerializeToString(deterministic=True))

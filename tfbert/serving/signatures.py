@@ -1,0 +1,98 @@
+"""A served model's signatures, and requests that exercise them."""
+
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfbert.modeling.encoder import TOKEN_INPUTS
+from tfbert.serving.rows import Tensors
+from tfbert.serving.served import Served
+from tfbert.serving.texts import Texts
+from tfbert.text import Tokenizer, Vocabulary
+from tfbert.text.vocabulary import MASK
+
+Signatures = Mapping[str, tf.types.experimental.ConcreteFunction]
+
+
+class Request(NamedTuple):
+    signature: str
+    inputs: dict[str, np.ndarray]
+
+
+def make_signatures(served: Served, vocabulary: Vocabulary) -> Signatures:
+    token_ids = _from_ids(served.logits, served)
+    if not served.settings.tokenizer:
+        embed = _from_ids(served.pool, served)
+        return {
+            "serving_default": embed if type(served) is Served else token_ids,
+            "token_ids": token_ids,
+            "embed": embed,
+        }
+    tokenizer, limit = Tokenizer(vocabulary, portable=True), served.settings.max_characters
+    answer = from_texts(served.answer, served.text_inputs, tokenizer, limit)
+    embed = answer if type(served) is Served else from_texts(served.embed, ["text"], tokenizer, limit)
+    return {"serving_default": answer, "token_ids": token_ids, "embed": embed}
+
+
+def from_texts(function: Callable[..., Tensors], names: Sequence[str], tokenizer: Tokenizer, limit: int) -> Any:
+    def serve(**strings: tf.Tensor) -> Tensors:
+        sizes = [tf.size(strings[name]) for name in names]
+        alike = tf.debugging.assert_equal(sizes, sizes[0], f"{' and '.join(names)} must have equally many strings.")
+        with tf.control_dependencies([alike]):
+            texts = [Texts(tf.identity(strings[name]), tokenizer, limit) for name in names]
+        found = dict(function(*texts))
+        for text in texts:
+            found["truncated"] = found.get("truncated", False) | text.cut
+        return found
+
+    return _traced(serve, {name: tf.TensorSpec([None], tf.string, name) for name in names})
+
+
+def _from_ids(function: Callable[[Tensors], Tensors], served: Served) -> Any:
+    config = served.encoder.config
+
+    def serve(**rows: tf.Tensor) -> Tensors:
+        ids, mask, types = (rows[name] for name in TOKEN_INPUTS)
+        shape, most = tf.shape(ids), config.max_position_embeddings
+        # Without these, a GPU would look up zeros for a wrong id, and a wrong shape might be broadcast.
+        rules = {
+            "All inputs must have the same shape.": tf.stack([tf.shape(mask), tf.shape(types)]) == shape,
+            f"A sequence must have 1 to {most} tokens.": (shape[1] > 0) & (shape[1] <= most),
+            f"input_ids must be 0 to {config.vocab_size - 1}.": (ids >= 0) & (ids < config.vocab_size),
+            f"token_type_ids must be 0 to {config.type_vocab_size - 1}.": (types >= 0)
+            & (types < config.type_vocab_size),
+        }
+        with tf.control_dependencies(
+            [tf.debugging.Assert(tf.reduce_all(held), [rule]) for rule, held in rules.items()]
+        ):
+            return function({name: tf.identity(values) for name, values in rows.items()})
+
+    return _traced(serve, {name: tf.TensorSpec([None, None], tf.int32, name) for name in TOKEN_INPUTS})
+
+
+def _traced(serve: Callable[..., Tensors], inputs: Mapping[str, tf.TensorSpec]) -> Any:
+    return tf.function(serve, autograph=False).get_concrete_function(**inputs)
+
+
+def input_names(signature: Any) -> list[str]:
+    return list(signature.structured_input_signature[1])
+
+
+def sample_requests(signatures: Signatures, vocabulary: Vocabulary, max_length: int) -> Iterator[Request]:
+    """For each signature a short request, and a batch that has an empty text and one longer than a sequence."""
+    draw = random.Random(0)
+    words = [token for token in vocabulary.tokens if token.isalpha()] or ["a"]
+    for name, signature in signatures.items():
+        names = input_names(signature)
+        for lengths in ([8], [0, max_length // 3, max_length + 8]):
+            if names[0] not in TOKEN_INPUTS:
+                texts = [[" ".join([MASK][:n] + draw.choices(words, k=n)) for n in lengths] for _ in names]
+                yield Request(name, {key: np.array(column, object) for key, column in zip(names, texts, strict=True)})
+                continue
+            kept = np.clip(lengths, 2, min(max_length, 64))  # A masked LM's logits are large.
+            mask = (np.arange(kept.max()) < kept[:, None]).astype(np.int32)
+            ids = np.array(draw.choices(range(len(vocabulary)), k=mask.size), np.int32).reshape(mask.shape)
+            yield Request(name, dict(zip(TOKEN_INPUTS, (ids, mask, 0 * mask), strict=True)))
