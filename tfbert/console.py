@@ -1,5 +1,6 @@
 """Messages and progress on standard error: a bar on a terminal, plain lines elsewhere."""
 
+import contextlib
 import datetime
 import logging
 import sys
@@ -9,12 +10,18 @@ from typing import Self
 log = logging.getLogger("tfbert")
 
 
+def tell(message: str) -> None:
+    """Writes a line to standard error. If that has no reader any more, a run must still get to save."""
+    with contextlib.suppress(OSError):
+        # Looked up each time, because a live bar swaps sys.stderr in order to print above itself.
+        sys.stderr.write(f"{message}\n")  # One write: mpirun tags each.
+        sys.stderr.flush()
+
+
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        # Looked up each time, because a live bar swaps sys.stderr in order to print above itself.
-        sys.stderr.write(f"{prefix}{record.getMessage()}\n")  # One write: mpirun tags each.
-        sys.stderr.flush()
+        tell(f"{prefix}{record.getMessage()}")
 
 
 def show_messages(enabled: bool) -> None:

@@ -1,6 +1,7 @@
 """Errors that are shown to the user as one message, without a traceback."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 
 
@@ -20,6 +21,24 @@ class UserError(TfbertError, ValueError):
     exit_code = 2
 
 
+class PeerLost(TfbertError):
+    """Another rank has died or stalled. Trying again may well succeed."""
+
+    exit_code = 75  # EX_TEMPFAIL
+
+
+class Stopped(TfbertError):
+    """A run has saved and left at a signal. Its exit code is the one that schedulers know from a process so ended."""
+
+    def __init__(self, message: str, signal: int, on_all_ranks: bool = False) -> None:
+        super().__init__(message, on_all_ranks)
+        self.exit_code = 128 + signal
+
+
+class HostsChanged(Exception):
+    """The ranks of an elastic job have saved, in order to regroup."""
+
+
 def explain(error: TfbertError | OSError) -> TfbertError:
     """Words an operating system's error for the user."""
     if isinstance(error, TfbertError):
@@ -28,6 +47,8 @@ def explain(error: TfbertError | OSError) -> TfbertError:
         error, FileNotFoundError | FileExistsError | IsADirectoryError | NotADirectoryError | PermissionError
     )
     message = f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        message += " Make room, and give the same command again: what was saved before is whole."
     return UserError(message) if mistake else TfbertError(message)
 
 

@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 import tensorflow as tf
 
-from tfbert.distributed import backends, connect
+from tfbert.distributed import backends, connect, launcher
 from tfbert.errors import UserError
 
 LAUNCHERS = [
@@ -31,10 +31,50 @@ def test_under_a_launcher_it_never_trains_alone(monkeypatch, rank, size):
         connect("local")
 
 
+def set_cluster(monkeypatch, task="worker", index=0, **jobs):
+    monkeypatch.setenv("TF_CONFIG", json.dumps({"cluster": jobs, "task": {"type": task, "index": index}}))
+
+
 def test_a_tensorflow_cluster_does_not_train_alone_either(monkeypatch):
-    monkeypatch.setenv("TF_CONFIG", json.dumps({"cluster": {"worker": ["a:1", "b:1"]}}))
-    with pytest.raises(UserError, match="horovodrun"):
+    set_cluster(monkeypatch, worker=["a:1", "b:1"])
+    for backend in ("local", "horovod"):
+        with pytest.raises(UserError, match="each of the 2 ranks would train alone"):
+            connect(backend)
+    monkeypatch.delenv("TF_CONFIG")
+    monkeypatch.setenv("HOROVOD_RANK", "0")
+    monkeypatch.setenv("HOROVOD_SIZE", "2")
+    with pytest.raises(UserError, match="TF_CONFIG"):
+        connect("tensorflow")
+
+
+def test_the_chief_is_rank_0_and_ranks_of_a_host_are_counted(monkeypatch):
+    set_cluster(monkeypatch, index=1, worker=["b:1", "a:2", "a:3"], chief=["a:1"])
+    assert (launcher.launched_rank(), launcher.tf_cluster().local_place()) == (2, (1, 3))
+
+
+@pytest.mark.parametrize(
+    ("cluster", "message"),
+    [
+        ({"worker": ["a:1"], "ps": ["b:1"]}, "'ps' tasks"),
+        ({"worker": ["a:1", "a:1"]}, "of its own"),
+        ({"worker": ["a", "b"]}, "host:port"),
+        ({"worker": ["a:1", "b:1"], "index": 2}, "not in its cluster"),
+        ({"worker": 2}, "should look like"),
+    ],
+)
+def test_a_wrong_tf_config_is_named(monkeypatch, cluster, message):
+    set_cluster(monkeypatch, **cluster)
+    with pytest.raises(UserError, match=message):
         connect()
+
+
+def test_workers_are_refused_where_they_could_not_work_together(cli, monkeypatch):
+    command = ["doctor", "--self-test", "--workers", 2]
+    cli(*command, "--comm-backend", "local").assert_refused("would train alone")
+    monkeypatch.setattr("tfbert.distributed.workers.installed_version", lambda: None)
+    cli(*command, "--comm-backend", "horovod").assert_refused("install-horovod")
+    set_cluster(monkeypatch, worker=["a:1", "b:1", "c:1"])
+    cli(*command).assert_refused("3 ranks have been launched already")
 
 
 @pytest.fixture

@@ -52,6 +52,14 @@ def test_a_cached_wheel_serves_only_its_own_python_and_tensorflow(cli, commands,
     cli("install-horovod").assert_refused("compiler")
 
 
+def test_nccl_needs_a_toolkit_only_to_be_built(cli, commands, monkeypatch, tmp_path):
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    cli("install-horovod", "--nccl").assert_refused("no nvcc", "CUDA_HOME")
+    built = f"{horovod_build.VERSION}+{horovod_build.build_label(False).replace('.r', '.nccl.cuda12.r')}"
+    monkeypatch.setattr(horovod_build, "installed_version", lambda: built)
+    assert (built in cli("install-horovod", "--no-mpi").err, commands) == (True, [])
+
+
 @pytest.mark.slow
 def test_doctor_says_what_works(cli):
     horovodrun()

@@ -1,36 +1,60 @@
 """The commands that set a machine up and try it out."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
+from tfbert import config
+from tfbert.cli import runtime
+from tfbert.cli.options import build, given, options
 from tfbert.console import log
+from tfbert.errors import UserError
 
 
 @click.command("install-horovod")
 @click.option("--mpi/--no-mpi", default=None, help="Build for MPI besides Gloo.  [default: where MPI is found]")
+@click.option("--nccl/--no-nccl", default=None, help="Build for GPUs; needs CUDA's nvcc.  [default: as installed]")
 @click.option(
     "--source",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="A copy of horovod-0.28.1.tar.gz, to use instead of downloading it.",
 )
 @click.option("--force", is_flag=True, help="Build again, even if a wheel is cached.")
-def install_horovod(mpi: bool | None, source: Path | None, force: bool) -> None:
+def install_horovod(mpi: bool | None, nccl: bool | None, source: Path | None, force: bool) -> None:
     """Build Horovod for this TensorFlow, and install it."""
     from tfbert.distributed import horovod_build
 
-    log.info(f"Horovod {horovod_build.install(mpi, source, force)} is ready.")
+    log.info(f"Horovod {horovod_build.install(mpi, source, force, nccl)} is ready.")
 
 
 @click.command()
-def doctor() -> None:
-    """Say what works on this machine and what is missing."""
+@click.option(
+    "--self-test", is_flag=True, help="Try the job's collectives, devices and gradients, and time its allreduce."
+)
+@options(config.JobSettings)
+def doctor(self_test: bool, **values: Any) -> None:
+    """Say what works on this machine and what is missing, or test a cluster.
+
+    \b
+    horovodrun -np 16 -H a:8,b:8 tfbert doctor --self-test
+    """
     from tfbert.workflows.doctor import examine
 
-    findings = list(examine())
+    job, findings, speaks = build(config.JobSettings, values), examine(), True
+    if self_test:
+        ranks = runtime.join_job(job)
+        from tfbert.workflows import self_test as workflow
+
+        findings, speaks = workflow.self_test(ranks, job.compress_allreduce), ranks.rank == 0
+    elif stated := sorted(given(values)):
+        raise UserError(f"{config.flag(stated[0])} needs --self-test.")
+    broken = False
     for finding in findings:
-        click.echo(f"{finding.status:8}{finding.subject:17}{finding.detail}")
-    if any(finding.status == "broken" for finding in findings):
+        broken |= finding.status == "broken"
+        if speaks:
+            click.echo(f"{finding.status:8}{finding.subject:17}{finding.detail}")
+    if broken and speaks:  # Rank 0 alone, lest a launcher end it before it has printed all.
         raise SystemExit(1)
 
 
@@ -38,7 +62,7 @@ def doctor() -> None:
 @click.option("--output", type=Path, default="runs/demo", show_default=True, metavar="DIR", help="The folder to fill.")
 @click.option("--steps", type=click.IntRange(1), default=1500, show_default=True, help="Optimizer updates.")
 def demo(output: Path, steps: int) -> None:
-    """Pre-train a tiny BERT on the prose that ships with Python. Needs no download."""
+    """Pre-train a tiny BERT on the prose that ships with Python, export it and query the export. Needs no download."""
     from tfbert.workflows.demo import run_demo
 
     click.echo(run_demo(output, steps))

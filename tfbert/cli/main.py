@@ -9,25 +9,25 @@ import click
 
 import tfbert
 from tfbert import console
-from tfbert.cli import inference, machine, runtime, text, training
+from tfbert.cli import inference, kubernetes, machine, runtime, text, training
 from tfbert.distributed.launcher import launched_rank
-from tfbert.errors import TfbertError, UserError, explain
+from tfbert.errors import Stopped, TfbertError, UserError, explain
 
 _WAIT_FOR_RANK_ZERO = 5  # Seconds.
 
 
 @click.group(
     commands=[
-        *(machine.demo, machine.doctor, machine.install_horovod),
+        *(machine.demo, machine.doctor, machine.install_horovod, kubernetes.k8s),
         *(text.vocab, text.tokenize),
-        *(inference.evaluate, inference.predict, inference.score),
+        *(inference.evaluate, inference.predict, inference.export, inference.score),
         *(training.pretrain, training.prepare, training.buckets, training.finetune, training.show_recipes),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 @click.version_option(tfbert.__version__, prog_name="tfbert")
 def cli() -> None:
-    """Pre-train and fine-tune BERT with Keras 3, TensorFlow and Horovod.
+    """Pre-train, fine-tune and serve BERT with Keras 3, TensorFlow and Horovod.
 
     MODEL is a Hugging Face name, a model folder or a run folder. For several workers, put `horovodrun -np N` first.
     """
@@ -37,7 +37,8 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     runtime.prepare_for_tensorflow()
     console.show_messages(launched_rank() == 0)
     try:
-        sys.exit(cli.main(arguments, "tfbert", standalone_mode=False) or 0)
+        given = sys.argv[1:] if arguments is None else arguments  # --workers repeats them.
+        sys.exit(cli.main(arguments, "tfbert", standalone_mode=False, obj=given) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         sys.exit(error.exit_code)
@@ -59,5 +60,5 @@ def _fail(error: TfbertError) -> NoReturn:
             sys.exit(error.exit_code)
     if os.environ.get("TFBERT_TRACEBACK"):
         raise error
-    print(f"Error: {error}", file=sys.stderr, flush=True)
+    console.tell(str(error) if isinstance(error, Stopped) else f"Error: {error}")
     sys.exit(error.exit_code)

@@ -1,4 +1,4 @@
-"""Starts TensorFlow quietly, and prints results."""
+"""Starts TensorFlow quietly, joins the job, and prints results."""
 
 import json
 import logging
@@ -6,8 +6,12 @@ import os
 import sys
 from typing import Any
 
+import click
+
 from tfbert import console
-from tfbert.distributed import Communicator, connect
+from tfbert.config import JobSettings
+from tfbert.distributed import Communicator, connect, launcher
+from tfbert.errors import UserError
 
 
 def prepare_for_tensorflow() -> None:
@@ -27,7 +31,21 @@ def prepare_for_tensorflow() -> None:
 
 
 def start(backend: str) -> Communicator:
-    ranks = connect(backend)
+    return join_job(JobSettings(comm_backend=backend))
+
+
+def join_job(job: JobSettings) -> Communicator:
+    """With --workers, this process only runs the same command as each rank, and ends when they have."""
+    launched = launcher.launched_as()
+    count = launched[1] if launched else launcher.tf_config_workers()
+    if job.workers and count and job.workers != count:
+        raise UserError(f"--workers is {job.workers}, but {count} ranks have been launched already. Leave it out.")
+    if job.workers and job.workers > 1 and not count:
+        from tfbert.distributed.workers import run_workers
+
+        command = [sys.executable, "-m", "tfbert", *click.get_current_context().obj]
+        raise SystemExit(run_workers(command, job.workers, job.comm_backend))
+    ranks = connect(job.comm_backend, job.peer_timeout, job.compress_allreduce)
     console.show_messages(ranks.rank == 0)
     return ranks
 

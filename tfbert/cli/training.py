@@ -40,7 +40,7 @@ def pretrain(**values: Any) -> None:
 
 def _train(task: str, own: type[config.Settings], values: Mapping[str, Any]) -> None:
     settings, task_settings = train_settings(values), build(own, values)
-    ranks = runtime.start(settings.compute.comm_backend)
+    ranks = runtime.join_job(settings.compute)
     from tfbert.tasks import TASKS
     from tfbert.workflows.train import train
 

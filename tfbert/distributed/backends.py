@@ -2,6 +2,7 @@
 
 import os
 
+from tfbert.config import BACKENDS, PEER_TIMEOUT
 from tfbert.console import log
 from tfbert.distributed import launcher
 from tfbert.distributed.communicator import Communicator, LocalCommunicator
@@ -9,27 +10,46 @@ from tfbert.errors import UserError
 from tfbert.streams import usable_cores
 
 
-def connect(backend: str = "auto") -> Communicator:
+def connect(backend: str = "auto", peer_timeout: float = PEER_TIMEOUT, compress: bool = False) -> Communicator:
     """Joins the job. Call it before any TensorFlow op runs, because devices and threads are fixed from then on.
 
     Args:
-        backend: "horovod", "local", or "auto", which is Horovod under a launcher and local otherwise.
+        backend: "horovod", "tensorflow" or "local"; or "auto", which is Horovod under horovodrun or mpirun,
+            TensorFlow's collectives where TF_CONFIG describes several workers, and local otherwise.
+        peer_timeout: The seconds after which a wait for other ranks ends this process.
+        compress: Whether gradients travel as float16.
     """
+    if backend not in BACKENDS:
+        raise UserError(f"The back end must be one of {', '.join(BACKENDS)}, not {backend!r}.")
     launched = launcher.launched_as()
-    ranks = launched[1] if launched else 1
-    if backend not in ("auto", "horovod", "local"):
-        raise UserError(f"The back end must be auto, horovod or local, not {backend!r}.")
-    if backend == "local" and ranks > 1:
-        raise UserError(f"With --comm-backend local, each of the {ranks} ranks would train alone. Leave the flag out.")
-    if backend == "auto" and not launched and launcher.tf_config_workers() > 1:
-        raise UserError("TF_CONFIG describes several workers, but tfbert trains on Horovod. Start it with horovodrun.")
+    cluster = None if launched and backend != "tensorflow" else launcher.tf_cluster()
+    workers = len(cluster.addresses) if cluster else 1
+    ranks = launched[1] if launched else workers
+    if backend == "auto":
+        backend = "horovod" if launched else "tensorflow"
+    if ranks > 1 and (backend == "local" or (workers != ranks if backend == "tensorflow" else not launched)):
+        needs = {
+            "local": "",
+            "horovod": " It needs horovodrun or mpirun.",
+            "tensorflow": " It needs them in TF_CONFIG.",
+        }
+        raise UserError(
+            f"With --comm-backend {backend}, each of the {ranks} ranks would train alone.{needs[backend]} "
+            "Leave the flag out."
+        )
 
+    if backend == "tensorflow" and cluster and workers > 1:
+        from tfbert.distributed.tensorflow import TensorFlowCommunicator
+
+        claim_devices(collective := TensorFlowCommunicator(cluster, peer_timeout, compress))
+        collective.start()
+        return collective
     communicator: Communicator = LocalCommunicator()
-    if backend == "horovod" or (backend == "auto" and launched):
+    if backend == "horovod":
         from tfbert.distributed.horovod import HorovodCommunicator
 
-        communicator = HorovodCommunicator()
-        if communicator.size != ranks and "HOROVOD_ELASTIC" not in os.environ:
+        communicator = HorovodCommunicator(peer_timeout, compress)
+        if communicator.size != ranks and not communicator.elastic:
             raise UserError(
                 f"The launcher started {ranks} ranks, but Horovod sees {communicator.size}. "
                 "Start the job with horovodrun, or run `tfbert install-horovod --mpi` if you use mpirun."

@@ -24,6 +24,8 @@ class Communicator(abc.ABC):
     size: int = 1
     local_rank: int = 0  # Among the ranks of this host.
     local_size: int = 1
+    elastic: bool = False  # Whether ranks may leave and join.
+    hosts_changed: bool = False  # Whether this rank has been told that some are about to.
 
     @abc.abstractmethod
     def total(self, counts: tf.Tensor) -> tf.Tensor:
@@ -31,7 +33,10 @@ class Communicator(abc.ABC):
 
     @abc.abstractmethod
     def average(self, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        """The mean over ranks of each float32 tensor, by one allreduce of fixed order. Works in a graph."""
+        """The mean over ranks of each float32 tensor, by one allreduce of fixed order. Works in a graph.
+
+        A back end that compresses leaves the first tensor exact.
+        """
 
     @abc.abstractmethod
     def broadcast_variables(self, variables: Sequence[keras.Variable]) -> None:
@@ -41,27 +46,40 @@ class Communicator(abc.ABC):
     def gather(self, value: T) -> list[T]:
         """Every rank's Python value, in the order of ranks."""
 
+    def regroup(self) -> None:
+        """For an `elastic` job: meets the ranks that there are now. Rank and size may change."""
+        raise NotImplementedError
+
+    def watching(self) -> contextlib.AbstractContextManager[None]:
+        """Goes around the call of a graph that communicates, and turns a collective's failure into PeerLost."""
+        return contextlib.nullcontext()
+
+    def _keeping_in_touch(self) -> contextlib.AbstractContextManager[None]:
+        """Ends when all ranks have reached its end. Until then each only has to be alive."""
+        return contextlib.nullcontext()
+
     @contextlib.contextmanager
-    def together(self) -> Iterator[None]:
+    def together(self, patient: bool = False) -> Iterator[None]:
         """If the block fails on any rank with a message for the user, it fails on all, so that none waits for ever.
 
-        The block itself must not communicate.
+        The block itself must not communicate. It must be `patient` if it can take one rank much longer than another.
         """
         failure: TfbertError | None = None
-        try:
-            yield
-        except (TfbertError, OSError) as error:
-            failure = explain(error)
+        with self._keeping_in_touch() if patient else contextlib.nullcontext():
+            try:
+                yield
+            except (TfbertError, OSError) as error:
+                failure = explain(error)
         failures = self.gather(failure)
         for rank, found in enumerate(failures):
             if found:
                 error_type, message = type(found), str(found)
                 raise error_type(f"On rank {rank}: {message}" if rank else message, on_all_ranks=True) from failure
 
-    def on_rank_zero(self, action: Callable[[], T]) -> T:
+    def on_rank_zero(self, action: Callable[[], T], patient: bool = False) -> T:
         """Runs `action` on rank 0 alone, and gives its result or its failure to every rank."""
         results: list[T] = []
-        with self.together():
+        with self.together(patient):
             if self.rank == 0:
                 results.append(action())
         return self.gather(results)[0][0]

@@ -1,13 +1,16 @@
 """The Horovod back end. It uses the collectives alone: Horovod's optimizer and callbacks break on Keras 3."""
 
+import math
 import os
-from collections.abc import Sequence
 from types import ModuleType
 
-import keras
 import tensorflow as tf
 
-from tfbert.distributed.communicator import Communicator, T
+from tfbert.config import PEER_TIMEOUT
+from tfbert.distributed.collectives import Collectives
+from tfbert.distributed.communicator import T
+from tfbert.distributed.launcher import launched_rank
+from tfbert.distributed.watchdog import START_SECONDS
 from tfbert.errors import UserError
 
 
@@ -20,36 +23,48 @@ def load_horovod() -> ModuleType:
     return hvd
 
 
-class HorovodCommunicator(Communicator):
+class HorovodCommunicator(Collectives):
     name = "horovod"
 
-    def __init__(self) -> None:
-        # Ranks that read TensorFlow from a cold disk can reach the rendezvous further apart than Gloo's 30 s.
-        os.environ.setdefault("HOROVOD_GLOO_TIMEOUT_SECONDS", "120")
+    def __init__(self, peer_timeout: float = PEER_TIMEOUT, compress: bool = False) -> None:
+        self._hvd = load_horovod()
+        super().__init__(launched_rank(), peer_timeout, compress)
+        self.elastic = os.environ.get("HOROVOD_ELASTIC") == "1"
+        # Gloo has one limit for meeting and for all later messages. It comes after the watchdog's, which explains more.
+        os.environ.setdefault("HOROVOD_GLOO_TIMEOUT_SECONDS", str(math.ceil(max(peer_timeout, START_SECONDS)) + 10))
         # Horovod's threads poll each other once a cycle. At its default of 1 ms they take time from training on a CPU.
         os.environ.setdefault("HOROVOD_CYCLE_TIME", "3")
-        hvd = load_horovod()
+        if self.elastic:
+            from horovod.common.elastic import notification_manager
+
+            notification_manager.register_listener(self)
+            notification_manager.init()
+        with self._waiting(START_SECONDS):
+            self._join()
+
+    def _join(self) -> None:
+        hvd = self._hvd
         hvd.init()
         self.rank, self.size = hvd.rank(), hvd.size()
         self.local_rank, self.local_size = hvd.local_rank(), hvd.local_size()
+        self.watchdog.rank = self.rank
 
-    def total(self, counts: tf.Tensor) -> tf.Tensor:
-        hvd = load_horovod()
-        return hvd.allreduce(counts, op=hvd.Sum, name="counts")
+    def on_hosts_updated(self, *_: object) -> None:
+        """Called by Horovod, on a thread of its own, when the discovery script lists other hosts."""
+        self.hosts_changed = True
 
-    def average(self, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        # Horovod would fuse separate tensors as they happen to arrive, and the rounding would differ from run to run.
-        hvd = load_horovod()
-        flat = tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], 0)
-        mean = hvd.allreduce(flat, op=hvd.Average, name="gradients")
-        parts = tf.split(mean, [tensor.shape.num_elements() for tensor in tensors])
-        return [tf.reshape(part, tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
+    def regroup(self) -> None:
+        self.hosts_changed = False
+        with self._waiting():
+            self._hvd.shutdown()
+        self._join()  # It may wait for enough hosts, as long as horovodrun's --elastic-timeout allows.
+        os.environ["HOROVOD_RANK"] = str(self.rank)
 
-    def broadcast_variables(self, variables: Sequence[keras.Variable]) -> None:
-        hvd = load_horovod()
-        for index, variable in enumerate(variables):
-            value = tf.convert_to_tensor(variable.value)
-            variable.assign(hvd.broadcast(value, root_rank=0, name=f"variable_{index}"))
+    def _sum(self, tensor: tf.Tensor, name: str) -> tf.Tensor:
+        return self._hvd.allreduce(tensor, op=self._hvd.Sum, name=name)
 
-    def gather(self, value: T) -> list[T]:
-        return load_horovod().allgather_object(value, name="gather")
+    def _broadcast(self, tensor: tf.Tensor, name: str) -> tf.Tensor:
+        return self._hvd.broadcast(tensor, root_rank=0, name=name)
+
+    def _gather(self, value: T) -> list[T]:
+        return self._hvd.allgather_object(value, name="gather")

@@ -18,13 +18,13 @@ from filelock import FileLock
 
 from tfbert import files
 from tfbert.console import Progress, log
+from tfbert.distributed import cuda
+from tfbert.distributed.horovod_edits import REVISION, edit_source
 from tfbert.errors import TfbertError, UserError
 from tfbert.streams import usable_cores
 
 VERSION = "0.28.1"
 SHA256 = "92a43f5a94c43907a56805bad15f19700c62ffc83b7ca483f9e104e229f67ef0"
-# Part of the wheel's version: raise it whenever `edit_source` changes, so that older wheels are not reused.
-REVISION = 2
 
 _REQUIREMENTS = ["cloudpickle", "psutil", "pyyaml", "packaging"]
 COMPILER_HINT = "`apt-get install g++ make` on Debian or Ubuntu, `dnf install gcc-c++ make` on Fedora or RHEL"
@@ -52,45 +52,52 @@ def missing_build_tools() -> list[str]:
     return [name for name, command in tools.items() if not shutil.which(command)]
 
 
-def build_label(mpi: bool) -> str:
+def build_label(mpi: bool, nccl: bool = False) -> str:
     """The wheel's local version, which records what it was built for."""
-    return f"tf{importlib.metadata.version('tensorflow')}.{'mpi' if mpi else 'gloo'}.r{REVISION}"
+    gpus = f".nccl.cuda{cuda.cuda_major()}" if nccl else ""
+    return f"tf{importlib.metadata.version('tensorflow')}.{'mpi' if mpi else 'gloo'}{gpus}.r{REVISION}"
 
 
-def install(mpi: bool | None = None, source: Path | None = None, force: bool = False) -> str:
+def install(mpi: bool | None = None, source: Path | None = None, force: bool = False, nccl: bool | None = None) -> str:
     """Installs Horovod into this environment and returns its version.
 
     Args:
         mpi: Whether to build MPI support besides Gloo. None builds it where MPI is found.
         source: A copy of the source distribution, for machines that reach no package index.
         force: Build again even if a wheel is cached or installed.
+        nccl: Whether GPUs communicate through NCCL. None does as the installed build does.
     """
     if mpi and not mpi_found():
         raise UserError(f"--mpi needs mpicxx, mpirun and mpi.h. Install MPI ({_MPI_HINT}), or leave --mpi out.")
     mpi = mpi_found() if mpi is None else mpi
-    version = f"{VERSION}+{build_label(mpi)}"
-    if installed_version() == version and not force:
+    installed = installed_version() or ""
+    # Unless NCCL is asked for, a build with it will do, also where the CUDA toolkit is gone by now.
+    compared = re.sub(r"\.nccl\.cuda\d+", "", installed) if nccl is None else installed
+    if compared == f"{VERSION}+{build_label(mpi, bool(nccl))}" and not force:
         log.info("Horovod is already installed.")
-        return version
+        return installed
+    nccl = ".nccl." in installed if nccl is None else nccl
+    label = build_label(mpi, nccl)
     if importlib.util.find_spec("pip") is None:
         raise UserError(f"This environment has no pip. Run `{sys.executable} -m ensurepip` and try again.")
 
-    folder = files.cache_folder() / "horovod" / f"{sysconfig.get_config_var('SOABI')}-{build_label(mpi)}"
+    folder = files.cache_folder() / "horovod" / f"{sysconfig.get_config_var('SOABI')}-{label}"
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
         if force or not any(folder.glob("*.whl")):
             files.remove_partials(folder.parent, folder.name)
-            _build(folder, mpi, source)
+            _build(folder, mpi, nccl, source)
         wheel = next(folder.glob("*.whl"))
         log.info(f"Installing {wheel}")
         _pip("install Horovod's requirements", "install", *_REQUIREMENTS)
         _pip("install Horovod", "install", "--force-reinstall", "--no-deps", str(wheel))
     try:
-        _run("load the Horovod that was built", [sys.executable, "-c", "import horovod.tensorflow"])
+        command = [sys.executable, "-c", "import horovod.tensorflow"]
+        _run("load the Horovod that was built", command, os.environ | {"LD_BIND_NOW": "1"})  # Resolves every symbol.
     except TfbertError:
         subprocess.run([sys.executable, "-m", "pip", "uninstall", "-qy", "horovod"])  # Lest it count as installed.
         raise
-    return version
+    return f"{VERSION}+{label}"
 
 
 def verify(archive: Path) -> None:
@@ -101,30 +108,7 @@ def verify(archive: Path) -> None:
         )
 
 
-def edit_source(root: Path) -> None:
-    """Makes the unpacked source build with TensorFlow 2.22 and with current compilers and Pythons."""
-    # The allreduce inside XLA uses headers that TensorFlow has dropped. Ours runs outside XLA.
-    (root / "horovod/tensorflow/xla_mpi_ops.cc").write_text("")
-    # Python 3.12 has no distutils, and horovodrun imports this file.
-    _replace(
-        root / "horovod/runner/js_run.py",
-        "from distutils.spawn import find_executable",
-        "from shutil import which as find_executable",
-    )
-    # horovodrun imports TensorFlow in a child to see what was built. It mutes Python there, but not TensorFlow's C++.
-    muting = "sys.stderr = open(os.devnull, 'w')"
-    _replace(root / "horovod/common/util.py", muting, f"{muting}; os.dup2(sys.stderr.fileno(), 2)")
-    # Debug information takes build time and makes the library many times larger.
-    _replace(root / "setup.py", "'RelWithDebInfo'", "'Release'")
-
-
-def _replace(path: Path, old: str, new: str) -> None:
-    text = path.read_text()
-    assert old in text, f"{path} has a verified checksum, so it holds {old!r}"
-    path.write_text(text.replace(old, new))
-
-
-def _build(folder: Path, mpi: bool, source: Path | None) -> None:
+def _build(folder: Path, mpi: bool, nccl: bool, source: Path | None) -> None:
     if missing := missing_build_tools():
         raise UserError(
             f"Building Horovod needs {' and '.join(missing)} ({COMPILER_HINT}). "
@@ -132,10 +116,13 @@ def _build(folder: Path, mpi: bool, source: Path | None) -> None:
         )
     if source:
         verify(source)
-    log.info(f"Building Horovod {VERSION} with Gloo{' and MPI' if mpi else ''}. This takes a few minutes, once.")
-    tools = ["setuptools>=70.1", *([] if shutil.which("cmake") else ["cmake"])]
-    _pip("install the build tools", "install", *tools, *_REQUIREMENTS)
     with tempfile.TemporaryDirectory(prefix="tfbert-horovod-") as scratch:
+        environment = _build_environment(mpi) | {"HOROVOD_LOCAL_VERSION": build_label(mpi, nccl)}
+        environment |= cuda.nccl_environment(Path(scratch)) if nccl else {}
+        parts = " and ".join(["Gloo", *["MPI"] * mpi, *["NCCL"] * nccl])
+        log.info(f"Building Horovod {VERSION} with {parts}. This takes a few minutes, once.")
+        tools = ["setuptools>=70.1", *([] if shutil.which("cmake") else ["cmake"])]
+        _pip("install the build tools", "install", *tools, *_REQUIREMENTS)
         with tarfile.open(source or _download(Path(scratch))) as archive:
             archive.extraction_filter = getattr(tarfile, "data_filter", None)  # Absent before Python 3.11.4.
             archive.extractall(scratch)
@@ -148,7 +135,7 @@ def _build(folder: Path, mpi: bool, source: Path | None) -> None:
                     progress.update(int(percent[1]))
 
             arguments = ["wheel", "-v", "--no-deps", "--no-build-isolation", "-w", str(partial), str(root)]
-            _pip("compile Horovod", *arguments, environment=_build_environment(mpi), on_line=show)
+            _pip("compile Horovod", *arguments, environment=environment, on_line=show)
 
 
 def _download(folder: Path) -> Path:
@@ -163,7 +150,8 @@ def _download(folder: Path) -> Path:
 
 
 def _build_environment(mpi: bool) -> dict[str, str]:
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("HOROVOD_WITH")}
+    ours_to_set = ("HOROVOD_WITH", "HOROVOD_GPU")  # The wheel's label would not tell of other choices.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(ours_to_set)}
     environment.setdefault("MAKEFLAGS", f"-j{min(usable_cores(), 16)}")
     return environment | {
         "HOROVOD_WITH_TENSORFLOW": "1",
@@ -171,7 +159,6 @@ def _build_environment(mpi: bool) -> dict[str, str]:
         "HOROVOD_WITHOUT_MXNET": "1",
         "HOROVOD_WITH_GLOO": "1",
         "HOROVOD_WITH_MPI" if mpi else "HOROVOD_WITHOUT_MPI": "1",
-        "HOROVOD_LOCAL_VERSION": build_label(mpi),
         "CMAKE_POLICY_VERSION_MINIMUM": "3.5",  # CMake 4 refuses the minimum that Gloo declares.
         # From gcc 13 on, other standard headers no longer pull these in.
         "CXXFLAGS": f"{os.environ.get('CXXFLAGS', '')} -include stdexcept -include string -include cstdint",

@@ -1,7 +1,12 @@
 """What the environment says about how this process was started. Needs no TensorFlow."""
 
+import contextlib
 import json
 import os
+import re
+from typing import NamedTuple
+
+from tfbert.errors import UserError
 
 # (rank, size) as set by horovodrun with Gloo, by Open MPI, and by MPICH or Intel MPI.
 _RANK_VARIABLES = (
@@ -9,6 +14,19 @@ _RANK_VARIABLES = (
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("PMI_RANK", "PMI_SIZE"),
 )
+_EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
+
+
+class Cluster(NamedTuple):
+    """The training processes of TF_CONFIG: the chief if there is one, and then the workers."""
+
+    addresses: list[str]
+    rank: int
+
+    def local_place(self) -> tuple[int, int]:
+        """This process's rank among those of its host, and their number."""
+        hosts = [address.rpartition(":")[0] for address in self.addresses]
+        return hosts[: self.rank].count(hosts[self.rank]), hosts.count(hosts[self.rank])
 
 
 def launched_as() -> tuple[int, int] | None:
@@ -20,7 +38,30 @@ def launched_as() -> tuple[int, int] | None:
 
 
 def launched_rank() -> int:
-    return (launched_as() or (0, 1))[0]
+    if launched := launched_as():
+        return launched[0]
+    with contextlib.suppress(UserError):
+        return cluster.rank if (cluster := tf_cluster()) else 0
+    return 0
+
+
+def tf_cluster() -> Cluster | None:
+    try:
+        content = json.loads(os.environ.get("TF_CONFIG") or "{}")
+        if not (jobs := content.get("cluster")):
+            return None
+        if others := sorted(jobs.keys() - {"chief", "worker"}):
+            raise UserError(f"it has {others[0]!r} tasks, and tfbert uses only a chief and workers")
+        tasks = [(job, index) for job in ("chief", "worker") for index in range(len(jobs.get(job, [])))]
+        addresses = [jobs[job][index] for job, index in tasks]
+        if len(set(addresses)) < len(tasks) or not all(re.fullmatch(r".+:\d+", address) for address in addresses):
+            raise UserError("each task needs a host:port of its own")
+        task = content.get("task", {})
+        if (own := (task.get("type"), int(task.get("index", 0)))) not in tasks:
+            raise UserError("its task is not in its cluster")
+        return Cluster(addresses, tasks.index(own))
+    except (ValueError, TypeError, AttributeError, KeyError) as error:
+        raise UserError(f"TF_CONFIG is not usable: {error}. It should look like {_EXAMPLE}") from error
 
 
 def tf_config_workers() -> int:

@@ -93,6 +93,7 @@ class Reporter(StepCallback):
             self._at_last_line, self._speed = (self.tokens, self.seconds), f"  {speed:,.0f} tokens/s"
             counts = {name: int(logs[name]) for name in ("tokens", "sequences", "skipped")}
             line = {"loss": None, **logs, **counts, "tokens_per_second": speed, "time": time.time()}
+            line["workers"] = self.model.communicator.size
             self._metrics.write(step, line | trust_ratio_metrics(self.model.optimizer))
         detail = f"step {step:,}/{self._last:,}  loss {logs['loss']:.3f}{self._speed}"
         self._progress.update(step, detail, force_line=first or step == self._last)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorboard.compat.proto import event_pb2, summary_pb2
-from tensorboard.summary.writer.event_file_writer import EventFileWriter
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 
 class MetricsLog:
@@ -19,25 +19,31 @@ class MetricsLog:
         self._file = (run / "metrics.jsonl").open("a+b")
         self._file.seek(0)
         self._file.truncate(sum(map(len, _lines_up_to(self._file, start))))
-        self._events = EventFileWriter(str(run / "tensorboard"), flush_secs=10)
+        # Not TensorBoard's EventFileWriter, whose thread would meet a full disk with a traceback.
+        (folder := run / "tensorboard").mkdir(exist_ok=True)
+        name = f"events.out.tfevents.{int(time.time())}.{len(list(folder.iterdir())):06d}"  # They are read in order.
+        self._events = RecordWriter((folder / name).open("xb"))
+        self._add_event(file_version="brain.Event:2")
         restart = event_pb2.SessionLog(status=event_pb2.SessionLog.START)  # TensorBoard forgets from this step on.
-        self._events.add_event(event_pb2.Event(wall_time=time.time(), step=start + 1, session_log=restart))
+        self._add_event(step=start + 1, session_log=restart)
 
     def write(self, step: int, metrics: Mapping[str, Any]) -> None:
         """Values are numbers, or dicts of numbers."""
         self._file.write(json.dumps({"step": step, **json_safe(metrics)}).encode() + b"\n")
         self._file.flush()
         values = [summary_pb2.Summary.Value(tag=tag, simple_value=value) for tag, value in _flatten(metrics)]
-        summary = summary_pb2.Summary(value=values)
-        self._events.add_event(event_pb2.Event(wall_time=time.time(), step=step, summary=summary))
+        self._add_event(step=step, summary=summary_pb2.Summary(value=values))
+
+    def _add_event(self, **fields: Any) -> None:
+        self._events.write(event_pb2.Event(wall_time=time.time(), **fields).SerializeToString())
+        self._events.flush()
 
     def sync(self) -> None:
         os.fsync(self._file.fileno())
-        self._events.flush()
 
     def close(self) -> None:
-        self._file.close()
-        self._events.close()
+        with self._file:
+            self._events.close()
 
 
 def json_safe(value: Any) -> Any:

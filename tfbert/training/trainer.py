@@ -62,7 +62,8 @@ class Trainer(keras.Model):
         if self.loss_scale is not None:
             logs["loss_scale"] = tf.identity(self.loss_scale.scale)
             self.loss_scale.update(finite)
-        self.steps_done.assign_add(1)
+        with tf.control_dependencies([applied]):  # A step that loses a rank must leave everything as it was.
+            self.steps_done.assign_add(1)
         return logs | {"grad_norm": norm, "skipped": tf.cast(~applied, tf.float32)}
 
     def compute_gradients(self, data: Batch) -> tuple[Tensors, Logs]:
@@ -153,7 +154,12 @@ class Trainer(keras.Model):
         # Keras would trace the step anew for each of the first few shapes; the dataset's signature covers them all.
         if self.train_function is None or force:
             step = traced_once(self.train_step)
-            self.train_function = lambda iterator: step(next(iterator), iterator.element_spec)
+
+            def train_function(iterator: tf.data.Iterator) -> Logs:
+                with self.communicator.watching():
+                    return step(next(iterator), iterator.element_spec)
+
+            self.train_function = train_function
 
     def evaluate(
         self,

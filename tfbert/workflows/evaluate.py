@@ -21,7 +21,7 @@ def held_out_dataset(examples: StoredExamples, rows: int, max_length: int, ranks
 def evaluate(model: TrainedModel, data: DataSettings, rows: int, precision: str, ranks: Communicator) -> Evaluation:
     folder, task, max_length = model
     max_length = max_length or min(data.max_length, folder.config.max_position_embeddings)
-    with ranks.together():
+    with ranks.together(patient=True):
         if not data.eval:
             raise UserError("Give --eval FILES.")
         objective = task.model(folder.config, dtype=keras_policy(precision))

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import gc
 import math
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,10 @@ import keras
 import tensorflow as tf
 
 from tfbert import config, files
-from tfbert.console import Progress, clock, log
+from tfbert.console import Progress, clock, log, show_messages
 from tfbert.data import Buckets, Plan, make_dataset
 from tfbert.distributed import Communicator
-from tfbert.errors import TfbertError, UserError
+from tfbert.errors import HostsChanged, PeerLost, TfbertError, UserError
 from tfbert.modeling import save_model
 from tfbert.readers.sources import refuse_as_input
 from tfbert.tasks import Task
@@ -26,14 +27,31 @@ from tfbert.training.standing import Standing
 from tfbert.workflows.judging import IDENTITY, Judge
 from tfbert.workflows.models import StartingPoint
 from tfbert.workflows.prepare import prepare_data
+from tfbert.workflows.saving import Saver
 from tfbert.workflows.tuning import make_optimizer, xla_pays
 
 
 def train(task: Task, settings: config.TrainSettings, ranks: Communicator) -> dict[str, Any] | None:
     """Trains, or goes on training. Returns the final scores, where there is held-out data."""
+    while True:
+        try:
+            return _attempt(task, settings, ranks)
+        except (PeerLost, HostsChanged):
+            if not ranks.elastic:
+                raise
+        # An elastic job resumes as any other would, only without ending its processes.
+        before, was_first = ranks.size, ranks.rank == 0
+        gc.collect()  # The next trainer needs the last one's memory.
+        ranks.regroup()
+        if was_first != (ranks.rank == 0):
+            show_messages(ranks.rank == 0)
+        log.info(f"The job had {before} worker(s), and now has {ranks.size}.")
+
+
+def _attempt(task: Task, settings: config.TrainSettings, ranks: Communicator) -> dict[str, Any] | None:
     folder = RunFolder(settings.run.output)
-    ranks.on_rank_zero(folder.claim)
     try:
+        ranks.on_rank_zero(folder.claim)
         run = _Run(task, settings, ranks, folder)
         if ranks.on_rank_zero(run.register):
             log.info(f"This run has finished. Its model is in {folder.model}")
@@ -54,14 +72,18 @@ class _Run:
     def __init__(self, task: Task, settings: config.TrainSettings, ranks: Communicator, folder: RunFolder) -> None:
         self.task, self.settings, self.ranks, self.folder = task, settings, ranks, folder
         self.micro_batches = ranks.size * settings.batch.accumulate
-        with ranks.together():
+        with ranks.together(patient=True):
             self.start = StartingPoint.resolve(settings.model, settings.data.max_length)
             ours = {"--output": folder.path, "--vocab": settings.model.vocab, "--cache-dir": settings.data.cache_dir}
             refuse_as_input([*settings.data.train, *settings.data.eval], ours)
             self.identity = self._identity()
             if ranks.rank == 0:  # What can be refused now should not wait until the data is prepared.
                 folder.resumes(self.identity)
-        with ranks.together():
+        # These may change when a run resumes, but they decide when and how the ranks communicate.
+        shared = {name: getattr(settings.run, name) for name in ("eval_every", "checkpoint_every")}
+        shared["compress_allreduce"] = settings.compute.compress_allreduce
+        self._compare_ranks(self.identity | {config.flag(name): value for name, value in shared.items()})
+        with ranks.together(patient=True):
             self.data = prepare_data(task, self.start, settings.data, settings.batch, settings.run.seed)
             self.judge = Judge(task, settings, self.data, ranks) if self.data.held_out else None
             if not self.judge and (settings.run.patience or settings.run.best_metric):
@@ -70,8 +92,12 @@ class _Run:
         self.identity["training data"] = self.data.train.store.fingerprint
         self.steps = _total_steps(settings.run, task, self.data.buckets)
         self.plan = Plan(self.data.train.lengths, self.data.buckets, settings.run.seed)
-        for rank, theirs in enumerate(identities := ranks.gather(self.identity)):
-            if changes := differences(identities[0], theirs):
+        held_out = self.data.held_out.store.fingerprint if self.data.held_out else None
+        self._compare_ranks({"training data": self.identity["training data"], "held-out data": held_out})
+
+    def _compare_ranks(self, own: dict[str, Any]) -> None:
+        for rank, theirs in enumerate(everyone := self.ranks.gather(own)):
+            if changes := differences(everyone[0], theirs):
                 raise UserError(f"Rank {rank} was given another run than rank 0: {changes}.", on_all_ranks=True)
 
     def _identity(self) -> dict[str, Any]:
@@ -166,16 +192,17 @@ class _Run:
 
         with contextlib.ExitStack() as stack:
             if self.ranks.rank == 0:
+                stack.enter_context(files.naming(self.folder.path))
                 metrics = stack.enter_context(contextlib.closing(MetricsLog(self.folder.path, done)))
                 progress = stack.enter_context(Progress("Training", self.steps, done))
                 callbacks.append(reporter := Reporter(metrics, progress, run.log_every, self.steps))
-            saving = Every(
-                run.checkpoint_every,
-                self.steps,
-                lambda step, _: self.ranks.on_rank_zero(lambda: save(step)),
-                also=lambda step: bool(judge and judge.needs_checkpoint(step)),
-            )
-            self.trainer.fit(dataset, callbacks=[*callbacks, saving], verbose=0)
+            saver = Saver(self.ranks, run, self.steps, save, lambda step: bool(judge and judge.needs_checkpoint(step)))
+            stack.enter_context(saver.interruptions.deferring_signals())
+            try:
+                self.trainer.fit(dataset, callbacks=[*callbacks, saver], verbose=0)
+            except PeerLost:
+                saver.rescue()
+                raise
         if reporter:
             speed = reporter.tokens / reporter.seconds
             log.info(f"Trained on {reporter.tokens:,} tokens in {clock(reporter.seconds)}: {speed:,.0f} tokens/s.")

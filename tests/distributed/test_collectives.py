@@ -1,0 +1,50 @@
+"""What the back ends share, on a stand-in whose second rank is a copy of the first."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tfbert.distributed import LocalCommunicator
+from tfbert.distributed.collectives import Collectives
+from tfbert.workflows import self_test
+
+
+class Mirrored(Collectives):
+    name, size = "mirrored", 2
+
+    def __init__(self, compress):
+        super().__init__(0, 100, compress)
+        self.sent = []
+
+    def _sum(self, tensor, name):
+        self.sent.append((tensor.dtype, tensor.shape.num_elements()))
+        return tensor + tensor
+
+    def _broadcast(self, tensor, name):
+        return tensor
+
+    def _gather(self, value):
+        return [value, value]
+
+
+@pytest.mark.parametrize("scale", [0, 1e-20, 1, 1e20])
+def test_compression_keeps_float16s_digits_at_any_scale(scale):
+    gradient, ranks = np.float32(scale * np.geomspace([-1e-7, 1e-7], [-1, 1], 50)), Mirrored(compress=True)
+    loss, mean = tf.function(ranks.average)([tf.constant([1 / 3]), tf.constant(gradient)])
+    assert (loss.numpy(), ranks.sent) == (np.float32(1 / 3), [(tf.float32, 2), (tf.float16, 100)])
+    np.testing.assert_allclose(mean, gradient, rtol=2**-10)
+
+
+@pytest.mark.parametrize("value", [np.inf, np.nan])
+def test_compression_does_not_hide_a_gradient_that_is_not_finite(value):
+    for gradient in ([1.0, value], [value, 0.0]):
+        assert not np.isfinite(Mirrored(compress=True).average([tf.zeros([1]), tf.constant(gradient)])[1]).all()
+
+
+def test_the_self_test_finds_ranks_that_do_not_really_share(monkeypatch):
+    monkeypatch.setattr(self_test, "own_device", lambda: "GPU 0")
+    monkeypatch.setattr(self_test, "_FLOATS", 16)
+    findings = {finding.subject: finding for finding in self_test.self_test(Mirrored(compress=False))}
+    assert [finding.status for finding in findings.values()] == ["broken", "broken", "broken", "ok"]
+    assert "2 ranks share GPU 0" in findings["Devices"].detail
+    assert {finding.status for finding in self_test.self_test(LocalCommunicator())} == {"ok"}

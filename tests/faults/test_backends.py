@@ -1,0 +1,45 @@
+"""Other back ends and launchers give the same run."""
+
+import json
+
+import pytest
+
+from tests.faults.jobs import STEPS, Job, assert_follows, steps_logged, two_ranks
+from tests.support import assert_same_weights, python, read_metrics, read_weights
+
+
+def test_the_tensorflow_back_end_follows_horovod(toy, command, unbroken, tmp_path):
+    with Job(two_ranks("tensorflow", *command, "--accumulate", 2), tmp_path) as job:
+        outcome = job.outcome()
+    assert outcome.json_lines() == [pytest.approx(json.loads((unbroken / "eval.json").read_text()), rel=1e-4)]
+    assert outcome.err.startswith("Training data:")
+    assert (outcome.err.count("2 tensorflow worker"), steps_logged(tmp_path)) == (1, STEPS)
+    assert_follows(tmp_path, unbroken)
+    assert_same_weights(read_weights(tmp_path), read_weights(unbroken), 1e-4)
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize("launcher", ["horovod", "tensorflow"])
+def test_a_compressed_allreduce_only_rounds(command, unbroken, tmp_path, launcher):
+    with Job(two_ranks(launcher, *command, "--compress-allreduce"), tmp_path) as job:
+        assert job.outcome().code == 0, job.text()
+    ours, exact = read_metrics(tmp_path)[0], read_metrics(unbroken)[0]
+    assert ours["loss"] == exact["loss"]
+    assert exact["grad_norm"] != ours["grad_norm"] == pytest.approx(exact["grad_norm"], rel=2**-10)
+    assert_follows(tmp_path, unbroken, tolerance=1e-2)
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize(("launcher", "flags"), [("gloo", []), ("mpi", ["--compress-allreduce"]), ("tensorflow", [])])
+def test_the_self_test_passes_under_any_launcher(launcher, flags):
+    outcome = python(*two_ranks(launcher, "doctor", "--self-test", *flags))
+    assert outcome.code == 0, outcome.out + outcome.err
+    assert [outcome.out.count(word) for word in ("ok  ", "GB/s", "are identical")] == [4, 1, 1]
+
+
+@pytest.mark.cluster
+def test_three_workers_evaluate_as_one(toy, unbroken):
+    flags = ["--eval", toy.held_out, "--workers", 3, "--comm-backend", "tensorflow"]
+    [scores] = python("-m", "tfbert", "evaluate", unbroken, *flags).json_lines()
+    expected = json.loads((unbroken / "eval.json").read_text())
+    assert scores == pytest.approx({name: expected[name] for name in scores}, rel=1e-5)

@@ -1,0 +1,81 @@
+"""Whatever happens to one rank, the whole job ends."""
+
+import pytest
+
+from tests.faults.jobs import Job, assert_follows, steps_logged, steps_saved, two_ranks
+from tests.support import toy_text
+
+pytestmark = pytest.mark.cluster
+LAUNCHERS = ["horovod", "tensorflow", "mpi"]
+
+
+def unruly(launcher, fault, *command):
+    return two_ranks(launcher, fault, *command, module="tests.faults.unruly")
+
+
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_a_dead_rank_ends_the_job(command, unbroken, tmp_path, launcher):
+    with Job(two_ranks(launcher, *command, "--peer-timeout", 10**5), tmp_path) as job:
+        job.wait_for_step(5).ranks()[1].kill()
+        outcome = job.outcome()
+    assert outcome.code == 137, outcome.err
+    assert_follows(tmp_path, unbroken)
+    if launcher == "horovod":
+        assert "has lost another rank" in outcome.err
+        assert steps_saved(tmp_path) == [steps_logged(tmp_path)]
+
+
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_a_frozen_rank_ends_the_job(command, tmp_path, launcher):
+    with Job(two_ranks(launcher, *command, "--peer-timeout", 12), tmp_path) as job:
+        job.wait_for_step(5).ranks()[1].suspend()
+        outcome = job.outcome()
+    assert (outcome.code, "Rank 0 has waited 12 s" in outcome.err) == (75, True), outcome.err
+
+
+def test_a_rank_that_lives_but_never_reaches_the_allreduce_ends_the_job(command, tmp_path):
+    with Job(unruly("gloo", "hangs", *command, "--peer-timeout", 12), tmp_path, {"TFBERT_GRACE_SECONDS": "1"}) as job:
+        outcome = job.outcome()
+    assert (outcome.code, "Rank 0 has waited 12 s" in outcome.err, steps_logged(tmp_path)) == (75, True, 5)
+
+
+@pytest.mark.parametrize("controller", ["gloo", "mpi"])
+def test_an_exception_on_one_rank_ends_the_job(command, tmp_path, controller):
+    with Job(unruly(controller, "raises", *command, "--peer-timeout", 10**5), tmp_path) as job:
+        outcome = job.outcome()
+    assert outcome.code != 0
+    assert ("ZeroDivisionError" in outcome.err, steps_logged(tmp_path)) == (True, 5)
+
+
+def test_preparing_data_may_take_longer_than_the_timeout(command, tmp_path):
+    with Job(unruly("gloo", "prepares-slowly", *command, "--peer-timeout", 12, "--steps", 2), tmp_path) as job:
+        assert job.outcome().code == 0, job.text()
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [
+        ("--seed 1", "--seed was 0 and is now 1"),
+        ("--checkpoint-every 3", "--checkpoint-every was 500 and is now 3"),
+        ("--train {more}", "the training data changed"),
+        ("--eval {more}", "the held-out data changed"),
+    ],
+)
+def test_ranks_that_were_given_different_runs_are_caught_at_the_start(command, tmp_path, flags, named):
+    (tmp_path / "more.txt").write_text(toy_text(9, seed=5))
+    with Job(unruly("gloo", flags.format(more=tmp_path / "more.txt"), *command), tmp_path / "run") as job:
+        job.outcome().assert_refused("Rank 1 was given another run", named)
+    assert not steps_logged(job.run)
+
+
+def test_a_second_job_is_kept_out_of_a_live_run(cli, command, tmp_path):
+    with Job(two_ranks("horovod", *command), tmp_path) as job:
+        for rank in job.wait_for_step(2).ranks().values():
+            rank.suspend()
+        cli(*command, "--output", tmp_path).assert_refused("Another job")
+
+
+def test_a_gradient_that_stays_infinite_stops_all_ranks_with_one_message(command, tmp_path):
+    with Job(two_ranks("horovod", *command, "--optimizer", "adamw", "--learning-rate", 1e30), tmp_path) as job:
+        outcome = job.outcome()
+    assert (outcome.code, outcome.err.count("has not been finite for 30 steps")) == (1, 1), outcome.err

@@ -1,0 +1,89 @@
+"""A job that is told to stop saves, and leaves with a code that makes a scheduler try again."""
+
+import signal
+
+import pytest
+
+from tests.faults.jobs import STEPS, Job, assert_follows, steps_logged, steps_saved, two_ranks
+from tests.support import assert_same_weights, read_weights
+from tfbert.distributed import LocalCommunicator
+from tfbert.training import interruptions
+
+
+def assert_saved_and_left(job, number):
+    outcome = job.outcome()
+    assert outcome.code == 128 + number, outcome.err
+    assert steps_saved(job.run)[-1] == steps_logged(job.run) < STEPS
+    assert outcome.err.count(f"Stopped by {number.name}") == 1, outcome.err
+    assert "Traceback" not in outcome.err
+
+
+def test_ctrl_c_saves_and_the_same_command_goes_on(cli, command, unbroken, tmp_path):
+    with Job(["-m", "tfbert", *command], tmp_path) as job:
+        job.wait_for_step(5).process.send_signal(signal.SIGINT)
+        assert_saved_and_left(job, signal.SIGINT)
+    stopped_at = steps_logged(tmp_path)
+    assert f"Resuming after step {stopped_at}." in cli(*command, "--output", tmp_path).err
+    assert_follows(tmp_path, unbroken)
+
+
+@pytest.mark.cluster
+def test_a_run_is_stopped_in_every_way_and_goes_on_with_other_launchers(command, unbroken, tmp_path):
+    for launcher, victim, number, accumulate in [
+        ("gloo", 1, signal.SIGTERM, 1),
+        ("tensorflow", 1, signal.SIGINT, 2),
+        ("mpi", 0, signal.SIGTERM, 3),
+        ("gloo", "launcher", signal.SIGTERM, 1),
+        ("mpi", "launcher", signal.SIGUSR1, 1),
+        ("horovod", "launcher", signal.SIGTERM, 1),
+    ]:
+        done = steps_logged(tmp_path)
+        with Job(two_ranks(launcher, *command, "--accumulate", accumulate), tmp_path) as job:
+            ranks = job.wait_for_step(done + 3).ranks()
+            top = ranks[0].parent() if launcher == "mpi" else job.process
+            ranks.get(victim, top).send_signal(number)
+            assert_saved_and_left(job, number)
+            assert not done or f"Resuming after step {done}." in job.text()
+    with Job(two_ranks("tensorflow", *command), tmp_path) as job:
+        assert job.outcome().json_lines()[0]["step"] == STEPS
+    assert_follows(tmp_path, unbroken)
+    assert_same_weights(read_weights(tmp_path), read_weights(unbroken), 1e-4)
+
+
+@pytest.mark.cluster
+def test_ranks_whose_launcher_is_killed_save_and_free_the_run_folder(command, tmp_path):
+    with Job(two_ranks("gloo", *command), tmp_path) as job:
+        job.wait_for_step(3).descendants()
+        for helper in [*job.process.children(), job.process]:  # With these gone, nothing signals the ranks.
+            helper.kill()
+        job.outcome()
+    assert steps_saved(tmp_path) == [steps_logged(tmp_path)] != [STEPS]
+
+
+def test_checkpoints_come_by_time_too(cli, command, tmp_path, monkeypatch):
+    class Clock:
+        @staticmethod
+        def monotonic():
+            return 20.0 * steps_logged(tmp_path)
+
+    monkeypatch.setattr(interruptions, "time", Clock)
+    flags = ["--steps", 12, "--checkpoint-every", 5, "--checkpoint-minutes", 1, "--keep-checkpoints", 9]
+    assert cli(*command, *flags, "--output", tmp_path).code == 0
+    assert steps_saved(tmp_path) == [3, 5, 8, 10, 12]
+
+
+def test_a_second_ctrl_c_leaves_at_once_and_nohup_is_respected(monkeypatch):
+    watch, before = interruptions.Interruptions(LocalCommunicator(), 0), signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        with watch.deferring_signals():
+            signal.raise_signal(signal.SIGHUP)
+            assert not any(watch.exchange())
+            signal.raise_signal(signal.SIGINT)
+            assert watch.exchange().stop == signal.SIGINT
+            monkeypatch.setattr(interruptions, "_ONE_CTRL_C", -1)
+            with pytest.raises(KeyboardInterrupt):
+                signal.raise_signal(signal.SIGINT)
+    finally:
+        signal.signal(signal.SIGHUP, before)
+    assert signal.getsignal(signal.SIGTERM) is handler

@@ -1,0 +1,124 @@
+"""What the back ends that reach other processes share: one flat allreduce, and a limit on every wait."""
+
+import abc
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+import keras
+import tensorflow as tf
+
+from tfbert.distributed.communicator import Communicator, T
+from tfbert.distributed.watchdog import Watchdog, give_up
+from tfbert.errors import PeerLost
+
+_FLOAT16_PEAK = 2.0**14  # Near the top of float16's range, which leaves the most room for small values.
+
+
+class Collectives(Communicator):
+    """A back end brings `_sum`, `_broadcast` and `_gather`.
+
+    Args:
+        rank: For messages, until the back end knows better.
+        peer_timeout: The seconds after which a wait for other ranks ends this process.
+        compress: Whether `average` sends float16.
+    """
+
+    def __init__(self, rank: int, peer_timeout: float, compress: bool) -> None:
+        self.watchdog, self.compress = Watchdog(rank, peer_timeout), compress
+
+    @abc.abstractmethod
+    def _sum(self, tensor: tf.Tensor, name: str) -> tf.Tensor: ...
+
+    @abc.abstractmethod
+    def _broadcast(self, tensor: tf.Tensor, name: str) -> tf.Tensor: ...
+
+    @abc.abstractmethod
+    def _gather(self, value: T) -> list[T]: ...
+
+    def total(self, counts: tf.Tensor) -> tf.Tensor:
+        return self._watched(lambda tensor: self._sum(tensor, "counts"), counts)
+
+    def average(self, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        # Horovod would fuse separate tensors as they happen to arrive, and the rounding would differ from run to run.
+        flat = tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], 0)
+        sizes = [tensor.shape.num_elements() for tensor in tensors]
+        if self.compress:
+            total = self._watched(lambda values: self._compressed_sum(values, exact=sizes[0]), flat)
+        else:
+            total = self._watched(lambda values: self._sum(values, "gradients"), flat)
+        parts = tf.split(total, sizes)
+        return [tf.reshape(part, tensor.shape) / self.size for part, tensor in zip(parts, tensors, strict=True)]
+
+    def _compressed_sum(self, values: tf.Tensor, exact: int) -> tf.Tensor:
+        """The first `exact` values travel as float32, with a bound by which the rest are scaled to fit float16."""
+        first = self._sum(tf.concat([values[:exact], [tf.reduce_max(tf.abs(values[exact:]))]], 0), "bound")
+        unit = first[-1] / _FLOAT16_PEAK  # If it is not finite, nor is the result, and the update is skipped.
+        rest = self._sum(tf.cast(tf.math.divide_no_nan(values[exact:], unit), tf.float16), "gradients")
+        return tf.concat([first[:-1], tf.cast(rest, tf.float32) * unit], 0)
+
+    def broadcast_variables(self, variables: Sequence[keras.Variable]) -> None:
+        for index, variable in enumerate(variables):
+            with self._waiting():
+                value = self._broadcast(tf.convert_to_tensor(variable.value), f"variable_{index}")
+            variable.assign(value)
+
+    def gather(self, value: T) -> list[T]:
+        with self._waiting():
+            return self._gather(value)
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        try:
+            yield
+        except tf.errors.OpError as error:
+            if not self.watchdog.waiting or isinstance(error, tf.errors.ResourceExhaustedError):
+                raise
+            raise PeerLost(
+                f"Rank {self.rank} has lost another rank, which died or failed with a message of its own. "
+                "The same command resumes a run."
+            ) from error
+        finally:
+            self.watchdog.end()
+
+    @contextlib.contextmanager
+    def _waiting(self, at_least: float = 0) -> Iterator[None]:
+        with self.watching():
+            self.watchdog.begin(at_least)
+            yield
+
+    def _watched(self, collective: Callable[[tf.Tensor], tf.Tensor], tensor: tf.Tensor) -> tf.Tensor:
+        if tf.executing_eagerly():
+            with self._waiting():
+                return collective(tensor)
+        # The graph tells the watchdog, because from outside it a wait looks the same as a long computation.
+        with tf.control_dependencies([tensor]):
+            began = tf.numpy_function(self.watchdog.begin, [], [])
+        with tf.control_dependencies([began]):
+            result = collective(tf.identity(tensor))
+        with tf.control_dependencies([result]):
+            ended = tf.numpy_function(self.watchdog.end, [], [])
+        with tf.control_dependencies([ended]):
+            return tf.identity(result)
+
+    @contextlib.contextmanager
+    def _keeping_in_touch(self) -> Iterator[None]:
+        done, failures = threading.Event(), []
+
+        def report() -> None:
+            try:
+                pause = 0.01
+                while not all(self.gather(done.is_set())):
+                    time.sleep(pause := min(2 * pause, 0.25))
+            except PeerLost as error:
+                failures.append(error)
+                if not done.is_set() and not self.elastic:  # The work may have hours to go.
+                    give_up(str(error))
+
+        (thread := threading.Thread(target=report, daemon=True)).start()
+        yield  # After an unexpected exception this rank leaves, and the others find it gone.
+        done.set()
+        thread.join()
+        if failures:
+            raise failures[0]

@@ -1,0 +1,57 @@
+"""The back end on TensorFlow's own collectives. TF_CONFIG describes the cluster, and nothing has to be compiled."""
+
+import pickle
+import zlib
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfbert.config import PEER_TIMEOUT
+from tfbert.distributed.collectives import Collectives
+from tfbert.distributed.communicator import T
+from tfbert.distributed.launcher import Cluster
+from tfbert.distributed.watchdog import START_SECONDS
+
+_GROUP = 2**20  # Clear of the keys that tf.distribute counts up from 1.
+
+
+class TensorFlowCommunicator(Collectives):
+    """Knows its place at once, so that devices can be claimed. `start` then fixes them, and meets the others."""
+
+    name = "tensorflow"
+
+    def __init__(self, cluster: Cluster, peer_timeout: float = PEER_TIMEOUT, compress: bool = False) -> None:
+        super().__init__(cluster.rank, peer_timeout, compress)
+        self.rank, self.size = cluster.rank, len(cluster.addresses)
+        self.local_rank, self.local_size = cluster.local_place()
+
+    def start(self) -> None:
+        with self._waiting(START_SECONDS):
+            self._strategy = tf.distribute.MultiWorkerMirroredStrategy()  # Only for its server: no model is in it.
+            self._gather(None)
+
+    def _collective(self, op: Any, tensor: tf.Tensor, purpose: str, **arguments: Any) -> tf.Tensor:
+        """On the CPU, where any type works. TensorFlow ties a key to the shape and type that it first saw with it."""
+        key = zlib.crc32(f"{purpose} {tensor.dtype.name} {tensor.shape.as_list()}".encode()) >> 1
+        with tf.device("/device:CPU:0"):
+            return op(group_size=self.size, group_key=_GROUP, instance_key=key, **arguments)
+
+    def _sum(self, tensor: tf.Tensor, name: str) -> tf.Tensor:
+        arguments = {"ordering_token": [], "merge_op": "Add", "final_op": "Id"}
+        return self._collective(tf.raw_ops.CollectiveReduceV2, tensor, name, input=tensor, **arguments)
+
+    def _broadcast(self, tensor: tf.Tensor, name: str) -> tf.Tensor:
+        if self.rank == 0:
+            return self._collective(tf.raw_ops.CollectiveBcastSendV2, tensor, "broadcast", input=tensor)
+        shape = tf.constant(tensor.shape.as_list(), tf.int32)
+        return self._collective(tf.raw_ops.CollectiveBcastRecvV2, tensor, "broadcast", shape=shape, T=tensor.dtype)
+
+    def _gather(self, value: T) -> list[T]:
+        payload = pickle.dumps((self.rank, value))  # With the rank, as TensorFlow has its own order of tasks.
+        longest = self._sum(tf.one_hot(self.rank, self.size, len(payload), dtype=tf.int64), "sizes").numpy().max()
+        padded = payload.ljust(1 << int(longest).bit_length(), b"\0")  # Few shapes, so few keys.
+        words = tf.constant(np.frombuffer(padded, np.int64)[None])
+        rows = self._collective(tf.raw_ops.CollectiveGatherV2, words, "gather", input=words, ordering_token=[])
+        by_rank = dict(pickle.loads(row.tobytes()) for row in rows.numpy())
+        return [by_rank[rank] for rank in range(self.size)]

@@ -1,0 +1,78 @@
+"""What reaches one rank from outside a run, and how all ranks come to act on it after the same step."""
+
+import contextlib
+import select
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from tfbert.distributed import Communicator
+from tfbert.distributed.launcher import launched_as
+
+SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1)
+_ONE_CTRL_C = 1  # Seconds. Within them, a second SIGINT is the same key press, passed on by a launcher.
+
+
+class News(NamedTuple):
+    """The same on every rank. Any of it calls for a checkpoint."""
+
+    stop: signal.Signals | None = None
+    hosts_changed: bool = False
+    time_to_save: bool = False
+
+
+class Interruptions:
+    """Takes `minutes` between checkpoints by rank 0's clock; 0 for none.
+
+    Attributes:
+        received: The signal that this rank got, if any.
+    """
+
+    def __init__(self, ranks: Communicator, minutes: float) -> None:
+        self._ranks, self._minutes = ranks, minutes
+        self.received: signal.Signals | None = None
+        self._received_at = self._saved_at = time.monotonic()
+
+    @contextlib.contextmanager
+    def deferring_signals(self) -> Iterator[None]:
+        """Within it a signal is only noted, except for a second Ctrl-C. Ignored ones, as under nohup, stay so."""
+        ours = SIGNALS if threading.current_thread() is threading.main_thread() else ()
+        before = {n: signal.signal(n, self._note) for n in ours if signal.getsignal(n) not in (signal.SIG_IGN, None)}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    def _note(self, number: int, _: object) -> None:
+        if not self.received:
+            self.received, self._received_at = signal.Signals(number), time.monotonic()
+        elif number == signal.SIGINT and time.monotonic() - self._received_at > _ONE_CTRL_C:
+            raise KeyboardInterrupt
+
+    def saved(self) -> None:
+        self._saved_at = time.monotonic()
+
+    def exchange(self) -> News:
+        """Every rank must call it, after each step."""
+        if not self.received and _launcher_is_gone():
+            self.received = signal.SIGHUP
+        due = self._ranks.rank == 0 and 0 < self._minutes * 60 <= time.monotonic() - self._saved_at
+        own = [self._ranks.hosts_changed, due, *(self.received == number for number in SIGNALS)]
+        hosts_changed, due, *signalled = self._ranks.total(tf.constant([*map(int, own)], tf.int64)).numpy().tolist()
+        first = next((number for number, count in zip(SIGNALS, signalled, strict=True) if count), None)
+        return News(first, hosts_changed > 0, due > 0)
+
+
+def _launcher_is_gone() -> bool:
+    """A rank on another host gets no signal when horovodrun or its ssh ends. Only its output loses its reader."""
+    if not launched_as() or not sys.__stderr__:
+        return False
+    watch = select.poll()
+    watch.register(sys.__stderr__, 0)  # Errors and hang-ups are reported unasked.
+    return bool(watch.poll(0))

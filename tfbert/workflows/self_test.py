@@ -1,0 +1,126 @@
+"""Tries a job's ranks as they were launched: their collectives, their devices, and the any-layout promise."""
+
+import collections
+import os
+import socket
+import statistics
+import time
+from collections.abc import Iterator
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfbert.config import BatchSettings
+from tfbert.data import Buckets, Plan, make_dataset
+from tfbert.distributed import Communicator, LocalCommunicator
+from tfbert.modeling import BertConfig
+from tfbert.optimizers import LAMB
+from tfbert.tasks.pretraining import PretrainingModel
+from tfbert.tasks.pretraining.synthetic import SyntheticExamples
+from tfbert.text import Normalization, Vocabulary
+from tfbert.text.vocabulary import SPECIAL_TOKENS
+from tfbert.training import Trainer
+from tfbert.workflows.doctor import Finding
+
+_TOLERANCE, _COMPRESSED_TOLERANCE = 1e-4, 5e-3
+_UPDATES = 3
+_FLOATS = 2**24  # 64 MiB.
+
+
+def self_test(ranks: Communicator, compressed: bool = False) -> Iterator[Finding]:
+    """Every rank must go through all findings. Their statuses are the same on all."""
+    tolerance = _COMPRESSED_TOLERANCE if compressed else _TOLERANCE
+    yield _devices(ranks)
+    yield _collectives(ranks, tolerance)
+    yield _any_layout(ranks, tolerance)
+    if ranks.size > 1:
+        yield _bandwidth(ranks)
+
+
+def _finding(sound: bool, subject: str, detail: str) -> Finding:
+    return Finding("ok" if sound else "broken", subject, detail)
+
+
+def own_device() -> str | None:
+    """This rank's GPU, by a name that means the same to every process of its host. None for the CPU."""
+    gpus = tf.config.get_visible_devices("GPU")
+    if not gpus or "GPU" not in (tf.ones([2, 2]) @ tf.ones([2, 2])).device:
+        return None
+    index, listed = int(gpus[0].name.rpartition(":")[2]), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return f"GPU {listed.split(',')[index] if listed else index}"
+
+
+def _devices(ranks: Communicator) -> Finding:
+    places = ranks.gather((socket.gethostname(), own_device()))
+    users = collections.Counter(place for place in places if place[1])
+    if shared := [place for place, count in users.items() if count > 1]:
+        return _finding(False, "Devices", f"{users[shared[0]]} ranks share {shared[0][1]} of {shared[0][0]}.")
+    if users and (without := [rank for rank, (_, gpu) in enumerate(places) if not gpu]):
+        return _finding(
+            False, "Devices", f"rank {without[0]}, on {places[without[0]][0]}, has no GPU, and others have."
+        )
+    hosts = len({host for host, _ in places})
+    devices = "each with a GPU of its own" if users else "on the CPU"
+    return _finding(True, "Devices", f"{ranks.size} {ranks.name} rank(s) on {hosts} host(s), {devices}")
+
+
+def _collectives(ranks: Communicator, tolerance: float) -> Finding:
+    values, variable = np.arange(1000, dtype=np.float32), keras.Variable(np.full(7, ranks.rank + 1.0), dtype="float32")
+    ranks.broadcast_variables([variable])
+    [_, mean] = ranks.average([tf.zeros([1]), tf.constant(values * (ranks.rank + 1))])
+    sound = {
+        "broadcast": (variable.numpy() == 1).all(),
+        "sum": int(ranks.total(tf.constant([2**40 + ranks.rank]))[0]) == sum(range(2**40, 2**40 + ranks.size)),
+        "average": np.allclose(mean, values * (ranks.size + 1) / 2, rtol=tolerance, atol=0),
+        "gather": ranks.gather("x" * ranks.rank) == ["x" * rank for rank in range(ranks.size)],
+    }
+    wrong = [
+        f"{name} on rank {rank}" for rank, found in enumerate(ranks.gather(sound)) for name in found if not found[name]
+    ]
+    return _finding(not wrong, "Collectives", f"wrong {wrong[0]}." if wrong else f"{', '.join(sound)} are right")
+
+
+def _any_layout(ranks: Communicator, tolerance: float) -> Finding:
+    total = 4 * ranks.size + 1  # It does not divide evenly.
+    tf.config.experimental.enable_tensor_float_32_execution(False)  # Its rounding would hide a small fault.
+    alone, _ = _train(LocalCommunicator(), total, accumulate=1)
+    spread, weights = _train(ranks, total, accumulate=2)
+    error = np.max(ranks.gather(np.linalg.norm(spread - alone) / np.linalg.norm(alone)))
+    identical = len(set(ranks.gather(weights))) == 1
+    detail = (
+        f"the gradient of {ranks.size} x 2 micro-batches is within {error:.1e} of one batch's (limit {tolerance:g}); "
+    )
+    detail += f"after {_UPDATES} updates the ranks' weights {'are identical' if identical else 'DIFFER'}"
+    return _finding(error <= tolerance and identical, "Any layout", detail)
+
+
+def _train(ranks: Communicator, total: int, accumulate: int) -> tuple[np.ndarray, bytes]:
+    """The first raw gradient of a toy model with masking and dropout, and its weights after a few updates."""
+    vocabulary = Vocabulary([*SPECIAL_TOKENS, *map(str, range(50))], Normalization())
+    examples = SyntheticExamples(total * _UPDATES, 16, vocabulary)
+    buckets = Buckets.for_lengths(examples.histogram, BatchSettings(total_batch_size=total, batching="pad"), 16)
+    dataset = make_dataset(examples, Plan(examples.lengths, buckets, seed=0), ranks, accumulate)
+    config = BertConfig(len(vocabulary), 16, 1, 2, 32, max_position_embeddings=16, initializer_range=0.1)
+    trainer = Trainer(PretrainingModel(config), ranks, xla=bool(tf.config.get_visible_devices("GPU")))
+    trainer.compile(LAMB(1e-2))
+    with ranks.watching():
+        gradients, _ = tf.function(trainer.compute_gradients, autograph=False)(next(iter(dataset)))
+    if ranks.size > 1:
+        trainer.fit(dataset, verbose=0)
+    weights = b"".join(weight.tobytes() for weight in trainer.objective.get_weights())
+    return np.concatenate([np.ravel(gradient) for gradient in gradients]), weights
+
+
+def _bandwidth(ranks: Communicator) -> Finding:
+    average = tf.function(lambda values: ranks.average([tf.zeros([1]), values])[1][0], autograph=False)
+    values, times = tf.ones([_FLOATS]), []
+    for _ in range(6):
+        ranks.gather(None)  # All start together.
+        began = time.perf_counter()
+        with ranks.watching():
+            average(values).numpy()
+        times.append(time.perf_counter() - began)
+    seconds = max(ranks.gather(statistics.median(times[1:])))
+    detail = f"{4 * _FLOATS / seconds / 1e9:.2f} GB/s: {_FLOATS >> 18} MiB of gradients in {seconds * 1e3:.0f} ms"
+    return _finding(True, "Allreduce", detail)
