@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f k8s/Dockerfile --target cpu -t tfbert:cpu .  (or cuda, for both)
+# Targets: cpu and cuda. From the repository's root: docker build -f k8s/Dockerfile --target cpu -t tfbert:cpu .
 ARG PYTHON_IMAGE=python:3.11-slim-bookworm
 ARG CUDA_IMAGE=nvidia/cuda:12.9.1-devel-ubuntu22.04
 
@@ -23,8 +23,7 @@ FROM builder AS build-cuda
 COPY --from=toolkit /usr/local/cuda-12.9 /usr/local/cuda
 RUN --mount=type=cache,target=/root/.cache \
     pip install --constraint constraints.txt . 'tensorflow[and-cuda]' \
-    && ln -s /opt/venv/lib/python3.*/site-packages/nvidia/nccl/lib /opt/venv/nccl \
-    && CUDA_HOME=/usr/local/cuda LD_LIBRARY_PATH=/opt/venv/nccl tfbert install-horovod --mpi --nccl
+    && CUDA_HOME=/usr/local/cuda tfbert install-horovod --mpi --nccl
 
 FROM ${PYTHON_IMAGE} AS runtime
 # The package makes host keys, which everybody who can pull the image would share. sshd uses the job's own key.
@@ -44,7 +43,7 @@ CMD ["tfbert", "--help"]
 FROM runtime AS cuda
 COPY --from=build-cuda /opt/venv /opt/venv
 # Some device plugins mount the driver at /usr/local/nvidia.
-ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility LD_LIBRARY_PATH=/opt/venv/nccl:/usr/local/nvidia/lib64
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 RUN horovodrun --check-build | grep -F '[X] NCCL'
 
 FROM runtime AS cpu

@@ -34,7 +34,7 @@ def wait_until(condition, seconds=240):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "The wait has timed out."
-        time.sleep(0.05)
+        time.sleep(0.1)
 
 
 def ip(command):
@@ -61,6 +61,14 @@ class Pod:
         """The pod's process 1 first."""
         return psutil.Process(self._process.pid).children(recursive=True)
 
+    def runs(self, program):
+        """Zombies count."""
+        names = set()
+        for process in self.processes():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                names.add(process.name())
+        return program in names
+
     def signal(self, number):
         """Signals process 1 alone, as the kubelet does. When that ends, the kernel kills all the others."""
         self.processes()[0].send_signal(number)
@@ -84,7 +92,7 @@ class Cluster:
     """A launcher's host and two workers' on one switch, with a shared volume."""
 
     def __init__(self, folder, stack):
-        need("ip", "nsenter", "unshare", "setpriv", "tini", "/usr/sbin/sshd", "ssh", "ssh-keygen")
+        need("hostname", "ip", "nsenter", "unshare", "setpriv", "tini", "/usr/sbin/sshd", "ssh", "ssh-keygen")
         if os.geteuid() != 0:
             pytest.skip("needs root, to make namespaces")
         self._folder, self._stack, self._started = folder, stack, 0
@@ -149,7 +157,9 @@ class Cluster:
 
     def publish(self, *workers):
         """Lets the names of these workers resolve, and lists them for an elastic job."""
-        names = "".join(f"{self._addresses[worker]} {self.hosts[worker]}\n" for worker in workers)
+        # A pod can always resolve its own host name, and Gloo needs that.
+        names = "".join(f"{address} {host}\n" for host, address in self._addresses.items())
+        names += "".join(f"{self._addresses[worker]} {self.hosts[worker]}\n" for worker in workers)
         listing = "".join(f"echo {self.hosts[worker]}\n" for worker in workers)
         for name, text in (
             ("hosts", f"127.0.0.1 localhost\n{names}"),
@@ -170,8 +180,9 @@ class Cluster:
         mounts += [("ro", self._folder / "keys", self._job["spec"]["sshAuthMountPath"])]
         user = pod_spec(self._job, role)["securityContext"]["runAsUser"]
         words = [
-            *("nsenter", f"--net=/run/netns/{self._prefix}-{host}", "unshare", "--pid", "--mount", "--kill-child"),
-            *(Path(__file__).with_name("enter-pod"), self._folder / "image", user, described["workingDir"]),
+            *("nsenter", f"--net=/run/netns/{self._prefix}-{host}"),
+            *("unshare", "--pid", "--mount", "--uts", "--kill-child"),
+            *(Path(__file__).with_name("enter-pod"), host, self._folder / "image", user, described["workingDir"]),
             *(word for mount in mounts for word in mount),
             *("--", "env", "-i", *(f"{name}={value}" for name, value in (ENVIRONMENT | variables).items())),
             *(command or arguments),

@@ -5,16 +5,16 @@ import json
 import signal
 import sys
 
-import psutil
 import pytest
 
 from tests.kubernetes.manifests import AWKWARD_FLAGS, TRAIN, printed
-from tests.kubernetes.pods import ENVIRONMENT, Cluster
+from tests.kubernetes.pods import ENVIRONMENT, Cluster, wait_until
 from tests.support import ROOT, Toy, assert_same_weights, horovodrun, python, read_metrics, read_weights
+from tfbert.training.checkpoints import checkpoint_folders
 
 pytestmark = pytest.mark.cluster
 
-STEPS = 400
+STEPS = 200
 RUN = 'runs/it\'s $(HF_HOME) "é" $$'
 # Stands in for tfbert: notes how it was started. With LINGER, it leaves an orphan, and is slow to act on SIGTERM.
 STAND_IN = f"""#!{sys.executable}
@@ -82,12 +82,8 @@ def test_a_worker_passes_sigterm_on_waits_for_its_ranks_and_reaps_orphans(cluste
     launcher.wait_until(lambda: len(list(cluster.volume.glob("started-*"))) == 4)
     # Without a launcher the ssh sessions close, and the ranks become orphans themselves.
     launcher.remove()
-
-    def only_ranks_are_left():
-        with contextlib.suppress(psutil.NoSuchProcess):
-            return not {"sleep", "sh"} & {process.name() for process in workers[0].processes()}
-
-    workers[0].wait_until(only_ranks_are_left)
+    workers[0].wait_until(lambda: not workers[0].runs("sleep"))
+    assert workers[0].runs("tfbert")
     workers[0].signal(signal.SIGTERM)
     assert workers[0].wait() == 143
     assert sorted(path.name for path in cluster.volume.glob("saved-*")) == ["saved-0", "saved-1"]
@@ -106,31 +102,22 @@ def test_the_multi_host_script_starts_ranks_over_ssh(cluster, cli):
 
 
 def training(output, *flags, data="."):
-    files = Toy.at(data).flags()
-    return [
-        "pretrain",
-        *files,
-        "--steps",
-        STEPS,
-        "--num-buckets",
-        2,
-        "--no-xla",
-        "--log-every",
-        1,
-        "--output",
-        output,
-        *flags,
-    ]
+    quick = ["--steps", STEPS, "--num-buckets", 1, "--no-xla", "--log-every", 1]
+    return ["pretrain", *Toy.at(data).flags(), *quick, "--output", output, *flags]
+
+
+def whole_lines(run):
+    """Of a metrics file that may be growing."""
+    path = run / "metrics.jsonl"
+    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
 
 
 def logged(run):
-    """The last step in a metrics file that may be growing."""
-    path = run / "metrics.jsonl"
-    return path.read_text().count("\n") if path.exists() else 0
+    return len(whole_lines(run))
 
 
-def checkpoints(run):
-    return {path.name for path in run.glob("checkpoints/[!.]*")}
+def saved(run):
+    return int(checkpoint_folders(run / "checkpoints")[-1].name.removeprefix("step-"))
 
 
 @pytest.fixture(scope="module")
@@ -142,10 +129,10 @@ def unbroken(tmp_path_factory):
     return folder / "run"
 
 
-def test_a_run_outlives_the_loss_of_each_pod(cluster, cli, unbroken):
+def test_a_run_resumes_after_one_worker_is_killed_and_another_deleted(cluster, cli, unbroken):
     Toy.write(cluster.volume)
     run = cluster.volume / RUN
-    cluster.submit(printed(cli, "--cpus", 1, "--", *training(RUN, "--checkpoint-every", 50)))
+    cluster.submit(printed(cli, "--cpus", 1, "--", *training(RUN, "--checkpoint-every", 20)))
     workers = cluster.start_workers()
 
     def attempt(until):
@@ -153,29 +140,48 @@ def test_a_run_outlives_the_loss_of_each_pod(cluster, cli, unbroken):
         launcher.wait_until(lambda: logged(run) >= until)
         return launcher
 
-    launcher = attempt(until=60)
+    launcher = attempt(until=30)
     workers[1].signal(signal.SIGKILL)
     assert launcher.wait() != 0
+    workers[0].wait_until(lambda: not workers[0].runs("tfbert"))
     workers[1] = cluster.start("worker-1")
 
     # From here on, only a signal causes a save.
     cluster.submit(printed(cli, "--cpus", 1, "--", *training(RUN, "--checkpoint-every", 0)))
     cluster.publish(*cluster.hosts)
-    before = checkpoints(run)
     launcher = attempt(until=logged(run) + 20)
     workers[0].signal(signal.SIGTERM)
     assert (workers[0].wait(), launcher.wait()) == (143, 143), launcher.log
-    assert checkpoints(run) - before
+    assert saved(run) == logged(run) < STEPS
     workers[0] = cluster.start("worker-0")
 
-    before = checkpoints(run)
-    launcher = attempt(until=logged(run) + 20)
-    launcher.signal(signal.SIGTERM)
-    assert launcher.wait() != 0
-    workers[0].wait_until(lambda: checkpoints(run) - before)
-    assert logged(run) < STEPS
-
+    resumed_at = saved(run)
     launcher = attempt(until=STEPS)
     assert launcher.wait() == 0, launcher.log
+    assert f"Resuming after step {resumed_at}." in launcher.log
     assert [line["step"] for line in read_metrics(run)] == list(range(1, STEPS + 1))
     assert_same_weights(read_weights(run), read_weights(unbroken), tolerance=0)
+
+
+def test_an_elastic_job_takes_a_lost_worker_back_and_saves_when_its_launcher_goes(cluster, cli):
+    Toy.write(cluster.volume)
+    run = cluster.volume / "run"
+    cluster.submit(printed(cli, "--cpus", 1, "--min-workers", 1, "--", *training("run", "--steps", 10**6)))
+    workers = cluster.start_workers()
+    launcher = cluster.start("launcher")
+
+    def train_on(count):
+        """Waits for a new step on so many workers."""
+        since = logged(run)
+        launcher.wait_until(lambda: any(line["workers"] == count for line in whole_lines(run)[since:]))
+
+    train_on(2)
+    workers[0].signal(signal.SIGTERM)
+    assert workers[0].wait() == 143
+    train_on(1)
+    workers[0] = cluster.start("worker-0")  # Under its old name, as the operator would.
+    train_on(2)
+    launcher.signal(signal.SIGTERM)
+    assert launcher.wait() != 0, launcher.log
+    wait_until(lambda: not any(worker.runs("tfbert") for worker in workers))
+    assert [line["step"] for line in read_metrics(run)] == list(range(1, saved(run) + 1))

@@ -21,7 +21,7 @@ spec:
       enableServiceLinks: false
       containers:
         - name: server
-          image: tensorflow/serving:2.20.0
+          image: tensorflow/serving:2.21.0
           command: [tensorflow_model_server]
           args:
             - --port=8500
