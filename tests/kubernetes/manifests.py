@@ -19,7 +19,8 @@ AWKWARD = [
     *("$", "$HOME", "${HOME}", "$(HF_HOME)", "$$", "$$(HF_HOME)", "$(", "$é", "100%s"),
     *("line\nbreak\n", "a\n---\nb", "tab\t", "\r", "é中😀", "\x85\u2028\ufeff\x7f"),
     *("y", "N", "no", "null", "true", "1e-4", "0o17", "007", "0x1F", "1_000", "1:30", ".inf", "2001-01-01"),
-    *("a: b", "a:", "- a", "[a]", "&a", "!a", "<<", "=", "-", "--", "--no", "--log", "-h", "A=b"),
+    *("a: b", "a:", "- a", "[a]", "&a", "!a", "<<", "=", "A=b"),
+    *("--no", "--log", "-h", "-", "--"),  # After a `--`, horovodrun would not look at the others.
 ]
 # The last --text-field counts, but all must arrive.
 AWKWARD_FLAGS = [word for value in AWKWARD for word in ("--text-field", value)]

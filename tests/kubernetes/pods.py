@@ -82,9 +82,10 @@ class Pod:
 
     def remove(self):
         if self.running:
-            with contextlib.suppress(IndexError, psutil.Error):
+            try:
                 self.signal(signal.SIGKILL)
-            self._process.kill()
+            except (IndexError, psutil.Error):  # It has no process 1 yet, or no longer.
+                self._process.kill()
             self._process.wait()
 
 
