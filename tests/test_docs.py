@@ -28,6 +28,7 @@ def test_flags_and_links_exist(page):
     commands = [found for entry in cli.commands.values() for found in getattr(entry, "commands", {0: entry}).values()]
     known = {flag for command in commands for param in command.params for flag in param.opts + param.secondary_opts}
     others = {"--help", "--all", "--gloo"}
+    others |= {"--server-side", "--for", "--timeout", "--type", "--target"}  # Of kubectl and docker.
     assert set(re.findall(r"(?<![\w-])--[a-z][a-z-]+", page.read_text())) <= known | others
     for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
         assert (page.parent / target).exists()
