@@ -1,5 +1,6 @@
 import functools
 import os
+import signal
 from pathlib import Path
 
 import hypothesis
@@ -8,6 +9,7 @@ import pytest
 from tfbert.cli.runtime import prepare_for_tensorflow
 
 prepare_for_tensorflow()
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell hides it from background jobs, and so from theirs.
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("seeded")
 

@@ -28,7 +28,10 @@ def test_flags_and_links_exist(page):
     commands = [found for entry in cli.commands.values() for found in getattr(entry, "commands", {0: entry}).values()]
     known = {flag for command in commands for param in command.params for flag in param.opts + param.secondary_opts}
     others = {"--help", "--all", "--gloo"}
+    others |= {"--min-np", "--max-np", "--host-discovery-script", "--elastic-timeout", "--blacklist-cooldown-range"}
     others |= {"--server-side", "--for", "--timeout", "--type", "--target"}  # Of kubectl and docker.
-    assert set(re.findall(r"(?<![\w-])--[a-z][a-z-]+", page.read_text())) <= known | others
+    others |= {"--dir", "--tag_set", "--signature_def", "--input_exprs"}  # Of saved_model_cli.
+    others |= {"--port", "--rest_api_port", "--model_name", "--model_base_path"}  # Of the server.
+    assert set(re.findall(r"(?<![\w-])--[a-z][a-z_-]+", page.read_text())) <= known | others
     for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
         assert (page.parent / target).exists()

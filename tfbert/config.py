@@ -9,7 +9,6 @@ from tfbert.errors import UserError, suggestion
 
 LAMB_VARIANTS = ("default", "addons", "gluonnlp", "gluonnlp-bias-corrected")
 BACKENDS = ("auto", "horovod", "tensorflow", "local")
-PEER_TIMEOUT = 300.0
 PRESET_SHAPES = {  # (layers, hidden size), as in Google's published models
     "tiny": (2, 128),
     "mini": (4, 256),
@@ -149,7 +148,7 @@ class JobSettings(Settings):
     comm_backend: str = option("auto", "How workers talk; auto follows the launcher.", choices=BACKENDS, free=True)
     compress_allreduce: bool = option(False, "Send gradients as float16: half the traffic, more rounding.", free=True)
     peer_timeout: float = option(
-        PEER_TIMEOUT,
+        300.0,
         "End the job when a rank has waited so long for another.",
         metavar="SECONDS",
         minimum=1,
@@ -261,6 +260,7 @@ class QASettings(WindowSettings):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class InferenceSettings(Settings):
+    embed: bool = option(False, "Answer with embeddings, whatever the model's head.", flags="--embed")
     top_k: int = option(5, "Tokens to offer for a mask.", minimum=1)
     pooling: str = option(
         "mean", "An embedding is the mean over tokens, or the vector of [CLS].", choices=("mean", "cls")

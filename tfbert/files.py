@@ -120,6 +120,13 @@ def remove_partials(parent: Path, name: str = "*") -> None:
             path.unlink()
 
 
+def free_of_wildcards(path: Path) -> Path:
+    """For paths that go to TensorFlow's checkpoint code, which takes them for patterns."""
+    if found := [character for character in "*?[\\" if character in str(path)]:
+        raise UserError(f"TensorFlow cannot use a path with {found[0]} in it, such as {path}. Use another folder.")
+    return path
+
+
 def read_json(path: Path) -> dict[str, Any]:
     """Reads a file that holds one JSON object."""
     try:

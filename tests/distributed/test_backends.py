@@ -35,11 +35,11 @@ def set_cluster(monkeypatch, task="worker", index=0, **jobs):
     monkeypatch.setenv("TF_CONFIG", json.dumps({"cluster": jobs, "task": {"type": task, "index": index}}))
 
 
-def test_a_tensorflow_cluster_does_not_train_alone_either(monkeypatch):
+def test_tf_config_counts_only_where_it_has_several_workers_and_is_not_overruled(monkeypatch):
     set_cluster(monkeypatch, worker=["a:1", "b:1"])
-    for backend in ("local", "horovod"):
-        with pytest.raises(UserError, match="each of the 2 ranks would train alone"):
-            connect(backend)
+    assert connect("local").size == 1
+    set_cluster(monkeypatch, worker=["a:1"], evaluator=["b:1"])
+    assert connect().size == 1
     monkeypatch.delenv("TF_CONFIG")
     monkeypatch.setenv("HOROVOD_RANK", "0")
     monkeypatch.setenv("HOROVOD_SIZE", "2")
@@ -65,7 +65,7 @@ def test_the_chief_is_rank_0_and_ranks_of_a_host_are_counted(monkeypatch):
 def test_a_wrong_tf_config_is_named(monkeypatch, cluster, message):
     set_cluster(monkeypatch, **cluster)
     with pytest.raises(UserError, match=message):
-        connect()
+        connect("tensorflow")
 
 
 def test_workers_are_refused_where_they_could_not_work_together(cli, monkeypatch):

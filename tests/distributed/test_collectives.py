@@ -48,3 +48,22 @@ def test_the_self_test_finds_ranks_that_do_not_really_share(monkeypatch):
     assert [finding.status for finding in findings.values()] == ["broken", "broken", "broken", "ok"]
     assert "2 ranks share GPU 0" in findings["Devices"].detail
     assert {finding.status for finding in self_test.self_test(LocalCommunicator())} == {"ok"}
+
+
+def test_an_elastic_job_gives_up_on_a_collective_that_keeps_failing_and_names_the_cause(
+    cli, toy, tmp_path, monkeypatch
+):
+    class Broken(Mirrored):
+        elastic, regroupings = True, 0
+
+        def _gather(self, value):
+            tf.function(lambda: tf.debugging.check_numerics(np.nan, "no such device"))()
+
+        def regroup(self):
+            self.regroupings += 1
+
+    ranks = Broken(compress=False)
+    monkeypatch.setattr("tfbert.cli.runtime.connect", lambda *_: ranks)
+    outcome = cli("pretrain", *toy.flags(), "--output", tmp_path)
+    assert (outcome.code, ranks.regroupings) == (75, 4)
+    assert "The back end says: no such device" in outcome.err.splitlines()[-1]

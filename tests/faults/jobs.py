@@ -32,7 +32,7 @@ class Job(contextlib.AbstractContextManager):
 
     def __init__(self, arguments, run, environment=None):
         self.run, self._seen = run, set()
-        self._output = [tempfile.TemporaryFile("a+") for _ in range(2)]  # noqa: SIM115
+        self._output = [tempfile.TemporaryFile() for _ in range(2)]  # noqa: SIM115
         self.process = psutil.Popen(
             [sys.executable, *map(str, arguments), "--output", str(run)],
             cwd=ROOT,
@@ -74,12 +74,16 @@ class Job(contextlib.AbstractContextManager):
         return found
 
     def text(self, stream=1):
-        self._output[stream].seek(0)
-        return self._output[stream].read()
+        descriptor = self._output[stream].fileno()  # The job writes at this file's position, so that must stay.
+        return os.pread(descriptor, os.fstat(descriptor).st_size, 0).decode(errors="replace")
 
     def wait_for(self, condition):
-        wait_until(lambda: condition() or self.process.poll() is not None, self.text)
-        assert condition(), self.text()
+        def holds():
+            running, found = self.process.poll() is None, condition()
+            assert found or running, self.text()
+            return found
+
+        wait_until(holds, self.text)
 
     def wait_for_step(self, step):
         self.wait_for(lambda: steps_logged(self.run) >= step)

@@ -5,13 +5,13 @@ import json
 import pytest
 
 from tests.faults.jobs import STEPS, Job, assert_follows, steps_logged, two_ranks
-from tests.support import assert_same_weights, python, read_metrics, read_weights
+from tests.support import assert_alike, assert_same_weights, python, read_metrics, read_weights
 
 
 def test_the_tensorflow_back_end_follows_horovod(toy, command, unbroken, tmp_path):
     with Job(two_ranks("tensorflow", *command, "--accumulate", 2), tmp_path) as job:
         outcome = job.outcome()
-    assert outcome.json_lines() == [pytest.approx(json.loads((unbroken / "eval.json").read_text()), rel=1e-4)]
+    assert_alike(outcome.json_lines(), [json.loads((unbroken / "eval.json").read_text())])
     assert outcome.err.startswith("Training data:")
     assert (outcome.err.count("2 tensorflow worker"), steps_logged(tmp_path)) == (1, STEPS)
     assert_follows(tmp_path, unbroken)

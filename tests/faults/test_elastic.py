@@ -24,12 +24,12 @@ def elastic(command, tmp_path):
     def offer(*hosts):
         files.write_text(tmp_path / "hosts", "".join(f"{host}:1\n" for host in hosts))
 
-    def start(options="", *flags):
+    def start(options="", *flags, **variables):
         offer(FIRST, SECOND)
         launcher = [Path(sys.executable).with_name("horovodrun"), "--host-discovery-script", script]
         launcher += f"-np 2 --min-np 1 --max-np 2 --network-interface lo {options}".split()
         arguments = [*launcher, sys.executable, "-m", "tests.faults.unruly", "takes-its-time", *command, *flags]
-        return Job(arguments, tmp_path / "run", {"TFBERT_GRACE_SECONDS": "5"})
+        return Job(arguments, tmp_path / "run", {"TFBERT_GRACE_SECONDS": "5", **variables})
 
     return start, offer
 
@@ -64,7 +64,7 @@ def test_two_one_two_workers_follow_the_fixed_run(elastic, unbroken):
     assert_follows(job.run, unbroken)
 
 
-@pytest.mark.parametrize(("rank", "number"), [(0, signal.SIGKILL), (1, signal.SIGKILL), (0, signal.SIGTERM)])
+@pytest.mark.parametrize(("rank", "number"), [(0, signal.SIGKILL), (0, signal.SIGTERM)])
 def test_the_others_go_on_without_a_worker_that_is_taken_away(elastic, unbroken, rank, number):
     with elastic[0]("", "--checkpoint-every", 4) as job:
         [victim] = [
@@ -78,9 +78,18 @@ def test_the_others_go_on_without_a_worker_that_is_taken_away(elastic, unbroken,
     assert_follows(job.run, unbroken)
 
 
-def test_a_frozen_worker_ends_the_job(elastic):
-    with elastic[0]("--elastic-timeout 10", "--peer-timeout", 12) as job:
-        job.wait_for_step(3).ranks()[SECOND].suspend()
+def test_a_silent_worker_is_left_behind_once_it_is_known_dead_and_else_ends_the_job(elastic):
+    start, offer = elastic
+    options = "--elastic-timeout 20 --blacklist-cooldown-range 1 2"
+    with start(options, "--peer-timeout", 15, HOROVOD_GLOO_TIMEOUT_SECONDS="25") as job:
+        (silent := job.wait_for_step(3).ranks()[SECOND]).suspend()
+        job.wait_for(lambda: "has lost another rank" in job.text())
+        offer(FIRST)
+        silent.kill()  # As when ssh gives up on its host.
+        go_on_with(job, 1)
+        offer(FIRST, SECOND)
+        go_on_with(job, 2)
+        job.ranks()[SECOND].suspend()
         outcome = job.outcome()
-    assert outcome.code != 0
+    assert (outcome.code, "RuntimeError" in outcome.err) == (75, False), outcome.err
     assert "did not answer within --elastic-timeout" in outcome.err

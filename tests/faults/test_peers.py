@@ -3,7 +3,8 @@
 import pytest
 
 from tests.faults.jobs import Job, assert_follows, steps_logged, steps_saved, two_ranks
-from tests.support import toy_text
+from tests.labelled import LEARN
+from tests.support import assert_alike, toy_text
 
 pytestmark = pytest.mark.cluster
 LAUNCHERS = ["horovod", "tensorflow", "mpi"]
@@ -30,7 +31,9 @@ def test_a_frozen_rank_ends_the_job(command, tmp_path, launcher):
     with Job(two_ranks(launcher, *command, "--peer-timeout", 12), tmp_path) as job:
         job.wait_for_step(5).ranks()[1].suspend()
         outcome = job.outcome()
-    assert (outcome.code, "Rank 0 has waited 12 s" in outcome.err) == (75, True), outcome.err
+    assert outcome.code == 75, outcome.err
+    # TensorFlow's own heartbeat may come first.
+    assert "Rank 0 has waited 12 s" in outcome.err or (launcher == "tensorflow" and "lost another rank" in outcome.err)
 
 
 def test_a_rank_that_lives_but_never_reaches_the_allreduce_ends_the_job(command, tmp_path):
@@ -66,6 +69,24 @@ def test_ranks_that_were_given_different_runs_are_caught_at_the_start(command, t
     with Job(unruly("gloo", flags.format(more=tmp_path / "more.txt"), *command), tmp_path / "run") as job:
         job.outcome().assert_refused("Rank 1 was given another run", named)
     assert not steps_logged(job.run)
+
+
+def test_sigterm_ends_a_job_that_is_still_preparing(command, tmp_path):
+    with Job(unruly("tensorflow", "prepares-slowly", *command), tmp_path) as job:
+        job.wait_for(lambda: "Held-out data" in job.text())
+        job.ranks()[0].terminate()
+        assert job.outcome().code == 143, job.text()
+    assert not steps_logged(tmp_path)
+
+
+def test_fine_tuning_that_loses_a_rank_in_an_evaluation_ends_with_the_same_best_model(cli, labelled, tmp_path):
+    command = [*labelled["classify"].command, *LEARN, "--steps", 30, "--eval-every", 10, "--no-xla"]
+    with Job(unruly("gloo", "dies-evaluating", *command), tmp_path / "run") as job:
+        assert job.outcome().code in (75, 137), job.text()
+    assert (steps_logged(job.run), steps_saved(job.run)) == (19, [10])
+    resumed, whole = (cli(*command, "--output", tmp_path / name).json_lines() for name in ("run", "whole"))
+    assert_alike(resumed, whole)
+    assert_follows(job.run, tmp_path / "whole")
 
 
 def test_a_second_job_is_kept_out_of_a_live_run(cli, command, tmp_path):

@@ -60,19 +60,31 @@ def test_ranks_whose_launcher_is_killed_save_and_free_the_run_folder(command, tm
     assert steps_saved(tmp_path) == [steps_logged(tmp_path)] != [STEPS]
 
 
-def test_checkpoints_come_by_time_too(cli, command, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("minutes", "saved"), [(1, [3, 5, 8, 10, 12]), (30, [5, 8, 10, 12]), (0, [5, 10, 12])])
+def test_checkpoints_come_by_time_too_and_before_an_evaluation(cli, command, tmp_path, monkeypatch, minutes, saved):
     class Clock:
         @staticmethod
         def monotonic():
             return 20.0 * steps_logged(tmp_path)
 
     monkeypatch.setattr(interruptions, "time", Clock)
-    flags = ["--steps", 12, "--checkpoint-every", 5, "--checkpoint-minutes", 1, "--keep-checkpoints", 9]
+    flags = [
+        "--steps",
+        12,
+        "--checkpoint-every",
+        5,
+        "--checkpoint-minutes",
+        minutes,
+        "--eval-every",
+        9,
+        "--keep-checkpoints",
+        9,
+    ]
     assert cli(*command, *flags, "--output", tmp_path).code == 0
-    assert steps_saved(tmp_path) == [3, 5, 8, 10, 12]
+    assert steps_saved(tmp_path) == saved
 
 
-def test_a_second_ctrl_c_leaves_at_once_and_nohup_is_respected(monkeypatch):
+def test_a_second_ctrl_c_leaves_at_once_and_nohup_is_respected():
     watch, before = interruptions.Interruptions(LocalCommunicator(), 0), signal.signal(signal.SIGHUP, signal.SIG_IGN)
     handler = signal.getsignal(signal.SIGTERM)
     try:
@@ -81,7 +93,7 @@ def test_a_second_ctrl_c_leaves_at_once_and_nohup_is_respected(monkeypatch):
             assert not any(watch.exchange())
             signal.raise_signal(signal.SIGINT)
             assert watch.exchange().stop == signal.SIGINT
-            monkeypatch.setattr(interruptions, "_ONE_CTRL_C", -1)
+            signal.raise_signal(signal.SIGTERM)  # As --workers passes the same key press on.
             with pytest.raises(KeyboardInterrupt):
                 signal.raise_signal(signal.SIGINT)
     finally:

@@ -57,6 +57,7 @@ def test_a_run_that_is_killed_at_random_ends_with_the_same_bits(command, unbroke
         seen[moment] += 1
         seen["left half a checkpoint"] += moment == "saving" and any(files.partials(run / "checkpoints"))
         seen["left half a store"] += moment == "preparing" and any(files.partials(cache / "stores"))
+    assert seen["left half a checkpoint"] or KILLS < 20  # A single kill may come just too late.
     print(f"{KILLS} kills up to step {steps_logged(run)}: {dict(seen)}")
 
     with Job(arguments, run) as job:

@@ -1,5 +1,6 @@
 """tfbert with a fault on rank 1. Takes the fault's name, and then the command."""
 
+import signal
 import sys
 import time
 
@@ -18,6 +19,7 @@ if __name__ == "__main__":
     fault, *command = sys.argv[1:]
     from tfbert.tasks import Pretraining
     from tfbert.training.callbacks import StopOnDivergence
+    from tfbert.workflows.judging import Judge
 
     if fault == "takes-its-time":  # On every rank, so that the run outlasts the second between looks for hosts.
         before(StopOnDivergence, "after_step", lambda _, step, __: step < 150 and time.sleep(0.05))
@@ -26,6 +28,8 @@ if __name__ == "__main__":
             before(StopOnDivergence, "after_step", lambda _, step, __: step == 5 and 1 / 0)
         elif fault == "hangs":
             before(StopOnDivergence, "on_train_batch_begin", lambda _, batch: batch == 5 and time.sleep(10**6))
+        elif fault == "dies-evaluating":
+            before(Judge, "evaluate", lambda _, step, __: step == 20 and signal.raise_signal(signal.SIGKILL))
         elif fault == "prepares-slowly":
             before(Pretraining, "survey", lambda *_: time.sleep(20))
         else:  # Further flags.

@@ -59,7 +59,7 @@ def test_a_rank_starts_on_every_slot(start, tmp_path, hosts):
 
 
 @pytest.mark.parametrize(
-    ("codes", "code", "attempts"), [("75 143 0", 0, 3), ("1 1 1 255", 255, 4), ("2", 2, 1), ("127", 127, 1)]
+    ("codes", "code", "attempts"), [("75 2 143 0", 0, 4), ("1 1 1 255", 255, 4), ("2", 2, 1), ("127", 127, 1)]
 )
 def test_failures_are_retried_but_mistakes_are_not(start, tmp_path, codes, code, attempts):
     assert finish(start("a:1", "pretrain", CODES=codes)).code == code

@@ -108,7 +108,7 @@ def test_awkward_texts_have_defined_answers_and_spoil_no_others(labelled, export
         alone = client.query(signature, [*repaired, *good], batch_size=1)
         assert [row["truncated"] for row in together[1:3]] == [True, True]
         # A repeated text ties with itself, so which of its equal spans wins is left open.
-        for index in set(range(len(together))) - {1, 5}:
+        for index in set(range(len(together))) - ({5} if "context" in names else set()):
             assert_alike(client.as_predicted(together[index]), client.as_predicted(alone[index]))
         nothing = signature(**{name: tf.constant([], tf.string) for name in names})
         assert {len(values) for values in nothing.values()} == {0}
@@ -212,8 +212,10 @@ def test_a_model_with_a_head_embeds_as_its_encoder(cli, labelled, models, export
     served, _ = open_served(str(models("classify")), {}, ExportSettings())
     save_model(tmp_path, served.encoder, CONFIG, VOCABULARY)
     expected = np.mean(served.encoder({"input_ids": np.array([[VOCABULARY.cls_id, 7, 8, VOCABULARY.sep_id]])}), 1)
+    several = shutil.copytree(models("classify") / "model", tmp_path / "several") / "config.json"
+    several.write_text(several.read_text().replace("single_label", "multi_label"))
     lines = write_lines(tmp_path / "in.jsonl", [{"text": "ba be"}, {"text": "bo " * 20}])
-    for model in (tmp_path, models("classify")):
+    for model in (tmp_path, several.parent):
         found = cli("predict", model, "--embed", "--input", lines).json_lines()
         np.testing.assert_allclose([found[0]["embedding"]], expected, atol=1e-5)
     model = tf.saved_model.load(str(exported("classify")))

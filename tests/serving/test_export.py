@@ -146,6 +146,7 @@ def test_mistakes_are_named(cli, models, exported, tmp_path):
         (models("qa"), ["--output", exported("qa")], "itself a SavedModel"),
         (models("qa"), ["--output", "gs://bucket/model"], "local folder"),
         (models("qa"), ["--output", exported("qa") / "saved_model.pb"], "is a file"),
+        (models("qa"), ["--output", tmp_path / "a[1]"], "path with ["),
         (models("qa"), ["--pair"], "for classifiers"),
         (models("classify"), ["--pair"], "single texts"),
         (models("classify"), ["--max-answer-length", 3], "does not apply"),

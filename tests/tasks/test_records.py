@@ -78,6 +78,7 @@ def test_records_load_as_they_were_written_at_any_length_that_holds_them(tmp_pat
     expected = columns(records := some_records(1500))
     write_records(tmp_path / "a", records[:1200])
     write_records(tmp_path / "b", [])
+    write_records(tmp_path / "b.gz", [], compression="GZIP")
     write_records(tmp_path / "c", records[1200:], GARDEN, "GZIP")
     examples, lengths = examples_of(tmp_path), expected["input_mask"].sum(1)
     np.testing.assert_array_equal(examples.lengths(np.arange(1500)), lengths)

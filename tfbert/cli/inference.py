@@ -66,12 +66,11 @@ def evaluate(model: str, batch_size: int, predictions: Path | None, **values: An
 @click.argument("model")
 @input_option
 @click.option("--output", type=_FILE, help="Write here, where horovodrun adds no prefixes.  [default: standard output]")
-@click.option("--embed", is_flag=True, help="Give each text's embedding, whatever the model's head.")
 @_max_length
 @cased_option
-@options(config.InferenceSettings, config.QASettings)
+@options(config.InferenceSettings, config.QASettings, config.JobSettings, without=["compress_allreduce"])
 @_batch_size
-def predict(model: str, path: Path | None, output: Path | None, embed: bool, batch_size: int, **values: Any) -> None:
+def predict(model: str, path: Path | None, output: Path | None, batch_size: int, **values: Any) -> None:
     """Print a prediction for each JSON line, in order.
 
     A line has "text", with "text_pair" for a pair model; or "question" and "context". Flags that are left out take
@@ -80,8 +79,8 @@ def predict(model: str, path: Path | None, output: Path | None, embed: bool, bat
     \b
     echo '{"text": "Paris is the [MASK] of France."}' | tfbert predict runs/mine
     """
-    settings, own = build(config.ExportSettings, values), given(values, without=config.ExportSettings)
-    ranks = runtime.start("auto")
+    settings, own = build(config.ExportSettings, values), given(values, config.ExportSettings, config.JobSettings)
+    ranks = runtime.join_job(build(config.JobSettings, values))
     from tfbert.tasks.base import Predictor
     from tfbert.tasks.embedding import Embedder
     from tfbert.workflows import predict as workflow
@@ -93,7 +92,7 @@ def predict(model: str, path: Path | None, output: Path | None, embed: bool, bat
             raise UserError(f"--output would replace the input, {path}. Choose another file.")
         if path is None and ranks.size > 1:
             raise UserError("On several ranks, give --input FILE.")
-        if embed:
+        if settings.embed:
             predictor: Predictor = Embedder(*open_served(model, own, settings))
         else:
             folder, task, max_length = open_trained(model, own)
@@ -128,7 +127,7 @@ def export(model: str, output: str, **values: Any) -> None:
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     from tfbert.workflows import export as workflow
 
-    click.echo(workflow.export(model, output, given(values, without=config.ExportSettings), settings))
+    click.echo(workflow.export(model, output, given(values, config.ExportSettings), settings))
 
 
 @click.group()

@@ -53,7 +53,7 @@ def _option(field: dataclasses.Field[Any], default: Any) -> Decorator:
     kind = next(iter(typing.get_args(field.type)), field.type)  # str for `str | None` and for `Sequence[str]`.
     common = {"default": default, "help": details.help, "show_default": default not in (None, "", ())}
     if kind is bool:
-        return click.option(details.flags or f"{flag}/--no-{flag[2:]}", field.name, **common)
+        return click.option(details.flags or f"{flag}/--no-{flag[2:]}", field.name, is_flag=True, **common)
     kind = click.Choice(details.choices) if details.choices else kind
     return click.option(flag, type=kind, metavar=details.metavar, multiple=field.default == (), **common)
 
@@ -73,10 +73,10 @@ def build(group: type[S], values: Mapping[str, Any]) -> S:
     return group(**{name: value for name, value in values.items() if name in names})
 
 
-def given(values: Mapping[str, Any], without: type[config.Settings] = config.Settings) -> dict[str, Any]:
-    """The values that the user stated, apart from those of one group."""
+def given(values: Mapping[str, Any], *without: type[config.Settings]) -> dict[str, Any]:
+    """The values that the user stated, apart from those of some groups."""
     source = click.get_current_context().get_parameter_source
-    names = values.keys() - {field.name for field in dataclasses.fields(without)}
+    names = values.keys() - {field.name for group in without for field in dataclasses.fields(group)}
     return {name: values[name] for name in names if source(name) is not ParameterSource.DEFAULT}
 
 

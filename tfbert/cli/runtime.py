@@ -46,6 +46,8 @@ def join_job(job: JobSettings) -> Communicator:
         command = [sys.executable, "-m", "tfbert", *click.get_current_context().obj]
         raise SystemExit(run_workers(command, job.workers, job.comm_backend))
     ranks = connect(job.comm_backend, job.peer_timeout, job.compress_allreduce)
+    if ranks.size == 1:  # It was told to work alone, so it speaks for itself.
+        os.environ.pop("TF_CONFIG", None)
     console.show_messages(ranks.rank == 0)
     return ranks
 

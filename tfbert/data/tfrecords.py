@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfbert.errors import UserError
-from tfbert.readers.sources import tfrecord_compression
+from tfbert.readers.sources import is_empty, tfrecord_compression
 from tfbert.text import Vocabulary
 
 _GROUP = 1024
@@ -35,6 +35,8 @@ class Records(NamedTuple):
 
 def read_records(path: Path, vocabulary: Vocabulary) -> Iterator[Records]:
     done, compression = 0, tfrecord_compression(path)
+    if is_empty(path):
+        return
     if compression:
         _check_gzip(path)
     # Not a tf.data.TFRecordDataset, whose batches would hide which record is damaged.

@@ -2,7 +2,7 @@
 
 import os
 
-from tfbert.config import BACKENDS, PEER_TIMEOUT
+from tfbert.config import BACKENDS
 from tfbert.console import log
 from tfbert.distributed import launcher
 from tfbert.distributed.communicator import Communicator, LocalCommunicator
@@ -10,35 +10,28 @@ from tfbert.errors import UserError
 from tfbert.streams import usable_cores
 
 
-def connect(backend: str = "auto", peer_timeout: float = PEER_TIMEOUT, compress: bool = False) -> Communicator:
+def connect(backend: str = "auto", peer_timeout: float | None = None, compress: bool = False) -> Communicator:
     """Joins the job. Call it before any TensorFlow op runs, because devices and threads are fixed from then on.
 
     Args:
         backend: "horovod", "tensorflow" or "local"; or "auto", which is Horovod under horovodrun or mpirun,
             TensorFlow's collectives where TF_CONFIG describes several workers, and local otherwise.
-        peer_timeout: The seconds after which a wait for other ranks ends this process.
+        peer_timeout: The seconds after which a wait for other ranks ends this process; None for no limit.
         compress: Whether gradients travel as float16.
     """
     if backend not in BACKENDS:
         raise UserError(f"The back end must be one of {', '.join(BACKENDS)}, not {backend!r}.")
     launched = launcher.launched_as()
-    cluster = None if launched and backend != "tensorflow" else launcher.tf_cluster()
-    workers = len(cluster.addresses) if cluster else 1
-    ranks = launched[1] if launched else workers
+    ranks = launched[1] if launched else 1
     if backend == "auto":
-        backend = "horovod" if launched else "tensorflow"
-    if ranks > 1 and (backend == "local" or (workers != ranks if backend == "tensorflow" else not launched)):
-        needs = {
-            "local": "",
-            "horovod": " It needs horovodrun or mpirun.",
-            "tensorflow": " It needs them in TF_CONFIG.",
-        }
-        raise UserError(
-            f"With --comm-backend {backend}, each of the {ranks} ranks would train alone.{needs[backend]} "
-            "Leave the flag out."
-        )
+        backend = "horovod" if launched else "tensorflow" if launcher.tf_config_workers() > 1 else "local"
+    cluster = launcher.tf_cluster() if backend == "tensorflow" else None
+    workers = len(cluster.addresses) if cluster else 1
+    if ranks > 1 and backend != "horovod" and workers != ranks:
+        remedy = "Leave the flag out" + (", or describe them in TF_CONFIG" if backend == "tensorflow" else "")
+        raise UserError(f"With --comm-backend {backend}, each of the {ranks} ranks would train alone. {remedy}.")
 
-    if backend == "tensorflow" and cluster and workers > 1:
+    if cluster and workers > 1:
         from tfbert.distributed.tensorflow import TensorFlowCommunicator
 
         claim_devices(collective := TensorFlowCommunicator(cluster, peer_timeout, compress))

@@ -2,8 +2,9 @@
 
 import abc
 import contextlib
+import math
+import re
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 
 import keras
@@ -21,12 +22,12 @@ class Collectives(Communicator):
 
     Args:
         rank: For messages, until the back end knows better.
-        peer_timeout: The seconds after which a wait for other ranks ends this process.
+        peer_timeout: The seconds after which a wait for other ranks ends this process; None for no limit.
         compress: Whether `average` sends float16.
     """
 
-    def __init__(self, rank: int, peer_timeout: float, compress: bool) -> None:
-        self.watchdog, self.compress = Watchdog(rank, peer_timeout), compress
+    def __init__(self, rank: int, peer_timeout: float | None, compress: bool) -> None:
+        self.watchdog, self.compress = Watchdog(rank, peer_timeout or math.inf), compress
 
     @abc.abstractmethod
     def _sum(self, tensor: tf.Tensor, name: str) -> tf.Tensor: ...
@@ -76,8 +77,8 @@ class Collectives(Communicator):
             if not self.watchdog.waiting or isinstance(error, tf.errors.ResourceExhaustedError):
                 raise
             raise PeerLost(
-                f"Rank {self.rank} has lost another rank, which died or failed with a message of its own. "
-                "The same command resumes a run."
+                f"Rank {self.rank} has lost another rank. If that one gave no message, it was killed or cannot be "
+                f"reached, and the same command resumes a run. The back end says: {_reason(error)}"
             ) from error
         finally:
             self.watchdog.end()
@@ -108,9 +109,8 @@ class Collectives(Communicator):
 
         def report() -> None:
             try:
-                pause = 0.01
-                while not all(self.gather(done.is_set())):
-                    time.sleep(pause := min(2 * pause, 0.25))
+                while not all(self.gather(done.wait(0.25))):  # The slowest rank sets the pace.
+                    pass
             except PeerLost as error:
                 failures.append(error)
                 if not done.is_set() and not self.elastic:  # The work may have hours to go.
@@ -122,3 +122,10 @@ class Collectives(Communicator):
         thread.join()
         if failures:
             raise failures[0]
+
+
+def _reason(error: tf.errors.OpError) -> str:
+    """The message without the nodes and stack frames that TensorFlow puts around it."""
+    lines = (re.sub(r"\{\{.*?\}\}|\[Op:.*", "", line).strip() for line in error.message.splitlines())
+    around = ("Graph execution error", "Detected at node", "File ", "[[", "<stack traces")
+    return next((line for line in lines if line and not line.startswith(around)), type(error).__name__)[:300]

@@ -6,12 +6,13 @@ from types import ModuleType
 
 import tensorflow as tf
 
-from tfbert.config import PEER_TIMEOUT
 from tfbert.distributed.collectives import Collectives
 from tfbert.distributed.communicator import T
 from tfbert.distributed.launcher import launched_rank
 from tfbert.distributed.watchdog import START_SECONDS
 from tfbert.errors import UserError
+
+_MARGIN = 10  # Seconds.
 
 
 def load_horovod() -> ModuleType:
@@ -26,12 +27,16 @@ def load_horovod() -> ModuleType:
 class HorovodCommunicator(Collectives):
     name = "horovod"
 
-    def __init__(self, peer_timeout: float = PEER_TIMEOUT, compress: bool = False) -> None:
+    def __init__(self, peer_timeout: float | None = None, compress: bool = False) -> None:
         self._hvd = load_horovod()
         super().__init__(launched_rank(), peer_timeout, compress)
         self.elastic = os.environ.get("HOROVOD_ELASTIC") == "1"
-        # Gloo has one limit for meeting and for all later messages. It comes after the watchdog's, which explains more.
-        os.environ.setdefault("HOROVOD_GLOO_TIMEOUT_SECONDS", str(math.ceil(max(peer_timeout, START_SECONDS)) + 10))
+        # Gloo has one limit for meeting and for all later messages. It comes after the watchdog's, which explains more,
+        # except in an elastic job: that can go on after Gloo's error, and not after the watchdog.
+        limit = math.ceil(max(peer_timeout or 0, START_SECONDS)) + (0 if self.elastic else _MARGIN)
+        limit = int(os.environ.setdefault("HOROVOD_GLOO_TIMEOUT_SECONDS", str(limit)))
+        if self.elastic:
+            self.watchdog.seconds = max(self.watchdog.seconds, limit + _MARGIN)
         # Horovod's threads poll each other once a cycle. At its default of 1 ms they take time from training on a CPU.
         os.environ.setdefault("HOROVOD_CYCLE_TIME", "3")
         if self.elastic:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 # Part of the wheel's version: raise it with any change here, so that older wheels are not reused.
-REVISION = 3
+REVISION = 4
 GRACE_SECONDS = 60
 
 
@@ -50,6 +50,12 @@ _GPUS = [
 
 _SHELL = "horovod/runner/common/util/safe_shell_exec.py"
 _LAUNCHER = [
+    # Gloo would listen where the host's name resolves to, often the loopback, and not on the chosen interface.
+    (
+        "horovod/common/gloo/gloo_context.cc",
+        "  }\n\n  attr device_attr;\n  device_attr.iface = gloo_iface_;",
+        "  }\n\n  attr device_attr;\n  device_attr.iface = global_context.gloo_iface_;",
+    ),
     # horovodrun imports TensorFlow in a child to see what was built. It mutes Python there, but not TensorFlow's C++.
     ("horovod/common/util.py", _MUTING, f"{_MUTING}; os.dup2(sys.stderr.fileno(), 2)"),
     # A rank that is told to stop needs time to finish its step and save.
@@ -68,6 +74,9 @@ _LAUNCHER = [
     try:
         _run(args)
     except RuntimeError as error:
+        if '--elastic-timeout' in str(error):
+            print('Error:', error, file=sys.stderr)
+            sys.exit(75)
         _, is_a_rank, code = str(error).rpartition('Exit code: ')
         if not is_a_rank:
             raise

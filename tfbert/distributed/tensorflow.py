@@ -1,13 +1,14 @@
 """The back end on TensorFlow's own collectives. TF_CONFIG describes the cluster, and nothing has to be compiled."""
 
 import pickle
+import signal
+import threading
 import zlib
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfbert.config import PEER_TIMEOUT
 from tfbert.distributed.collectives import Collectives
 from tfbert.distributed.communicator import T
 from tfbert.distributed.launcher import Cluster
@@ -21,15 +22,19 @@ class TensorFlowCommunicator(Collectives):
 
     name = "tensorflow"
 
-    def __init__(self, cluster: Cluster, peer_timeout: float = PEER_TIMEOUT, compress: bool = False) -> None:
+    def __init__(self, cluster: Cluster, peer_timeout: float | None = None, compress: bool = False) -> None:
         super().__init__(cluster.rank, peer_timeout, compress)
         self.rank, self.size = cluster.rank, len(cluster.addresses)
         self.local_rank, self.local_size = cluster.local_place()
 
     def start(self) -> None:
+        handler = signal.getsignal(signal.SIGTERM)
         with self._waiting(START_SECONDS):
             self._strategy = tf.distribute.MultiWorkerMirroredStrategy()  # Only for its server: no model is in it.
             self._gather(None)
+        # TensorFlow has put in a handler of its own, with which a SIGTERM would go unnoticed.
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
 
     def _collective(self, op: Any, tensor: tf.Tensor, purpose: str, **arguments: Any) -> tf.Tensor:
         """On the CPU, where any type works. TensorFlow ties a key to the shape and type that it first saw with it."""

@@ -15,6 +15,7 @@ class Watchdog:
     def __init__(self, rank: int, seconds: float) -> None:
         self.rank, self.seconds = rank, seconds
         self._wait: tuple[float, float] | None = None  # When it began, and how long it may be.
+        self._resumed = 0.0
         threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
 
     @property
@@ -34,8 +35,8 @@ class Watchdog:
             if not (wait := self._wait):
                 continue
             if time.monotonic() - before > 5:  # This process was suspended itself, perhaps with the whole job.
-                time.sleep(5)
-            elif time.monotonic() - wait[0] > wait[1]:
+                self._resumed = time.monotonic()
+            elif time.monotonic() - max(wait[0], self._resumed) > wait[1]:
                 give_up(
                     f"Rank {self.rank} has waited {wait[1]:g} s for the other ranks, so one has stalled or cannot "
                     "be reached. The same command resumes a run. If a rank may take that long, raise --peer-timeout."

@@ -57,7 +57,8 @@ def _wait(ranks: Sequence[subprocess.Popen[bytes]]) -> int:
 def _forwarding_signals(ranks: Sequence[subprocess.Popen[bytes]]) -> Iterator[None]:
     def forward(number: int, _: object) -> None:
         for rank in ranks:
-            rank.send_signal(number)
+            # A terminal sends its Ctrl-C to the ranks too, and they would take a second one for "leave at once".
+            rank.send_signal(signal.SIGTERM if number == signal.SIGINT else number)
 
     numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
     before = {n: signal.signal(n, forward) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}

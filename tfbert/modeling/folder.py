@@ -43,8 +43,9 @@ class ModelFolder:
         self.cased: bool | None = None
         if not self._checkpoint and not self._safetensors():
             self._checkpoint = google.only_checkpoint(path)
-        if self._checkpoint and (self.path / google.CONFIG).is_file():
-            self.content = google.read_config(self.path)
+        configs = [found for found in (self.path / google.CONFIG, self.path / "config.json") if found.is_file()]
+        if self._checkpoint and configs:
+            self.content = google.read_config(configs[0])
         elif (self.path / "config.json").is_file():
             self.content = files.read_json(self.path / "config.json")
         elif self._checkpoint:
@@ -79,7 +80,12 @@ class ModelFolder:
         if not any((self.path / name).is_file() for name in ("vocab.txt", "tokenizer.json")):
             raise UserError(f"{self.name} has no vocab.txt or tokenizer.json. Save the model's tokenizer there too.")
         cased = self.cased if cased is None else cased
-        if cased is None and self._checkpoint and not (self.path / "tokenizer_config.json").is_file():
+        settings = self.path / "tokenizer_config.json"
+        if (
+            cased is None
+            and self._checkpoint
+            and not (settings.is_file() and "do_lower_case" in files.read_json(settings))
+        ):
             raise UserError(
                 f"{self.name} is a checkpoint in Google's format, which does not record its casing. "
                 "Give --uncased if it was trained with do_lower_case, or else --cased."
@@ -137,8 +143,13 @@ class ModelFolder:
 
     def load_whole(self, model: keras.layers.Layer) -> None:
         """Loads weights to predict with, of which none may be missing."""
-        if missing := self._load(model, ()).new:
+        missing, unused = self._load(model, ())
+        if missing:
             raise UserError(f"{self.name} lacks {weights.summarize(missing)}, so its answers would mean nothing.")
+        if surplus := [name for name in unused if name.startswith("bert.encoder.")]:
+            log.warning(
+                f"The config of {self.name} has no place for {weights.summarize(surplus)}. Is it the model's own?"
+            )
 
     def _load(self, model: keras.layers.Layer, fresh: tuple[str, ...]) -> weights.LoadReport:
         uses_masked_lm = "cls.predictions.bias" in self.weight_names & weights.named_weights(model).keys()

@@ -1,7 +1,6 @@
 """Checkpoints of Google's original BERT code, which NVIDIA's TensorFlow 1 scripts write too."""
 
 import contextlib
-import glob
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -26,9 +25,9 @@ _HEADS = {
 }
 
 
-def read_config(folder: Path) -> dict[str, Any]:
+def read_config(path: Path) -> dict[str, Any]:
     """bert_config.json in the terms of a config.json."""
-    content = files.read_json(folder / CONFIG)
+    content = files.read_json(path)
     # What Google calls gelu is the tanh form.
     return content | ({"hidden_act": "gelu_new"} if content.get("hidden_act", "gelu") == "gelu" else {})
 
@@ -50,8 +49,8 @@ class GoogleCheckpoint(WeightFiles):
     """Its kernels are [inputs, outputs], and are turned round. Its `output_weights` are [outputs, inputs] already."""
 
     def __init__(self, prefix: Path) -> None:
-        self.path = prefix
-        self.paths = [Path(f"{prefix}.index"), *sorted(prefix.parent.glob(f"{glob.escape(prefix.name)}.data-*"))]
+        self.path = files.free_of_wildcards(prefix)
+        self.paths = [Path(f"{prefix}.index"), *sorted(prefix.parent.glob(f"{prefix.name}.data-*"))]
         with self._reading():
             self._reader = tf.train.load_checkpoint(str(prefix))
             shapes = self._reader.get_variable_to_shape_map()

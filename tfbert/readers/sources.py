@@ -111,6 +111,13 @@ def tfrecord_compression(path: Path) -> str | None:
     return None
 
 
+def is_empty(path: Path) -> bool:
+    """Also if it is gzip of nothing."""
+    with contextlib.suppress(gzip.BadGzipFile, EOFError, zlib.error), gzip.open(path) as file:
+        return not file.read(1)
+    return False
+
+
 def _starts_tfrecord(start: bytes) -> bool:
     """Such a file has no magic number, but it begins with a length and the checksum of that length."""
     if len(start) < 12 or any(start[5:8]):

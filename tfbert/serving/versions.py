@@ -18,7 +18,7 @@ def base_folder(output: str | Path) -> Path:
     """Makes the folder, and clears it of what killed exports left."""
     if "://" in str(output):
         raise UserError(f"--output must be a local folder, not {output}. Export first, and then copy the version.")
-    folder = Path(output).expanduser()
+    folder = files.free_of_wildcards(Path(output).expanduser())
     if folder.is_file():
         raise UserError(f"--output must be a folder, and {folder} is a file.")
     if (folder / "saved_model.pb").exists():

@@ -31,6 +31,10 @@ class StepCallback(keras.callbacks.Callback):
         raise NotImplementedError
 
 
+def is_due(step: int, interval: int, last: int) -> bool:
+    return step == last or bool(interval and step % interval == 0)
+
+
 class Every(StepCallback):
     """Calls `action(step, logs)` every `interval` steps (0 for never), after the `last`, and if `also(step)`."""
 
@@ -45,7 +49,7 @@ class Every(StepCallback):
         self._interval, self._last, self._action, self._also = interval, last, action, also
 
     def after_step(self, step: int, logs: dict[str, Any]) -> None:
-        if step == self._last or (self._interval and step % self._interval == 0) or self._also(step):
+        if is_due(step, self._interval, self._last) or self._also(step):
             self._action(step, logs)
 
 

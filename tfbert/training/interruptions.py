@@ -15,7 +15,6 @@ from tfbert.distributed import Communicator
 from tfbert.distributed.launcher import launched_as
 
 SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1)
-_ONE_CTRL_C = 1  # Seconds. Within them, a second SIGINT is the same key press, passed on by a launcher.
 
 
 class News(NamedTuple):
@@ -36,7 +35,7 @@ class Interruptions:
     def __init__(self, ranks: Communicator, minutes: float) -> None:
         self._ranks, self._minutes = ranks, minutes
         self.received: signal.Signals | None = None
-        self._received_at = self._saved_at = time.monotonic()
+        self._saved_at = time.monotonic()
 
     @contextlib.contextmanager
     def deferring_signals(self) -> Iterator[None]:
@@ -50,19 +49,23 @@ class Interruptions:
                 signal.signal(number, handler)
 
     def _note(self, number: int, _: object) -> None:
-        if not self.received:
-            self.received, self._received_at = signal.Signals(number), time.monotonic()
-        elif number == signal.SIGINT and time.monotonic() - self._received_at > _ONE_CTRL_C:
+        if number == self.received == signal.SIGINT:
             raise KeyboardInterrupt
+        self.received = self.received or signal.Signals(number)
 
     def saved(self) -> None:
         self._saved_at = time.monotonic()
 
-    def exchange(self) -> News:
-        """Every rank must call it, after each step."""
+    def exchange(self, evaluates_next: bool = False) -> News:
+        """Every rank must call it, after each step.
+
+        A step is saved only after its evaluation, which can outlast a grace period. So no more than a minute's work
+        goes into one unsaved.
+        """
         if not self.received and _launcher_is_gone():
             self.received = signal.SIGHUP
-        due = self._ranks.rank == 0 and 0 < self._minutes * 60 <= time.monotonic() - self._saved_at
+        minutes = min(self._minutes, 1) if evaluates_next else self._minutes
+        due = self._ranks.rank == 0 and 0 < minutes * 60 <= time.monotonic() - self._saved_at
         own = [self._ranks.hosts_changed, due, *(self.received == number for number in SIGNALS)]
         hosts_changed, due, *signalled = self._ranks.total(tf.constant([*map(int, own)], tf.int64)).numpy().tolist()
         first = next((number for number, count in zip(SIGNALS, signalled, strict=True) if count), None)

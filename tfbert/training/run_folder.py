@@ -44,7 +44,7 @@ class RunFolder:
             return checkpoints[-1]
         raise UserError(f"The run in {self.path} has no model or checkpoint yet.")
 
-    def claim(self) -> None:
+    def claim(self, wait_seconds: float = 0) -> None:
         """Keeps other jobs out until `release`, or until this process ends, however it ends."""
         if self.path.is_file():
             raise UserError(f"--output must be a folder, and {self.path} is a file.")
@@ -54,7 +54,7 @@ class RunFolder:
                 raise UserError(f"{self.path} holds {taken[0]} but no run.json. Choose another --output.")
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            self._lock.acquire()
+            self._lock.acquire(wait_seconds)
         except filelock.Timeout as error:
             raise UserError(f"Another job is running in {self.path}. Stop it, or choose another --output.") from error
 

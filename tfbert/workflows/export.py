@@ -16,18 +16,19 @@ def open_served(name: str, given: Mapping[str, Any], settings: ExportSettings) -
     """Any model, also one with no head. `given` overrules the model's own settings."""
     folder = find_model(name)
     vocabulary = folder.vocabulary(given.get("cased"))
-    if task_of(folder):
+    if task_of(folder) and not settings.embed:
         _, task, max_length = open_trained(name, given, folder)
         served = task.served(folder, max_length, settings)
     else:
         if foreign := sorted(given.keys() - {"max_length", "cased"}):
-            raise UserError(f"{flag(foreign[0])} does not apply to {name}, which has no head.")
-        max_length = DataSettings(max_length=given.get("max_length", folder.config.max_position_embeddings)).max_length
+            raise UserError(f"{flag(foreign[0])} does not apply to embeddings.")
+        own = folder.content.get("tfbert_max_length", folder.config.max_position_embeddings)
+        max_length = DataSettings(max_length=given.get("max_length", own)).max_length
         check_length(max_length, folder.config)
         folder.load_whole(encoder := BertEncoder(folder.config))
         served = Served(encoder, max_length, settings)
     if settings.pair is not None and served.task != "classify":
-        raise UserError(f"--pair and --no-pair are for classifiers, and {name} is none.")
+        raise UserError("--pair and --no-pair are for classifiers.")
     return served, vocabulary
 
 

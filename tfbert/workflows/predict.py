@@ -35,9 +35,10 @@ def run_predictor(
             mine = records[ranks.rank :: ranks.size]
             found = predictor(mine, batch_size) if mine else []
         shares = ranks.gather(found)
-        for index, record in enumerate(records):
-            kept = {"id": record.fields["id"]} if "id" in record.fields else {}
-            yield kept | shares[index % ranks.size][index // ranks.size]
+        with ranks.together(patient=True):  # Whoever reads rank 0's results may take their time.
+            for index, record in enumerate(records):
+                kept = {"id": record.fields["id"]} if "id" in record.fields else {}
+                yield kept | shares[index % ranks.size][index // ranks.size]
     for rank, counts in enumerate(ranks.gather(predictor.describe())):
         if counts:
             log.info(f"Rank {rank} read {counts}" if ranks.size > 1 else f"Read {counts}")

@@ -1,5 +1,6 @@
 """A training run of any task, from the settings to the model folder. The same call again resumes it."""
 
+import collections
 import contextlib
 import dataclasses
 import gc
@@ -20,7 +21,7 @@ from tfbert.readers.sources import refuse_as_input
 from tfbert.tasks import Task
 from tfbert.training import Trainer
 from tfbert.training.callbacks import Every, Reporter, StopOnDivergence
-from tfbert.training.checkpoints import Checkpoints, Position
+from tfbert.training.checkpoints import Checkpoints, Position, checkpoint_folders
 from tfbert.training.metrics import MetricsLog
 from tfbert.training.run_folder import RunFolder, differences
 from tfbert.training.standing import Standing
@@ -30,28 +31,38 @@ from tfbert.workflows.prepare import prepare_data
 from tfbert.workflows.saving import Saver
 from tfbert.workflows.tuning import make_optimizer, xla_pays
 
+_FAILURES_WITHOUT_PROGRESS = 5  # After so many, the cause is no passing one, and an elastic job ends.
+
 
 def train(task: Task, settings: config.TrainSettings, ranks: Communicator) -> dict[str, Any] | None:
     """Trains, or goes on training. Returns the final scores, where there is held-out data."""
+    folder, failures = RunFolder(settings.run.output), collections.Counter[tuple[Path, ...]]()
+    lock_seconds = 0.0
     while True:
         try:
-            return _attempt(task, settings, ranks)
-        except (PeerLost, HostsChanged):
-            if not ranks.elastic:
+            return _attempt(task, settings, ranks, folder, lock_seconds)
+        except HostsChanged:
+            pass
+        except PeerLost as error:
+            failures[saved := tuple(checkpoint_folders(folder.checkpoints))] += 1
+            if not ranks.elastic or failures[saved] >= _FAILURES_WITHOUT_PROGRESS:
                 raise
+            log.warning(error)
         # An elastic job resumes as any other would, only without ending its processes.
         before, was_first = ranks.size, ranks.rank == 0
         gc.collect()  # The next trainer needs the last one's memory.
         ranks.regroup()
+        lock_seconds = settings.compute.peer_timeout  # A file server takes time to free a lost rank's lock.
         if was_first != (ranks.rank == 0):
             show_messages(ranks.rank == 0)
         log.info(f"The job had {before} worker(s), and now has {ranks.size}.")
 
 
-def _attempt(task: Task, settings: config.TrainSettings, ranks: Communicator) -> dict[str, Any] | None:
-    folder = RunFolder(settings.run.output)
+def _attempt(
+    task: Task, settings: config.TrainSettings, ranks: Communicator, folder: RunFolder, lock_seconds: float
+) -> dict[str, Any] | None:
     try:
-        ranks.on_rank_zero(folder.claim)
+        ranks.on_rank_zero(lambda: folder.claim(lock_seconds), patient=bool(lock_seconds))
         run = _Run(task, settings, ranks, folder)
         if ranks.on_rank_zero(run.register):
             log.info(f"This run has finished. Its model is in {folder.model}")
@@ -196,13 +207,9 @@ class _Run:
                 metrics = stack.enter_context(contextlib.closing(MetricsLog(self.folder.path, done)))
                 progress = stack.enter_context(Progress("Training", self.steps, done))
                 callbacks.append(reporter := Reporter(metrics, progress, run.log_every, self.steps))
-            saver = Saver(self.ranks, run, self.steps, save, lambda step: bool(judge and judge.needs_checkpoint(step)))
-            stack.enter_context(saver.interruptions.deferring_signals())
-            try:
+            saver = Saver(self.ranks, run, self.steps, save, judge)
+            with saver.guarding():
                 self.trainer.fit(dataset, callbacks=[*callbacks, saver], verbose=0)
-            except PeerLost:
-                saver.rescue()
-                raise
         if reporter:
             speed = reporter.tokens / reporter.seconds
             log.info(f"Trained on {reporter.tokens:,} tokens in {clock(reporter.seconds)}: {speed:,.0f} tokens/s.")

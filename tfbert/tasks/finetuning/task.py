@@ -116,7 +116,7 @@ class Finetuning(Task, Generic[Item]):
             assert isinstance(examples, RowExamples)
             return self.measure(zip(self.read(examples.unchanged_paths()), by_item, strict=True), tune)
 
-        found = trainer.communicator.on_rank_zero(measure)
+        found = trainer.communicator.on_rank_zero(measure, patient=True)
         return found._replace(scores=found.scores | losses)
 
     @classmethod

@@ -31,6 +31,8 @@ class PretrainingModel(Objective):
         """Float32 logits: "mlm" [rows, slots, vocabulary] at `masked_lm_positions` only, and "nsp" [rows, 2]."""
         positions = inputs["masked_lm_positions"]
         config, logits = self.encoder.config, {}
+        if config.type_vocab_size == 1:  # TFRecords have two segments even without next-sentence prediction.
+            inputs = {name: values for name, values in inputs.items() if name != "token_type_ids"}
         if "nsp" in self.terms:
             vectors = self.encoder(inputs, positions=tf.pad(positions, [[0, 0], [1, 0]]), training=training)
             logits["nsp"] = tf.cast(self.next_sentence(self.pooler(vectors[:, 0])), tf.float32)

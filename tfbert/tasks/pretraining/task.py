@@ -13,7 +13,7 @@ from tfbert.data.store import Shard
 from tfbert.errors import UserError
 from tfbert.modeling import BertConfig, ModelFolder
 from tfbert.readers.corpus import read_corpus
-from tfbert.readers.sources import find_files, name_files, tfrecord_compression
+from tfbert.readers.sources import find_files, is_empty, name_files, tfrecord_compression
 from tfbert.tasks.base import Files, StoredExamples, Task
 from tfbert.tasks.pretraining import records
 from tfbert.tasks.pretraining.cutting import REVISION, cut_corpus
@@ -38,7 +38,7 @@ class Pretraining(Task):
     ) -> MaskedExamples:
         paths = find_files(files)
         # An empty file may be of either kind: Google's script leaves some when it has few examples.
-        kinds = {tfrecord_compression(path) is not None: path for path in paths if path.stat().st_size}
+        kinds = {tfrecord_compression(path) is not None: path for path in paths if not is_empty(path)}
         if len(kinds) > 1:
             raise UserError(f"{kinds[True]} holds TFRecords and {kinds[False]} does not. Give one kind of file.")
         prepare = self._from_records if True in kinds else self._from_text
