@@ -39,6 +39,11 @@ def go_on_with(job, workers):
     job.wait_for(lambda: read_workers(job.run)[-3:] == [workers] * 3)
 
 
+def host_of(job, rank):
+    """Horovod orders the first hosts at random."""
+    return next(host for host, process in job.ranks().items() if process.environ()["HOROVOD_RANK"] == str(rank))
+
+
 def read_workers(run):
     return (
         [line.count(b'"workers": 2') + 1 for line in (run / "metrics.jsonl").read_bytes().splitlines()]
@@ -51,8 +56,8 @@ def test_two_one_two_workers_follow_the_fixed_run(elastic, unbroken):
     start, offer = elastic
     with start() as job:
         go_on_with(job, 2)
-        leaving = job.ranks()[SECOND]
-        offer(FIRST)
+        leaving = job.ranks()[host_of(job, 0)]  # The harder case: the run folder changes hands.
+        offer(host_of(job, 1))
         go_on_with(job, 1)
         wait_until(lambda: not is_alive(leaving))
         offer(FIRST, SECOND)
@@ -67,10 +72,8 @@ def test_two_one_two_workers_follow_the_fixed_run(elastic, unbroken):
 @pytest.mark.parametrize(("rank", "number"), [(0, signal.SIGKILL), (0, signal.SIGTERM)])
 def test_the_others_go_on_without_a_worker_that_is_taken_away(elastic, unbroken, rank, number):
     with elastic[0]("", "--checkpoint-every", 4) as job:
-        [victim] = [
-            found for found in job.wait_for_step(6).ranks().values() if found.environ()["HOROVOD_RANK"] == str(rank)
-        ]
-        victim.send_signal(number)
+        ranks = job.wait_for_step(6).ranks()
+        ranks[host_of(job, rank)].send_signal(number)
         outcome = job.outcome()
     assert outcome.code == 0, outcome.err
     assert "had 2 worker(s), and now has 1" in outcome.err
@@ -82,14 +85,15 @@ def test_a_silent_worker_is_left_behind_once_it_is_known_dead_and_else_ends_the_
     start, offer = elastic
     options = "--elastic-timeout 20 --blacklist-cooldown-range 1 2"
     with start(options, "--peer-timeout", 15, HOROVOD_GLOO_TIMEOUT_SECONDS="25") as job:
-        (silent := job.wait_for_step(3).ranks()[SECOND]).suspend()
+        kept, lost = host_of(job.wait_for_step(3), 0), host_of(job, 1)
+        (silent := job.ranks()[lost]).suspend()
         job.wait_for(lambda: "has lost another rank" in job.text())
-        offer(FIRST)
+        offer(kept)
         silent.kill()  # As when ssh gives up on its host.
         go_on_with(job, 1)
         offer(FIRST, SECOND)
         go_on_with(job, 2)
-        job.ranks()[SECOND].suspend()
+        job.ranks()[lost].suspend()
         outcome = job.outcome()
     assert (outcome.code, "RuntimeError" in outcome.err) == (75, False), outcome.err
     assert "did not answer within --elastic-timeout" in outcome.err

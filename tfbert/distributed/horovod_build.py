@@ -118,7 +118,10 @@ def _build(folder: Path, mpi: bool, nccl: bool, source: Path | None) -> None:
         verify(source)
     with tempfile.TemporaryDirectory(prefix="tfbert-horovod-") as scratch:
         environment = _build_environment(mpi) | {"HOROVOD_LOCAL_VERSION": build_label(mpi, nccl)}
-        environment |= cuda.nccl_environment(Path(scratch)) if nccl else {}
+        if nccl:
+            environment |= cuda.nccl_environment(Path(scratch))
+            # Horovod asks the first nvcc on the PATH which GPUs to compile for, even if it compiles with another.
+            environment["PATH"] = f"{cuda.find_nvcc().parent}{os.pathsep}{environment['PATH']}"
         parts = " and ".join(["Gloo", *["MPI"] * mpi, *["NCCL"] * nccl])
         log.info(f"Building Horovod {VERSION} with {parts}. This takes a few minutes, once.")
         tools = ["setuptools>=70.1", *([] if shutil.which("cmake") else ["cmake"])]
@@ -191,8 +194,11 @@ def _run(
     ):
         for line in process.stdout or ():
             file.write(line)
-            tail.append(line[:300].rstrip())
+            if not (tail and re.match(r"\s*g?make.*\*\*\*", tail[-1])):  # After make's first error comes only noise.
+                tail.append(line[:300].rstrip())
             if on_line:
                 on_line(line)
     if process.returncode:
-        raise TfbertError(f"Could not {purpose}. The whole output is in {transcript}; it ends:\n" + "\n".join(tail))
+        raise TfbertError(
+            f"Could not {purpose}. The whole output is in {transcript}, and includes:\n" + "\n".join(tail)
+        )

@@ -62,7 +62,7 @@ def _attempt(
     task: Task, settings: config.TrainSettings, ranks: Communicator, folder: RunFolder, lock_seconds: float
 ) -> dict[str, Any] | None:
     try:
-        ranks.on_rank_zero(lambda: folder.claim(lock_seconds), patient=bool(lock_seconds))
+        ranks.on_rank_zero(lambda: folder.claim(lock_seconds), patient=ranks.elastic)
         run = _Run(task, settings, ranks, folder)
         if ranks.on_rank_zero(run.register):
             log.info(f"This run has finished. Its model is in {folder.model}")
