@@ -18,19 +18,14 @@ KILLS = int(os.environ.get("TFBERT_SOAK_KILLS", 6))
 MOMENTS = ["preparing", "saving", "training", "starting", "saving", "training"]
 
 
-def wait_for_a_moment(job, moment, cache, draw):
-    def later_than(step):
-        """A resumed job first cuts the metrics back to its checkpoint, so only what follows that counts."""
-        job.wait_for(lambda: "worker(s) x" in job.text())
-        job.wait_for(lambda: "Training " in job.text().rpartition("worker(s) x")[2])
-        job.wait_for_step(min(step, STEPS - 20))
-
+def wait_for_a_moment(job, moment, step, cache, draw):
     if moment == "starting":
         time.sleep(draw.uniform(0.5, 8))
     elif moment == "preparing":
         job.wait_for(lambda: any(files.partials(cache / "stores")))
     else:
-        later_than(max(steps_saved(job.run), default=0) + draw.randint(1, max(2 * STEPS // KILLS - 6, 1) // 2 + 1))
+        job.wait_for(lambda: "  step " in job.text())  # Until then, the metrics may be those of the job before.
+        job.wait_for_step(step)
         if moment == "saving":
             job.wait_for(lambda: any(files.partials(job.run / "checkpoints")))
         time.sleep(draw.uniform(0, 0.004 if moment == "saving" else 0.05))
@@ -46,7 +41,7 @@ def test_a_run_that_is_killed_at_random_ends_with_the_same_bits(command, unbroke
             shutil.rmtree(cache, ignore_errors=True)
         saved = max(steps_saved(run), default=0)
         with Job(arguments, run) as job:
-            wait_for_a_moment(job, moment, cache, draw)
+            wait_for_a_moment(job, moment, int((kill + draw.random()) / KILLS * (STEPS - 20)), cache, draw)
             if moment == "training" and victim != "all":
                 job.ranks()[victim].kill()
             else:
@@ -57,6 +52,7 @@ def test_a_run_that_is_killed_at_random_ends_with_the_same_bits(command, unbroke
         seen[moment] += 1
         seen["left half a checkpoint"] += moment == "saving" and any(files.partials(run / "checkpoints"))
         seen["left half a store"] += moment == "preparing" and any(files.partials(cache / "stores"))
+    assert steps_logged(run) > STEPS // 2, "the kills must be spread over the run"
     assert seen["left half a checkpoint"] or KILLS < 20  # A single kill may come just too late.
     print(f"{KILLS} kills up to step {steps_logged(run)}: {dict(seen)}")
 
