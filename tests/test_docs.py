@@ -33,5 +33,6 @@ def test_flags_and_links_exist(page):
     others |= {"--dir", "--tag_set", "--signature_def", "--input_exprs"}  # Of saved_model_cli.
     others |= {"--port", "--rest_api_port", "--model_name", "--model_base_path"}  # Of the server.
     assert set(re.findall(r"(?<![\w-])--[a-z][a-z_-]+", page.read_text())) <= known | others
-    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+    for target in re.findall(r"\]\((?!http)([^)#]+)", prose):
         assert (page.parent / target).exists()
