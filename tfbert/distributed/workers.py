@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 from tfbert.distributed.horovod_build import installed_version
+from tfbert.distributed.signals import handling_signals
 from tfbert.errors import PeerLost, UserError
 
 _AFTER_A_FAILURE = 20  # Seconds in which the other ranks may save and leave by themselves.
@@ -53,20 +54,13 @@ def _wait(ranks: Sequence[subprocess.Popen[bytes]]) -> int:
         time.sleep(0.05)
 
 
-@contextlib.contextmanager
-def _forwarding_signals(ranks: Sequence[subprocess.Popen[bytes]]) -> Iterator[None]:
+def _forwarding_signals(ranks: Sequence[subprocess.Popen[bytes]]) -> contextlib.AbstractContextManager[None]:
     def forward(number: int, _: object) -> None:
         for rank in ranks:
             # A terminal sends its Ctrl-C to the ranks too, and they would take a second one for "leave at once".
             rank.send_signal(signal.SIGTERM if number == signal.SIGINT else number)
 
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
-    before = {n: signal.signal(n, forward) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+    return handling_signals(forward)
 
 
 @contextlib.contextmanager

@@ -4,17 +4,14 @@ import contextlib
 import select
 import signal
 import sys
-import threading
 import time
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import tensorflow as tf
 
 from tfbert.distributed import Communicator
 from tfbert.distributed.launcher import launched_as
-
-SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1)
+from tfbert.distributed.signals import SIGNALS, handling_signals
 
 
 class News(NamedTuple):
@@ -37,16 +34,9 @@ class Interruptions:
         self.received: signal.Signals | None = None
         self._saved_at = time.monotonic()
 
-    @contextlib.contextmanager
-    def deferring_signals(self) -> Iterator[None]:
-        """Within it a signal is only noted, except for a second Ctrl-C. Ignored ones, as under nohup, stay so."""
-        ours = SIGNALS if threading.current_thread() is threading.main_thread() else ()
-        before = {n: signal.signal(n, self._note) for n in ours if signal.getsignal(n) not in (signal.SIG_IGN, None)}
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
+    def deferring_signals(self) -> contextlib.AbstractContextManager[None]:
+        """Within it a signal is only noted, except for a second Ctrl-C."""
+        return handling_signals(self._note)
 
     def _note(self, number: int, _: object) -> None:
         if number == self.received == signal.SIGINT:
