@@ -28,6 +28,7 @@ class Option:
     choices: Sequence[str] = ()
     minimum: float | None = None
     maximum: float | None = None
+    word: str | None = None  # Allowed in place of a number.
     flags: str | None = None  # Where it is not the field's name.
     # True where the value may change when a run resumes: it does not decide the result, or only its content does.
     free: bool = False
@@ -48,8 +49,10 @@ class Settings:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             details, value, name = field.metadata["option"], getattr(self, field.name), flag(field.name)
-            if value is None:
+            if value is None or value == details.word:
                 continue
+            if details.word and isinstance(value, str):
+                raise UserError(f"{name} must be a whole number or {details.word}, not {value!r}.")
             if details.choices and value not in details.choices:
                 hint = suggestion(str(value), details.choices)
                 raise UserError(f"{name} must be one of {', '.join(details.choices)}, not {value!r}.{hint}")
@@ -73,6 +76,9 @@ class DataSettings(Settings):
     max_length: int = option(128, "The most tokens in a sequence, with [CLS] and [SEP].", minimum=5)
     cache_dir: str | None = option(
         None, "Where prepared stores are kept.  [default: $TFBERT_CACHE, or ~/.cache/tfbert]", metavar="DIR", free=True
+    )
+    synthetic_data: bool = option(
+        False, "Train on random sequences of --max-length, to time a machine.", flags="--synthetic-data", free=True
     )
 
 
@@ -112,13 +118,26 @@ class ModelSettings(Settings):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BatchSettings(Settings):
     total_batch_size: int = option(32, "Sequences in one update, over all workers and accumulation.", minimum=1)
-    accumulate: int = option(1, "Micro-batches into which each worker splits its share.", minimum=1, free=True)
+    accumulate: int | str = option(
+        1,
+        "Micro-batches into which each worker splits its share. auto: the fewest within --micro-batch-tokens.",
+        metavar="N|auto",
+        word="auto",
+        minimum=1,
+        free=True,
+    )
+    micro_batch_tokens: int = option(
+        4096, "For --accumulate auto: the most positions in a micro-batch.", minimum=1, free=True
+    )
     batching: str = option(
         "bucket",
-        "bucket: batch like lengths. random: mix lengths, and pad to the longest one's bucket. pad: to --max-length.",
-        choices=("bucket", "random", "pad"),
+        "bucket: batch like lengths. pack: mix lengths, and compute hardly any padding. "
+        "random: mix lengths, and pad to the longest one's bucket. pad: to --max-length.",
+        choices=("bucket", "pack", "random", "pad"),
     )
-    num_buckets: int = option(8, "Length buckets. Each is compiled once.", minimum=1, maximum=1024)
+    num_buckets: int = option(
+        8, "Length buckets, or sizes of a packed batch. Each is compiled once.", minimum=1, maximum=1024
+    )
     bucket_ratio: float = option(0.0, "Above 0, short buckets get larger batches.", minimum=0, maximum=1)
 
 
@@ -173,6 +192,8 @@ class RunSettings(Settings):
     )
     seed: int = option(0, "Decides initial weights, data order, masks and dropout.", minimum=0, maximum=2**32 - 1)
     xla: bool | None = option(None, "Compile the step with XLA.  [default: where it pays]", free=True)
+    recompute: bool = option(False, "Compute each layer again in the backward pass: less memory, more time.", free=True)
+    profile: bool = option(False, "Write a trace of five steps for TensorBoard.", flags="--profile", free=True)
     log_every: int = option(10, "Steps between lines of metrics.jsonl.", minimum=1, free=True)
     eval_every: int | None = option(
         None,

@@ -55,13 +55,19 @@ def write_pieces(path: Path, pieces: Iterable[str]) -> None:
         with path.open("w", encoding="utf-8") as file:
             file.writelines(pieces)
         return
+    with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="\n") as file:
+        file.writelines(pieces)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a hidden file to write, which becomes `path` only once all of it is on disk."""
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = _partial(path)
     try:
         with naming(path):
-            with partial.open("w", encoding="utf-8", newline="\n") as file:
-                file.writelines(pieces)
+            yield partial
             _sync(partial)
         partial.replace(path)
     finally:

@@ -1,17 +1,14 @@
-"""Streaming helpers that keep a bounded amount in memory."""
+"""Work in streams and on threads, with a bounded amount in memory."""
 
 import collections
-import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+from tfbert.resources import usable_cores as usable_cores
+
 A = TypeVar("A")
 B = TypeVar("B")
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def in_groups(items: Iterable[A], limit: int, size: Callable[[A], int] = lambda _: 1) -> Iterator[list[A]]:
@@ -38,3 +35,28 @@ def map_on_cores(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+class Background:
+    """Does work in order on one other thread. What it raises there is raised by the next `submit` or `wait`."""
+
+    def __init__(self) -> None:
+        self._pool = ThreadPoolExecutor(1)
+        self._pending: collections.deque[Future[None]] = collections.deque()
+
+    @property
+    def failed(self) -> bool:
+        return any(work.done() and work.exception() for work in self._pending)
+
+    def submit(self, work: Callable[[], None]) -> None:
+        while self._pending and self._pending[0].done():
+            self._pending.popleft().result()
+        self._pending.append(self._pool.submit(work))
+
+    def wait(self) -> None:
+        while self._pending:
+            self._pending.popleft().result()
+
+    def close(self) -> None:
+        """Lets the work end, and raises nothing."""
+        self._pool.shutdown()

@@ -6,6 +6,7 @@ from unittest import mock
 import pytest
 import tensorflow as tf
 
+from tfbert import resources
 from tfbert.distributed import backends, connect, launcher
 from tfbert.errors import UserError
 
@@ -81,7 +82,8 @@ def test_workers_are_refused_where_they_could_not_work_together(cli, monkeypatch
 def machine(monkeypatch):
     """TensorFlow's device configuration is a stand-in here: these tests need no GPU."""
     monkeypatch.setattr(tf, "config", mock.Mock())
-    monkeypatch.setattr(backends, "usable_cores", lambda: 8)
+    monkeypatch.setattr(resources, "_cores_of", lambda _: set(range(8)))
+    monkeypatch.setattr(resources, "_numbers", lambda *_: [])
     monkeypatch.delenv("TF_NUM_INTRAOP_THREADS", raising=False)
 
     def claim(gpus, local_rank, local_size):

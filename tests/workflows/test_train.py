@@ -42,8 +42,8 @@ def copy_up_to(unbroken, run, step):
 
 
 def repeatable(run):
-    timed = ("time", "tokens_per_second", "eval_seconds")
-    return [{name: value for name, value in line.items() if name not in timed} for line in read_metrics(run)]
+    timed = ("time", "tokens_per_second", "_seconds", "new_shapes")
+    return [{name: value for name, value in line.items() if not name.endswith(timed)} for line in read_metrics(run)]
 
 
 def assert_identical(run, unbroken):

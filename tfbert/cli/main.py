@@ -34,6 +34,8 @@ def cli() -> None:
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:
+    if arguments is None and sys.argv[1:2] in (["pretrain"], ["finetune"]):
+        runtime.restart_with_huge_pages()
     runtime.prepare_for_tensorflow()
     console.show_messages(launched_rank() == 0)
     try:

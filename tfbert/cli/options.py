@@ -54,8 +54,16 @@ def _option(field: dataclasses.Field[Any], default: Any) -> Decorator:
     common = {"default": default, "help": details.help, "show_default": default not in (None, "", ())}
     if kind is bool:
         return click.option(details.flags or f"{flag}/--no-{flag[2:]}", field.name, is_flag=True, **common)
-    kind = click.Choice(details.choices) if details.choices else kind
+    kind = click.Choice(details.choices) if details.choices else _number_or_word if details.word else kind
     return click.option(flag, type=kind, metavar=details.metavar, multiple=field.default == (), **common)
+
+
+def _number_or_word(text: str) -> int | str:
+    """The settings refuse any word but their own."""
+    try:
+        return int(text)
+    except ValueError:
+        return text
 
 
 def build(group: type[S], values: Mapping[str, Any]) -> S:

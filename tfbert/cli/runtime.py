@@ -8,10 +8,12 @@ from typing import Any
 
 import click
 
-from tfbert import console
+from tfbert import console, resources
 from tfbert.config import JobSettings
 from tfbert.distributed import Communicator, connect, launcher
 from tfbert.errors import UserError
+
+HUGE_PAGES = "glibc.malloc.hugetlb=1"
 
 
 def prepare_for_tensorflow() -> None:
@@ -20,14 +22,25 @@ def prepare_for_tensorflow() -> None:
     # malloc hands each step's large buffers back to the kernel, and the next step pays for their pages again.
     # TensorFlow's pooling allocator keeps them, but would stop at 64 GB unless told what the machine has.
     os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(memory // 2**20))
+    os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(resources.usable_memory() // 2**20))
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
         os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
         for name in ("tensorflow", "absl"):
             logging.getLogger(name).addFilter(lambda record: record.levelno >= logging.ERROR)
+
+
+def restart_with_huge_pages() -> None:
+    """Replaces this process with the same command, in which malloc asks Linux for huge pages.
+
+    XLA's products take scratch memory from malloc in every step, and would pay for it page by page. glibc reads its
+    settings only as a process starts. Setting GLIBC_TUNABLES yourself, even to nothing, leaves the process as it is.
+    """
+    main = sys.modules["__main__"]
+    is_ours = os.path.basename(sys.argv[0]) == "tfbert" or getattr(main.__spec__, "name", "") == "tfbert.__main__"
+    if sys.platform == "linux" and is_ours and "tensorflow" not in sys.modules and "GLIBC_TUNABLES" not in os.environ:
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"GLIBC_TUNABLES": HUGE_PAGES})
 
 
 def start(backend: str) -> Communicator:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tfbert import config
+from tfbert import config, files
 from tfbert.cli import runtime
 from tfbert.cli.options import Command, build, config_option, options, recipes
 from tfbert.errors import UserError
@@ -35,7 +35,19 @@ def pretrain(**values: Any) -> None:
     tfbert pretrain --init-from google-bert/bert-base-uncased --train texts/ --output runs/mine
     horovodrun -np 8 tfbert pretrain --model mini --vocab vocab.txt --train texts/ --output runs/new
     """
-    _train("pretrain", config.PretrainSettings, values)
+    _train("pretrain", config.PretrainSettings, _with_vocabulary(values))
+
+
+def _with_vocabulary(values: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Synthetic data needs none, so one of the size of BERT's is made up."""
+    if not values["synthetic_data"] or values["vocab"] or values["init_from"]:
+        return values
+    from tfbert.text.vocabulary import SPECIAL_TOKENS
+
+    path = files.cache_folder(values["cache_dir"]) / "synthetic-vocab.txt"
+    tokens = [*SPECIAL_TOKENS, *map(str, range(len(SPECIAL_TOKENS), 30522))]
+    files.write_text(path, "".join(f"{token}\n" for token in tokens))
+    return {**values, "vocab": str(path)}
 
 
 def _train(task: str, own: type[config.Settings], values: Mapping[str, Any]) -> None:
@@ -58,7 +70,7 @@ def _add_finetuning(task: str, own: type[config.Settings], max_length: int, purp
     example = f"tfbert finetune {task} --init-from google-bert/bert-base-cased {files} --output runs/{task}"
 
     @finetune.command(task, cls=Command, help=f"{purpose}\n\n\b\n{example}")
-    @options(*TRAINING, own, optimizer="adamw", keep_best=True, max_length=max_length)
+    @options(*TRAINING, own, without=["synthetic_data"], optimizer="adamw", keep_best=True, max_length=max_length)
     @config_option()
     def command(**values: Any) -> None:
         _train(task, own, values)
@@ -83,6 +95,7 @@ def show_recipes(name: str | None) -> None:
 
 
 def _prepare(values: Mapping[str, Any]) -> "PreparedData":
+    values = _with_vocabulary(values)
     model, data = build(config.ModelSettings, values), build(config.DataSettings, values)
     own, batch = build(config.PretrainSettings, values), build(config.BatchSettings, values)
     from tfbert.tasks import Pretraining
@@ -99,13 +112,16 @@ def _prepare(values: Mapping[str, Any]) -> "PreparedData":
 def prepare(**values: Any) -> None:
     """Build the prepared store ahead of training, and print its folder.
 
-    It takes the flags of `pretrain`, and needs only the data and the vocabulary.
+    It takes the flags of `pretrain`, and needs only the data and the vocabulary. Ranks that share a cache folder
+    share the work.
 
     \b
     tfbert prepare --vocab vocab.txt --train texts/ --max-length 128
     """
-    data = _prepare(values)
-    for examples in filter(None, (data.train, data.held_out)):
+    ranks = runtime.join_job(build(config.ComputeSettings, values))
+    with ranks.together(patient=True):
+        data = _prepare(values)
+    for examples in filter(None, (data.train, data.held_out) if ranks.rank == 0 else ()):
         click.echo(examples.store.folder)
 
 
@@ -121,9 +137,10 @@ def buckets(as_json: bool, **values: Any) -> None:
     \b
     tfbert buckets --vocab vocab.txt --train texts/ --num-buckets 10 --bucket-ratio 0.5
     """
-    found = _prepare(values).buckets
+    data = _prepare(values)
+    found, layout = data.buckets, data.layout(build(config.BatchSettings, values), values["workers"] or 1)
     if as_json:
-        padding = found.padding_fraction(values["accumulate"])
+        padding = layout.padding_fraction()
         runtime.print_json(dataclasses.asdict(found) | {"steps": found.steps, "padding_fraction": padding})
     else:
-        click.echo(found.describe(values["accumulate"]))
+        click.echo(layout.describe())

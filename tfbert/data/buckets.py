@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
@@ -23,14 +24,15 @@ class Buckets:
     counts: tuple[int, ...]  # Examples in each.
     tokens: tuple[int, ...]  # Real tokens in each.
     mixed: bool = False  # Batches are drawn at random, and padded to the bucket of their longest member.
+    packed_shapes: int = 0  # For packing, which has one bucket: the most shapes that a micro-batch may have.
 
     @classmethod
     def for_lengths(cls, histogram: np.ndarray, settings: BatchSettings, max_length: int) -> Self:
         lengths = np.flatnonzero(histogram)
         if not len(lengths) or lengths[-1] > max_length:
             raise ValueError(f"Buckets need at least one example, and none longer than {max_length} tokens.")
-        keys = [max_length]
-        if settings.batching != "pad":
+        keys = [max_length if settings.batching == "pad" else int(lengths[-1])]
+        if settings.batching not in ("pad", "pack"):
             keys = bucket_keys(int(lengths[0]), int(lengths[-1]), settings.num_buckets)
             keys = [keys[index] for index in np.unique(np.searchsorted(keys, lengths))]  # No empty buckets.
         members = [lengths[np.searchsorted(keys, lengths) == index] for index in range(len(keys))]
@@ -42,6 +44,7 @@ class Buckets:
             counts=tuple(int(histogram[inside].sum()) for inside in members),
             tokens=tuple(int(histogram[inside] @ inside) for inside in members),
             mixed=mixed,
+            packed_shapes=settings.num_buckets if settings.batching == "pack" else 0,
         )
 
     @functools.cached_property
@@ -76,18 +79,21 @@ class Buckets:
         """Rows in each of the `micro_batches` (over all workers) of one update; those left over are filler."""
         return -(-self.batch_sizes[bucket] // micro_batches)
 
-    def padding_fraction(self, micro_batches: int = 1) -> float:
-        """The share of an epoch's positions that hold no token, filler rows included."""
-        rows = [self.rows(bucket, micro_batches) * micro_batches for bucket in range(len(self.keys))]
+    def padding_fraction(self, micro_batches: int | Sequence[int] = 1) -> float:
+        """The share of an epoch's positions that hold no token, for so many micro-batches in all or in each bucket."""
+        counts = np.broadcast_to(micro_batches, len(self.keys)).tolist()
+        rows = [self.rows(bucket, count) * count for bucket, count in enumerate(counts)]
         return 1 - sum(self.tokens) / int(np.prod([self.steps, rows, self.keys], axis=0).sum())
 
-    def describe(self, micro_batches: int = 1) -> str:
+    def describe(self, micro_batches: int | Sequence[int] = 1) -> str:
         rows = [["Key", "Sequences", "Batch size", "Steps", "Padding"]]
         columns = zip(self.keys, self.counts, self.batch_sizes, self.steps, self.tokens, strict=True)
         for key, count, size, steps, tokens in columns:
             rows.append([f"{key}", f"{count:,}", f"{size:,}", f"{steps:,}", f"{1 - tokens / (key * count):.1%}"])
         rows = [row[:-1] for row in rows] if self.mixed else rows  # A sequence is then not padded to its own key.
+        return f"{console.table(rows)}\n{self.describe_epoch()}; {self.padding_fraction(micro_batches):.1%} is padding."
+
+    def describe_epoch(self) -> str:
         return (
-            f"{console.table(rows)}\n{sum(self.counts):,} sequences and {sum(self.tokens):,} tokens in "
-            f"{self.steps_per_epoch:,} steps an epoch; {self.padding_fraction(micro_batches):.1%} is padding."
+            f"{sum(self.counts):,} sequences and {sum(self.tokens):,} tokens in {self.steps_per_epoch:,} steps an epoch"
         )

@@ -2,75 +2,60 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Protocol
 
-import numpy as np
 import tensorflow as tf
 
-from tfbert.data.plan import Batch, Cursor, Plan
+from tfbert.config import BatchSettings
+from tfbert.data.buckets import Buckets
+from tfbert.data.examples import Examples as Examples
+from tfbert.data.examples import Features as Features
+from tfbert.data.layout import Layout, PaddedLayout
+from tfbert.data.packed_layout import PackedLayout
+from tfbert.data.plan import Cursor, Plan
 from tfbert.distributed import Communicator, LocalCommunicator
-
-Features = dict[str, np.ndarray]
-
-
-class Examples(Protocol):
-    """Numbered examples. What `load` gives for an example must not depend on the others that are loaded with it."""
-
-    @property
-    def histogram(self) -> np.ndarray:
-        """How many examples have each length."""
-
-    def lengths(self, ids: np.ndarray) -> np.ndarray:
-        """The number of tokens in each example."""
-
-    def load(self, ids: np.ndarray, length: int, epoch: int) -> Features:
-        """Arrays with a row for each id, padded to `length`, among them `attention_mask`.
-
-        A row of zeros in every array must mean an example with no labels: such rows fill short batches.
-        """
 
 
 def make_dataset(
     examples: Examples,
     plan: Plan,
     communicator: Communicator | None = None,
-    accumulate: int = 1,
+    accumulate: int | str = 1,
     start: int = 0,
     stop: int | None = None,
     cursor: Cursor | None = None,
+    micro_batch_tokens: int = BatchSettings.micro_batch_tokens,
 ) -> tf.data.Dataset:
     """One element for each update from `start` to `stop` (by default, one epoch's end).
 
-    Every feature has the shape [accumulate, rows, ...], which is the same on all ranks and depends on the bucket
-    alone. `example_id` is added, and is -1 in filler rows.
+    Every feature has the shape [micro-batches, rows, ...]. `example_id` is added, and is -1 in filler rows.
+    `accumulate` is the number of micro-batches, or "auto" for the fewest of at most `micro_batch_tokens` each.
     """
     ranks = communicator or LocalCommunicator()
-    stop = plan.buckets.steps_per_epoch if stop is None else stop
+    layout = make_layout(examples, plan.buckets, ranks.size, accumulate, micro_batch_tokens)
+    return laid_out(layout, plan, ranks.rank, start, plan.buckets.steps_per_epoch if stop is None else stop, cursor)
 
-    def load(batch: Batch) -> Features:
-        rows = plan.buckets.rows(batch.bucket, ranks.size * accumulate)
-        ids = batch.ids[ranks.rank :: ranks.size]
-        features = examples.load(ids, plan.buckets.keys[batch.bucket], batch.epoch) | {"example_id": ids}
-        for name, values in features.items():
-            filled = np.full((accumulate * rows, *values.shape[1:]), -1 if name == "example_id" else 0, values.dtype)
-            filled[: len(ids)] = values
-            features[name] = filled.reshape(accumulate, rows, *values.shape[1:])
-        return features
 
+def make_layout(examples: Examples, buckets: Buckets, ranks: int, accumulate: int | str, budget: int) -> Layout:
+    if isinstance(accumulate, str) and accumulate != "auto":
+        raise ValueError(f'accumulate must be a number or "auto", not {accumulate!r}.')
+    return (PackedLayout if buckets.packed_shapes else PaddedLayout)(examples, buckets, ranks, accumulate, budget)
+
+
+def laid_out(layout: Layout, plan: Plan, rank: int, start: int, stop: int, cursor: Cursor | None) -> tf.data.Dataset:
     def generate() -> Iterator[Features]:
-        return map(load, itertools.islice(plan.batches(start, cursor), stop - start))
+        return (layout.share(batch, rank) for batch in itertools.islice(plan.batches(start, cursor), stop - start))
 
-    # Sizes that differ between buckets are left open, so that one traced step serves them all.
-    samples = [load(Batch(0, bucket, np.zeros(0, np.int64))) for bucket in range(len(plan.buckets.keys))]
+    # Sizes that differ between updates are left open, so that one traced step serves them all.
+    blanks = layout.blanks()
     signature = {
         name: tf.TensorSpec(
             [
                 sizes[0] if len(set(sizes)) == 1 else None
-                for sizes in zip(*(s[name].shape for s in samples), strict=True)
+                for sizes in zip(*(blank[name].shape for blank in blanks), strict=True)
             ],
             values.dtype,
         )
-        for name, values in samples[0].items()
+        for name, values in blanks[0].items()
     }
     dataset = tf.data.Dataset.from_generator(generate, output_signature=signature)
     options = tf.data.Options()

@@ -1,9 +1,12 @@
 """The prepared store: tokenized examples in memory-mapped shards, built once for each fingerprint."""
 
+import collections
+import contextlib
 import functools
 import json
 import mmap
 import os
+import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -14,6 +17,7 @@ import safetensors.numpy
 
 from tfbert import files
 from tfbert.console import log
+from tfbert.data.shared_work import Needless, SharedWork
 from tfbert.errors import UserError
 from tfbert.readers.sources import name_files
 
@@ -68,6 +72,28 @@ class Store:
             build: Gives the shards.
             cache: The folder for stores, if not the usual one.
         """
+        return cls._prepare(paths, recipe, lambda _: build(), cache, helping=False)
+
+    @classmethod
+    def prepare_together(
+        cls,
+        paths: Sequence[Path],
+        recipe: Any,
+        build: Callable[[SharedWork], Iterable[Shard]],
+        cache: str | Path | None = None,
+    ) -> Self:
+        """As `prepare`, but all processes that ask at once call `build`, which splits its work among them."""
+        return cls._prepare(paths, recipe, build, cache, helping=True)
+
+    @classmethod
+    def _prepare(
+        cls,
+        paths: Sequence[Path],
+        recipe: Any,
+        build: Callable[[SharedWork], Iterable[Shard]],
+        cache: str | Path | None,
+        helping: bool,
+    ) -> Self:
         cache = files.cache_folder(cache)
 
         def fingerprint_now() -> str:
@@ -75,16 +101,18 @@ class Store:
 
         fingerprint = fingerprint_now()
         folder = cache / "stores" / fingerprint[:24]
+        work = SharedWork(folder.with_name(f".{folder.name}.pieces"), goal=folder)
         if not folder.exists():
+            log.info(f"Preparing {name_files(paths) if paths else 'synthetic data'}")
             folder.parent.mkdir(parents=True, exist_ok=True)
-            with filelock.FileLock(f"{folder}.lock"):
+            with _as_writer(folder, lambda: build(work) if helping else ()):
                 if not folder.exists():
-                    log.info(f"Preparing {name_files(paths)}")
                     files.remove_partials(folder.parent, folder.name)
                     with files.publishing(folder) as partial:
-                        _write(partial, fingerprint, build())
+                        _write(partial, fingerprint, build(work))
                         if fingerprint_now() != fingerprint:
                             raise UserError("An input file changed while it was being read. Run the command again.")
+        shutil.rmtree(work.folder, ignore_errors=True)
         return cls(folder)
 
     def by_shard(self, ids: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
@@ -110,6 +138,25 @@ class Store:
             name: data[slice(*entry["data_offsets"])].view(_DTYPES[entry["dtype"]]).reshape(entry["shape"])
             for name, entry in json.loads(memory[8:data_start]).items()
         }
+
+
+@contextlib.contextmanager
+def _as_writer(folder: Path, helping: Callable[[], Iterable[Shard]]) -> Iterator[None]:
+    """Holds the store's lock. If another process has it, this one first goes through `helping`."""
+    lock = filelock.FileLock(f"{folder}.lock")
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout:
+        try:
+            collections.deque(helping(), maxlen=0)
+        except (Needless, OSError):  # The writer clears the pieces away when it is done.
+            if not folder.exists():
+                raise
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def _write(folder: Path, fingerprint: str, shards: Iterable[Shard]) -> None:

@@ -7,7 +7,7 @@ from tfbert.console import log
 from tfbert.distributed import launcher
 from tfbert.distributed.communicator import Communicator, LocalCommunicator
 from tfbert.errors import UserError
-from tfbert.streams import usable_cores
+from tfbert.resources import usable_cores, visible_cores
 
 
 def connect(backend: str = "auto", peer_timeout: float | None = None, compress: bool = False) -> Communicator:
@@ -59,13 +59,13 @@ def claim_devices(communicator: Communicator) -> None:
     # A scheduler that gives each rank its own CUDA_VISIBLE_DEVICES leaves one GPU in view.
     if 1 < len(gpus) < communicator.local_size:
         raise UserError(f"This host runs {communicator.local_size} ranks on {len(gpus)} GPUs. Start one for each GPU.")
+    chosen = "TF_NUM_INTRAOP_THREADS" in os.environ
     try:
         if gpus:
             gpu = gpus[communicator.local_rank % len(gpus)]
             tf.config.set_visible_devices(gpu, "GPU")
             tf.config.experimental.set_memory_growth(gpu, True)
-        elif communicator.local_size > 1 and "TF_NUM_INTRAOP_THREADS" not in os.environ:
-            threads = max(usable_cores() // communicator.local_size, 1)
+        elif (threads := usable_cores(communicator.local_size)) < visible_cores() and not chosen:
             tf.config.threading.set_intra_op_parallelism_threads(threads)
     except RuntimeError:
         log.warning("TensorFlow was in use before connect(), so this rank keeps the devices and threads that it had.")

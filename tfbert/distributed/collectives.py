@@ -38,6 +38,10 @@ class Collectives(Communicator):
     @abc.abstractmethod
     def _gather(self, value: T) -> list[T]: ...
 
+    @property
+    def seconds_waited(self) -> float:
+        return self.watchdog.waited
+
     def total(self, counts: tf.Tensor) -> tf.Tensor:
         return self._watched(lambda tensor: self._sum(tensor, "counts"), counts)
 

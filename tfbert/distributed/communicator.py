@@ -27,6 +27,11 @@ class Communicator(abc.ABC):
     elastic: bool = False  # Whether ranks may leave and join.
     hosts_changed: bool = False  # Whether this rank has been told that some are about to.
 
+    @property
+    def seconds_waited(self) -> float:
+        """The time spent in collectives so far."""
+        return 0.0
+
     @abc.abstractmethod
     def total(self, counts: tf.Tensor) -> tf.Tensor:
         """The sum of an integer tensor over ranks. Works in a graph."""

@@ -21,7 +21,7 @@ from tfbert.console import Progress, log
 from tfbert.distributed import cuda
 from tfbert.distributed.horovod_edits import REVISION, edit_source
 from tfbert.errors import TfbertError, UserError
-from tfbert.streams import usable_cores
+from tfbert.resources import usable_cores
 
 VERSION = "0.28.1"
 SHA256 = "92a43f5a94c43907a56805bad15f19700c62ffc83b7ca483f9e104e229f67ef0"

@@ -16,6 +16,7 @@ class Watchdog:
         self.rank, self.seconds = rank, seconds
         self._wait: tuple[float, float] | None = None  # When it began, and how long it may be.
         self._resumed = 0.0
+        self.waited = 0.0  # Seconds, over all waits that have ended.
         threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
 
     @property
@@ -26,7 +27,8 @@ class Watchdog:
         self._wait = time.monotonic(), max(self.seconds, at_least)
 
     def end(self) -> None:
-        self._wait = None
+        wait, self._wait = self._wait, None
+        self.waited += time.monotonic() - wait[0] if wait else 0
 
     def _watch(self) -> NoReturn:
         while True:

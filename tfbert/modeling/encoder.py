@@ -1,6 +1,7 @@
 """The BERT encoder. Activations are kept as [tokens, hidden], so that every projection is one plain product."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -10,6 +11,9 @@ import tensorflow as tf
 from tfbert.modeling.architecture import BertConfig
 from tfbert.modeling.dropout import dropout, fold
 from tfbert.modeling.layers import BertLayer, Dense, LayerNorm, activate, linear
+from tfbert.modeling.packing import Packing
+from tfbert.modeling.products import product
+from tfbert.modeling.recomputing import recomputed
 
 TOKEN_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 
@@ -25,8 +29,12 @@ class Embeddings(BertLayer):
         self.token_types = self.parameter("token_type_embeddings.weight", (config.type_vocab_size, config.hidden_size))
         self.norm = LayerNorm(**self.part("LayerNorm"))
 
-    def call(self, ids: tf.Tensor, types: tf.Tensor, keys: tf.Tensor | None = None) -> tf.Tensor:
-        x = tf.gather(self.words, ids) + self.positions[: tf.shape(ids)[1]]
+    def call(
+        self, ids: tf.Tensor, types: tf.Tensor, keys: tf.Tensor | None = None, positions: tf.Tensor | None = None
+    ) -> tf.Tensor:
+        """Takes ids [rows, length], or of any shape with their `positions`."""
+        x = tf.gather(self.words, ids)
+        x += self.positions[: tf.shape(ids)[1]] if positions is None else tf.gather(self.positions, positions)
         x = tf.reshape(x, [-1, self.config.hidden_size])
         # A product, because the gradient of a lookup would scatter every token into the same two rows, one by one.
         x += tf.matmul(tf.one_hot(tf.reshape(types, [-1]), self.config.type_vocab_size), self.token_types)
@@ -48,36 +56,59 @@ class TransformerLayer(BertLayer):
         self.output_norm = LayerNorm(**self.part("output.LayerNorm"))
 
     def call(
-        self, x: tf.Tensor, padding: tf.Tensor, keys: tf.Tensor | None = None, wanted: tf.Tensor | None = None
+        self,
+        x: tf.Tensor,
+        padding: tf.Tensor,
+        keys: tf.Tensor | None = None,
+        wanted: tf.Tensor | None = None,
+        packing: Packing | None = None,
     ) -> tf.Tensor:
-        """Transforms x [tokens, hidden]. With `wanted`, equally many token indices for each row, only those tokens."""
+        """Transforms x [tokens, hidden], or only the `wanted` tokens: unless packed, equally many of each row."""
         if wanted is None:
             query, key, value = _project(x, self.query, self.key, self.value)
         else:
             key, value = _project(x, self.key, self.value)
             x, keys = tf.gather(x, wanted), None if keys is None else tf.gather(keys, wanted)
             query = self.query(x)
+        if packing is None:
+            attended = self._attend(query, key, value, padding[:, None], keys)
+        else:
+            asking, places = packing.queries(wanted)
+            query, key, value = (
+                tf.gather(query, asking),
+                tf.gather(key, packing.in_rows),
+                tf.gather(value, packing.in_rows),
+            )
+            row_keys = None if keys is None else tf.gather(keys, asking)
+            attended = tf.gather(self._attend(query, key, value, padding, row_keys, packing.key_positions), places)
         rate = self.config.hidden_dropout_prob
-        attended = self.attention_output(self._attend(query, key, value, padding, keys))
-        x = self.attention_norm(x + dropout(attended, keys, self.attention_output.name, rate))
+        x = self.attention_norm(x + dropout(self.attention_output(attended), keys, self.attention_output.name, rate))
         transformed = self.contract(activate(self.expand(x), self.config.hidden_act))
         return self.output_norm(x + dropout(transformed, keys, self.contract.name, rate))
 
     def _attend(
-        self, query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, padding: tf.Tensor, keys: tf.Tensor | None
+        self,
+        query: tf.Tensor,
+        key: tf.Tensor,
+        value: tf.Tensor,
+        padding: tf.Tensor,
+        keys: tf.Tensor | None,
+        key_positions: tf.Tensor | None = None,
     ) -> tf.Tensor:
+        """`padding` [rows, queries or 1, length] is added to the scores."""
         rows, heads = tf.shape(padding)[0], self.config.num_attention_heads
         width = self.config.hidden_size // heads
 
         def by_head(x: tf.Tensor) -> tf.Tensor:  # [rows, heads, tokens of a row, width]
             return tf.transpose(tf.reshape(x, [rows, -1, heads, width]), [0, 2, 1, 3])
 
-        scores = tf.matmul(by_head(query * width**-0.5), by_head(key), transpose_b=True)
-        weights = tf.cast(tf.nn.softmax(tf.cast(scores, tf.float32) + padding[:, None, None, :]), value.dtype)
+        scores = product(by_head(query * width**-0.5), by_head(key), transpose_y=True, widens=True)
+        weights = tf.cast(tf.nn.softmax(tf.cast(scores, tf.float32) + padding[:, None]), value.dtype)
         if keys is not None:
             keys = fold(tf.reshape(keys, [rows, 1, -1]), tf.range(heads)[:, None])
-        weights = dropout(weights, keys, self.name, self.config.attention_probs_dropout_prob)
-        return tf.reshape(tf.transpose(tf.matmul(weights, by_head(value)), [0, 2, 1, 3]), [-1, heads * width])
+        weights = dropout(weights, keys, self.name, self.config.attention_probs_dropout_prob, key_positions)
+        attended = product(weights, by_head(value), transpose_y=False, widens=False)
+        return tf.reshape(tf.transpose(attended, [0, 2, 1, 3]), [-1, heads * width])
 
 
 def _project(x: tf.Tensor, *layers: Dense) -> list[tf.Tensor]:
@@ -93,7 +124,12 @@ class BertEncoder(BertLayer):
         config: The architecture.
         seed: Decides the initial weights.
         dtype: A Keras policy: "float32", "mixed_bfloat16" or "mixed_float16".
+
+    Attributes:
+        recompute: If set before training starts, a layer's activations are computed again for its gradient.
     """
+
+    recompute = False
 
     def __init__(self, config: BertConfig, seed: int = 0, dtype: Any = None, name: str = "bert", **kwargs: Any) -> None:
         super().__init__(config, name, seed, dtype, **kwargs)
@@ -108,23 +144,43 @@ class BertEncoder(BertLayer):
         Args:
             inputs: `input_ids` [rows, length]; optionally `attention_mask` and `token_type_ids` of that shape, and
                 `dropout_key` [rows], which the Trainer adds. Without it, dropout draws from TensorFlow's generator.
+                In a packed batch only real tokens are computed, and the vectors of padding mean nothing.
             positions: The tokens whose vectors will be read. The last layer then computes no others.
             training: Whether dropout applies.
         """
-        ids = tf.cast(inputs["input_ids"], tf.int32)
-        rows, length = tf.shape(ids)[0], tf.shape(ids)[1]
-        # Finite, so that a row of nothing but padding still gives finite numbers.
-        padding = -1e9 * (1 - tf.cast(inputs.get("attention_mask", tf.ones_like(ids)), tf.float32))
-        keys = wanted = None
-        if training:
-            keys = tf.reshape(fold(self.row_keys(inputs)[:, None], tf.range(length)), [-1])
-        if positions is not None:
-            wanted = tf.reshape(tf.cast(positions, tf.int32) + tf.range(rows)[:, None] * length, [-1])
+        rows, length = tf.shape(inputs["input_ids"])[0], tf.shape(inputs["input_ids"])[1]
+        if positions is None:
+            return tf.reshape(self.vectors(inputs, None, training), [rows, length, self.config.hidden_size])
+        wanted = tf.reshape(tf.cast(positions, tf.int32) + tf.range(rows)[:, None] * length, [-1])
+        x = self.vectors(inputs, wanted, training)
+        return tf.reshape(x, [rows, tf.shape(positions)[1], self.config.hidden_size])
 
-        x = self.embeddings(ids, tf.cast(inputs.get("token_type_ids", tf.zeros_like(ids)), tf.int32), keys=keys)
+    def vectors(self, inputs: Mapping[str, tf.Tensor], wanted: tf.Tensor | None, training: bool) -> tf.Tensor:
+        """[n, hidden] for all tokens, or for indices into [rows x length]: unless packed, equally many of each row."""
+        ids = tf.cast(inputs["input_ids"], tf.int32)
+        types = tf.cast(inputs.get("token_type_ids", tf.zeros_like(ids)), tf.int32)
+        keys = None
+        if training:
+            keys = tf.reshape(fold(self.row_keys(inputs)[:, None], tf.range(tf.shape(ids)[1])), [-1])
+        if packing := Packing(inputs) if "packed_tokens" in inputs else None:
+            padding = packing.padding
+            keys, wanted = (
+                None if keys is None else packing.run_of(keys),
+                None if wanted is None else packing.find(wanted),
+            )
+            x = self.embeddings(packing.run_of(ids), packing.run_of(types), keys=keys, positions=packing.positions)
+        else:
+            # Finite, so that a row of nothing but padding still gives finite numbers.
+            padding = -1e9 * (1 - tf.cast(inputs.get("attention_mask", tf.ones_like(ids)), tf.float32))
+            x = self.embeddings(ids, types, keys=keys)
         for block in self.blocks:
-            x = block(x, padding, keys=keys, wanted=wanted if block is self.blocks[-1] else None)
-        return tf.reshape(x, [rows, length if positions is None else tf.shape(positions)[1], self.config.hidden_size])
+            last = block is self.blocks[-1]
+            layer = functools.partial(
+                block.__call__, padding=padding, keys=keys, wanted=wanted if last else None, packing=packing
+            )
+            # The last layer's gradient comes next anyway, so its activations may as well stay.
+            x = recomputed(layer, x) if self.recompute and training and not last else layer(x)
+        return tf.gather(x, packing.find(tf.range(tf.size(ids)))) if packing and wanted is None else x
 
     def row_keys(self, inputs: Mapping[str, tf.Tensor]) -> tf.Tensor:
         """A dropout key for each row."""

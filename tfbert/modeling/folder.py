@@ -168,12 +168,16 @@ def check_vocabulary(vocabulary: Vocabulary, config: BertConfig, source: str) ->
 
 def save_model(folder: str | Path, model: keras.layers.Layer, config: BertConfig, vocabulary: Vocabulary) -> None:
     """Writes a model folder. A model may have `head_config()`, whose result goes into config.json."""
-    folder = Path(folder)
+    describe_model(Path(folder), model, config, vocabulary)
+    weights.save_weights(model, Path(folder) / WEIGHTS)
+
+
+def describe_model(folder: Path, model: keras.layers.Layer, config: BertConfig, vocabulary: Vocabulary) -> None:
+    """Writes all of a model folder but its weights."""
     head: Mapping[str, Any] = getattr(model, "head_config", dict)()
     content = {"model_type": "bert", **dataclasses.asdict(config), "pad_token_id": vocabulary.pad_id, **head}
     files.write_json(folder / "config.json", content | {"tfbert_format_version": FORMAT_VERSION})
     vocabulary.save(folder, config.max_position_embeddings)
-    weights.save_weights(model, folder / WEIGHTS)
 
 
 def _download(name: str, wanted: list[str]) -> Path:

@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfbert.modeling.architecture import BertConfig
-from tfbert.modeling.layers import BertLayer, Dense, LayerNorm, activate, linear
+from tfbert.modeling.layers import BertLayer, Dense, LayerNorm, activate
 
 
 class Pooler(BertLayer):
@@ -30,4 +30,6 @@ class MaskedLMHead(BertLayer):
 
     def call(self, x: tf.Tensor, word_embeddings: tf.Tensor) -> tf.Tensor:
         x = self.norm(activate(self.dense(x), self.config.hidden_act))
-        return tf.cast(linear(x, word_embeddings, self.bias), tf.float32)
+        # Not `linear`: with so few tokens and so large a weight, its transpositions would cost more than they save.
+        logits = tf.matmul(x, tf.cast(word_embeddings, x.dtype), transpose_b=True) + tf.cast(self.bias, x.dtype)
+        return tf.cast(logits, tf.float32)

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tfbert import hashing
 from tfbert.modeling.architecture import BertConfig
+from tfbert.modeling.products import product
 
 
 class BertLayer(keras.layers.Layer):
@@ -40,7 +41,8 @@ def seed_for(name: str, seed: int) -> int:
 
 def linear(x: tf.Tensor, weight: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
     """[tokens, inputs] to [tokens, outputs], for a weight of shape [outputs, inputs]."""
-    return tf.matmul(x, tf.cast(weight, x.dtype), transpose_b=True) + tf.cast(bias, x.dtype)
+    widens = weight.shape[0] > weight.shape[1]
+    return product(x, tf.cast(weight, x.dtype), transpose_y=True, widens=widens) + tf.cast(bias, x.dtype)
 
 
 def activate(x: tf.Tensor, name: str) -> tf.Tensor:

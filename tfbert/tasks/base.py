@@ -83,6 +83,12 @@ class Task(abc.ABC):
     ) -> StoredExamples:
         """Prepares the files if need be. The seed is None for held-out data, which is the same in every run."""
 
+    def synthetic_examples(
+        self, count: int, vocabulary: Vocabulary, max_length: int, seed: int, cache: str | None
+    ) -> StoredExamples:
+        """So many random examples of `max_length`."""
+        raise UserError(f"The {self.name} task has no --synthetic-data.")
+
     @abc.abstractmethod
     def model(self, config: BertConfig, seed: int = 0, dtype: str = "float32") -> Objective:
         """A model with new weights, whose `encoder` is a BertEncoder. `dtype` is a Keras policy."""

@@ -5,14 +5,18 @@ import re
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
+import tensorflow as tf
 
 from tfbert.console import Progress, log
 from tfbert.errors import TfbertError
 from tfbert.optimizers import LAMB
 from tfbert.training.metrics import MetricsLog
+from tfbert.training.trainer import StepCost
 
 MAX_SKIPPED_IN_A_ROW = 30  # float16's loss scale needs 15 of them to come all the way down.
 
@@ -71,7 +75,7 @@ class StopOnDivergence(StepCallback):
 
 
 class Reporter(StepCallback):
-    """Shows progress and writes metrics. A line holds its own step's values; only the speed is an average.
+    """Shows progress and writes metrics. A line holds its own step's values; only speed and times are averages.
 
     A step for which an earlier callback has put `eval_seconds` into the logs always gets a line.
     """
@@ -82,6 +86,7 @@ class Reporter(StepCallback):
         self.tokens, self.seconds = 0, 0.0  # Of this `fit`: with compiling and saving, without evaluating.
         self._at_last_line = (self.tokens, self.seconds)
         self._speed = ""
+        self._costs: list[StepCost] = []  # Since the last line.
 
     def on_train_begin(self, logs: Any = None) -> None:
         super().on_train_begin(logs)
@@ -92,15 +97,48 @@ class Reporter(StepCallback):
         then, self._clock = self._clock, time.perf_counter()
         self.seconds += self._clock - then - logs.get("eval_seconds", 0)
         self.tokens += int(logs["tokens"])
+        self._costs.append(self.model.last_cost)
         if step % self._interval == 0 or step in (1, self._last) or "eval_seconds" in logs:
-            speed = (self.tokens - self._at_last_line[0]) / (self.seconds - self._at_last_line[1])
+            seconds = self.seconds - self._at_last_line[1]
+            speed = (self.tokens - self._at_last_line[0]) / seconds
             self._at_last_line, self._speed = (self.tokens, self.seconds), f"  {speed:,.0f} tokens/s"
             counts = {name: int(logs[name]) for name in ("tokens", "sequences", "skipped")}
             line = {"loss": None, **logs, **counts, "tokens_per_second": speed, "time": time.time()}
-            line["workers"] = self.model.communicator.size
+            line |= {"workers": self.model.communicator.size, **self._take_costs(seconds)}
             self._metrics.write(step, line | trust_ratio_metrics(self.model.optimizer))
         detail = f"step {step:,}/{self._last:,}  loss {logs['loss']:.3f}{self._speed}"
         self._progress.update(step, detail, force_line=first or step == self._last)
+
+    def _take_costs(self, seconds: float) -> dict[str, float]:
+        costs, self._costs = self._costs, []
+        means = dict(zip(StepCost._fields, np.mean(costs, axis=0).tolist(), strict=True))
+        return {"step_seconds": seconds / len(costs), **means, "new_shapes": sum(cost.new_shapes for cost in costs)}
+
+
+class Profiler(StepCallback):
+    """Traces five steps for TensorBoard: after the tenth of this `fit`, or the last five of a shorter one."""
+
+    def __init__(self, folder: Path, last: int) -> None:
+        super().__init__()
+        self._folder, self._last, self._tracing = folder, last, False
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        super().on_train_begin(logs)
+        self._from = max(min(self._step + 10, self._last - 5), self._step)
+        self.after_step(self._step, {})
+
+    def after_step(self, step: int, logs: dict[str, Any]) -> None:
+        if step == self._from:
+            tf.profiler.experimental.start(str(self._folder))
+            self._tracing = True
+        elif step == self._from + 5:
+            self.close()
+
+    def close(self) -> None:
+        if self._tracing:
+            self._tracing = False
+            tf.profiler.experimental.stop()
+            log.info(f"A trace of steps {self._from + 1} to {self._step} is in {self._folder}")
 
 
 def trust_ratio_metrics(optimizer: keras.optimizers.Optimizer) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import keras
 import safetensors
+import tensorflow as tf
 
 from tfbert import files
 from tfbert.console import log
@@ -14,6 +15,7 @@ from tfbert.data import Cursor
 from tfbert.errors import UserError
 from tfbert.modeling import weights
 from tfbert.modeling.folder import WEIGHTS
+from tfbert.streams import Background
 from tfbert.training.standing import Standing
 from tfbert.training.trainer import Trainer
 
@@ -53,17 +55,33 @@ class Checkpoints:
     Args:
         folder: Holds a folder for each checkpoint.
         trainer: A compiled trainer.
-        save_model: Writes the model folder's files, so that every checkpoint is a model folder too.
+        save_model: Writes a model folder's files, so that every checkpoint is one too. It may leave out the weights.
         keep: How many stay.
     """
 
     def __init__(self, folder: Path, trainer: Trainer, save_model: Callable[[Path], None], keep: int) -> None:
         self._folder, self._trainer, self._save_model, self._keep = folder, trainer, save_model, keep
+        self.writer = Background()
 
-    def save(self, position: Position) -> None:
+    def save(self, position: Position, wait: bool = True) -> None:
+        """Unless it is to `wait`, it only takes a snapshot, and training goes on while the `writer` writes that."""
+        self.writer.wait()  # One snapshot at a time.
+        variables = {WEIGHTS: weights.named_weights(self._trainer.objective), _STATE: self._state()}
+        with tf.device("CPU:0"):  # There it copies nothing until a variable changes.
+            snapshot = {
+                file: {name: tf.identity(variable.value) for name, variable in named.items()}
+                for file, named in variables.items()
+            }
+        if wait:
+            self._write(position, snapshot)
+        else:
+            self.writer.submit(lambda: self._write(position, snapshot))
+
+    def _write(self, position: Position, snapshot: dict[str, dict[str, tf.Tensor]]) -> None:
         with files.publishing(self._path(position.step)) as partial:
             self._save_model(partial)
-            weights.write_tensors(partial / _STATE, {name: value.numpy() for name, value in self._state().items()})
+            for file in (WEIGHTS, _STATE):
+                weights.write_tensors(partial / file, snapshot.pop(file))
             index = {"format_version": FORMAT_VERSION, **position.as_json()}
             digests = {name: files.file_digest(partial / name) for name in (WEIGHTS, _STATE)}
             files.write_json(partial / _INDEX, index | {"sha256": digests, "checksum": files.digest(index)})

@@ -46,7 +46,7 @@ class Interruptions:
     def saved(self) -> None:
         self._saved_at = time.monotonic()
 
-    def exchange(self, evaluates_next: bool = False) -> News:
+    def exchange(self, evaluates_next: bool = False, must_save: bool = False) -> News:
         """Every rank must call it, after each step.
 
         A step is saved only after its evaluation, which can outlast a grace period. So no more than a minute's work
@@ -55,7 +55,7 @@ class Interruptions:
         if not self.received and _launcher_is_gone():
             self.received = signal.SIGHUP
         minutes = min(self._minutes, 1) if evaluates_next else self._minutes
-        due = self._ranks.rank == 0 and 0 < minutes * 60 <= time.monotonic() - self._saved_at
+        due = must_save or (self._ranks.rank == 0 and 0 < minutes * 60 <= time.monotonic() - self._saved_at)
         own = [self._ranks.hosts_changed, due, *(self.received == number for number in SIGNALS)]
         hosts_changed, due, *signalled = self._ranks.total(tf.constant([*map(int, own)], tf.int64)).numpy().tolist()
         first = next((number for number, count in zip(SIGNALS, signalled, strict=True) if count), None)

@@ -17,8 +17,8 @@ class LossScale(keras.layers.Layer):
         self.calm_steps = self.add_weight(shape=(), initializer="zeros", trainable=False, name="calm_steps")
         self.built = True
 
-    def update(self, finite: tf.Tensor) -> None:
-        calm_steps = tf.where(finite, self.calm_steps + 1, 0.0)
+    def update(self, finite: tf.Tensor, counts: tf.Tensor | bool = True) -> None:
+        calm_steps = tf.where(finite, self.calm_steps + tf.cast(counts, tf.float32), 0.0)
         grow = calm_steps >= GROWTH_INTERVAL
         factor = tf.where(finite, tf.where(grow, 2.0, 1.0), 0.5)
         self.scale.assign(tf.maximum(self.scale * factor, 1.0))

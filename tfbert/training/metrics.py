@@ -1,5 +1,6 @@
 """Writes a run's metrics.jsonl and TensorBoard events."""
 
+import contextlib
 import json
 import math
 import os
@@ -10,6 +11,8 @@ from typing import Any
 
 from tensorboard.compat.proto import event_pb2, summary_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
+
+from tfbert.streams import Background
 
 
 class MetricsLog:
@@ -26,9 +29,13 @@ class MetricsLog:
         self._add_event(file_version="brain.Event:2")
         restart = event_pb2.SessionLog(status=event_pb2.SessionLog.START)  # TensorBoard forgets from this step on.
         self._add_event(step=start + 1, session_log=restart)
+        self._writer = Background()  # A slow file server must not hold up a step.
 
     def write(self, step: int, metrics: Mapping[str, Any]) -> None:
         """Values are numbers, or dicts of numbers."""
+        self._writer.submit(lambda: self._write(step, metrics))
+
+    def _write(self, step: int, metrics: Mapping[str, Any]) -> None:
         self._file.write(json.dumps({"step": step, **json_safe(metrics)}).encode() + b"\n")
         self._file.flush()
         values = [summary_pb2.Summary.Value(tag=tag, simple_value=value) for tag, value in _flatten(metrics)]
@@ -39,11 +46,12 @@ class MetricsLog:
         self._events.flush()
 
     def sync(self) -> None:
+        self._writer.wait()
         os.fsync(self._file.fileno())
 
     def close(self) -> None:
-        with self._file:
-            self._events.close()
+        with self._file, contextlib.closing(self._events), contextlib.closing(self._writer):
+            self._writer.wait()
 
 
 def json_safe(value: Any) -> Any:

@@ -1,7 +1,8 @@
 """One Keras step is one optimizer update: accumulate, allreduce, clip, apply."""
 
+import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
@@ -17,6 +18,15 @@ Tensors = list[tf.Tensor]
 Logs = dict[str, tf.Tensor]
 
 
+class StepCost(NamedTuple):
+    """Where a step's time went on this rank."""
+
+    input_seconds: float = 0.0  # Waiting for the batch.
+    compute_seconds: float = 0.0
+    communication_seconds: float = 0.0  # In collectives, and so also waiting for slower ranks.
+    new_shapes: int = 0  # 1 if the batch's shape was met for the first time, so that it had to be compiled.
+
+
 class Trainer(keras.Model):
     """Trains an Objective with `compile()` and `fit()`, on batches from `tfbert.data.make_dataset`.
 
@@ -29,6 +39,9 @@ class Trainer(keras.Model):
         max_grad_norm: The global norm to which the gradient is clipped; 0 does not clip.
         seed: Decides dropout.
         xla: Whether to compile the micro-batch and the update.
+
+    Attributes:
+        last_cost: Of the last step of `fit`.
     """
 
     train_function: Callable[..., Logs] | None
@@ -48,6 +61,8 @@ class Trainer(keras.Model):
         self.loss_scale = LossScale() if objective.compute_dtype == "float16" else None
         # Unlike the optimizer's `iterations`, this also counts updates that were skipped. int64 can live on a GPU.
         self.steps_done = self.add_weight(shape=(), initializer="zeros", dtype="int64", trainable=False, name="steps")
+        self.last_cost = StepCost()
+        self._forget_graphs()
         self.built = True
 
     def train_step(self, data: Batch) -> Logs:
@@ -57,13 +72,14 @@ class Trainer(keras.Model):
         # From here on every rank holds the same numbers, so all take the same branch.
         norm = self._compiled(tf.linalg.global_norm)(gradients)
         finite = tf.math.is_finite(norm) & tf.math.is_finite(logs["loss"])
+        real = logs["sequences"] > 0  # A rehearsal has none, and changes nothing.
         apply = self._compiled(self._clip_and_apply)
-        applied = tf.cond(finite, lambda: apply(gradients, norm), lambda: tf.constant(False))
+        applied = tf.cond(finite & real, lambda: apply(gradients, norm), lambda: tf.constant(False))
         if self.loss_scale is not None:
             logs["loss_scale"] = tf.identity(self.loss_scale.scale)
-            self.loss_scale.update(finite)
+            self.loss_scale.update(finite | ~real, counts=real)
         with tf.control_dependencies([applied]):  # A step that loses a rank must leave everything as it was.
-            self.steps_done.assign_add(1)
+            self.steps_done.assign_add(tf.cast(real, tf.int64))
         return logs | {"grad_norm": norm, "skipped": tf.cast(~applied, tf.float32)}
 
     def compute_gradients(self, data: Batch) -> tuple[Tensors, Logs]:
@@ -72,7 +88,8 @@ class Trainer(keras.Model):
         labels = self.objective.count_labels(data)
         terms = sorted(labels)
         mask = tf.cast(data["attention_mask"], tf.int64)
-        local = [tf.reduce_sum(mask), tf.size(mask), tf.math.count_nonzero(data["example_id"] >= 0)]
+        computed = tf.size(data.get("packed_tokens", mask))
+        local = [tf.reduce_sum(mask), computed, tf.math.count_nonzero(data["example_id"] >= 0)]
         totals = self.communicator.total(
             tf.stack([tf.cast(count, tf.int64) for count in [*local, *(labels[term] for term in terms)]])
         )
@@ -91,7 +108,7 @@ class Trainer(keras.Model):
         variables = [variable.value for variable in self.objective.trainable_weights]
 
         @self._compiled
-        def micro_step(batch: Batch, weights: tf.Tensor, so_far: Tensors | None) -> Tensors:
+        def micro_step(batch: Batch, weights: tf.Tensor) -> Tensors:
             scale = 1.0 if self.loss_scale is None else tf.identity(self.loss_scale.scale)
             with tf.GradientTape() as tape:
                 sums = self.objective.sum_losses(batch, training=True).sums
@@ -102,23 +119,27 @@ class Trainer(keras.Model):
             # Times the number of ranks, which their average takes out again. That comes after the backward pass, so
             # that float16 overflows alike on any number of them.
             ranks = float(self.communicator.size)
-            new = [losses * ranks, *(tf.convert_to_tensor(gradient) * (ranks / scale) for gradient in gradients)]
-            return new if so_far is None else [old + value for old, value in zip(so_far, new, strict=True)]
+            return [losses * ranks, *(tf.convert_to_tensor(gradient) * (ranks / scale) for gradient in gradients)]
 
-        def add(index: tf.Tensor | int, so_far: Tensors | None) -> Tensors:
-            return micro_step({name: values[index] for name, values in data.items()}, weights, so_far)
+        def sums_of(index: tf.Tensor | int) -> Tensors:
+            return micro_step({name: values[index] for name, values in data.items()}, weights)
 
         if data["example_id"].shape[0] == 1:
-            return add(0, None)
+            return sums_of(0)
+        # Micro-batches of filler at the end are left out. Two always run, so that a rehearsal needs the sums' memory.
+        numbers = tf.range(1, tf.shape(data["example_id"])[0] + 1)
+        count = tf.reduce_max(tf.where(tf.reduce_any(data["example_id"] >= 0, 1) | (numbers <= 2), numbers, 0))
         # The sums start from zero in every step and live in no variable, so a NaN cannot outlast its step.
-        zeros = [tf.zeros([len(terms)]), *(tf.zeros(variable.shape) for variable in variables)]
+        # They start as scalars, which take no memory beside the first gradient.
+        shapes = [tf.TensorShape([len(terms)]), *(variable.shape for variable in variables)]
         _, sums = tf.while_loop(
-            lambda index, _: index < tf.shape(data["example_id"])[0],
-            lambda index, so_far: (index + 1, add(index, so_far)),
-            (0, zeros),
+            lambda index, _: index < count,
+            lambda index, so_far: (index + 1, [new + old for new, old in zip(sums_of(index), so_far, strict=True)]),
+            (0, [tf.zeros([])] * len(shapes)),
+            shape_invariants=(tf.TensorShape([]), [tf.TensorShape(None)] * len(shapes)),
             parallel_iterations=1,  # One micro-batch's activations at a time.
         )
-        return sums
+        return [tf.ensure_shape(total, shape) for total, shape in zip(sums, shapes, strict=True)]
 
     def _clip_and_apply(self, gradients: Tensors, norm: tf.Tensor) -> tf.Tensor:
         if self.max_grad_norm:
@@ -134,6 +155,7 @@ class Trainer(keras.Model):
         """Takes an optimizer and makes its state. The losses come from the Objective."""
         # Keras would compile the whole step, and the allreduce cannot run inside XLA.
         super().compile(optimizer, jit_compile=False, auto_scale_loss=False)
+        self._forget_graphs()
         if not self.objective.trainable_weights:
             raise ValueError("The objective has no variables yet. Build its layers in __init__, or call it once.")
         if not self.optimizer.built:
@@ -150,16 +172,31 @@ class Trainer(keras.Model):
         """Gives every rank the weights and the optimizer state of rank 0."""
         self.communicator.broadcast_variables([*self.weights, *self.optimizer.variables])
 
+    def rehearse(self, blank: Batch, signature: dict[str, tf.TensorSpec]) -> None:
+        """Runs a step on a batch of nothing but filler, to learn whether its shape fits in memory."""
+        self._is_new(blank)
+        with self.communicator.watching():
+            self._step(blank, signature)
+
     def make_train_function(self, force: bool = False) -> None:
         # Keras would trace the step anew for each of the first few shapes; the dataset's signature covers them all.
-        if self.train_function is None or force:
-            step = traced_once(self.train_step)
+        if force:
+            self._forget_graphs()
+        self.train_function = self._timed_step
 
-            def train_function(iterator: tf.data.Iterator) -> Logs:
-                with self.communicator.watching():
-                    return step(next(iterator), iterator.element_spec)
+    def _forget_graphs(self) -> None:
+        self._step, self._is_new = traced_once(self.train_step), _first_time()
 
-            self.train_function = train_function
+    def _timed_step(self, iterator: tf.data.Iterator) -> Logs:
+        began, waited = time.perf_counter(), self.communicator.seconds_waited
+        batch = next(iterator)
+        loaded = time.perf_counter()
+        with self.communicator.watching():
+            logs = self._step(batch, iterator.element_spec)
+        logs["grad_norm"].numpy()  # A GPU may still be at work.
+        talking = self.communicator.seconds_waited - waited
+        self.last_cost = StepCost(loaded - began, time.perf_counter() - loaded - talking, talking, self._is_new(batch))
+        return logs
 
     def evaluate(
         self,
@@ -193,6 +230,18 @@ class Trainer(keras.Model):
     def metrics(self) -> list[keras.Metric]:
         """None: a step's logs are exact for the whole batch, where Keras's running means would see one rank."""
         return []
+
+
+def _first_time() -> Callable[[Batch], int]:
+    """Gives 1 for a batch whose micro-batches have a shape that it has not been given before, else 0."""
+    seen: set[object] = set()
+
+    def check(batch: Batch) -> int:
+        before = len(seen)
+        seen.add(tuple(tuple(batch[name].shape[1:]) for name in sorted(batch)))
+        return len(seen) - before
+
+    return check
 
 
 def traced_once(step: Callable[[Batch], Logs]) -> Callable[[Batch, Any], Logs]:

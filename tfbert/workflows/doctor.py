@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import tfbert
 from tfbert import files
 from tfbert.distributed import horovod_build
-from tfbert.streams import usable_cores
+from tfbert.resources import usable_cores
 
 _TENSORFLOW = """
 import keras, tensorflow as tf

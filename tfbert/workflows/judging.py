@@ -40,7 +40,7 @@ class Judge:
         self._metric = settings.run.best_metric or names[0]
         if self._metric not in names:
             raise UserError(f"--best-metric must be one of {', '.join(names)}, not {self._metric!r}.")
-        rows = data.buckets.rows(len(data.buckets.keys) - 1, ranks.size * settings.batch.accumulate)  # As in training.
+        rows = data.layout(settings.batch, ranks.size).longest_rows  # No more memory than in training.
         self._dataset = held_out_dataset(data.held_out, rows, settings.data.max_length, ranks)
         self._latest: tuple[int, Evaluation] | None = None
 

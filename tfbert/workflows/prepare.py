@@ -5,11 +5,15 @@ from typing import NamedTuple
 from tfbert.config import BatchSettings, DataSettings
 from tfbert.console import log
 from tfbert.data import Buckets
+from tfbert.data.dataset import make_layout
+from tfbert.data.layout import Layout
 from tfbert.errors import UserError
 from tfbert.readers.sources import find_files
 from tfbert.tasks import Task
 from tfbert.tasks.base import StoredExamples
 from tfbert.workflows.models import StartingPoint
+
+_SYNTHETIC_SEQUENCES = 4096
 
 
 class PreparedData(NamedTuple):
@@ -17,21 +21,29 @@ class PreparedData(NamedTuple):
     held_out: StoredExamples | None
     buckets: Buckets  # Of the training data.
 
+    def layout(self, batch: BatchSettings, ranks: int) -> Layout:
+        return make_layout(self.train, self.buckets, ranks, batch.accumulate, batch.micro_batch_tokens)
+
 
 def prepare_data(
     task: Task, start: StartingPoint, data: DataSettings, batch: BatchSettings, seed: int = 0
 ) -> PreparedData:
-    if not data.train:
+    if not (data.train or data.synthetic_data):
         raise UserError("Give --train FILES.")
     # Both are looked for first: a slip in --eval should not come to light only after hours of preparing.
-    train_files, eval_files = find_files(data.train), find_files(data.eval)
+    train_files, eval_files = find_files(() if data.synthetic_data else data.train), find_files(data.eval)
     if shared := {path.resolve() for path in train_files} & {path.resolve() for path in eval_files}:
         log.warning(f"{min(shared)} is in both --train and --eval, so the scores are not held-out scores.")
     task.survey(train_files, data.max_length, start.folder)
     held_out = (
         task.examples(eval_files, start.vocabulary, data.max_length, None, data.cache_dir) if eval_files else None
     )
-    train = task.examples(train_files, start.vocabulary, data.max_length, seed, data.cache_dir)
+    if data.synthetic_data:
+        log.warning("With --synthetic-data the text is random, so the model learns nothing.")
+        count = -(-_SYNTHETIC_SEQUENCES // batch.total_batch_size) * batch.total_batch_size  # No update is short.
+        train = task.synthetic_examples(count, start.vocabulary, data.max_length, seed, data.cache_dir)
+    else:
+        train = task.examples(train_files, start.vocabulary, data.max_length, seed, data.cache_dir)
     log.info(f"Training data: {train.describe()}")
     if held_out:
         log.info(f"Held-out data: {held_out.describe()}")

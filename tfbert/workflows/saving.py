@@ -9,16 +9,23 @@ from tfbert.config import RunSettings
 from tfbert.console import log
 from tfbert.distributed import Communicator
 from tfbert.errors import HostsChanged, PeerLost, Stopped
+from tfbert.streams import Background
 from tfbert.training.callbacks import StepCallback, is_due
 from tfbert.training.interruptions import Interruptions
 from tfbert.workflows.judging import Judge
 
 
 class Saver(StepCallback):
-    """The last callback of a step. `save` writes a step's checkpoint, and rank 0 alone calls it."""
+    """The last callback of a step. Rank 0 alone calls `save`, which hands a step's checkpoint to the `writer`."""
 
     def __init__(
-        self, ranks: Communicator, run: RunSettings, last: int, save: Callable[[int], None], judge: Judge | None
+        self,
+        ranks: Communicator,
+        run: RunSettings,
+        last: int,
+        save: Callable[[int], None],
+        judge: Judge | None,
+        writer: Background | None = None,
     ) -> None:
         super().__init__()
         self._ranks, self._interval, self._last, self._save, self._judge = (
@@ -28,29 +35,33 @@ class Saver(StepCallback):
             save,
             judge,
         )
+        self._writer = writer or Background()
         self._interruptions = Interruptions(ranks, run.checkpoint_minutes)
         self._unsaved = 0  # A step that has been evaluated and logged, but has no checkpoint.
 
     @contextlib.contextmanager
     def guarding(self) -> Iterator[None]:
         """Goes around `fit`. Signals wait for the end of a step, and after a lost rank, rank 0 saves what it can."""
-        with self._interruptions.deferring_signals():
+        with self._interruptions.deferring_signals(), contextlib.closing(self._writer):
             try:
                 yield
             except (PeerLost, HostsChanged) as error:
                 # Only if the trainer still stands as that step left it.
                 if self._ranks.rank == 0 and self._unsaved and self._unsaved == int(self.model.steps_done.numpy()):
                     log.info(f"Saving step {self._unsaved:,}, as another rank has been lost.")
-                    self._save_now()
+                    self._save_now(wait=True)
                 if self._ranks.elastic and (received := self._interruptions.received):
                     raise Stopped(f"Stopped by {received.name}.", received) from error
                 raise
 
     def after_step(self, step: int, logs: dict[str, Any]) -> None:
         judge, self._unsaved = self._judge, step
-        news = self._interruptions.exchange(bool(judge and is_due(step + 1, judge.interval, self._last)))
+        # If the last checkpoint could not be written, saving again raises that error, and on every rank.
+        evaluates_next = bool(judge and is_due(step + 1, judge.interval, self._last))
+        news = self._interruptions.exchange(evaluates_next, must_save=self._writer.failed)
         if any(news) or is_due(step, self._interval, self._last) or (judge and judge.needs_checkpoint(step)):
-            self._ranks.on_rank_zero(self._save_now)
+            leaving = bool(news.stop or news.hosts_changed or step == self._last or self.model.stop_training)
+            self._ranks.on_rank_zero(lambda: self._save_now(wait=leaving))
         if news.stop and (self._interruptions.received or not self._ranks.elastic):
             raise self._stopped(news.stop, step)
         if news.stop or (news.hosts_changed and step < self._last):
@@ -60,7 +71,9 @@ class Saver(StepCallback):
         message = f"Stopped by {by.name}, and saved after step {step:,}. The same command goes on from there."
         return Stopped(message, by, on_all_ranks=not self._ranks.elastic)
 
-    def _save_now(self) -> None:
+    def _save_now(self, wait: bool) -> None:
         step, self._unsaved = self._unsaved, 0
         self._save(step)
+        if wait:
+            self._writer.wait()
         self._interruptions.saved()

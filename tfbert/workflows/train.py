@@ -13,14 +13,15 @@ import tensorflow as tf
 
 from tfbert import config, files
 from tfbert.console import Progress, clock, log, show_messages
-from tfbert.data import Buckets, Plan, make_dataset
+from tfbert.data import Buckets, Cursor, Plan
+from tfbert.data.dataset import laid_out
 from tfbert.distributed import Communicator
 from tfbert.errors import HostsChanged, PeerLost, TfbertError, UserError
-from tfbert.modeling import save_model
+from tfbert.modeling.folder import describe_model, save_model
 from tfbert.readers.sources import refuse_as_input
 from tfbert.tasks import Task
 from tfbert.training import Trainer
-from tfbert.training.callbacks import Every, Reporter, StopOnDivergence
+from tfbert.training.callbacks import Every, Profiler, Reporter, StopOnDivergence
 from tfbert.training.checkpoints import Checkpoints, Position, checkpoint_folders
 from tfbert.training.metrics import MetricsLog
 from tfbert.training.run_folder import RunFolder, differences
@@ -70,11 +71,14 @@ def _attempt(
             run.train()
         return ranks.on_rank_zero(run.final_scores)
     except tf.errors.ResourceExhaustedError as error:
-        raise TfbertError(
-            "A micro-batch does not fit in memory. Raise --accumulate, which leaves the result as it is."
-        ) from error
+        raise TfbertError(f"A micro-batch does not fit in memory. {_memory_advice(settings)}") from error
     finally:
         folder.release()
+
+
+def _memory_advice(settings: config.TrainSettings) -> str:
+    advice = "Lower --micro-batch-tokens" if settings.batch.accumulate == "auto" else "Raise --accumulate"
+    return f"{advice}{'' if settings.run.recompute else ', or add --recompute'}; the result stays as it is."
 
 
 class _Run:
@@ -82,7 +86,6 @@ class _Run:
 
     def __init__(self, task: Task, settings: config.TrainSettings, ranks: Communicator, folder: RunFolder) -> None:
         self.task, self.settings, self.ranks, self.folder = task, settings, ranks, folder
-        self.micro_batches = ranks.size * settings.batch.accumulate
         with ranks.together(patient=True):
             self.start = StartingPoint.resolve(settings.model, settings.data.max_length)
             ours = {"--output": folder.path, "--vocab": settings.model.vocab, "--cache-dir": settings.data.cache_dir}
@@ -102,6 +105,7 @@ class _Run:
         self.identity |= self.judge.identity() if self.judge else {IDENTITY: None}
         self.identity["training data"] = self.data.train.store.fingerprint
         self.steps = _total_steps(settings.run, task, self.data.buckets)
+        self.layout = self.data.layout(settings.batch, ranks.size)
         self.plan = Plan(self.data.train.lengths, self.data.buckets, settings.run.seed)
         held_out = self.data.held_out.store.fingerprint if self.data.held_out else None
         self._compare_ranks({"training data": self.identity["training data"], "held-out data": held_out})
@@ -149,17 +153,14 @@ class _Run:
         run, ranks = self.settings.run, self.ranks
         with ranks.together():
             self.trainer = self._make_trainer()
-        checkpoints = Checkpoints(self.folder.checkpoints, self.trainer, self._save_model, run.keep_checkpoints)
+        checkpoints = Checkpoints(self.folder.checkpoints, self.trainer, self._describe_model, run.keep_checkpoints)
         done, cursor, standing = ranks.on_rank_zero(checkpoints.restore)
         self._introduce(done)
         judge = self.judge
         if judge:
             judge.attach(self.trainer, standing)
         if done < self.steps and not standing.has_run_out_of(run.patience):
-            accumulate = self.settings.batch.accumulate
-            self._fit(
-                make_dataset(self.data.train, self.plan, ranks, accumulate, done, self.steps, cursor), checkpoints
-            )
+            self._fit(self._dataset(done, cursor), checkpoints)
         if judge:
             judge.conclude(checkpoints, self.folder)
         ranks.on_rank_zero(self._finish)
@@ -167,6 +168,7 @@ class _Run:
     def _make_trainer(self) -> Trainer:
         run, optimizer = self.settings.run, self.settings.optimizer
         model = self.start.model(self.task, run.seed, self.settings.compute.precision)
+        model.encoder.recompute = run.recompute
         mask_prob = getattr(self.task.settings, "mask_prob", 0)
         xla = xla_pays(self.start.config, self.data.buckets, self.steps, mask_prob) if run.xla is None else run.xla
         trainer = Trainer(model, self.ranks, optimizer.max_grad_norm, run.seed, xla)
@@ -175,19 +177,30 @@ class _Run:
 
     def _introduce(self, done: int) -> None:
         settings, ranks, buckets = self.settings, self.ranks, self.data.buckets
-        log.info(buckets.describe(self.micro_batches))
+        log.info(self.layout.describe())
         casing = "uncased" if self.start.vocabulary.normalization.lowercase else "cased"
         log.info(
             f"{self.trainer.objective.count_params():,} parameters, {casing}, {settings.compute.precision}, "
             f"{'XLA' if self.trainer.xla else 'no XLA'}, {self.trainer.optimizer.name}. "
             f"{self.steps:,} steps ({self.steps / buckets.steps_per_epoch:.2f} epochs) of "
             f"{settings.batch.total_batch_size:,} sequences: "
-            f"{ranks.size} {ranks.name} worker(s) x {settings.batch.accumulate} micro-batch(es)."
+            f"{ranks.size} {ranks.name} worker(s) x {self.layout.micro_batches} micro-batch(es)."
         )
-        if self.micro_batches > settings.batch.total_batch_size:
+        if (
+            settings.batch.accumulate != "auto"
+            and ranks.size * self.layout.micro_batches > settings.batch.total_batch_size
+        ):
             log.warning("There are more micro-batches than sequences, so some only pad. Lower --accumulate.")
         if done:
             log.info(f"Resuming after step {done:,}.")
+
+    def _dataset(self, done: int, cursor: Cursor | None) -> tf.data.Dataset:
+        """Its largest shape has run once, so that a run that cannot fit fails now, and not at some late step."""
+        dataset = laid_out(self.layout, self.plan, self.ranks.rank, done, self.steps, cursor)
+        log.info(f"Running the largest shape first. If memory runs out: {_memory_advice(self.settings)}")
+        if self.layout.shapes > 1:
+            self.trainer.rehearse(self.layout.blanks()[0], dataset.element_spec)
+        return dataset
 
     def _fit(self, dataset: tf.data.Dataset, checkpoints: Checkpoints) -> None:
         run, judge, done = self.settings.run, self.judge, self.steps - len(dataset)
@@ -199,7 +212,8 @@ class _Run:
         def save(step: int) -> None:
             assert metrics
             metrics.sync()  # First, so that no checkpoint is ahead of the log.
-            checkpoints.save(Position(step, self.plan.cursor(step), judge.standing if judge else Standing()))
+            position = Position(step, self.plan.cursor(step), judge.standing if judge else Standing())
+            checkpoints.save(position, wait=False)
 
         with contextlib.ExitStack() as stack:
             if self.ranks.rank == 0:
@@ -207,19 +221,22 @@ class _Run:
                 metrics = stack.enter_context(contextlib.closing(MetricsLog(self.folder.path, done)))
                 progress = stack.enter_context(Progress("Training", self.steps, done))
                 callbacks.append(reporter := Reporter(metrics, progress, run.log_every, self.steps))
-            saver = Saver(self.ranks, run, self.steps, save, judge)
+                if run.profile:
+                    profiler = Profiler(self.folder.path / "tensorboard", self.steps)
+                    callbacks.append(stack.enter_context(contextlib.closing(profiler)))
+            saver = Saver(self.ranks, run, self.steps, save, judge, checkpoints.writer)
             with saver.guarding():
                 self.trainer.fit(dataset, callbacks=[*callbacks, saver], verbose=0)
         if reporter:
             speed = reporter.tokens / reporter.seconds
             log.info(f"Trained on {reporter.tokens:,} tokens in {clock(reporter.seconds)}: {speed:,.0f} tokens/s.")
 
-    def _save_model(self, path: Path) -> None:
-        save_model(path, self.trainer.objective, self.start.config, self.start.vocabulary)
+    def _describe_model(self, path: Path) -> None:
+        describe_model(path, self.trainer.objective, self.start.config, self.start.vocabulary)
 
     def _finish(self) -> None:
         with files.publishing(self.folder.model) as partial:
-            self._save_model(partial)
+            save_model(partial, self.trainer.objective, self.start.config, self.start.vocabulary)
         log.info(f"The model is in {self.folder.model}")
 
 

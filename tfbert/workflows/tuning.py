@@ -37,4 +37,4 @@ def xla_pays(config: BertConfig, buckets: Buckets, steps: int, mask_prob: float)
     layer = config.hidden_size * (4 * config.hidden_size + 2 * config.intermediate_size)
     flops = 6 * tokens * (config.num_hidden_layers * layer + mask_prob * config.vocab_size * config.hidden_size)
     seconds_saved = 0.2 * flops / 30e9
-    return seconds_saved > min(len(buckets.keys), steps) * (2 + 0.7 * config.num_hidden_layers)
+    return seconds_saved > min(buckets.packed_shapes or len(buckets.keys), steps) * (2 + 0.7 * config.num_hidden_layers)

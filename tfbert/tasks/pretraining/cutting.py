@@ -1,27 +1,31 @@
 """Cuts a corpus into sequences, and those into two segments. Every token lands in exactly one sequence."""
 
 import bisect
+import hashlib
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tfbert import hashing
+from tfbert import files, hashing
 from tfbert.config import PretrainSettings
+from tfbert.data.shared_work import Piece, SharedWork
 from tfbert.data.store import Shard
 from tfbert.readers.corpus import Passage, split_sentences
 from tfbert.streams import in_groups, map_on_cores
 from tfbert.tasks.pretraining.pairing import partners
-from tfbert.text import Tokenizer
+from tfbert.text import Tokenizer, Vocabulary
 from tfbert.text.words import as_tensor
 
 REVISION = 1  # Part of a store's fingerprint. Raise it when the same text would give other shards.
 SHARD_TOKENS = 2**22
 _BATCH_CHARACTERS = 2**17
+_BATCHES_A_PIECE = 8
+_TOTAL = "total/"
 
 
-class _Run(NamedTuple):
+class Run(NamedTuple):
     """A stretch of the corpus as tokens."""
 
     tokens: np.ndarray
@@ -30,30 +34,63 @@ class _Run(NamedTuple):
 
 
 def cut_corpus(
-    passages: Iterable[Passage], tokenizer: Tokenizer, max_length: int, settings: PretrainSettings
+    passages: Iterable[Passage],
+    tokenizer: Tokenizer,
+    max_length: int,
+    settings: PretrainSettings,
+    work: SharedWork | None = None,
 ) -> Iterator[Shard]:
-    """Shards whose example i is `first[i]` tokens from `starts[i]` on, and then `second[i]` more."""
-    dtype = np.uint16 if len(tokenizer.vocabulary) <= 2**16 else np.int32
+    """Shards whose example i is `first[i]` tokens from `starts[i]` on, and then `second[i]` more.
 
-    def tokenize(batch: list[Passage]) -> _Run:
-        sentences, opens = [], []
-        for passage in batch:
-            found = split_sentences(passage.text)
-            sentences += found
-            opens += [passage.opens_document] + [False] * (len(found) - 1)
-        ids = tokenizer.tokenize(as_tensor(sentences))
-        return _Run(ids.values.numpy().astype(dtype), np.diff(ids.row_splits.numpy()), np.array(opens))
+    They are the same however many threads, and processes with the same `work`, take part.
+    """
+    vocabulary = tokenizer.vocabulary
+
+    def tokenize(batches: list[list[Passage]]) -> Piece:
+        runs = (_tokenize(batch, tokenizer) for batch in batches)
+        return {f"{index}/{name}": array for index, run in enumerate(runs) for name, array in run._asdict().items()}
+
+    def cut(numbered: tuple[int, Run]) -> Piece:
+        shard = cut_shard(*numbered, vocabulary, max_length, settings)
+        return {**shard.arrays, **{f"{_TOTAL}{name}": np.asarray(value) for name, value in shard.totals.items()}}
 
     tokenizer.tokenize.get_concrete_function()  # Traced here, before the threads share it.
-    runs = map_on_cores(tokenize, in_groups(passages, _BATCH_CHARACTERS, lambda passage: len(passage.text) + 1))
-    for number, group in enumerate(in_groups(runs, SHARD_TOKENS, lambda run: len(run.tokens))):
-        run = _Run(*map(np.concatenate, zip(*group, strict=True)))
-        if len(run.tokens):
-            yield _shard(number, run, tokenizer, max_length, settings)
+    chunks = in_groups(in_groups(passages, _BATCH_CHARACTERS, lambda passage: len(passage.text) + 1), _BATCHES_A_PIECE)
+    pieces = work.map(tokenize, chunks, _digest_text, 64, map_on_cores) if work else map_on_cores(tokenize, chunks)
+    runs = (
+        Run(*(piece[f"{index}/{name}"] for name in Run._fields))
+        for piece in pieces
+        for index in range(len(piece) // len(Run._fields))
+    )
+    groups = in_groups(runs, SHARD_TOKENS, lambda run: len(run.tokens))
+    joined = enumerate(Run(*map(np.concatenate, zip(*group, strict=True))) for group in groups)
+    filled = ((number, run) for number, run in joined if len(run.tokens))
+    for piece in work.map(cut, filled, _digest_tokens, 8) if work else map(cut, filled):
+        totals = {name.removeprefix(_TOTAL): piece.pop(name) for name in sorted(piece) if name.startswith(_TOTAL)}
+        yield Shard(piece, totals)
 
 
-def _shard(number: int, run: _Run, tokenizer: Tokenizer, max_length: int, settings: PretrainSettings) -> Shard:
-    vocabulary = tokenizer.vocabulary
+def _tokenize(batch: list[Passage], tokenizer: Tokenizer) -> Run:
+    sentences, opens = [], []
+    for passage in batch:
+        found = split_sentences(passage.text)
+        sentences += found
+        opens += [passage.opens_document] + [False] * (len(found) - 1)
+    ids = tokenizer.tokenize(as_tensor(sentences))
+    dtype = np.uint16 if len(tokenizer.vocabulary) <= 2**16 else np.int32
+    return Run(ids.values.numpy().astype(dtype), np.diff(ids.row_splits.numpy()), np.array(opens))
+
+
+def _digest_text(batches: list[list[Passage]]) -> str:
+    text = "".join(f"{opens:d} {len(text)} {text}" for batch in batches for text, opens in batch)
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
+def _digest_tokens(numbered: tuple[int, Run]) -> str:
+    return files.digest([hashlib.sha256(array.data).hexdigest() for array in numbered[1]])
+
+
+def cut_shard(number: int, run: Run, vocabulary: Vocabulary, max_length: int, settings: PretrainSettings) -> Shard:
     sentence_starts = np.cumsum(run.sentence_lengths) - run.sentence_lengths
     opened = np.unique(sentence_starts[run.opens_document])
     document_edges = np.union1d(opened, [0, len(run.tokens)])  # A shard may begin in the middle of a document.

@@ -18,6 +18,8 @@ _ENOUGH_TO_JUDGE = 100  # Pairs. With fewer, as in a first try, few have a partn
 class MaskedExamples(StoredExamples):
     """What examples from text and from TFRecords share."""
 
+    slot_weights = "masked_lm_weights"
+
     def __init__(self, store: Store, vocabulary: Vocabulary, settings: PretrainSettings, seed: int) -> None:
         super().__init__(store)
         self._vocabulary, self._nsp, self._seed = vocabulary, settings.nsp, seed

@@ -28,19 +28,29 @@ class PretrainingModel(Objective):
         self.built = True
 
     def call(self, inputs: Batch, training: bool = False) -> dict[str, tf.Tensor]:
-        """Float32 logits: "mlm" [rows, slots, vocabulary] at `masked_lm_positions` only, and "nsp" [rows, 2]."""
-        positions = inputs["masked_lm_positions"]
+        """Float32 logits: "mlm" [rows, slots, vocabulary] at `masked_lm_positions` only, and "nsp" [rows, 2].
+
+        For a packed batch, "mlm" has one row, of the `packed_slots`.
+        """
         config, logits = self.encoder.config, {}
         if config.type_vocab_size == 1:  # TFRecords have two segments even without next-sentence prediction.
             inputs = {name: values for name, values in inputs.items() if name != "token_type_ids"}
+        shape = tf.shape(inputs["input_ids"])
+        firsts = tf.range(shape[0])[:, None] * shape[1]
+        wanted = masked = _in_slots(inputs, tf.cast(inputs["masked_lm_positions"], tf.int32) + firsts)
         if "nsp" in self.terms:
-            vectors = self.encoder(inputs, positions=tf.pad(positions, [[0, 0], [1, 0]]), training=training)
-            logits["nsp"] = tf.cast(self.next_sentence(self.pooler(vectors[:, 0])), tf.float32)
-            vectors = vectors[:, 1:]
-        else:
-            vectors = self.encoder(inputs, positions=positions, training=training)
-        flat = self.masked_lm(tf.reshape(vectors, [-1, config.hidden_size]), self.encoder.embeddings.words.value)
-        return logits | {"mlm": tf.reshape(flat, [tf.shape(positions)[0], tf.shape(positions)[1], config.vocab_size])}
+            firsts = tf.reshape(firsts, [tf.shape(masked)[0], -1])
+            wanted = tf.concat([firsts, masked], 1)
+        vectors = self.encoder.vectors(inputs, tf.reshape(wanted, [-1]), training)
+        if "nsp" in self.terms:
+            vectors = tf.reshape(vectors, [tf.shape(wanted)[0], -1, config.hidden_size])
+            first, vectors = (
+                tf.reshape(part, [-1, config.hidden_size])
+                for part in tf.split(vectors, [tf.shape(firsts)[1], tf.shape(masked)[1]], axis=1)
+            )
+            logits["nsp"] = tf.cast(self.next_sentence(self.pooler(first)), tf.float32)
+        flat = self.masked_lm(vectors, self.encoder.embeddings.words.value)
+        return logits | {"mlm": tf.reshape(flat, [tf.shape(masked)[0], tf.shape(masked)[1], config.vocab_size])}
 
     def count_labels(self, batch: Batch) -> dict[str, tf.Tensor]:
         return {term: tf.math.count_nonzero(batch[_LABELS[term][1]]) for term in self.terms}
@@ -48,7 +58,9 @@ class PretrainingModel(Objective):
     def sum_losses(self, batch: Batch, training: bool) -> Losses:
         sums, hits = {}, {}
         for term, logits in self(batch, training=training).items():
-            labels, weights = (batch[name] for name in _LABELS[term])
+            labels, weights = (
+                _in_slots(batch, batch[name]) if term == "mlm" else batch[name] for name in _LABELS[term]
+            )
             sums[term] = tf.reduce_sum(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits) * weights)
             if not training:  # A second pass over the logits is not worth its time in every step.
                 hits[term] = tf.reduce_sum(tf.where(tf.argmax(logits, -1, tf.int32) == labels, weights, 0.0))
@@ -56,3 +68,10 @@ class PretrainingModel(Objective):
 
     def head_config(self) -> dict[str, Any]:
         return {"architectures": ["BertForPreTraining" if "nsp" in self.terms else "BertForMaskedLM"]}
+
+
+def _in_slots(batch: Batch, values: tf.Tensor) -> tf.Tensor:
+    """Values [rows, slots] as they are, or in a packed batch those of the used slots, and then zeros, in one row."""
+    if (slots := batch.get("packed_slots")) is None:
+        return values
+    return tf.gather(tf.pad(tf.reshape(values, [-1]), [[1, 0]]), slots + 1)[None]

@@ -9,6 +9,7 @@ import numpy as np
 from tfbert.config import ExportSettings, PretrainSettings
 from tfbert.console import log
 from tfbert.data import Store
+from tfbert.data.shared_work import SharedWork
 from tfbert.data.store import Shard
 from tfbert.errors import UserError
 from tfbert.modeling import BertConfig, ModelFolder
@@ -22,6 +23,7 @@ from tfbert.tasks.pretraining.fill_mask import FillMask
 from tfbert.tasks.pretraining.model import PretrainingModel
 from tfbert.tasks.pretraining.record_examples import RecordExamples
 from tfbert.tasks.pretraining.serving import ServedMaskedLM
+from tfbert.tasks.pretraining.synthetic import random_shards
 from tfbert.text import Tokenizer, Vocabulary
 
 _MANY_UNKNOWN = 0.05
@@ -73,12 +75,13 @@ class Pretraining(Task):
     ) -> PretrainingExamples:
         settings, source = self.settings, name_files(paths)
 
-        def build() -> Iterator[Shard]:
-            return cut_corpus(read_corpus(paths, settings.text_field), Tokenizer(vocabulary), max_length, settings)
+        def build(work: SharedWork) -> Iterator[Shard]:
+            passages = read_corpus(paths, settings.text_field)
+            return cut_corpus(passages, Tokenizer(vocabulary), max_length, settings, work)
 
         recipe = [self.name, REVISION, vocabulary.digest, max_length]
         recipe += [settings.text_field, settings.nsp, settings.short_seq_prob]
-        store = Store.prepare(paths, recipe, build, cache)
+        store = Store.prepare_together(paths, recipe, build, cache)
         if not len(store):
             raise UserError(f"There is no text in {source}.")
         examples = PretrainingExamples(store, vocabulary, settings, seed or 0)
@@ -89,6 +92,14 @@ class Pretraining(Task):
                 seed,
             )
         return examples
+
+    def synthetic_examples(
+        self, count: int, vocabulary: Vocabulary, max_length: int, seed: int, cache: str | None
+    ) -> PretrainingExamples:
+        settings = self.settings
+        recipe = ["synthetic", REVISION, count, vocabulary.digest, max_length, settings.nsp, settings.short_seq_prob]
+        store = Store.prepare([], recipe, lambda: random_shards(count, vocabulary, max_length, settings), cache)
+        return PretrainingExamples(store, vocabulary, settings, seed)
 
     def model(self, config: BertConfig, seed: int = 0, dtype: str = "float32") -> PretrainingModel:
         if self.settings.nsp and config.type_vocab_size < 2:

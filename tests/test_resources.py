@@ -1,0 +1,40 @@
+import pytest
+
+from tfbert import resources
+
+
+@pytest.fixture
+def host(monkeypatch, tmp_path):
+    def describe(own, launcher, files=()):
+        monkeypatch.setattr(resources, "_cores_of", lambda process: set(range(launcher if process else own)))
+        monkeypatch.setattr(resources, "_CGROUP", tmp_path)
+        for name, text in dict(files).items():
+            (tmp_path / name).parent.mkdir(exist_ok=True)
+            (tmp_path / name).write_text(text)
+
+    return describe
+
+
+@pytest.mark.parametrize(
+    ("own", "launcher", "ranks", "files", "expected"),
+    [
+        (32, 32, 8, {}, 4),
+        (4, 32, 8, {}, 4),  # Bound to cores of its own.
+        (16, 32, 8, {}, 4),  # Bound to a socket.
+        (2, 2, 3, {}, 1),
+        (64, 64, 2, {"cpu.max": "800000 100000\n"}, 4),
+        (64, 64, 1, {"cpu.max": "max 100000\n"}, 64),
+        (64, 64, 1, {"cpu/cpu.cfs_quota_us": "250000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 3),
+        (64, 64, 1, {"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 64),
+    ],
+)
+def test_a_rank_s_part_of_the_cores(host, own, launcher, ranks, files, expected):
+    host(own, launcher, files)
+    assert resources.usable_cores(ranks) == expected
+
+
+def test_a_container_s_memory_limit_counts(host):
+    host(1, 1, {"memory.max": "max\n"})
+    assert resources.usable_memory() > 2**28
+    host(1, 1, {"memory.max": "1048576\n"})
+    assert resources.usable_memory() == 2**20

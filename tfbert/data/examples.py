@@ -1,0 +1,28 @@
+"""What the data pipeline needs of a task's examples."""
+
+from typing import Protocol
+
+import numpy as np
+
+Features = dict[str, np.ndarray]
+
+
+class Examples(Protocol):
+    """Numbered examples. What `load` gives for an example must not depend on the others that are loaded with it.
+
+    Where labels sit in slots of which many are empty, the attribute `slot_weights` may name a feature [rows, slots]
+    that is 0 in the empty ones. Packing then lists the others.
+    """
+
+    @property
+    def histogram(self) -> np.ndarray:
+        """How many examples have each length."""
+
+    def lengths(self, ids: np.ndarray) -> np.ndarray:
+        """The number of tokens in each example."""
+
+    def load(self, ids: np.ndarray, length: int, epoch: int) -> Features:
+        """Arrays with a row for each id, padded to `length`, among them `attention_mask`.
+
+        A row of zeros in every array must mean an example with no labels: such rows fill short batches.
+        """

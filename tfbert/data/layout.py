@@ -1,0 +1,82 @@
+"""How a planned batch becomes one rank's micro-batches. It decides speed and memory, never the result."""
+
+import abc
+
+import numpy as np
+
+from tfbert.data.buckets import Buckets
+from tfbert.data.examples import Examples, Features
+from tfbert.data.plan import Batch
+
+
+class Layout(abc.ABC):
+    """Every feature has the shape [micro-batches, ...]. `example_id` is added, and is -1 in filler rows.
+
+    Attributes:
+        micro_batches: How many a rank has in an update of the largest shape.
+        shapes: How many shapes a micro-batch can have.
+        longest_rows: Rows of the greatest length that fit where the largest shape does.
+    """
+
+    micro_batches: int
+    shapes: int
+    longest_rows: int
+
+    def __init__(self, examples: Examples, buckets: Buckets, ranks: int) -> None:
+        self.examples, self.buckets, self.ranks = examples, buckets, ranks
+
+    @abc.abstractmethod
+    def share(self, batch: Batch, rank: int) -> Features: ...
+
+    @abc.abstractmethod
+    def blanks(self) -> list[Features]:
+        """Shares with no example in them, the largest first. A size is fixed if it is the same in all of them."""
+
+    @abc.abstractmethod
+    def padding_fraction(self) -> float:
+        """The share of an epoch's positions that hold no token."""
+
+    @abc.abstractmethod
+    def describe(self) -> str: ...
+
+    def _load(self, ids: np.ndarray, length: int, epoch: int) -> Features:
+        return self.examples.load(ids, length, epoch) | {"example_id": ids}
+
+
+def spread(features: Features, places: np.ndarray, micro_batches: int, rows: int) -> Features:
+    """Puts each example at its place, micro-batch x rows + row, and fills the other rows."""
+    result = {}
+    for name, values in features.items():
+        filled = np.full((micro_batches * rows, *values.shape[1:]), -1 if name == "example_id" else 0, values.dtype)
+        filled[places] = values
+        result[name] = filled.reshape(micro_batches, rows, *values.shape[1:])
+    return result
+
+
+class PaddedLayout(Layout):
+    """A row for each example, padded to its bucket's key. Shapes depend on the bucket alone."""
+
+    def __init__(self, examples: Examples, buckets: Buckets, ranks: int, accumulate: int | str, budget: int) -> None:
+        super().__init__(examples, buckets, ranks)
+        self._counts = [
+            accumulate if isinstance(accumulate, int) else -(-size // (ranks * max(budget // key, 1)))
+            for key, size in zip(buckets.keys, buckets.batch_sizes, strict=True)
+        ]
+        self._rows = [buckets.rows(bucket, ranks * count) for bucket, count in enumerate(self._counts)]
+        self._by_size = np.argsort(np.multiply(buckets.keys, self._rows), kind="stable")[::-1].tolist()
+        self.micro_batches, self.shapes = self._counts[self._by_size[0]], len(buckets.keys)
+        self.longest_rows = self._rows[-1]
+
+    def share(self, batch: Batch, rank: int) -> Features:
+        ids = batch.ids[rank :: self.ranks]
+        features = self._load(ids, self.buckets.keys[batch.bucket], batch.epoch)
+        return spread(features, np.arange(len(ids)), self._counts[batch.bucket], self._rows[batch.bucket])
+
+    def blanks(self) -> list[Features]:
+        return [self.share(Batch(0, bucket, np.zeros(0, np.int64)), 0) for bucket in self._by_size]
+
+    def padding_fraction(self) -> float:
+        return self.buckets.padding_fraction([self.ranks * count for count in self._counts])
+
+    def describe(self) -> str:
+        return self.buckets.describe([self.ranks * count for count in self._counts])

@@ -1,0 +1,146 @@
+"""Packed micro-batches.
+
+The features are those of padding, so a head needs to know nothing of packing. Three more, in which -1 is an empty
+place, tell the encoder which positions to compute:
+
+    packed_tokens [tokens]       the real tokens in one run, as indices into [examples x length]
+    packed_rows   [rows, length] the same tokens for attention, several sequences to a row, as indices into that run
+    packed_slots  [slots]        for examples with `slot_weights`, the used slots, as indices into [examples x slots]
+"""
+
+import math
+import statistics
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tfbert import hashing
+from tfbert.data.buckets import Buckets
+from tfbert.data.examples import Examples, Features
+from tfbert.data.layout import Layout, spread
+from tfbert.data.packing import deal, fit_into_rows
+from tfbert.data.plan import Batch
+
+# In standard deviations from the mean need. Sizes lie closest where needs are most frequent, and an update that needs
+# more than the largest is split further.
+_SPACING, _LARGEST = statistics.NormalDist(0.1, 1.3), 3.0
+
+
+class _Size(NamedTuple):
+    tokens: int
+    rows: int
+    slots: int
+
+    def holds(self, need: np.ndarray) -> bool:
+        return bool(np.all(need <= np.array(self)))
+
+
+class PackedLayout(Layout):
+    """Ranks, and a rank's micro-batches, get equal numbers of tokens. Each update takes the smallest shape it fits."""
+
+    def __init__(self, examples: Examples, buckets: Buckets, ranks: int, accumulate: int | str, budget: int) -> None:
+        super().__init__(examples, buckets, ranks)
+        self._width, self._slot_weights = buckets.keys[-1], getattr(examples, "slot_weights", None)
+        self._trials = list(self._draw_shares())
+        share = -(-buckets.batch_sizes[0] // ranks)
+        if isinstance(accumulate, int):
+            self._choose_sizes(accumulate, share)
+        else:
+            count = min(math.ceil(np.mean([lengths.sum() for lengths in self._trials]) / budget), share)
+            self._choose_sizes(count, share)
+            while self._sizes[-1].tokens > budget and count < share:
+                count = min(math.ceil(count * self._sizes[-1].tokens / budget), share)
+                self._choose_sizes(count, share)
+        self.shapes, self.longest_rows = len(self._sizes), self._sizes[-1].tokens // self._width
+
+    def _draw_shares(self) -> Iterator[np.ndarray]:
+        """The lengths in one rank's share of made-up updates. They are the same on every rank and at every start."""
+        below = np.cumsum(self.examples.histogram)
+        total = min(self.buckets.batch_sizes[0], int(below[-1]))
+        for trial in range(int(np.clip(2**14 * self.ranks // total, 8, 128))):
+            drawn = hashing.permute(np.arange(total), int(below[-1]), hashing.Purpose.SHUFFLE, trial)
+            lengths = np.searchsorted(below, drawn, side="right")
+            yield lengths[deal(lengths, self.ranks) == trial % min(self.ranks, total)]
+
+    def _choose_sizes(self, micro_batches: int, share: int) -> None:
+        self.micro_batches, self._examples = micro_batches, -(-share // micro_batches)
+        self._needs = np.array([self._need(lengths, np.zeros_like(lengths), micro_batches) for lengths in self._trials])
+        tokens, rows, _ = self._needs.T
+        rows_a_token = np.percentile(rows / tokens, 90)
+        slots_a_token, most_slots = self._slot_use()
+        unit = 8 * max(round(tokens.mean() / 1024), 1)  # Shapes that differ by less than 1% are not worth compiling.
+        shapes = self.buckets.packed_shapes
+        deviations = np.minimum([*(_SPACING.inv_cdf(index / shapes) for index in range(1, shapes)), _LARGEST], _LARGEST)
+        wanted = tokens.mean() + tokens.std() * deviations
+        wanted = np.minimum(np.ceil(np.maximum(wanted, 1) / unit) * unit, self._examples * self._width)
+        self._sizes = [
+            _Size(
+                size,
+                min(math.ceil(size * rows_a_token), self._examples),
+                min(math.ceil(size * slots_a_token + math.sqrt(self._examples)), self._examples * most_slots),
+            )
+            for size in np.unique(wanted).astype(int).tolist()
+        ]
+        self._sizes[-1] = _Size(*map(max, self._sizes[-1], (self._width, 1, most_slots)))  # Any one example fits.
+
+    def _slot_use(self) -> tuple[float, int]:
+        """Used slots for each token, in a sample, and the slots of an example."""
+        if not self._slot_weights:
+            return 0.0, 0
+        count = sum(self.buckets.counts)
+        sample = hashing.permute(np.arange(min(count, 512)), count, hashing.Purpose.SHUFFLE, 0)
+        weights = self.examples.load(sample, self._width, 0)[self._slot_weights]
+        return np.count_nonzero(weights) / int(self.examples.lengths(sample).sum()), weights.shape[1]
+
+    def _need(self, lengths: np.ndarray, slots: np.ndarray, micro_batches: int) -> np.ndarray:
+        """The most tokens, rows and slots in any of the micro-batches."""
+        hands = deal(lengths, micro_batches)
+        rows = max(fit_into_rows(lengths[hands == hand], self._width)[1] for hand in range(micro_batches))
+        return np.array([np.bincount(hands, lengths, 1).max(), rows, np.bincount(hands, slots, 1).max()])
+
+    def share(self, batch: Batch, rank: int) -> Features:
+        lengths = self.examples.lengths(batch.ids)
+        mine = deal(lengths, self.ranks) == rank
+        features, lengths = self._load(batch.ids[mine], self._width, batch.epoch), lengths[mine]
+        slots = np.count_nonzero(features[self._slot_weights], 1) if self._slot_weights else np.zeros_like(lengths)
+        count = self.micro_batches
+        while not self._sizes[-1].holds(need := self._need(lengths, slots, count)):
+            count += 1
+        return self._pack(features, lengths, count, next(size for size in self._sizes if size.holds(need)))
+
+    def _pack(self, features: Features, lengths: np.ndarray, count: int, size: _Size) -> Features:
+        hands, places = deal(lengths, count), np.zeros(len(lengths), np.int64)
+        tokens, slots = np.full((count, size.tokens), -1, np.int32), np.full((count, size.slots), -1, np.int32)
+        rows = np.full((count, size.rows * self._width), -1, np.int32)
+        for hand in range(count):
+            members = np.flatnonzero(hands == hand)
+            places[members] = hand * self._examples + np.arange(len(members))
+            example, position = np.nonzero(np.arange(self._width) < lengths[members, None])
+            tokens[hand, : len(example)] = example * self._width + position
+            rows[hand, fit_into_rows(lengths[members], self._width)[0][example] + position] = np.arange(len(example))
+            if self._slot_weights:
+                used = np.flatnonzero(features[self._slot_weights][members])
+                slots[hand, : len(used)] = used
+        packed = {"packed_tokens": tokens, "packed_rows": rows.reshape(count, size.rows, self._width)}
+        packed |= {"packed_slots": slots} if self._slot_weights else {}
+        return spread(features, places, count, self._examples) | packed
+
+    def blanks(self) -> list[Features]:
+        none = np.zeros(0, np.int64)
+        features = self._load(none, self._width, 0)
+        extremes = [(self.micro_batches, self._sizes[-1]), (self.micro_batches + 1, self._sizes[0])]
+        return [self._pack(features, none, count, size) for count, size in extremes]
+
+    def padding_fraction(self) -> float:
+        """An estimate, for full updates."""
+        chosen = [next((size for size in self._sizes if size.holds(need)), self._sizes[-1]) for need in self._needs]
+        positions = self.micro_batches * sum(size.tokens for size in chosen)
+        return max(1 - sum(int(lengths.sum()) for lengths in self._trials) / positions, 0.0)
+
+    def describe(self) -> str:
+        sizes = ", ".join(str(size.tokens) for size in self._sizes)
+        return (
+            f"Packed into micro-batches of {sizes} tokens.\n"
+            f"{self.buckets.describe_epoch()}; about {self.padding_fraction():.1%} is padding."
+        )

@@ -1,0 +1,39 @@
+"""Matrix products, with a backward pass that suits XLA on a CPU."""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+from tensorflow.compiler.tf2xla.ops import gen_xla_ops
+
+
+def in_xla() -> bool:
+    """Whether the graph that is being traced will be compiled."""
+    return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def barrier(*tensors: tf.Tensor) -> list[tf.Tensor]:
+    """The same tensors, but XLA cannot look through to where they came from. It exists only `in_xla`."""
+    return gen_xla_ops.xla_optimization_barrier(list(tensors))
+
+
+def product(x: tf.Tensor, y: tf.Tensor, transpose_y: bool, widens: bool) -> tf.Tensor:
+    """`tf.matmul(x, y, transpose_b=transpose_y)`. It `widens` if the result has more columns than `x`.
+
+    The gradient of y is a product whose left operand is transposed, and XLA's fast kernels for a CPU take none such.
+    So the narrower operand is transposed for real, behind a barrier that keeps XLA from folding that back in.
+    """
+    if not in_xla() or tf.config.get_visible_devices("GPU"):
+        return tf.matmul(x, y, transpose_b=transpose_y)
+
+    @tf.custom_gradient
+    def multiply(x: tf.Tensor, y: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], list[tf.Tensor]]]:
+        def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
+            narrow, wide = (x, upstream) if widens else (upstream, x)
+            for_y = tf.matmul(barrier(tf.linalg.matrix_transpose(narrow))[0], wide)
+            if widens == transpose_y:
+                for_y = tf.linalg.matrix_transpose(barrier(for_y)[0])
+            return [tf.matmul(upstream, y, transpose_b=not transpose_y), for_y]
+
+        return tf.matmul(x, y, transpose_b=transpose_y), backward
+
+    return multiply(x, tf.convert_to_tensor(y))
