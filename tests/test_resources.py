@@ -38,3 +38,5 @@ def test_a_container_s_memory_limit_counts(host):
     assert resources.usable_memory() > 2**28
     host(1, 1, {"memory.max": "1048576\n"})
     assert resources.usable_memory() == 2**20
+    host(1, 1, {"memory.current": "1000\n"})
+    assert resources.free_memory() == 2**20 - 1000

@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -168,8 +169,12 @@ def remembered_digest(path: Path, cache: Path) -> str:
     """`file_digest`, which reads the file again only when it may have changed."""
     status = path.stat()
     note = cache / "digests" / digest([str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns])
-    if status.st_size < 2**24:  # Quick to read, and quick enough to rewrite within one tick of the file clock.
+    # A small file that is new could be rewritten within one tick of the file clock. A tiny one is as quick as its note.
+    if status.st_size < (2**24 if time.time() - status.st_ctime < 10 else 2**16):
         return file_digest(path)
-    if not note.exists():
-        write_text(note, file_digest(path))
-    return note.read_text()
+    if note.exists():
+        return note.read_text()
+    found = file_digest(path)
+    with contextlib.suppress(OSError):  # A cache of finished stores may be read-only.
+        write_text(note, found)
+    return found

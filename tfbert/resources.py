@@ -1,10 +1,15 @@
 """The cores and the memory that this process may use. A container's limits count."""
 
+import contextlib
+import ctypes
 import math
 import os
+import re
 from pathlib import Path
 
 _CGROUP = Path("/sys/fs/cgroup")
+_MEMINFO = Path("/proc/meminfo")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def visible_cores() -> int:
@@ -32,7 +37,33 @@ def usable_cores(ranks_on_host: int = 1) -> int:
 def usable_memory() -> int:
     """In bytes."""
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return min([physical, *_numbers("memory.max"), *_numbers("memory/memory.limit_in_bytes")])
+    return min([physical, *_memory_limit()])
+
+
+def free_memory() -> int:
+    """In bytes. In a container it errs on the low side, as cached files count as used."""
+    found = re.search(r"MemAvailable:\s*(\d+)", _MEMINFO.read_text()) if _MEMINFO.exists() else None
+    used = _numbers("memory.current") or _numbers("memory/memory.usage_in_bytes")
+    limit = _memory_limit()
+    in_container = [limit[0] - used[0]] if limit and used else []
+    return min([int(found[1]) * 1024 if found else usable_memory(), *in_container])
+
+
+def settle_allocator() -> None:
+    """Call after a shape has been compiled. It does nothing without glibc.
+
+    What the compiler has freed goes back to the system. What steps free from now on stays with malloc, for the next
+    step's scratch memory: `Dataset.from_generator` has told malloc to give back everything above 128 KiB.
+    """
+    with contextlib.suppress(AttributeError, OSError):
+        libc = ctypes.CDLL(None)
+        libc.malloc_trim(0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**28)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**25)  # The most that it allows.
+
+
+def _memory_limit() -> list[int]:
+    return _numbers("memory.max") or _numbers("memory/memory.limit_in_bytes")
 
 
 def _numbers(*names: str) -> list[int]:

@@ -112,3 +112,8 @@ def test_automatic_accumulation_keeps_within_its_budget(lengths, total, ranks, b
         if batching != "pack":
             count, _, key = share["input_ids"].shape
             assert (count - 1) * (budget // key) * ranks < total, "fewer micro-batches would have done"
+
+
+def test_the_longest_bucket_is_rehearsed_beside_the_one_with_the_most_positions():
+    layout, _ = epoch_of(np.array([8, 32] * 20), 1, "auto", 48, total_batch_size=6, num_buckets=25)
+    assert [blank["input_ids"].shape[1:] for blank in layout.largest()] == [(6, 8), (1, 32)]

@@ -9,6 +9,7 @@ import pytest
 from tests.support import VOCABULARY, horovodrun, python, toy_text
 from tfbert.config import PretrainSettings
 from tfbert.data.shared_work import SharedWork
+from tfbert.errors import UserError
 from tfbert.readers.corpus import read_corpus
 from tfbert.tasks import Pretraining
 from tfbert.tasks.pretraining import cutting
@@ -98,3 +99,11 @@ def test_two_ranks_prepare_the_store_that_one_does(cli, toy, tmp_path):
     )
     assert len(files_of(one)) > 2
     assert files_of(one) == files_of(two)
+
+
+def test_a_bad_line_leaves_no_pieces_behind(tmp_path, monkeypatch):
+    monkeypatch.setattr(cutting, "_BATCH_CHARACTERS", 100)
+    (path := tmp_path / "corpus.jsonl").write_text('{"text": "ba be bi bo bu."}\n' * 2000 + "{\n")
+    with pytest.raises(UserError, match="line 2001"):
+        Pretraining().examples(path, VOCABULARY, 32, cache=str(tmp_path))
+    assert not [path for path in (tmp_path / "stores").iterdir() if path.is_dir()]

@@ -8,6 +8,7 @@ from tests.faults.jobs import STEPS, Job, assert_follows, steps_logged, steps_sa
 from tests.support import assert_same_weights, read_weights
 from tfbert.distributed import LocalCommunicator
 from tfbert.training import interruptions
+from tfbert.training.callbacks import Reporter
 
 
 def assert_saved_and_left(job, number):
@@ -65,8 +66,10 @@ def test_checkpoints_come_by_time_too_and_before_an_evaluation(cli, command, tmp
     class Clock:
         @staticmethod
         def monotonic():
-            return 20.0 * steps_logged(tmp_path)
+            return 20.0 * len(steps)
 
+    steps, after_step = [], Reporter.after_step
+    monkeypatch.setattr(Reporter, "after_step", lambda *given: (after_step(*given), steps.append(given[1])))
     monkeypatch.setattr(interruptions, "time", Clock)
     flags = [
         "--steps",

@@ -48,7 +48,8 @@ def test_a_run_that_is_killed_at_random_ends_with_the_same_bits(command, unbroke
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(job.process.pid, signal.SIGKILL)
             assert job.outcome().code in (137, -9), job.text()
-        assert max(steps_saved(run), default=0) >= max(saved, steps_logged(run) - 2)
+        # Training goes on while one checkpoint is written, and no further than to the next.
+        assert max(steps_saved(run), default=0) >= max(saved, steps_logged(run) - 4)
         seen[moment] += 1
         seen["left half a checkpoint"] += moment == "saving" and any(files.partials(run / "checkpoints"))
         seen["left half a store"] += moment == "preparing" and any(files.partials(cache / "stores"))

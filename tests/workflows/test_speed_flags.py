@@ -7,6 +7,7 @@ import threading
 import pytest
 
 from tests.support import assert_same_weights, python, read_metrics, read_weights
+from tfbert import resources
 from tfbert.modeling import weights
 from tfbert.training.callbacks import Reporter
 
@@ -77,3 +78,23 @@ def test_a_checkpoint_that_fails_in_the_background_ends_the_run_soon(cli, toy, t
     assert outcome.code != 0
     assert "No space left" in outcome.err
     assert 100 <= read_metrics(tmp_path)[-1]["step"] < 200
+
+
+def test_with_little_free_memory_a_checkpoint_is_written_before_training_goes_on(cli, toy, tmp_path, monkeypatch):
+    threads, write_tensors = set(), weights.write_tensors
+    monkeypatch.setattr(
+        weights, "write_tensors", lambda *given: (threads.add(threading.get_ident()), write_tensors(*given))
+    )
+    monkeypatch.setattr(resources, "free_memory", lambda: 1000)
+    flags = ["--num-buckets", 1, "--steps", 2, "--checkpoint-every", 1]
+    assert cli("pretrain", *toy.flags(), *flags, "--output", tmp_path).code == 0
+    assert threads == {threading.get_ident()}
+
+
+@pytest.mark.parametrize(("own", "expected"), [({}, "glibc.malloc.hugetlb=1"), ({"GLIBC_TUNABLES": ""}, "")])
+def test_a_training_command_restarts_once_with_huge_pages(tmp_path, monkeypatch, own, expected):
+    monkeypatch.delenv("GLIBC_TUNABLES", raising=False)
+    (tmp_path / "sitecustomize.py").write_text("import os; print('started', os.getenv('GLIBC_TUNABLES'), flush=True)")
+    outcome = python("-m", "tfbert", "pretrain", "--help", environment=own | {"PYTHONPATH": str(tmp_path)})
+    starts = [line for line in outcome.out.splitlines() if line.startswith("started")]
+    assert starts == ["started None"] * (not own) + [f"started {expected}"]

@@ -28,7 +28,7 @@ _max_length = click.option("--max-length", type=int, help="The most tokens in a 
 
 @click.command(cls=Command)
 @click.argument("model")
-@options(config.DataSettings, config.ComputeSettings, without=["train", "compress_allreduce"])
+@options(config.DataSettings, config.ComputeSettings, without=["train", "synthetic_data", "compress_allreduce"])
 @options(
     config.PretrainSettings, config.ClassifySettings, config.TagSettings, config.QASettings, without=["regression"]
 )

@@ -69,7 +69,8 @@ def _check(command: click.Command, arguments: list[str]) -> Mapping[str, Any]:
     given = _parse(unread, arguments).params
     if command.name in _TASK_SETTINGS and not _config_file(given):
         with _parse(command, arguments) as context:
-            training.train_settings(context.params)
+            made_up = {"vocab": "made up by the ranks"} if training.needs_made_up_vocabulary(context.params) else {}
+            training.train_settings(context.params | made_up)
             build(_TASK_SETTINGS[command.name], context.params)
 
     if given.get("workers") is not None:

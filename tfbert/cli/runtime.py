@@ -39,15 +39,16 @@ def restart_with_huge_pages() -> None:
     """
     main = sys.modules["__main__"]
     is_ours = os.path.basename(sys.argv[0]) == "tfbert" or getattr(main.__spec__, "name", "") == "tfbert.__main__"
-    if sys.platform == "linux" and is_ours and "tensorflow" not in sys.modules and "GLIBC_TUNABLES" not in os.environ:
-        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"GLIBC_TUNABLES": HUGE_PAGES})
+    settings = {"GLIBC_TUNABLES": HUGE_PAGES, "TFBERT_RESTARTED": "1"}  # glibc hides its own from a privileged Python.
+    if sys.platform == "linux" and is_ours and not settings.keys() & os.environ.keys():
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | settings)
 
 
 def start(backend: str) -> Communicator:
     return join_job(JobSettings(comm_backend=backend))
 
 
-def join_job(job: JobSettings) -> Communicator:
+def start_workers(job: JobSettings) -> None:
     """With --workers, this process only runs the same command as each rank, and ends when they have."""
     launched = launcher.launched_as()
     count = launched[1] if launched else launcher.tf_config_workers()
@@ -58,6 +59,10 @@ def join_job(job: JobSettings) -> Communicator:
 
         command = [sys.executable, "-m", "tfbert", *click.get_current_context().obj]
         raise SystemExit(run_workers(command, job.workers, job.comm_backend))
+
+
+def join_job(job: JobSettings) -> Communicator:
+    start_workers(job)
     ranks = connect(job.comm_backend, job.peer_timeout, job.compress_allreduce)
     if ranks.size == 1:  # It was told to work alone, so it speaks for itself.
         os.environ.pop("TF_CONFIG", None)

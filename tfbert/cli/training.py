@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from tfbert import config, files
 from tfbert.cli import runtime
 from tfbert.cli.options import Command, build, config_option, options, recipes
+from tfbert.distributed.launcher import launched_rank
 from tfbert.errors import UserError
 
 if TYPE_CHECKING:
@@ -38,9 +40,13 @@ def pretrain(**values: Any) -> None:
     _train("pretrain", config.PretrainSettings, _with_vocabulary(values))
 
 
+def needs_made_up_vocabulary(values: Mapping[str, Any]) -> bool:
+    return bool(values.get("synthetic_data") and not values["vocab"] and not values["init_from"])
+
+
 def _with_vocabulary(values: Mapping[str, Any]) -> Mapping[str, Any]:
     """Synthetic data needs none, so one of the size of BERT's is made up."""
-    if not values["synthetic_data"] or values["vocab"] or values["init_from"]:
+    if not needs_made_up_vocabulary(values):
         return values
     from tfbert.text.vocabulary import SPECIAL_TOKENS
 
@@ -118,10 +124,11 @@ def prepare(**values: Any) -> None:
     \b
     tfbert prepare --vocab vocab.txt --train texts/ --max-length 128
     """
-    ranks = runtime.join_job(build(config.ComputeSettings, values))
-    with ranks.together(patient=True):
-        data = _prepare(values)
-    for examples in filter(None, (data.train, data.held_out) if ranks.rank == 0 else ()):
+    # The ranks meet in the cache folder, and need no back end. A config's workers are meant for training.
+    if click.get_current_context().get_parameter_source("workers") is ParameterSource.COMMANDLINE:
+        runtime.start_workers(config.JobSettings(workers=values["workers"]))
+    data = _prepare(values)
+    for examples in filter(None, (data.train, data.held_out) if launched_rank() == 0 else ()):
         click.echo(examples.store.folder)
 
 

@@ -32,6 +32,10 @@ class Layout(abc.ABC):
     def blanks(self) -> list[Features]:
         """Shares with no example in them, the largest first. A size is fixed if it is the same in all of them."""
 
+    def largest(self) -> list[Features]:
+        """The blanks of which one needs the most memory."""
+        return self.blanks()[:1]
+
     @abc.abstractmethod
     def padding_fraction(self) -> float:
         """The share of an epoch's positions that hold no token."""
@@ -74,6 +78,11 @@ class PaddedLayout(Layout):
 
     def blanks(self) -> list[Features]:
         return [self.share(Batch(0, bucket, np.zeros(0, np.int64)), 0) for bucket in self._by_size]
+
+    def largest(self) -> list[Features]:
+        """Attention grows with the length's square, so the longest may need more than that with the most positions."""
+        blanks, longest = self.blanks(), self._by_size.index(self.shapes - 1)
+        return [blanks[index] for index in sorted({0, longest})]
 
     def padding_fraction(self) -> float:
         return self.buckets.padding_fraction([self.ranks * count for count in self._counts])

@@ -82,7 +82,7 @@ class Plan:
 
     def _fill_buckets(self, ids: np.ndarray, epoch: int) -> tuple[list[Batch], np.ndarray]:
         """The full batches, and the ids that are left over, from the longest bucket down."""
-        if self.buckets.mixed:
+        if self.buckets.mixed or len(self.buckets.keys) == 1:  # There is nothing to sort, and NumPy is quicker.
             whole = len(ids) - len(ids) % self.buckets.batch_sizes[0]
             return [
                 self._mixed(members, epoch) for members in ids[:whole].reshape(-1, self.buckets.batch_sizes[0])

@@ -24,6 +24,7 @@ from tfbert.readers.sources import name_files
 FORMAT_VERSION = 1
 _MANIFEST = "store.json"
 _OPEN_SHARDS = 256  # Each holds a file descriptor, and 1,024 is a common limit.
+_RESIDENT_SHARDS = 8  # A larger store would make the process grow with the corpus.
 _DTYPES = {"U8": "<u1", "U16": "<u2", "I32": "<i4", "I64": "<i8", "F32": "<f4"}
 
 Arrays = Mapping[str, np.ndarray]
@@ -53,7 +54,7 @@ class Store:
         for path, shard in zip(self._paths, manifest["shards"], strict=True):
             if not path.is_file() or path.stat().st_size != shard["bytes"]:
                 raise UserError(f"The prepared store is damaged at {path}. Delete {folder} to have it built again.")
-        self.shard = functools.lru_cache(_OPEN_SHARDS)(self._map_shard)
+        self._mapped = functools.lru_cache(_OPEN_SHARDS)(self._map_shard)
 
     def __len__(self) -> int:
         return int(self._first_ids[-1])
@@ -105,7 +106,7 @@ class Store:
         if not folder.exists():
             log.info(f"Preparing {name_files(paths) if paths else 'synthetic data'}")
             folder.parent.mkdir(parents=True, exist_ok=True)
-            with _as_writer(folder, lambda: build(work) if helping else ()):
+            with _as_writer(folder, work, lambda: build(work) if helping else ()):
                 if not folder.exists():
                     files.remove_partials(folder.parent, folder.name)
                     with files.publishing(folder) as partial:
@@ -121,6 +122,11 @@ class Store:
         for number in np.unique(numbers).tolist():
             rows = np.flatnonzero(numbers == number)
             yield number, rows, ids[rows] - self._first_ids[number]
+            if len(self._paths) > _RESIDENT_SHARDS:  # Its pages stay in the system's cache, but are no longer ours.
+                self._mapped(number)[0].madvise(mmap.MADV_DONTNEED)
+
+    def shard(self, number: int) -> Arrays:
+        return self._mapped(number)[1]
 
     def lengths(self, ids: np.ndarray) -> np.ndarray:
         lengths = np.zeros(len(ids), np.int32)
@@ -128,33 +134,33 @@ class Store:
             lengths[rows] = self.shard(number)["lengths"][indices]
         return lengths
 
-    def _map_shard(self, number: int) -> Arrays:
+    def _map_shard(self, number: int) -> tuple[mmap.mmap, Arrays]:
         """Views of a safetensors file. The library's own reader would copy each array whole."""
         with self._paths[number].open("rb") as file:
             memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         data_start = 8 + int.from_bytes(memory[:8], "little")
         data = np.frombuffer(memory, np.uint8)[data_start:]
-        return {
+        return memory, {
             name: data[slice(*entry["data_offsets"])].view(_DTYPES[entry["dtype"]]).reshape(entry["shape"])
             for name, entry in json.loads(memory[8:data_start]).items()
         }
 
 
 @contextlib.contextmanager
-def _as_writer(folder: Path, helping: Callable[[], Iterable[Shard]]) -> Iterator[None]:
+def _as_writer(folder: Path, work: SharedWork, helping: Callable[[], Iterable[Shard]]) -> Iterator[None]:
     """Holds the store's lock. If another process has it, this one first goes through `helping`."""
     lock = filelock.FileLock(f"{folder}.lock")
     try:
         lock.acquire(timeout=0)
     except filelock.Timeout:
-        try:
+        with contextlib.suppress(Needless, OSError):  # The writer clears the pieces away when it ends.
             collections.deque(helping(), maxlen=0)
-        except (Needless, OSError):  # The writer clears the pieces away when it is done.
-            if not folder.exists():
-                raise
         lock.acquire()
     try:
         yield
+    except (UserError, OSError):  # The mended input will have other pieces, and a full disk needs the room.
+        shutil.rmtree(work.folder, ignore_errors=True)
+        raise
     finally:
         lock.release()
 

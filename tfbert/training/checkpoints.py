@@ -9,7 +9,7 @@ import keras
 import safetensors
 import tensorflow as tf
 
-from tfbert import files
+from tfbert import files, resources
 from tfbert.console import log
 from tfbert.data import Cursor
 from tfbert.errors import UserError
@@ -64,7 +64,7 @@ class Checkpoints:
         self.writer = Background()
 
     def save(self, position: Position, wait: bool = True) -> None:
-        """Unless it is to `wait`, it only takes a snapshot, and training goes on while the `writer` writes that."""
+        """Unless it is to `wait` or memory is short, it takes a snapshot and leaves the rest to the `writer`."""
         self.writer.wait()  # One snapshot at a time.
         variables = {WEIGHTS: weights.named_weights(self._trainer.objective), _STATE: self._state()}
         with tf.device("CPU:0"):  # There it copies nothing until a variable changes.
@@ -72,7 +72,9 @@ class Checkpoints:
                 file: {name: tf.identity(variable.value) for name, variable in named.items()}
                 for file, named in variables.items()
             }
-        if wait:
+        # The next update would copy every variable. Dying of that, a run would do so again after each restart.
+        size = sum(4 * tensor.shape.num_elements() for tensors in snapshot.values() for tensor in tensors.values())
+        if wait or resources.free_memory() < 2 * size:
             self._write(position, snapshot)
         else:
             self.writer.submit(lambda: self._write(position, snapshot))

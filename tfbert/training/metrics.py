@@ -3,11 +3,12 @@
 import contextlib
 import json
 import math
+import mmap
 import os
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from tensorboard.compat.proto import event_pb2, summary_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
@@ -20,8 +21,7 @@ class MetricsLog:
 
     def __init__(self, run: Path, start: int) -> None:
         self._file = (run / "metrics.jsonl").open("a+b")
-        self._file.seek(0)
-        self._file.truncate(sum(map(len, _lines_up_to(self._file, start))))
+        self._file.truncate(_end_of_step(self._file, start))
         # Not TensorBoard's EventFileWriter, whose thread would meet a full disk with a traceback.
         (folder := run / "tensorboard").mkdir(exist_ok=True)
         name = f"events.out.tfevents.{int(time.time())}.{len(list(folder.iterdir())):06d}"  # They are read in order.
@@ -61,14 +61,19 @@ def json_safe(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _lines_up_to(lines: Iterator[bytes], step: int) -> Iterator[bytes]:
-    for line in lines:
-        try:
-            if not line.endswith(b"\n") or json.loads(line)["step"] > step:
-                return
-        except ValueError:  # Cut off by a kill.
-            return
-        yield line
+def _end_of_step(file: BinaryIO, step: int) -> int:
+    """Where the lines up to that step end. It is sought from the file's end, so a late step takes no longer."""
+    if not os.fstat(file.fileno()).st_size:
+        return 0
+    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        end = content.rfind(b"\n", 0) + 1
+        while end:
+            begin = content.rfind(b"\n", 0, end - 1) + 1
+            with contextlib.suppress(ValueError):  # A line that a kill or a power cut has spoilt.
+                if json.loads(content[begin:end])["step"] <= step:
+                    break
+            end = begin
+        return end
 
 
 def _flatten(metrics: Mapping[str, Any]) -> Iterator[tuple[str, float]]:

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfbert.console import log
 from tfbert.distributed import Communicator, LocalCommunicator
 from tfbert.modeling.dropout import fold
+from tfbert.resources import settle_allocator
 from tfbert.training.evaluation import mean_scores, sum_scores
 from tfbert.training.loss_scale import LossScale
 from tfbert.training.objective import Batch, Objective
@@ -177,6 +178,7 @@ class Trainer(keras.Model):
         self._is_new(blank)
         with self.communicator.watching():
             self._step(blank, signature)
+        settle_allocator()
 
     def make_train_function(self, force: bool = False) -> None:
         # Keras would trace the step anew for each of the first few shapes; the dataset's signature covers them all.
@@ -196,6 +198,8 @@ class Trainer(keras.Model):
         logs["grad_norm"].numpy()  # A GPU may still be at work.
         talking = self.communicator.seconds_waited - waited
         self.last_cost = StepCost(loaded - began, time.perf_counter() - loaded - talking, talking, self._is_new(batch))
+        if self.last_cost.new_shapes:
+            settle_allocator()
         return logs
 
     def evaluate(

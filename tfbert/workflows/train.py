@@ -198,8 +198,10 @@ class _Run:
         """Its largest shape has run once, so that a run that cannot fit fails now, and not at some late step."""
         dataset = laid_out(self.layout, self.plan, self.ranks.rank, done, self.steps, cursor)
         log.info(f"Running the largest shape first. If memory runs out: {_memory_advice(self.settings)}")
-        if self.layout.shapes > 1:
-            self.trainer.rehearse(self.layout.blanks()[0], dataset.element_spec)
+        largest = self.layout.largest()
+        rehearsals = len(largest) if self.layout.shapes > 1 else 0  # A lone shape runs first anyway.
+        for index in range(max(self.ranks.gather(rehearsals))):  # Ranks may differ in --accumulate.
+            self.trainer.rehearse(largest[index % len(largest)], dataset.element_spec)
         return dataset
 
     def _fit(self, dataset: tf.data.Dataset, checkpoints: Checkpoints) -> None:

@@ -1,11 +1,13 @@
 """The encoder with the masked-LM and next-sentence heads."""
 
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
 from tfbert.modeling import BertConfig, BertEncoder, MaskedLMHead, Pooler
 from tfbert.modeling.layers import Dense
+from tfbert.modeling.products import in_xla
 from tfbert.training import Losses, Objective
 from tfbert.training.objective import Batch
 
@@ -61,13 +63,29 @@ class PretrainingModel(Objective):
             labels, weights = (
                 _in_slots(batch, batch[name]) if term == "mlm" else batch[name] for name in _LABELS[term]
             )
-            sums[term] = tf.reduce_sum(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits) * weights)
+            sums[term] = tf.reduce_sum(_cross_entropy(labels, logits) * weights)
             if not training:  # A second pass over the logits is not worth its time in every step.
                 hits[term] = tf.reduce_sum(tf.where(tf.argmax(logits, -1, tf.int32) == labels, weights, 0.0))
         return Losses(sums, hits)
 
     def head_config(self) -> dict[str, Any]:
         return {"architectures": ["BertForPreTraining" if "nsp" in self.terms else "BertForMaskedLM"]}
+
+
+def _cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    if not in_xla():
+        return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
+
+    @tf.custom_gradient
+    def lean(logits: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+        """XLA's own version passes over all logits twice more, only to pick out the label's."""
+        peak = tf.reduce_max(logits, -1, keepdims=True)
+        odds = tf.exp(logits - peak)
+        total = tf.reduce_sum(odds, -1, keepdims=True)
+        losses = (tf.math.log(total) + peak)[..., 0] - tf.gather(logits, labels, batch_dims=labels.shape.rank)
+        return losses, lambda upstream: (odds / total - tf.one_hot(labels, logits.shape[-1])) * upstream[..., None]
+
+    return lean(logits)
 
 
 def _in_slots(batch: Batch, values: tf.Tensor) -> tf.Tensor:

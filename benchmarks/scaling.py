@@ -1,0 +1,174 @@
+"""How tfbert scales: padding in large batches, two ranks against one, preparing text, and a corpus ten times larger.
+
+Run it with nothing else running. It needs Horovod, two cores, and 3 GB of disk.
+
+    python benchmarks/scaling.py --corpus wikipedia/ --output scaling.json
+"""
+
+import argparse
+import itertools
+import json
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import commands
+import numpy as np
+import rivals
+import safetensors.numpy
+from turns import Contender, spread
+
+from tfbert import files
+from tfbert.config import BatchSettings, PretrainSettings
+from tfbert.data import Buckets, Cursor, Plan
+from tfbert.data.dataset import make_layout
+from tfbert.readers.sources import find_files
+from tfbert.tasks import Pretraining
+from tfbert.text import Vocabulary
+from tfbert.training.checkpoints import Position, checkpoint_folders
+
+TWO_CORES = commands.CORES[:2]
+
+
+def padding(corpus: list[Path], work: Path) -> dict[str, Any]:
+    """Counted over a whole epoch, at length 128 and a total batch of 256."""
+    vocabulary, result = Vocabulary.from_file(commands.bert_vocabulary()), {}
+    texts = {"paragraphs": [commands.write_paragraphs(work / "paragraphs.jsonl", corpus)], "documents": corpus}
+    for (name, paths), (batching, ranks) in itertools.product(
+        texts.items(), [("pad", 1), ("bucket", 1), ("pack", 1), ("pack", 8)]
+    ):
+        examples = Pretraining(PretrainSettings(nsp=False)).examples(paths, vocabulary, 128, 0, str(commands.WORK))
+        buckets = Buckets.for_lengths(examples.histogram, BatchSettings(total_batch_size=256, batching=batching), 128)
+        layout, positions = make_layout(examples, buckets, ranks, 1, 0), np.zeros(2)
+        for batch in itertools.islice(Plan(examples.lengths, buckets, 0).batches(), buckets.steps_per_epoch):
+            for share in (layout.share(batch, rank) for rank in range(ranks)):
+                positions += [share.get(key, share["input_ids"]).size for key in ("packed_tokens", "packed_rows")]
+        shares = (1 - sum(buckets.tokens) / positions).round(4).tolist()
+        result[f"{name}, {batching}, {ranks} rank(s)"] = dict(zip(("padding", "in_attention"), shares, strict=True))
+    return result
+
+
+def two_ranks(corpus: list[Path], work: Path) -> dict[str, Any]:
+    command = ["pretrain", "--train", commands.write_paragraphs(work / "paragraphs.jsonl", corpus), "--no-nsp"]
+    command += [
+        "--model",
+        "mini",
+        "--vocab",
+        commands.bert_vocabulary(),
+        "--cache-dir",
+        commands.WORK,
+        "--log-every",
+        1,
+    ]
+    command += ["--total-batch-size", 256, "--batching", "pack", "--accumulate", "auto", "--steps", 100_000]
+    alone = commands.tfbert(*command, "--output", work / "one", cores=TWO_CORES[:1])
+    together = commands.tfbert(
+        *command, "--output", work / "two", "--workers", 2, "--comm-backend", "horovod", cores=TWO_CORES
+    )
+    with Contender(alone, work / "one") as one, Contender(together, work / "two") as two:
+        for rank, core in zip(two.children(), TWO_CORES, strict=True):
+            for thread in os.listdir(f"/proc/{rank}/task"):
+                os.sched_setaffinity(int(thread), [core])
+        ratios = [two.turn(2) / one.turn(1) for _ in range(7)]
+        steady = [line for line in two.lines if not line["new_shapes"]]
+        parts = ("input_seconds", "compute_seconds", "communication_seconds")
+        return {
+            "ratio": spread(ratios, 2),
+            "one_rank": spread(one.rates),
+            "two_ranks": spread(two.rates),
+            "a_step_of_two_ranks": {part: round(statistics.median(line[part] for line in steady), 3) for part in parts},
+        }
+
+
+def repeated(corpus: list[Path], folder: Path, megabytes: int) -> Path:
+    """The corpus over and over, in files of 1 MB, as WikiExtractor writes them."""
+    texts = itertools.cycle(commands.documents(corpus))
+    for number in range(megabytes):
+        chosen, size = [], 0
+        while size < 1e6:
+            chosen.append(next(texts))
+            size += len(chosen[-1].encode())
+        commands.write_documents(folder / f"{number:05d}.jsonl", chosen)
+    return folder
+
+
+def prepared(text: Path, cache: Path, *flags: object, cores: list[int] = TWO_CORES) -> dict[str, Any]:
+    """Of the whole command, with its start."""
+    command = ["prepare", "--train", text, "--vocab", commands.bert_vocabulary(), "--cache-dir", cache, *flags]
+    began = time.perf_counter()
+    with subprocess.Popen(commands.tfbert(*command, cores=cores), stdout=subprocess.PIPE, text=True) as process:
+        store = Path(process.stdout.read().strip())
+        usage = os.wait4(process.pid, 0)[2]
+    seconds = round(time.perf_counter() - began, 1)
+    content = files.digest([files.file_digest(path) for path in sorted(store.iterdir())])
+    return {"seconds": seconds, "peak_memory_mb": round(usage.ru_maxrss * 1024 / 1e6), "store": content[:12]}
+
+
+def preparing(corpus: list[Path], work: Path) -> dict[str, Any]:
+    text = repeated(corpus, work / "text", 100)
+    tokenizer = [rivals.python_of("transformers"), Path(__file__).parent / "peers" / "tokenizer.py"]
+    pinned = ["taskset", "--cpu-list", ",".join(map(str, TWO_CORES))]
+    return {
+        "one_core": prepared(text, work / "a", cores=TWO_CORES[:1]),
+        "two_cores": prepared(text, work / "b"),
+        "transformers_tokenizer_on_two_cores": json.loads(
+            commands.run([*pinned, *tokenizer, commands.VOCABULARY_OF, text])
+        ),
+        "two_ranks": prepared(text, work / "c", "--workers", 2),
+    }
+
+
+def corpus_size(corpus: list[Path], work: Path) -> dict[str, Any]:
+    result = {}
+    for megabytes in (100, 1000):
+        text, run = repeated(corpus, work / f"text-{megabytes}", megabytes), work / f"run-{megabytes}"
+        found = {"preparing": prepared(text, work)}
+        command = ["pretrain", "--train", text, "--vocab", commands.bert_vocabulary(), "--cache-dir", work, "--no-xla"]
+        command += ["--model", "tiny", "--epochs", 10, "--log-every", 1, "--checkpoint-every", 10, "--output", run]
+        for start in ("first_step", "resume", "late_resume"):
+            if start == "late_resume":
+                _move_to_the_last_epoch(run)
+            (run / "metrics.jsonl").unlink(missing_ok=True)
+            with Contender(commands.tfbert(*command), run) as training:
+                training.advance(19)
+                found[start] = {"step": training.lines[0]["step"], "seconds": round(training.lines[0]["seconds"], 1)}
+                found[start]["peak_memory_mb"] = training.peak_memory_mb()
+        result[f"{megabytes} MB"] = found
+    return result
+
+
+def _move_to_the_last_epoch(run: Path) -> None:
+    """Makes the newest checkpoint one of late in the run, which training would take days to reach."""
+    record, folder = files.read_json(run / "run.json"), checkpoint_folders(run / "checkpoints")[-1]
+    step = int(0.99 * record["total_steps"])
+    cursor = Cursor(step - 100, 9, int(0.9 * sum(record["buckets"]["counts"])), [])
+    state = safetensors.numpy.load_file(folder / "trainer.safetensors")
+    state |= {name: np.full_like(state[name], step) for name in ("steps_done", "iterations")}
+    safetensors.numpy.save_file(state, folder / "trainer.safetensors")
+    index = {"format_version": 1, **Position(step, cursor).as_json()}
+    digests = {path.name: files.file_digest(path) for path in folder.glob("*.safetensors")}
+    files.write_json(folder / "checkpoint.json", index | {"sha256": digests, "checksum": files.digest(index)})
+    folder.rename(folder.with_name(f"step-{step:08d}"))
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (padding, two_ranks, preparing, corpus_size)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--corpus", nargs="+", required=True, help="Text or JSON Lines, with a paragraph a line.")
+    parser.add_argument("--output", type=Path, required=True, help="Parts that it holds and that are not run stay.")
+    parser.add_argument("--parts", nargs="+", choices=list(parts), default=list(parts))
+    arguments = parser.parse_args()
+    commands.WORK.mkdir(parents=True, exist_ok=True)
+    for name in arguments.parts:
+        with tempfile.TemporaryDirectory(dir=commands.WORK) as work:
+            result = parts[name](find_files(arguments.corpus), Path(work))
+        commands.update_json(arguments.output, {"machine": commands.machine(), name: result})
+        print(name, json.dumps(result, indent=2), flush=True)
+
+
+if __name__ == "__main__":
+    main()

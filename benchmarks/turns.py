@@ -1,0 +1,93 @@
+"""Lets training processes take turns, so that a machine whose speed drifts treats all alike.
+
+A process stays alive between its turns, stopped by a signal, and so compiles only once. It is timed from outside, by
+the lines that appear in its metrics.jsonl: all that it does between two lines counts.
+"""
+
+import contextlib
+import os
+import re
+import signal
+import statistics
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import commands
+
+
+class Contender:
+    """A command that logs to `folder`, which must be new. Entering it runs its first step."""
+
+    def __init__(self, command: Sequence[object], folder: Path, environment: Mapping[str, str] = {}) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._metrics, self._log = folder / "metrics.jsonl", folder / "output.txt"
+        self.lines: list[dict[str, Any]] = []  # Each with its `seconds`.
+        self.rates: list[float] = []  # Of each turn, in tokens a second.
+        self._tokens_a_step: list[float] = []
+        self._size = 0
+        with self._log.open("w") as log:
+            self._process = subprocess.Popen(
+                [*map(str, command)], env=os.environ | environment, stdout=log, stderr=log, start_new_session=True
+            )
+
+    def __enter__(self) -> Self:
+        try:
+            self.advance(1)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+
+    def advance(self, steps: int) -> list[dict[str, Any]]:
+        before, clock = len(self.lines), time.perf_counter()
+        os.killpg(self._process.pid, signal.SIGCONT)
+        while len(self.lines) < before + steps:
+            if self._process.poll() is not None:
+                raise SystemExit(f"{self._process.args} ended:\n{self._log.read_text()[-3000:]}")
+            time.sleep(0.004)
+            if self._metrics.exists() and (size := self._metrics.stat().st_size) > self._size:
+                self._size = size
+                for line in commands.read_lines(self._metrics)[len(self.lines) :]:
+                    then, clock = clock, time.perf_counter()
+                    self.lines.append(line | {"seconds": clock - then})
+        os.killpg(self._process.pid, signal.SIGSTOP)
+        return self.lines[before:]
+
+    def turn(self, steps: int) -> float:
+        """Times so many steps, not counting those in which a new shape is compiled."""
+        timed: list[dict[str, Any]] = []
+        while len(timed) < steps:
+            timed += [line for line in self.advance(steps - len(timed)) if not line.get("new_shapes")]
+        self.rates.append(sum(line["tokens"] for line in timed) / sum(line["seconds"] for line in timed))
+        self._tokens_a_step.append(statistics.fmean(line["tokens"] for line in timed))
+        return self.rates[-1]
+
+    def children(self) -> list[int]:
+        return [*map(int, commands.run(["pgrep", "--parent", self._process.pid]).split())]
+
+    def peak_memory_mb(self) -> int:
+        """The most that was ever resident."""
+        found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{self._process.pid}/status").read_text())
+        assert found
+        return round(int(found[1]) * 1024 / 1e6)
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "tokens_per_second": spread(self.rates),
+            "seconds_to_first_step": round(self.lines[0]["seconds"], 1),
+            "peak_memory_mb": self.peak_memory_mb(),
+            "tokens_a_step": round(statistics.median_low(self._tokens_a_step)),
+        }
+
+
+def spread(values: Sequence[float], digits: int = 1) -> dict[str, float]:
+    found = {"median": statistics.median(values), "min": min(values), "max": max(values)}
+    return {name: round(value, digits) for name, value in found.items()}
