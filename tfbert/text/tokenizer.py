@@ -1,6 +1,6 @@
 """BERT's tokenizer in TensorFlow ops: the same code prepares training data and runs inside a graph."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -51,6 +51,17 @@ class Tokenizer(tf.Module):
         words = split_words(texts, self.vocabulary.normalization)
         ids, _ = self._pieces(words)
         return _by_text(ids.values, ids, words)
+
+    def in_bulk(self) -> Callable[[tf.Tensor], tf.RaggedTensor]:
+        """A `tokenize` for much text at once. No token spans a space, so it works out each distinct stretch once."""
+
+        def tokenize(texts: tf.Tensor) -> tf.RaggedTensor:
+            stretches = tf.strings.split(texts, " ")
+            distinct, places = tf.unique(stretches.values)
+            ids = tf.gather(self.tokenize(distinct), places)
+            return tf.RaggedTensor.from_row_splits(ids.values, tf.gather(ids.row_splits, stretches.row_splits))
+
+        return tf.function(tokenize, input_signature=_TEXTS, autograph=False).get_concrete_function()
 
     @tf.function(input_signature=_TEXTS, autograph=False)
     def tokenize_with_offsets(self, texts: tf.Tensor) -> Tokens:

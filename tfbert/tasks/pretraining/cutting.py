@@ -44,17 +44,21 @@ def cut_corpus(
 
     They are the same however many threads, and processes with the same `work`, take part.
     """
-    vocabulary = tokenizer.vocabulary
+    vocabulary, to_ids = tokenizer.vocabulary, tokenizer.in_bulk()
+    dtype = np.uint16 if len(vocabulary) <= 2**16 else np.int32
 
     def tokenize(batches: list[list[Passage]]) -> Piece:
-        runs = (_tokenize(batch, tokenizer) for batch in batches)
+        sentences, opens = zip(*map(_sentences, batches), strict=True)
+        ids = to_ids(as_tensor(itertools.chain.from_iterable(sentences)))
+        edges, splits = np.cumsum([*map(len, sentences)])[:-1], ids.row_splits.numpy()
+        tokens = np.split(ids.values.numpy().astype(dtype), splits[edges])
+        runs = map(Run, tokens, np.split(np.diff(splits), edges), opens)
         return {f"{index}/{name}": array for index, run in enumerate(runs) for name, array in run._asdict().items()}
 
     def cut(numbered: tuple[int, Run]) -> Piece:
         shard = cut_shard(*numbered, vocabulary, max_length, settings)
         return {**shard.arrays, **{f"{_TOTAL}{name}": np.asarray(value) for name, value in shard.totals.items()}}
 
-    tokenizer.tokenize.get_concrete_function()  # Traced here, before the threads share it.
     chunks = in_groups(in_groups(passages, _BATCH_CHARACTERS, lambda passage: len(passage.text) + 1), _BATCHES_A_PIECE)
     pieces = work.map(tokenize, chunks, _digest_text, 64, map_on_cores) if work else map_on_cores(tokenize, chunks)
     runs = (
@@ -70,15 +74,14 @@ def cut_corpus(
         yield Shard(piece, totals)
 
 
-def _tokenize(batch: list[Passage], tokenizer: Tokenizer) -> Run:
+def _sentences(batch: list[Passage]) -> tuple[list[str], np.ndarray]:
+    """Also whether each opens a document."""
     sentences, opens = [], []
     for passage in batch:
         found = split_sentences(passage.text)
         sentences += found
         opens += [passage.opens_document] + [False] * (len(found) - 1)
-    ids = tokenizer.tokenize(as_tensor(sentences))
-    dtype = np.uint16 if len(tokenizer.vocabulary) <= 2**16 else np.int32
-    return Run(ids.values.numpy().astype(dtype), np.diff(ids.row_splits.numpy()), np.array(opens))
+    return sentences, np.array(opens)
 
 
 def _digest_text(batches: list[list[Passage]]) -> str:
