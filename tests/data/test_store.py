@@ -95,7 +95,8 @@ def test_damage_and_a_newer_format_are_refused(source):
 
 def test_pitfall_12_preparing_streams_into_shards_that_do_not_depend_on_the_cores(tmp_path, monkeypatch):
     monkeypatch.setattr(cutting, "SHARD_TOKENS", 10_000)
-    monkeypatch.setattr(cutting, "_BATCH_CHARACTERS", 5_000)
+    monkeypatch.setattr(cutting, "_BATCH_CHARACTERS", 2_500)
+    monkeypatch.setattr(cutting, "_BATCHES_A_PIECE", 2)
 
     def prepare(documents, cores):
         monkeypatch.setattr(streams, "usable_cores", lambda: cores)
