@@ -22,7 +22,7 @@ def throughput(results: dict[str, Any]) -> Figure:
             spread = [[rate["median"] - rate["min"]], [rate["max"] - rate["median"]]]
             bar = panel.barh(name, rate["median"], xerr=spread, color=OURS if "tfbert" in name else THEIRS)
             panel.bar_label(bar, [f"{rate['median']:,.0f}"], label_type="center", color="white")
-        panel.set(title=f"{size}, length 128", xlabel="Real tokens a second: median and range")
+        panel.set(title=f"{size}, length 128", xlabel="Real tokens a second")
     return figure
 
 
@@ -54,8 +54,11 @@ def main() -> None:
         {"svg.fonttype": "none", "svg.hashsalt": "", "axes.spines.top": False, "axes.spines.right": False}
     )
     for draw in (throughput, convergence):
-        results = json.loads((ROOT / "benchmarks/results" / f"{draw.__name__}.json").read_text())
-        draw(results).savefig(ROOT / "docs/images" / f"{draw.__name__}.svg", metadata={"Date": None, "Creator": None})
+        if not (path := ROOT / "benchmarks/results" / f"{draw.__name__}.json").exists():
+            continue
+        draw(json.loads(path.read_text())).savefig(
+            ROOT / "docs/images" / f"{draw.__name__}.svg", metadata={"Date": None, "Creator": None}
+        )
 
 
 if __name__ == "__main__":

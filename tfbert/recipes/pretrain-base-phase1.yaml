@@ -3,6 +3,7 @@ model: base
 max-length: 128
 max-predictions: 20
 total-batch-size: 65536
+batching: pack
 steps: 7038
 learning-rate: 6e-3
 warmup-ratio: 0.2843

@@ -2,6 +2,7 @@
 max-length: 512
 max-predictions: 80
 total-batch-size: 32768
+batching: pack
 steps: 1563
 learning-rate: 4e-3
 warmup-ratio: 0.128
