@@ -19,7 +19,7 @@ from tfbert import hashing
 from tfbert.data.buckets import Buckets
 from tfbert.data.examples import Examples, Features
 from tfbert.data.layout import Layout, spread
-from tfbert.data.packing import deal, fit_into_rows
+from tfbert.data.packing import fit_into_rows, partition
 from tfbert.data.plan import Batch
 
 # In standard deviations from the mean need. Sizes lie closest where needs are most frequent, and an update that needs
@@ -61,7 +61,7 @@ class PackedLayout(Layout):
         for trial in range(int(np.clip(2**14 * self.ranks // total, 8, 128))):
             drawn = hashing.permute(np.arange(total), int(below[-1]), hashing.Purpose.SHUFFLE, trial)
             lengths = np.searchsorted(below, drawn, side="right")
-            yield lengths[deal(lengths, self.ranks) == trial % min(self.ranks, total)]
+            yield lengths[partition(lengths, self.ranks) == trial % min(self.ranks, total)]
 
     def _choose_sizes(self, micro_batches: int, share: int) -> None:
         self.micro_batches, self._examples = micro_batches, -(-share // micro_batches)
@@ -95,13 +95,13 @@ class PackedLayout(Layout):
 
     def _need(self, lengths: np.ndarray, slots: np.ndarray, micro_batches: int) -> np.ndarray:
         """The most tokens, rows and slots in any of the micro-batches."""
-        hands = deal(lengths, micro_batches)
-        rows = max(fit_into_rows(lengths[hands == hand], self._width)[1] for hand in range(micro_batches))
-        return np.array([np.bincount(hands, lengths, 1).max(), rows, np.bincount(hands, slots, 1).max()])
+        parts = partition(lengths, micro_batches)
+        rows = max(fit_into_rows(lengths[parts == part], self._width)[1] for part in range(micro_batches))
+        return np.array([np.bincount(parts, lengths, 1).max(), rows, np.bincount(parts, slots, 1).max()])
 
     def share(self, batch: Batch, rank: int) -> Features:
         lengths = self.examples.lengths(batch.ids)
-        mine = deal(lengths, self.ranks) == rank
+        mine = partition(lengths, self.ranks) == rank
         features, lengths = self._load(batch.ids[mine], self._width, batch.epoch), lengths[mine]
         slots = np.count_nonzero(features[self._slot_weights], 1) if self._slot_weights else np.zeros_like(lengths)
         count = self.micro_batches
@@ -110,18 +110,18 @@ class PackedLayout(Layout):
         return self._pack(features, lengths, count, next(size for size in self._sizes if size.holds(need)))
 
     def _pack(self, features: Features, lengths: np.ndarray, count: int, size: _Size) -> Features:
-        hands, places = deal(lengths, count), np.zeros(len(lengths), np.int64)
+        parts, places = partition(lengths, count), np.zeros(len(lengths), np.int64)
         tokens, slots = np.full((count, size.tokens), -1, np.int32), np.full((count, size.slots), -1, np.int32)
         rows = np.full((count, size.rows * self._width), -1, np.int32)
-        for hand in range(count):
-            members = np.flatnonzero(hands == hand)
-            places[members] = hand * self._examples + np.arange(len(members))
+        for part in range(count):
+            members = np.flatnonzero(parts == part)
+            places[members] = part * self._examples + np.arange(len(members))
             example, position = np.nonzero(np.arange(self._width) < lengths[members, None])
-            tokens[hand, : len(example)] = example * self._width + position
-            rows[hand, fit_into_rows(lengths[members], self._width)[0][example] + position] = np.arange(len(example))
+            tokens[part, : len(example)] = example * self._width + position
+            rows[part, fit_into_rows(lengths[members], self._width)[0][example] + position] = np.arange(len(example))
             if self._slot_weights:
                 used = np.flatnonzero(features[self._slot_weights][members])
-                slots[hand, : len(used)] = used
+                slots[part, : len(used)] = used
         packed = {"packed_tokens": tokens, "packed_rows": rows.reshape(count, size.rows, self._width)}
         packed |= {"packed_slots": slots} if self._slot_weights else {}
         return spread(features, places, count, self._examples) | packed

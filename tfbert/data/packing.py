@@ -5,15 +5,15 @@ import bisect
 import numpy as np
 
 
-def deal(lengths: np.ndarray, hands: int) -> np.ndarray:
-    """The hand that each sequence goes to, so that all get equally many, and nearly equal numbers of tokens.
+def partition(lengths: np.ndarray, parts: int) -> np.ndarray:
+    """The part that each sequence goes to, so that all get equally many, and nearly equal numbers of tokens.
 
-    They are dealt from the longest down, to and fro.
+    They are assigned from the longest down, in a round robin that turns back at each end.
     """
-    turn, seat = np.divmod(np.arange(len(lengths)), hands)
-    dealt = np.empty(len(lengths), np.int64)
-    dealt[np.argsort(-lengths, kind="stable")] = np.where(turn % 2, hands - 1 - seat, seat)
-    return dealt
+    turn, place = np.divmod(np.arange(len(lengths)), parts)
+    assigned = np.empty(len(lengths), np.int64)
+    assigned[np.argsort(-lengths, kind="stable")] = np.where(turn % 2, parts - 1 - place, place)
+    return assigned
 
 
 def fit_into_rows(lengths: np.ndarray, width: int) -> tuple[np.ndarray, int]:

@@ -17,7 +17,7 @@ from tfbert.modeling.folder import WEIGHTS
 from tfbert.modeling.weight_files import Safetensors
 from tfbert.run_folder import checkpoint_folders
 from tfbert.streams import Background
-from tfbert.training.standing import Standing
+from tfbert.training.best_score import BestScore
 from tfbert.training.trainer import Trainer
 
 FORMAT_VERSION = 1
@@ -30,10 +30,10 @@ class Position(NamedTuple):
 
     step: int = 0
     cursor: Cursor | None = None
-    standing: Standing = Standing()
+    best: BestScore = BestScore()
 
     def as_json(self) -> dict[str, Any]:
-        return {"step": self.step, "cursor": self.cursor and self.cursor._asdict(), "standing": self.standing._asdict()}
+        return {"step": self.step, "cursor": self.cursor and self.cursor._asdict(), "standing": self.best._asdict()}
 
 
 def _read_index(folder: Path) -> dict[str, Any]:
@@ -126,7 +126,7 @@ class Checkpoints:
         with safetensors.safe_open(folder / _STATE, "numpy") as file:
             for name, variable in self._state().items():
                 variable.assign(file.get_tensor(name))
-        return Position(index["step"], Cursor(**index["cursor"]), Standing(**index.get("standing", {})))
+        return Position(index["step"], Cursor(**index["cursor"]), BestScore(**index.get("standing", {})))
 
     def _state(self) -> dict[str, keras.Variable]:
         """Everything but the model's weights, under names that do not depend on the order of variables."""

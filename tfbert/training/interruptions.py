@@ -14,7 +14,7 @@ from tfbert.distributed.launcher import launched_as
 from tfbert.distributed.signals import SIGNALS, handling_signals
 
 
-class News(NamedTuple):
+class Interrupts(NamedTuple):
     """The same on every rank. Any of it calls for a checkpoint."""
 
     stop: signal.Signals | None = None
@@ -46,7 +46,7 @@ class Interruptions:
     def saved(self) -> None:
         self._saved_at = time.monotonic()
 
-    def exchange(self, evaluates_next: bool = False, must_save: bool = False) -> News:
+    def exchange(self, evaluates_next: bool = False, must_save: bool = False) -> Interrupts:
         """Every rank must call it, after each step.
 
         A step is saved only after its evaluation, which can outlast a grace period. So no more than a minute's work
@@ -59,7 +59,7 @@ class Interruptions:
         own = [self._ranks.hosts_changed, due, *(self.received == number for number in SIGNALS)]
         hosts_changed, due, *signalled = self._ranks.total(tf.constant([*map(int, own)], tf.int64)).numpy().tolist()
         first = next((number for number, count in zip(SIGNALS, signalled, strict=True) if count), None)
-        return News(first, hosts_changed > 0, due > 0)
+        return Interrupts(first, hosts_changed > 0, due > 0)
 
 
 def _launcher_is_gone() -> bool:

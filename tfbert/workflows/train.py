@@ -25,12 +25,12 @@ from tfbert.training import Trainer
 from tfbert.training.callbacks import Every, Profiler, Reporter, StopOnDivergence
 from tfbert.training.checkpoints import Checkpoints, Position
 from tfbert.training.metrics import MetricsLog
-from tfbert.training.standing import Standing
+from tfbert.training.best_score import BestScore
 from tfbert.workflows import describing
-from tfbert.workflows.judging import IDENTITY, Judge
+from tfbert.workflows.evaluator import IDENTITY, Evaluator
 from tfbert.workflows.models import StartingPoint
 from tfbert.workflows.prepare import prepare_data
-from tfbert.workflows.saving import Saver
+from tfbert.workflows.checkpointing import Checkpointer
 from tfbert.workflows.tuning import make_optimizer, xla_pays
 
 _FAILURES_WITHOUT_PROGRESS = 5  # After so many, the cause is no passing one, and an elastic job ends.
@@ -115,10 +115,10 @@ class _Run:
         # Evaluating takes no more memory than training. Ranks may differ in --accumulate, but must follow one plan.
         rows = min(ranks.gather(self.layout.longest_rows))
         with ranks.together(patient=True):
-            self.judge = Judge(task, settings, self.data, rows, ranks) if self.data.held_out else None
-            if not self.judge and (settings.run.patience or settings.run.best_metric):
+            self.evaluator = Evaluator(task, settings, self.data, rows, ranks) if self.data.held_out else None
+            if not self.evaluator and (settings.run.patience or settings.run.best_metric):
                 raise UserError("--patience and --best-metric need --eval FILES.")
-        self.identity |= self.judge.identity() if self.judge else {IDENTITY: None}
+        self.identity |= self.evaluator.identity() if self.evaluator else {IDENTITY: None}
         self.identity["training data"] = self.data.train.store.fingerprint
         self.plan = Plan(self.data.train.lengths, self.data.buckets, settings.run.seed)
         held_out = self.data.held_out.store.fingerprint if self.data.held_out else None
@@ -154,17 +154,17 @@ class _Run:
         with ranks.together():
             self.trainer = self._make_trainer()
         checkpoints = Checkpoints(self.folder.checkpoints, self.trainer, self._describe_model, run.keep_checkpoints)
-        done, cursor, standing = ranks.on_rank_zero(checkpoints.restore)
+        done, cursor, best = ranks.on_rank_zero(checkpoints.restore)
         self._introduce(done)
         values = describing.all_settings(self.task, self.settings)
         ranks.on_rank_zero(lambda: self.folder.note_start(done, ranks.size, values))
-        judge = self.judge
-        if judge:
-            judge.attach(self.trainer, standing)
-        if done < self.steps and not standing.has_run_out_of(run.patience):
+        evaluator = self.evaluator
+        if evaluator:
+            evaluator.attach(self.trainer, best)
+        if done < self.steps and not best.has_run_out_of(run.patience):
             self._fit(self._dataset(done, cursor), checkpoints)
-        if judge:
-            judge.conclude(checkpoints, self.folder)
+        if evaluator:
+            evaluator.conclude(checkpoints, self.folder)
         ranks.on_rank_zero(self._finish)
 
     def _make_trainer(self) -> Trainer:
@@ -207,16 +207,16 @@ class _Run:
         return dataset
 
     def _fit(self, dataset: tf.data.Dataset, checkpoints: Checkpoints) -> None:
-        run, judge, done = self.settings.run, self.judge, self.steps - len(dataset)
+        run, evaluator, done = self.settings.run, self.evaluator, self.steps - len(dataset)
         callbacks: list[keras.callbacks.Callback] = [StopOnDivergence()]
-        if judge:
-            callbacks.append(Every(judge.interval, self.steps, judge.evaluate))
+        if evaluator:
+            callbacks.append(Every(evaluator.interval, self.steps, evaluator.evaluate))
         metrics = reporter = None
 
         def save(step: int) -> None:
             assert metrics
             metrics.sync()  # First, so that no checkpoint is ahead of the log.
-            position = Position(step, self.plan.cursor(step), judge.standing if judge else Standing())
+            position = Position(step, self.plan.cursor(step), evaluator.best if evaluator else BestScore())
             checkpoints.save(position)
 
         with contextlib.ExitStack() as stack:
@@ -228,9 +228,9 @@ class _Run:
                 if run.profile:
                     profiler = Profiler(self.folder.tensorboard, self.steps)
                     callbacks.append(stack.enter_context(contextlib.closing(profiler)))
-            saver = Saver(self.ranks, run, self.steps, save, judge, checkpoints.writer)
-            with saver.guarding():
-                self.trainer.fit(dataset, callbacks=[*callbacks, saver], verbose=0)
+            checkpointer = Checkpointer(self.ranks, run, self.steps, save, evaluator, checkpoints.writer)
+            with checkpointer.guarding():
+                self.trainer.fit(dataset, callbacks=[*callbacks, checkpointer], verbose=0)
         if reporter:
             speed = reporter.tokens / reporter.seconds
             log.info(f"Trained on {reporter.tokens:,} tokens in {clock(reporter.seconds)}: {speed:,.0f} tokens/s.")
@@ -240,7 +240,7 @@ class _Run:
         describe_model(path, self.trainer.objective, self.start.config, self.start.vocabulary, card)
 
     def _finish(self) -> None:
-        scores = files.read_json(self.folder.scores) if self.judge else {}
+        scores = files.read_json(self.folder.scores) if self.evaluator else {}
         card = self.card._replace(scores={name: scores[name] for name in scores if is_score(name)})
         if scores:
             card = card._replace(note=f"This is the model after step {scores['step']:,}.")

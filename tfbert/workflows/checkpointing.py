@@ -12,10 +12,10 @@ from tfbert.errors import HostsChanged, PeerLost, Stopped
 from tfbert.streams import Background
 from tfbert.training.callbacks import StepCallback, is_due
 from tfbert.training.interruptions import Interruptions
-from tfbert.workflows.judging import Judge
+from tfbert.workflows.evaluator import Evaluator
 
 
-class Saver(StepCallback):
+class Checkpointer(StepCallback):
     """The last callback of a step. Rank 0 alone calls `save`, which hands a step's checkpoint to the `writer`."""
 
     def __init__(
@@ -24,12 +24,12 @@ class Saver(StepCallback):
         run: RunSettings,
         last: int,
         save: Callable[[int], None],
-        judge: Judge | None,
+        evaluator: Evaluator | None,
         writer: Background,
     ) -> None:
         super().__init__()
         self._ranks, self._interval, self._last = ranks, run.checkpoint_every, last
-        self._save, self._judge, self._writer = save, judge, writer
+        self._save, self._judge, self._writer = save, evaluator, writer
         self._interruptions = Interruptions(ranks, run.checkpoint_minutes)
         self._unsaved = 0  # A step that has been evaluated and logged, but has no checkpoint.
 
@@ -49,16 +49,16 @@ class Saver(StepCallback):
                 raise
 
     def after_step(self, step: int, logs: dict[str, Any]) -> None:
-        judge, self._unsaved = self._judge, step
+        evaluator, self._unsaved = self._judge, step
         # If the last checkpoint could not be written, saving again raises that error, and on every rank.
-        evaluates_next = bool(judge and is_due(step + 1, judge.interval, self._last))
-        news = self._interruptions.exchange(evaluates_next, must_save=self._writer.failed)
-        if any(news) or is_due(step, self._interval, self._last) or (judge and judge.needs_checkpoint(step)):
-            leaving = bool(news.stop or news.hosts_changed or step == self._last or self.model.stop_training)
+        evaluates_next = bool(evaluator and is_due(step + 1, evaluator.interval, self._last))
+        interrupts = self._interruptions.exchange(evaluates_next, must_save=self._writer.failed)
+        if any(interrupts) or is_due(step, self._interval, self._last) or (evaluator and evaluator.needs_checkpoint(step)):
+            leaving = bool(interrupts.stop or interrupts.hosts_changed or step == self._last or self.model.stop_training)
             self._ranks.on_rank_zero(lambda: self._save_now(wait=leaving))
-        if news.stop and (self._interruptions.received or not self._ranks.elastic):
-            raise self._stopped(news.stop, step)
-        if news.stop or (news.hosts_changed and step < self._last):
+        if interrupts.stop and (self._interruptions.received or not self._ranks.elastic):
+            raise self._stopped(interrupts.stop, step)
+        if interrupts.stop or (interrupts.hosts_changed and step < self._last):
             raise HostsChanged
 
     def _stopped(self, by: signal.Signals, step: int) -> Stopped:

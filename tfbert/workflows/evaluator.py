@@ -13,14 +13,14 @@ from tfbert.tasks import Task
 from tfbert.tasks.base import Evaluation
 from tfbert.training import Trainer
 from tfbert.training.checkpoints import Checkpoints
-from tfbert.training.standing import Standing
+from tfbert.training.best_score import BestScore
 from tfbert.workflows.evaluate import held_out_dataset
 from tfbert.workflows.prepare import PreparedData
 
 IDENTITY = "held-out data or --eval-every, which choose the model,"
 
 
-class Judge:
+class Evaluator:
     """Every rank has one, and all of them see the same scores."""
 
     def __init__(self, task: Task, settings: TrainSettings, data: PreparedData, rows: int, ranks: Communicator) -> None:
@@ -41,8 +41,8 @@ class Judge:
         """Evaluations are part of a run's identity only where they decide its result."""
         return {IDENTITY: [self._held_out.store.fingerprint, self.interval] if self._run.chooses_by_score else None}
 
-    def attach(self, trainer: Trainer, standing: Standing) -> None:
-        self._trainer, self.standing = trainer, standing
+    def attach(self, trainer: Trainer, best: BestScore) -> None:
+        self._trainer, self.best = trainer, best
 
     def evaluate(self, step: int, logs: dict[str, Any]) -> None:
         began = time.perf_counter()
@@ -50,20 +50,20 @@ class Judge:
         logs |= {f"eval_{name}": value for name, value in scores.items()}
         logs["eval_seconds"] = time.perf_counter() - began
         if self._run.chooses_by_score:
-            self.standing = self.standing.after(step, self._metric, scores[self._metric])
-        if self.standing.has_run_out_of(self._run.patience):
-            log.info(f"Stopping early: {self._metric} has not improved since step {self.standing.best_step:,}.")
+            self.best = self.best.after(step, self._metric, scores[self._metric])
+        if self.best.has_run_out_of(self._run.patience):
+            log.info(f"Stopping early: {self._metric} has not improved since step {self.best.best_step:,}.")
             self._trainer.stop_training = True
 
     def needs_checkpoint(self, step: int) -> bool:
         """The best model is kept as a checkpoint, and so is the step at which a run stopped."""
-        return self._trainer.stop_training or (self._run.keep_best and step == self.standing.best_step)
+        return self._trainer.stop_training or (self._run.keep_best and step == self.best.best_step)
 
     def conclude(self, checkpoints: Checkpoints, folder: RunFolder) -> None:
         """Leaves the trainer with the model to keep, and writes its scores."""
         step = self._ranks.gather(int(self._trainer.steps_done.numpy()))[0]
-        if self._run.keep_best and 0 < self.standing.best_step < step:
-            step = self.standing.best_step
+        if self._run.keep_best and 0 < self.best.best_step < step:
+            step = self.best.best_step
             log.info(f"Keeping the model of step {step:,}, which had the best {self._metric}.")
             self._ranks.on_rank_zero(lambda: checkpoints.load(step))
         if self._latest and self._latest[0] == step:

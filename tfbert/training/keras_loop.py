@@ -1,0 +1,145 @@
+"""Keras's `compile`, `fit` and `evaluate`, adapted to a step that talks to other ranks and meets several shapes."""
+
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import keras
+import tensorflow as tf
+
+from tfbert.console import log
+from tfbert.distributed import Communicator
+from tfbert.resources import settle_allocator
+from tfbert.training.evaluation import mean_scores, sum_scores
+from tfbert.training.objective import Batch, Objective
+
+Logs = dict[str, tf.Tensor]
+
+
+class StepCost(NamedTuple):
+    """Where a step's time went on this rank."""
+
+    input_seconds: float = 0.0  # Waiting for the batch.
+    compute_seconds: float = 0.0
+    communication_seconds: float = 0.0  # In collectives, and so also waiting for slower ranks.
+    new_shapes: int = 0  # 1 if the batch's shape was met for the first time, so that it had to be compiled.
+
+
+class KerasLoop(keras.Model):
+    """A subclass supplies `train_step`. `last_cost` is that of the last step of `fit`."""
+
+    train_function: Callable[..., Logs] | None
+    test_function: Callable[..., Logs] | None
+
+    def __init__(self, objective: Objective, communicator: Communicator) -> None:
+        super().__init__(name="trainer", dtype="float32")
+        self.objective, self.communicator, self.last_cost = objective, communicator, StepCost()
+        self._forget_graphs()
+
+    def compile(self, optimizer: keras.optimizers.Optimizer) -> None:
+        """Takes an optimizer and makes its state. The losses come from the Objective."""
+        # Keras would compile the whole step, and the allreduce cannot run inside XLA.
+        super().compile(optimizer, jit_compile=False, auto_scale_loss=False)
+        self._forget_graphs()
+        if not self.objective.trainable_weights:
+            raise ValueError("The objective has no variables yet. Build its layers in __init__, or call it once.")
+        if not self.optimizer.built:
+            self.optimizer.build(self.objective.trainable_weights)
+
+    def fit(self, x: tf.data.Dataset, *args: Any, **kwargs: Any) -> keras.callbacks.History:
+        """Keras's `fit`, after `synchronize`."""
+        if kwargs.get("epochs", 1) > 1 and not kwargs.get("steps_per_epoch"):
+            log.warning("Each of fit()'s epochs repeats the dataset's order and masks. Give make_dataset a later stop.")
+        self.synchronize()
+        return super().fit(x, *args, **{"shuffle": False, **kwargs})
+
+    def synchronize(self) -> None:
+        """Gives every rank the weights and the optimizer state of rank 0."""
+        self.communicator.broadcast_variables([*self.weights, *self.optimizer.variables])
+
+    def rehearse(self, blank: Batch, signature: dict[str, tf.TensorSpec]) -> None:
+        """Runs a step on a batch of nothing but filler, to learn whether its shape fits in memory."""
+        self._is_new(blank)
+        with self.communicator.watching():
+            self._step(blank, signature)
+        settle_allocator()
+
+    def make_train_function(self, force: bool = False) -> None:
+        # Keras would trace the step anew for each of the first few shapes; the dataset's signature covers them all.
+        if force:
+            self._forget_graphs()
+        self.train_function = self._timed_step
+
+    def _forget_graphs(self) -> None:
+        self._step, self._is_new = traced_once(self.train_step), _first_time()
+
+    def _timed_step(self, iterator: tf.data.Iterator) -> Logs:
+        began, waited = time.perf_counter(), self.communicator.seconds_waited
+        batch = next(iterator)
+        loaded = time.perf_counter()
+        with self.communicator.watching():
+            logs = self._step(batch, iterator.element_spec)
+        logs["grad_norm"].numpy()  # A GPU may still be at work.
+        talking = self.communicator.seconds_waited - waited
+        self.last_cost = StepCost(loaded - began, time.perf_counter() - loaded - talking, talking, self._is_new(batch))
+        if self.last_cost.new_shapes:
+            settle_allocator()
+        return logs
+
+    def evaluate(
+        self,
+        x: tf.data.Dataset,
+        *_: Any,
+        steps: int | None = None,
+        collect: Callable[..., None] | None = None,
+        **__: Any,
+    ) -> dict[str, float]:
+        """Mean losses, accuracies in percent and counts over all ranks' shares of a dataset. Always a dict.
+
+        `collect` is given each of this rank's micro-batches and the objective's outputs for it, as NumPy arrays.
+        """
+        step = self.test_function = self.test_function or traced_once(self.test_step)
+        micro_batches = x.take(steps or -1).unbatch()
+
+        def sums_of(batch: Batch) -> Logs:
+            sums = step(batch, micro_batches.element_spec)
+            outputs = sums.pop("outputs", None)
+            if collect and outputs is not None:
+                collect({name: values.numpy() for name, values in batch.items()}, outputs.numpy())
+            return sums
+
+        return mean_scores(map(sums_of, micro_batches), self.communicator)
+
+    def test_step(self, data: Batch) -> Logs:
+        """Sums over one micro-batch."""
+        return sum_scores(self.objective, data)
+
+    @property
+    def metrics(self) -> list[keras.Metric]:
+        """None: a step's logs are exact for the whole batch, where Keras's running means would see one rank."""
+        return []
+
+
+def _first_time() -> Callable[[Batch], int]:
+    """Gives 1 for a batch whose micro-batches have a shape that it has not been given before, else 0."""
+    seen: set[object] = set()
+
+    def check(batch: Batch) -> int:
+        before = len(seen)
+        seen.add(tuple(tuple(batch[name].shape[1:]) for name in sorted(batch)))
+        return len(seen) - before
+
+    return check
+
+
+def traced_once(step: Callable[[Batch], Logs]) -> Callable[[Batch, Any], Logs]:
+    """`step` as a graph that is traced once for each dataset signature, whatever shapes that allows."""
+    graphs: dict[Any, Callable[[Batch], Logs]] = {}
+
+    def run(batch: Batch, signature: dict[str, tf.TensorSpec]) -> Logs:
+        key = tuple(signature.items())
+        if key not in graphs:
+            graphs[key] = tf.function(step, input_signature=[signature], autograph=False)
+        return graphs[key](batch)
+
+    return run
