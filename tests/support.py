@@ -164,8 +164,9 @@ def assert_same_weights(found, expected, tolerance):
 
 
 def run_command(*arguments):
-    with pytest.raises(SystemExit, match="0"):
+    with pytest.raises(SystemExit) as stop:
         main([str(argument) for argument in arguments])
+    assert stop.value.code == 0
 
 
 def all_commands(command=cli, words=()):

@@ -81,7 +81,7 @@ def test_workers_are_refused_where_they_could_not_work_together(cli, monkeypatch
 @pytest.fixture
 def machine(monkeypatch):
     """TensorFlow's device configuration is a stand-in here: these tests need no GPU."""
-    monkeypatch.setattr(tf, "config", mock.Mock())
+    monkeypatch.setattr(tf, "config", mock.create_autospec(tf.config))
     monkeypatch.setattr(resources, "_cores_of", lambda _: set(range(8)))
     monkeypatch.setattr(resources, "_numbers", lambda *_: [])
     monkeypatch.delenv("TF_NUM_INTRAOP_THREADS", raising=False)

@@ -10,8 +10,16 @@ import psutil
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from tests.support import assert_same_weights, horovodrun, python, read_metrics, read_weights, start, toy_text
-from tfbert.cli.main import main
+from tests.support import (
+    assert_same_weights,
+    horovodrun,
+    python,
+    read_metrics,
+    read_weights,
+    run_command,
+    start,
+    toy_text,
+)
 from tfbert.run_folder import RunFolder
 
 STEPS = 24
@@ -27,8 +35,7 @@ def command(toy):
 @pytest.fixture(scope="module")
 def unbroken(command, tmp_path_factory):
     run = tmp_path_factory.mktemp("unbroken")
-    with pytest.raises(SystemExit, match="0"):
-        main([*command, "--output", str(run)])
+    run_command(*command, "--output", run)
     return run
 
 
