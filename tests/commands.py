@@ -4,9 +4,11 @@ import json
 import sys
 from pathlib import Path
 
+from tests.importing import import_tensorflow
 from tfbert.cli.main import main
 
 if __name__ == "__main__":
+    import_tensorflow()
     for arguments in json.loads(Path(sys.argv[1]).read_text()):
         try:
             main(arguments)

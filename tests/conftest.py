@@ -1,8 +1,10 @@
-import functools
+import gc
 import os
+import shutil
 import signal
 from pathlib import Path
 
+import filelock
 import hypothesis
 import pytest
 
@@ -13,16 +15,22 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell hides it fro
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("seeded")
 
+NEED_ALL = ("slow", "peer", "cluster", "repeat")
+
 
 def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="Also run the slow, peer and cluster tests.")
+    parser.addoption("--all", action="store_true", help="Also run the slow, peer, cluster and repeat tests.")
 
 
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--all"):
-        heavy = [item for item in items if any(map(item.get_closest_marker, ("slow", "peer", "cluster")))]
+        heavy = [item for item in items if any(map(item.get_closest_marker, NEED_ALL))]
         config.hook.pytest_deselected(items=heavy)
         items[:] = [item for item in items if item not in heavy]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Tracing a graph sets off many collections, and each would go through all that has been imported.
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -47,6 +55,14 @@ def toy(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def shallow(tmp_path_factory):
+    """The toy with one layer, whose step is traced in two thirds of the time."""
+    from tests.support import Toy
+
+    return Toy.write(tmp_path_factory.mktemp("shallow"), layers=1)
+
+
+@pytest.fixture(scope="session")
 def labelled(tmp_path_factory):
     from tests.labelled import write_tasks
 
@@ -54,18 +70,40 @@ def labelled(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def trained(labelled, tmp_path_factory):
+def made_once(request, tmp_path_factory):
+    """Gives the folder of a name, which `fill` fills for whichever of pytest's processes asks first."""
+    own = tmp_path_factory.getbasetemp()
+    shared = (own.parent if hasattr(request.config, "workerinput") else own) / "shared"
+    shared.mkdir(exist_ok=True)
+
+    def make(name, fill):
+        folder, done = shared / name, shared / f"{name}.done"
+        with filelock.FileLock(shared / f"{name}.lock"):
+            if not done.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                fill(folder)
+                done.touch()
+        return folder
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def trained(labelled, made_once):
     """Gives a task's run, which is trained when it is first asked for."""
     from tests.labelled import LEARN
     from tests.support import run_command
 
-    @functools.cache
-    def train(task):
-        run = tmp_path_factory.mktemp(task)
-        run_command(*labelled[task].command, *LEARN, "--output", run)
-        return run
+    return lambda task: made_once(task, lambda run: run_command(*labelled[task].command, *LEARN, "--output", run))
 
-    return train
+
+@pytest.fixture
+def eagerly():
+    from tests.support import without_graphs
+
+    with without_graphs():
+        yield
 
 
 @pytest.fixture

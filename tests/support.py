@@ -1,7 +1,8 @@
 """A toy corpus with its model, and ways to start jobs."""
 
+import contextlib
 import dataclasses
-import functools
+import importlib.metadata
 import json
 import os
 import random
@@ -14,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import safetensors.numpy
+import tensorflow as tf
 
 from tfbert.cli.main import cli, main
 from tfbert.config import BatchSettings, PretrainSettings
@@ -23,7 +25,6 @@ from tfbert.modeling import BertConfig, ModelFolder
 from tfbert.tasks import Pretraining
 from tfbert.text import Normalization, Vocabulary
 from tfbert.text.vocabulary import SPECIAL_TOKENS
-from tfbert.workflows.doctor import probe_horovod
 
 ROOT = Path(__file__).parents[1]
 BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
@@ -32,8 +33,9 @@ VOCABULARY = Vocabulary([*SPECIAL_TOKENS, ".", ",", *WORDS, "##x", "##y"], Norma
 CONFIG = BertConfig(len(VOCABULARY), 16, 2, 2, 32, max_position_embeddings=48, initializer_range=0.1)
 
 
-def long(*values):
-    return pytest.param(*values, marks=pytest.mark.long)
+def repeat(*values):
+    """A case that only repeats another under a different launcher or back end."""
+    return pytest.param(*values, marks=pytest.mark.repeat)
 
 
 def toy_text(documents, seed=0, sentences=(1, 6), words=(2, 9)):
@@ -59,12 +61,12 @@ class Toy(NamedTuple):
         return cls(*(Path(folder) / name for name in ("train.txt", "held-out.txt", "vocab.txt", "config.json")))
 
     @classmethod
-    def write(cls, folder):
+    def write(cls, folder, layers=CONFIG.num_hidden_layers):
         toy = cls.at(folder)
         toy.train.write_text(toy_text(50))
         toy.held_out.write_text(toy_text(21, seed=1))
         VOCABULARY.save_tokens(toy.vocab)
-        toy.config.write_text(json.dumps(dataclasses.asdict(CONFIG)))
+        toy.config.write_text(json.dumps(dataclasses.asdict(CONFIG) | {"num_hidden_layers": layers}))
         return toy
 
     def flags(self):
@@ -121,12 +123,10 @@ def python(*arguments, environment=None, timeout=900):
     return Outcome(process.returncode, out, err)
 
 
-_horovod = functools.cache(probe_horovod)
-
-
 def horovodrun(controller="gloo", ranks=2):
     """The arguments for `python` that start real Horovod ranks of Python."""
-    if not _horovod().get(controller):
+    built = [found.version for found in importlib.metadata.distributions(name="horovod")]
+    if not built or (controller == "mpi" and ".mpi." not in built[0]):
         pytest.skip(f"needs Horovod with {controller}: run `tfbert install-horovod`")
     return [Path(sys.executable).with_name("horovodrun"), f"--{controller}", "-np", ranks, sys.executable]
 
@@ -167,6 +167,16 @@ def run_command(*arguments):
     with pytest.raises(SystemExit) as stop:
         main([str(argument) for argument in arguments])
     assert stop.value.code == 0
+
+
+@contextlib.contextmanager
+def without_graphs():
+    """Tracing a step takes as long as ten eager steps. For runs of a few steps, where the graph is not the subject."""
+    tf.config.run_functions_eagerly(True)
+    try:
+        yield
+    finally:
+        tf.config.run_functions_eagerly(False)
 
 
 def all_commands(command=cli, words=()):

@@ -1,20 +1,21 @@
 import pytest
 
-from tests.faults.jobs import STEPS, Job, two_ranks
+from tests.faults.reference import command_for, train_unbroken
 
 
 @pytest.fixture(scope="session")
-def command(toy):
-    """Dropout, masking and buckets are on."""
-    flags = f"--steps {STEPS} --total-batch-size 10 --num-buckets 2 --learning-rate 2e-3 --log-every 1 --no-xla"
-    return ["pretrain", *toy.flags(), "--eval", toy.held_out, *flags.split()]
+def command(shallow):
+    return command_for(shallow)
 
 
 @pytest.fixture(scope="session")
-def unbroken(command, tmp_path_factory):
-    """On two Horovod ranks."""
-    with Job(two_ranks("horovod", *command), tmp_path_factory.mktemp("unbroken")) as job:
-        outcome = job.outcome()
-    assert outcome.json_lines()[0]["step"] == STEPS
-    assert outcome.err.count("2 horovod worker") == 1
-    return job.run
+def unbroken(shallow, made_once):
+    return made_once("unbroken", lambda run: train_unbroken(shallow, run))
+
+
+@pytest.fixture
+def brake(tmp_path_factory, monkeypatch):
+    """Jobs with the fault `steps-slowly` do so until this file is deleted."""
+    (path := tmp_path_factory.mktemp("brake") / "on").touch()
+    monkeypatch.setenv("BRAKE", str(path))
+    return path

@@ -4,13 +4,14 @@ import json
 
 import pytest
 
-from tests.faults.jobs import STEPS, Job, assert_follows, steps_logged, two_ranks
-from tests.support import assert_alike, assert_same_weights, long, python, read_metrics, read_weights
+from tests.faults.reference import STEPS
+from tests.jobs import run_job, two_ranks
+from tests.runs import assert_follows, steps_logged
+from tests.support import assert_alike, assert_same_weights, read_metrics, read_weights, repeat
 
 
-def test_the_tensorflow_back_end_follows_horovod(toy, command, unbroken, tmp_path):
-    with Job(two_ranks("tensorflow", *command, "--accumulate", 2), tmp_path) as job:
-        outcome = job.outcome()
+def test_the_tensorflow_back_end_follows_horovod(command, unbroken, tmp_path):
+    outcome = run_job(two_ranks("tensorflow", *command, "--accumulate", 2), tmp_path)
     assert_alike(outcome.json_lines(), [json.loads((unbroken / "eval.json").read_text())])
     assert outcome.err.startswith("Training data:")
     assert (outcome.err.count("2 tensorflow worker"), steps_logged(tmp_path)) == (1, STEPS)
@@ -19,10 +20,10 @@ def test_the_tensorflow_back_end_follows_horovod(toy, command, unbroken, tmp_pat
 
 
 @pytest.mark.cluster
-@pytest.mark.parametrize("launcher", ["horovod", long("tensorflow")])
+@pytest.mark.parametrize("launcher", ["horovod", repeat("tensorflow")])
 def test_a_compressed_allreduce_only_rounds(command, unbroken, tmp_path, launcher):
-    with Job(two_ranks(launcher, *command, "--compress-allreduce"), tmp_path) as job:
-        assert job.outcome().code == 0, job.text()
+    outcome = run_job(two_ranks(launcher, *command, "--compress-allreduce"), tmp_path)
+    assert outcome.code == 0, outcome.err
     ours, exact = read_metrics(tmp_path)[0], read_metrics(unbroken)[0]
     assert ours["loss"] == exact["loss"]
     assert exact["grad_norm"] != ours["grad_norm"] == pytest.approx(exact["grad_norm"], rel=2**-10)
@@ -31,18 +32,17 @@ def test_a_compressed_allreduce_only_rounds(command, unbroken, tmp_path, launche
 
 @pytest.mark.cluster
 @pytest.mark.parametrize(
-    ("launcher", "flags"), [long("gloo", []), ("mpi", ["--compress-allreduce"]), long("tensorflow", [])]
+    ("launcher", "flags"), [repeat("gloo", []), ("mpi", ["--compress-allreduce"]), repeat("tensorflow", [])]
 )
 def test_the_self_test_passes_under_any_launcher(launcher, flags):
-    outcome = python(*two_ranks(launcher, "doctor", "--self-test", *flags))
+    outcome = run_job(two_ranks(launcher, "doctor", "--self-test", *flags))
     assert outcome.code == 0, outcome.out + outcome.err
     assert [outcome.out.count(word) for word in ("ok  ", "GB/s", "are identical")] == [4, 1, 1]
 
 
 @pytest.mark.cluster
-@pytest.mark.long
 def test_three_workers_evaluate_as_one(toy, unbroken):
     flags = ["--eval", toy.held_out, "--workers", 3, "--comm-backend", "tensorflow"]
-    [scores] = python("-m", "tfbert", "evaluate", unbroken, *flags).json_lines()
+    [scores] = run_job(["-m", "tests.unruly", "none", "evaluate", unbroken, *flags]).json_lines()
     expected = json.loads((unbroken / "eval.json").read_text())
     assert scores == pytest.approx({name: expected[name] for name in scores}, rel=1e-5)

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.faults.jobs import assert_follows, steps_saved
+from tests.runs import assert_follows, steps_saved
 from tfbert.training.checkpoints import Checkpoints
 
 
@@ -18,11 +18,10 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", tmp_path], check=True)
 
 
-@pytest.mark.parametrize(("left", "moment"), [(0, "after"), (2**12, "before"), (2**16, "before")])
-def test_a_full_disk_is_named_and_leaves_the_last_good_checkpoint(
-    cli, command, unbroken, small_disk, monkeypatch, left, moment
-):
-    run, ballast, save = small_disk / "run", small_disk / "ballast", Checkpoints.save
+@contextlib.contextmanager
+def filling(disk, moment, step, left):
+    """Leaves so many bytes free from just "before" or "after" that step's checkpoint."""
+    ballast, save = disk / "ballast", Checkpoints.save
 
     def fill():
         with contextlib.suppress(OSError):
@@ -30,23 +29,33 @@ def test_a_full_disk_is_named_and_leaves_the_last_good_checkpoint(
         os.truncate(ballast, ballast.stat().st_size - left)
 
     def saving(self, position):
-        if (position.step, moment) == (40, "before"):
+        if (position.step, moment) == (step, "before"):
             fill()
         save(self, position)
-        if (position.step, moment) == (20, "after"):  # The metrics then meet it first.
+        if (position.step, moment) == (step, "after"):
             self.writer.wait()
             fill()
 
-    arguments = [*command, "--checkpoint-every", 20, "--keep-checkpoints", 1, "--output", run]
-    with monkeypatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Checkpoints, "save", saving)
-        outcome = cli(*arguments)
-    message = outcome.err.splitlines()[-1]
-    assert (outcome.code, outcome.err.count("Error:"), "Traceback" in outcome.err) == (1, 1, False), outcome.err
-    assert str(run) in message
-    assert "No space left on device. Make room" in message
-    assert (steps_saved(run), list(run.rglob("*.partial"))) == ([20], [])
+        yield
     ballast.unlink()
+
+
+@pytest.mark.slow
+def test_a_full_disk_is_named_and_leaves_the_last_good_checkpoint(cli, command, unbroken, small_disk):
+    run = small_disk / "run"
+    arguments = [*command, "--checkpoint-every", 20, "--keep-checkpoints", 1, "--output", run]
+    # First the metrics meet the full disk, then a checkpoint's small files, then its large ones.
+    for moment, step, left in [("after", 20, 0), ("before", 40, 2**12), ("before", 40, 2**16)]:
+        with filling(small_disk, moment, step, left):
+            outcome = cli(*arguments)
+        message = outcome.err.splitlines()[-1]
+        assert (outcome.code, outcome.err.count("Error:"), "Traceback" in outcome.err) == (1, 1, False), outcome.err
+        assert ("Resuming after step 20" in outcome.err) == (step > 20)
+        assert str(run) in message
+        assert "No space left on device. Make room" in message
+        assert (steps_saved(run), list(run.rglob("*.partial"))) == ([20], [])
     assert "Resuming after step 20" in cli(*arguments).err
     assert_follows(run, unbroken)
     assert (run / "model").exists()

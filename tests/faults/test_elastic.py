@@ -6,29 +6,31 @@ from pathlib import Path
 
 import pytest
 
-from tests.faults.jobs import STEPS, Job, assert_follows, is_alive, steps_logged, wait_until
-from tests.support import horovodrun, read_metrics
-from tfbert import files
+from tests.faults.reference import STEPS
+from tests.jobs import Job, is_alive, wait_until
+from tests.runs import assert_follows, steps_logged, workers_logged
+from tests.support import horovodrun
 
 pytestmark = pytest.mark.cluster
 FIRST, SECOND = "localhost", "127.0.0.1"
 
 
 @pytest.fixture
-def elastic(command, tmp_path):
+def elastic(command, brake, tmp_path):
     """Gives a way to start the job, and one to say which hosts there are."""
     horovodrun()
     (script := tmp_path / "discover").write_text(f"#!/bin/sh\ncat '{tmp_path}/hosts'\n")
     script.chmod(0o755)
 
     def offer(*hosts):
-        files.write_text(tmp_path / "hosts", "".join(f"{host}:1\n" for host in hosts))
+        (tmp_path / "next").write_text("".join(f"{host}:1\n" for host in hosts))
+        (tmp_path / "next").replace(tmp_path / "hosts")
 
     def start(options="", *flags, **variables):
         offer(FIRST, SECOND)
         launcher = [Path(sys.executable).with_name("horovodrun"), "--host-discovery-script", script]
         launcher += f"-np 2 --min-np 1 --max-np 2 --network-interface lo {options}".split()
-        arguments = [*launcher, sys.executable, "-m", "tests.faults.unruly", "takes-its-time", *command, *flags]
+        arguments = [*launcher, sys.executable, "-m", "tests.unruly", "steps-slowly", *command, *flags]
         return Job(arguments, tmp_path / "run", {"TFBERT_GRACE_SECONDS": "5", **variables})
 
     return start, offer
@@ -36,7 +38,7 @@ def elastic(command, tmp_path):
 
 def go_on_with(job, workers):
     """Waits until the job has made some steps with so many workers."""
-    job.wait_for(lambda: read_workers(job.run)[-3:] == [workers] * 3)
+    job.wait_for(lambda: workers_logged(job.run)[-3:] == [workers] * 3)
 
 
 def host_of(job, rank):
@@ -44,15 +46,7 @@ def host_of(job, rank):
     return next(host for host, process in job.ranks().items() if process.environ()["HOROVOD_RANK"] == str(rank))
 
 
-def read_workers(run):
-    return (
-        [line.count(b'"workers": 2') + 1 for line in (run / "metrics.jsonl").read_bytes().splitlines()]
-        if steps_logged(run)
-        else []
-    )
-
-
-def test_two_one_two_workers_follow_the_fixed_run(elastic, unbroken):
+def test_two_one_two_workers_follow_the_fixed_run(elastic, brake, unbroken):
     start, offer = elastic
     with start() as job:
         go_on_with(job, 2)
@@ -61,20 +55,22 @@ def test_two_one_two_workers_follow_the_fixed_run(elastic, unbroken):
         go_on_with(job, 1)
         wait_until(lambda: not is_alive(leaving))
         offer(FIRST, SECOND)
+        go_on_with(job, 2)
+        brake.unlink()
         outcome = job.outcome()
     assert outcome.code == 0, outcome.err
-    workers = [line["workers"] for line in read_metrics(job.run)]
+    workers = workers_logged(job.run)
     assert [now for now, before in zip(workers, [0, *workers], strict=False) if now != before] == [2, 1, 2]
     assert (len(workers), "Traceback" in outcome.err, "Aborted" in outcome.err) == (STEPS, False, False)
     assert_follows(job.run, unbroken)
 
 
-@pytest.mark.parametrize(("rank", "number"), [(0, signal.SIGKILL), (0, signal.SIGTERM)])
-@pytest.mark.long
-def test_the_others_go_on_without_a_worker_that_is_taken_away(elastic, unbroken, rank, number):
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM], ids=lambda number: number.name)
+def test_the_others_go_on_without_rank_0_when_it_is_taken_away(elastic, brake, unbroken, number):
     with elastic[0]("", "--checkpoint-every", 4) as job:
         ranks = job.wait_for_step(6).ranks()
-        ranks[host_of(job, rank)].send_signal(number)
+        ranks[host_of(job, 0)].send_signal(number)
+        brake.unlink()
         outcome = job.outcome()
     assert outcome.code == 0, outcome.err
     assert "had 2 worker(s), and now has 1" in outcome.err
@@ -82,7 +78,6 @@ def test_the_others_go_on_without_a_worker_that_is_taken_away(elastic, unbroken,
     assert_follows(job.run, unbroken)
 
 
-@pytest.mark.long
 def test_a_silent_worker_is_left_behind_once_it_is_known_dead_and_else_ends_the_job(elastic):
     start, offer = elastic
     options = "--elastic-timeout 20 --blacklist-cooldown-range 1 2"

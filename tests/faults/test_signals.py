@@ -4,8 +4,10 @@ import signal
 
 import pytest
 
-from tests.faults.jobs import STEPS, Job, assert_follows, steps_logged, steps_saved, two_ranks
-from tests.support import assert_same_weights, read_weights
+from tests.faults.reference import STEPS
+from tests.jobs import Job, two_ranks
+from tests.runs import assert_follows, steps_logged, steps_saved
+from tests.support import assert_same_weights, read_weights, repeat
 from tfbert.distributed import LocalCommunicator
 from tfbert.training import interruptions
 from tfbert.training.callbacks import Reporter
@@ -28,40 +30,44 @@ def test_ctrl_c_saves_and_the_same_command_goes_on(cli, command, unbroken, tmp_p
     assert_follows(tmp_path, unbroken)
 
 
+# Who launches, who gets which signal, and --accumulate.
+STOPS = [
+    ("tensorflow", 1, signal.SIGINT, 2),
+    ("gloo", "launcher", signal.SIGTERM, 1),
+    ("horovod", "launcher", signal.SIGTERM, 1),
+]
+MORE_STOPS = [("gloo", 1, signal.SIGTERM, 1), ("mpi", 0, signal.SIGTERM, 3), ("mpi", "launcher", signal.SIGUSR1, 1)]
+
+
 @pytest.mark.cluster
-@pytest.mark.long
-def test_a_run_is_stopped_in_every_way_and_goes_on_with_other_launchers(command, unbroken, tmp_path):
-    for launcher, victim, number, accumulate in [
-        ("gloo", 1, signal.SIGTERM, 1),
-        ("tensorflow", 1, signal.SIGINT, 2),
-        ("mpi", 0, signal.SIGTERM, 3),
-        ("gloo", "launcher", signal.SIGTERM, 1),
-        ("mpi", "launcher", signal.SIGUSR1, 1),
-        ("horovod", "launcher", signal.SIGTERM, 1),
-    ]:
+@pytest.mark.usefixtures("brake")
+@pytest.mark.parametrize("stops", [STOPS, repeat(MORE_STOPS)])
+def test_a_run_is_stopped_in_every_way_and_goes_on_with_other_launchers(cli, command, unbroken, tmp_path, stops):
+    for launcher, victim, number, accumulate in stops:
         done = steps_logged(tmp_path)
-        with Job(two_ranks(launcher, *command, "--accumulate", accumulate), tmp_path) as job:
+        with Job(two_ranks(launcher, *command, "--accumulate", accumulate, fault="steps-slowly"), tmp_path) as job:
             ranks = job.wait_for_step(done + 3).ranks()
             top = ranks[0].parent() if launcher == "mpi" else job.process
             ranks.get(victim, top).send_signal(number)
             assert_saved_and_left(job, number)
             assert not done or f"Resuming after step {done}." in job.text()
-    with Job(two_ranks("tensorflow", *command), tmp_path) as job:
-        assert job.outcome().json_lines()[0]["step"] == STEPS
+    assert cli(*command, "--output", tmp_path).json_lines()[0]["step"] == STEPS
     assert_follows(tmp_path, unbroken)
     assert_same_weights(read_weights(tmp_path), read_weights(unbroken), 1e-4)
 
 
 @pytest.mark.cluster
+@pytest.mark.usefixtures("brake")
 def test_ranks_whose_launcher_is_killed_save_and_free_the_run_folder(command, tmp_path):
-    with Job(two_ranks("gloo", *command), tmp_path) as job:
+    with Job(two_ranks("gloo", *command, fault="steps-slowly"), tmp_path) as job:
         job.wait_for_step(3).descendants()
-        for helper in [*job.process.children(), job.process]:  # With these gone, nothing signals the ranks.
+        for helper in [*job.children(), job.process]:  # With these gone, nothing signals the ranks.
             helper.kill()
         job.outcome()
     assert steps_saved(tmp_path) == [steps_logged(tmp_path)] != [STEPS]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("minutes", "saved"), [(1, [3, 5, 8, 10, 12]), (30, [5, 8, 10, 12]), (0, [5, 10, 12])])
 def test_checkpoints_come_by_time_too_and_before_an_evaluation(cli, command, tmp_path, monkeypatch, minutes, saved):
     class Clock:
@@ -72,19 +78,8 @@ def test_checkpoints_come_by_time_too_and_before_an_evaluation(cli, command, tmp
     steps, after_step = [], Reporter.after_step
     monkeypatch.setattr(Reporter, "after_step", lambda *given: (after_step(*given), steps.append(given[1])))
     monkeypatch.setattr(interruptions, "time", Clock)
-    flags = [
-        "--steps",
-        12,
-        "--checkpoint-every",
-        5,
-        "--checkpoint-minutes",
-        minutes,
-        "--eval-every",
-        9,
-        "--keep-checkpoints",
-        9,
-    ]
-    assert cli(*command, *flags, "--output", tmp_path).code == 0
+    flags = f"--steps 12 --checkpoint-every 5 --checkpoint-minutes {minutes} --eval-every 9 --keep-checkpoints 9"
+    assert cli(*command, *flags.split(), "--output", tmp_path).code == 0
     assert steps_saved(tmp_path) == saved
 
 

@@ -1,0 +1,23 @@
+"""The run that faults are caused in, and that a job must end up with all the same."""
+
+import os
+
+from tests.jobs import ONE_THREAD
+from tests.support import horovodrun, python
+
+KILLS = int(os.environ.get("TFBERT_SOAK_KILLS", 6))
+STEPS = max(100, 5 * KILLS)  # Each kill of the soak needs a few steps of its own.
+
+
+def command_for(toy):
+    """Dropout, masking and buckets are on."""
+    flags = f"--steps {STEPS} --total-batch-size 10 --num-buckets 2 --learning-rate 2e-3 --log-every 1 --no-xla"
+    return ["pretrain", *toy.flags(), "--eval", toy.held_out, *flags.split()]
+
+
+def train_unbroken(toy, run):
+    """On two Horovod ranks that are started as a user's are, with nothing forked."""
+    horovodrun()
+    outcome = python("-m", "tfbert", *command_for(toy), "--workers", 2, "--output", run, environment=ONE_THREAD)
+    assert outcome.json_lines()[0]["step"] == STEPS
+    assert outcome.err.count("2 horovod worker") == 1

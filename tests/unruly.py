@@ -1,0 +1,97 @@
+"""tfbert with a fault, as a job's process. Takes the fault's name or further flags for rank 1, and then the command."""
+
+import itertools
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+from tests.forking import Forked
+from tests.importing import import_tensorflow
+from tfbert.cli.main import main
+
+
+def rank_of(environment):
+    """The rank that a process was started as, if any."""
+    if "TF_CONFIG" in environment:
+        return json.loads(environment["TF_CONFIG"])["task"]["index"]
+    rank = environment.get("HOROVOD_RANK") or environment.get("OMPI_COMM_WORLD_RANK")
+    return rank and int(rank)
+
+
+def fork_ranks(fault):
+    """Has --workers fork this program where it would start `python -m tfbert`."""
+
+    class Popen(subprocess.Popen):
+        def __new__(cls, command, *_, env=None, preexec_fn=None, **__):
+            if list(command[:3]) != [sys.executable, "-m", "tfbert"]:
+                return super().__new__(cls)
+            return Forked(["-m", "tests.unruly", fault, *command[3:]], env, preexec_fn, method="fork")
+
+    subprocess.Popen = Popen
+
+
+def before(owner, name, action):
+    original = getattr(owner, name)
+
+    def changed(*arguments, **more):
+        action()
+        return original(*arguments, **more)
+
+    setattr(owner, name, changed)
+
+
+def before_each_step(action):
+    """Calls `action` with the number of the step, counted from the start of the run."""
+    import keras
+
+    from tfbert.training import Trainer
+
+    fit = Trainer.fit
+
+    def fit_with_action(trainer, *arguments, callbacks, **more):
+        steps = itertools.count(int(trainer.optimizer.iterations.numpy()) + 1)
+        callback = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda *_: action(next(steps)))
+        return fit(trainer, *arguments, callbacks=[callback, *callbacks], **more)
+
+    Trainer.fit = fit_with_action
+
+
+def cause(fault, rank):
+    from tfbert.tasks import Pretraining
+    from tfbert.training import Trainer
+
+    calls = itertools.count(1)
+    match fault, rank:
+        case "steps-slowly", _:  # Until the file is gone, so that the run outlasts what a test does to it.
+            before_each_step(lambda _: os.path.exists(os.environ["BRAKE"]) and time.sleep(0.3))
+        case "writes-slowly", _:
+            before(os, "fsync", lambda: time.sleep(0.2))
+        case "raises", 1:
+            before_each_step(lambda step: step == 6 and 1 / 0)
+        case "hangs", 1:
+            before_each_step(lambda step: step == 6 and time.sleep(10**6))
+        case "dies-in-its-second-evaluation", 1:
+            before(Trainer, "evaluate", lambda: next(calls) == 2 and signal.raise_signal(signal.SIGKILL))
+        case "prepares-slowly", 1:
+            before(Pretraining, "examples", lambda: next(calls) == 1 and prepare_slowly())
+
+
+def prepare_slowly():
+    print("Rank 1 prepares slowly.", file=sys.stderr, flush=True)
+    time.sleep(20)
+
+
+if __name__ == "__main__":
+    fault, *command = sys.argv[1:]
+    rank = rank_of(os.environ)
+    import_tensorflow()
+    if rank is None and "--workers" in command:
+        fork_ranks(fault)
+    elif not fault.startswith("--"):
+        cause(fault, rank)
+    elif rank == 1:
+        command += fault.split()
+    main(command)
