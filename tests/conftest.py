@@ -63,6 +63,18 @@ def shallow(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def shallow_model(shallow, made_once):
+    """A model folder with one layer, to fine-tune from."""
+    from tests.support import run_command, without_graphs
+
+    def train(run):
+        with without_graphs():
+            run_command("pretrain", *shallow.flags(), "--steps", 1, "--num-buckets", 1, "--output", run)
+
+    return made_once("shallow", train) / "model"
+
+
+@pytest.fixture(scope="session")
 def labelled(tmp_path_factory):
     from tests.labelled import write_tasks
 

@@ -15,8 +15,8 @@ from tests.support import ROOT, Outcome, horovodrun
 from tests.unruly import rank_of
 
 PATIENCE = 400  # Seconds after which a job counts as hung.
-ONE_THREAD = {"TF_NUM_INTRAOP_THREADS": "1"}  # So that jobs agree to the bit on any number of cores.
 NO_RESTART = {"GLIBC_TUNABLES": ""}  # A restart for huge pages would import TensorFlow again.
+IMPORT_PATH = {"PYTHONPATH": str(ROOT)}  # For the ranks of horovodrun, wherever the job is started.
 
 
 def two_ranks(launcher, *command, fault="none"):
@@ -45,7 +45,7 @@ class Job(contextlib.AbstractContextManager):
         self._err.touch()
         self.process = Forked(
             [*arguments, "--output", run] if run else arguments,
-            os.environ | ONE_THREAD | NO_RESTART | (environment or {}),
+            os.environ | NO_RESTART | IMPORT_PATH | (environment or {}),
             functools.partial(_detach, self._out, self._err),
         )
         self._top = psutil.Process(self.process.pid)
@@ -103,7 +103,6 @@ class Job(contextlib.AbstractContextManager):
 def _detach(out, err):
     """Gives the job a process group, and files for its output."""
     os.setsid()
-    os.chdir(ROOT)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     for descriptor, path in ((1, out), (2, err)):
         os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND), descriptor)

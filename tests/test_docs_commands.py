@@ -14,7 +14,8 @@ import pytest
 import tensorflow as tf
 
 from tests import labelled
-from tests.support import BERT_TINY, CONFIG, ROOT, VOCABULARY, run_command, toy_text
+from tests.jobs import run_job
+from tests.support import BERT_TINY, CONFIG, ROOT, VOCABULARY, run_command, toy_text, without_graphs
 from tests.test_docs import PAGES
 from tfbert.modeling import save_model
 from tfbert.tasks.pretraining import PretrainingModel
@@ -66,7 +67,7 @@ def folder(tmp_path_factory):
     write(json.dumps({"data": questions}), *(f"{name}.json" for name in names))
     write(json.dumps({question["id"]: "" for question in questions}), "runs/qa/predictions.json")
     write_records(folder / "records")
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, without_graphs():
         patch.chdir(folder)
         run_command("pretrain", "--init-from", BERT_TINY, "--train", "texts", "--output", "runs/mine", *ONE_STEP)
         flags = ["--init-from", "runs/mine", "--train", "train.csv", "--output", "runs/topics", *ONE_STEP]
@@ -108,13 +109,16 @@ def test_the_pages_commands_run(cli, folder, tmp_path, monkeypatch, page):
     commands = [json.loads(line) for line in Path(".noted").read_text().splitlines()]
     assert commands
     for piped, program, *words in commands:
-        if program != "tfbert":
-            subprocess.run([Path(sys.executable).with_name(program), *words], check=True, capture_output=True)
-            continue
         if piped:
             Path("piped.jsonl").write_text(piped)
             words += ["--input", "piped.jsonl"]
         if words[0] == "install-horovod":
             words.append("--help")
-        outcome = cli(*(shrunk(words) if words[0] in ("pretrain", "finetune") else words))
+        if program != "tfbert":
+            outcome = run_job([Path(sys.executable).with_name(program), *words])
+        elif words[0] in ("pretrain", "finetune"):
+            with without_graphs():
+                outcome = cli(*shrunk(words))
+        else:
+            outcome = cli(*words)
         assert outcome.code == 0, (words, outcome.err)

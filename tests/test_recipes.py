@@ -31,6 +31,7 @@ def test_every_recipe_has_a_script(cli):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("eagerly")
 @pytest.mark.parametrize("recipe", SCRIPTS)
 def test_the_script_and_its_recipe_run(cli, toy, labelled, tmp_path, recipe):
     (tmp_path / "horovodrun").write_text(f"#!{sys.executable}\nimport json, sys\nprint(json.dumps(sys.argv[1:]))\n")

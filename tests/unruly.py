@@ -69,6 +69,8 @@ def cause(fault, rank):
             before_each_step(lambda _: os.path.exists(os.environ["BRAKE"]) and time.sleep(0.3))
         case "writes-slowly", _:
             before(os, "fsync", lambda: time.sleep(0.2))
+        case "stalls-after-step-9", _:
+            before_each_step(lambda step: step > 9 and time.sleep(10**6))
         case "raises", 1:
             before_each_step(lambda step: step == 6 and 1 / 0)
         case "hangs", 1:

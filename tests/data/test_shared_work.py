@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from tests.support import VOCABULARY, horovodrun, python, toy_text
+from tests.jobs import run_job, two_ranks
+from tests.support import VOCABULARY, toy_text
 from tfbert.config import PretrainSettings
 from tfbert.data.shared_work import SharedWork
 from tfbert.errors import UserError
@@ -92,7 +93,7 @@ def test_two_ranks_prepare_the_store_that_one_does(cli, toy, tmp_path):
     (corpus := tmp_path / "corpus.txt").write_text((toy_text(2000) + "\n") * 100)
     command = ["prepare", "--train", corpus, "--vocab", toy.vocab, "--max-length", 32, "--cache-dir"]
     assert cli(*command, tmp_path / "one").code == 0
-    outcome = python(*horovodrun(), "-m", "tfbert", *command, tmp_path / "two")
+    outcome = run_job(two_ranks("gloo", *command, tmp_path / "two"))
     assert outcome.code == 0, outcome.err
     assert outcome.out.count("stores") == 1
     [one], [two] = (

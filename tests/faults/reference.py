@@ -2,11 +2,11 @@
 
 import os
 
-from tests.jobs import ONE_THREAD
 from tests.support import horovodrun, python
 
 KILLS = int(os.environ.get("TFBERT_SOAK_KILLS", 6))
-STEPS = max(100, 5 * KILLS)  # Each kill of the soak needs a few steps of its own.
+STEPS = max(60, 5 * KILLS)  # Each kill of the soak needs a few steps of its own.
+ONE_THREAD = {"TF_NUM_INTRAOP_THREADS": "1"}  # For jobs that must agree to the bit, however they are launched.
 
 
 def command_for(toy):

@@ -32,7 +32,7 @@ def test_a_compressed_allreduce_only_rounds(command, unbroken, tmp_path, launche
 
 @pytest.mark.cluster
 @pytest.mark.parametrize(
-    ("launcher", "flags"), [repeat("gloo", []), ("mpi", ["--compress-allreduce"]), repeat("tensorflow", [])]
+    ("launcher", "flags"), [("horovod", []), repeat("mpi", ["--compress-allreduce"]), repeat("tensorflow", [])]
 )
 def test_the_self_test_passes_under_any_launcher(launcher, flags):
     outcome = run_job(two_ranks(launcher, "doctor", "--self-test", *flags))

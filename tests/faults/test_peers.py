@@ -14,9 +14,10 @@ pytestmark = pytest.mark.cluster
 LAUNCHERS = ["horovod", repeat("tensorflow"), repeat("mpi")]
 
 
+@pytest.mark.usefixtures("brake")
 @pytest.mark.parametrize("launcher", LAUNCHERS)
 def test_a_live_run_keeps_a_second_job_out_and_a_dead_rank_ends_it(cli, command, unbroken, tmp_path, launcher):
-    with Job(two_ranks(launcher, *command, "--peer-timeout", 10**5), tmp_path) as job:
+    with Job(two_ranks(launcher, *command, "--peer-timeout", 10**5, fault="steps-slowly"), tmp_path) as job:
         (victim := job.wait_for_step(5).ranks()[1]).suspend()
         cli(*command, "--output", tmp_path).assert_refused("Another job")
         victim.kill()
@@ -28,9 +29,10 @@ def test_a_live_run_keeps_a_second_job_out_and_a_dead_rank_ends_it(cli, command,
         assert steps_saved(tmp_path) == [steps_logged(tmp_path)]
 
 
+@pytest.mark.usefixtures("brake")
 @pytest.mark.parametrize("launcher", LAUNCHERS)
 def test_a_frozen_rank_ends_the_job(command, tmp_path, launcher):
-    with Job(two_ranks(launcher, *command, "--peer-timeout", 12), tmp_path) as job:
+    with Job(two_ranks(launcher, *command, "--peer-timeout", 12, fault="steps-slowly"), tmp_path) as job:
         job.wait_for_step(5).ranks()[1].suspend()
         outcome = job.outcome()
     assert outcome.code == 75, outcome.err
@@ -89,9 +91,9 @@ def test_sigterm_ends_a_job_that_is_still_preparing(command, tmp_path):
 
 
 def test_fine_tuning_that_loses_a_rank_in_an_evaluation_ends_with_the_same_best_model(
-    cli, labelled, unbroken, tmp_path
+    cli, labelled, shallow_model, tmp_path
 ):
-    command = [*labelled["classify"].command, *LEARN, "--init-from", unbroken, "--steps", 30, "--eval-every", 10]
+    command = [*labelled["classify"].command, *LEARN, "--init-from", shallow_model, "--steps", 30, "--eval-every", 10]
     run = tmp_path / "run"
     outcome = run_job(two_ranks("horovod", *command, fault="dies-in-its-second-evaluation"), run)
     assert outcome.code == 137, outcome.err

@@ -21,8 +21,9 @@ def assert_saved_and_left(job, number):
     assert "Traceback" not in outcome.err
 
 
+@pytest.mark.usefixtures("brake")
 def test_ctrl_c_saves_and_the_same_command_goes_on(cli, command, unbroken, tmp_path):
-    with Job(["-m", "tfbert", *command], tmp_path) as job:
+    with Job(["-m", "tests.unruly", "steps-slowly", *command], tmp_path) as job:
         job.wait_for_step(5).process.send_signal(signal.SIGINT)
         assert_saved_and_left(job, signal.SIGINT)
     stopped_at = steps_logged(tmp_path)

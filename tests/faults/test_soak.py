@@ -10,7 +10,7 @@ import time
 import psutil
 import pytest
 
-from tests.faults.reference import KILLS, STEPS
+from tests.faults.reference import KILLS, ONE_THREAD, STEPS
 from tests.jobs import Job, run_job, two_ranks, wait_until
 from tests.runs import steps_logged, steps_saved
 from tests.support import read_metrics
@@ -60,9 +60,8 @@ def test_a_run_that_is_killed_at_random_ends_with_the_same_bits(command, unbroke
         if moment == "preparing":
             shutil.rmtree(cache, ignore_errors=True)
         saved = max(steps_saved(run), default=0)
-        with Job(
-            two_ranks("horovod", *command, fault="writes-slowly" if moment == "preparing" else "none"), run
-        ) as job:
+        fault = "writes-slowly" if moment == "preparing" else "none"
+        with Job(two_ranks("horovod", *command, fault=fault), run, ONE_THREAD) as job:
             wait_for_a_moment(job, moment, int((kill + draw.random()) / KILLS * (STEPS - 20)), cache, draw)
             if moment == "training" and victim != "all":
                 job.ranks()[victim].kill()
@@ -78,7 +77,7 @@ def test_a_run_that_is_killed_at_random_ends_with_the_same_bits(command, unbroke
     assert steps_logged(run) > STEPS // 2, "the kills must be spread over the run"
     print(f"{KILLS} kills up to step {steps_logged(run)}")
 
-    outcome = run_job(two_ranks("horovod", *command), run)
+    outcome = run_job(two_ranks("horovod", *command), run, ONE_THREAD)
     assert outcome.code == 0, outcome.err
     for name in ("model/model.safetensors", "eval.json"):
         assert (run / name).read_bytes() == (unbroken / name).read_bytes()

@@ -10,13 +10,13 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 import uuid
 from pathlib import Path
 
 import psutil
 import pytest
 
+from tests.jobs import PATIENCE, wait_until
 from tests.kubernetes.manifests import as_started, container, need, pod_spec
 from tests.support import ROOT
 
@@ -28,13 +28,6 @@ ENVIRONMENT = dict(pair.split("=") for pair in re.search("^ENV (.*)", RUNTIME, r
 }
 SYSTEM = [Path("/", name) for name in ("usr", "bin", "sbin", "lib", "lib64", "etc/alternatives")]
 PYTHON = sorted({Path(sys.base_prefix), Path(sys.prefix), ROOT / "tfbert", ROOT / "scripts"})
-
-
-def wait_until(condition, seconds=240):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "The wait has timed out."
-        time.sleep(0.1)
 
 
 def ip(command):
@@ -74,7 +67,7 @@ class Pod:
         self.processes()[0].send_signal(number)
 
     def wait(self):
-        return self._process.wait(240)
+        return self._process.wait(PATIENCE)
 
     def wait_until(self, condition):
         wait_until(lambda: not self.running or condition())

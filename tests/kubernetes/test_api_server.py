@@ -8,9 +8,9 @@ import subprocess
 import pytest
 import yaml
 
+from tests.jobs import wait_until
 from tests.kubernetes import manifests
 from tests.kubernetes.manifests import AWKWARD_FLAGS, KUSTOMIZATIONS, TRAIN, kustomize, need
-from tests.kubernetes.pods import wait_until
 from tests.support import Outcome
 
 pytestmark = pytest.mark.cluster
@@ -61,7 +61,7 @@ def kubectl(real_data, tmp_path_factory):
         "--service-account-issuer tests --service-account-key-file key --service-account-signing-key-file key"
     )
     with running(etcd, folder), running(api_server, folder) as server:
-        wait_until(lambda: server.poll() is not None or run("get", "namespace", "default").code == 0)
+        wait_until(lambda: server.poll() is not None or run("get", "namespace", "default").code == 0, pause=0.5)
         assert server.poll() is None, (folder / "kube-apiserver.log").read_text()
         for arguments in (
             ["apply", "--server-side", "-f", crd],
@@ -75,7 +75,7 @@ def kubectl(real_data, tmp_path_factory):
         ):
             outcome = run(*arguments)
             assert outcome.code == 0, outcome.err
-        wait_until(lambda: run("get", "mpijobs").code == 0)
+        wait_until(lambda: run("get", "mpijobs").code == 0, pause=0.5)
         yield run
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.kubernetes.pods import wait_until
+from tests.jobs import wait_until
 from tests.support import ROOT, Outcome
 
 # Notes its arguments, and exits with the next of CODES. Without one, it waits for SIGTERM.

@@ -7,14 +7,15 @@ import sys
 
 import pytest
 
+from tests.faults.reference import STEPS, command_for, train_unbroken
+from tests.jobs import wait_until
 from tests.kubernetes.manifests import AWKWARD_FLAGS, TRAIN, printed
-from tests.kubernetes.pods import ENVIRONMENT, Cluster, wait_until
-from tests.support import ROOT, Toy, assert_same_weights, horovodrun, python, read_metrics, read_weights
-from tfbert.run_folder import checkpoint_folders
+from tests.kubernetes.pods import ENVIRONMENT, Cluster
+from tests.runs import steps_logged, steps_saved, workers_logged
+from tests.support import ROOT, Toy, assert_same_weights, horovodrun, read_metrics, read_weights
 
 pytestmark = pytest.mark.cluster
 
-STEPS = 200
 RUN = 'runs/it\'s $(HF_HOME) "é" $$'
 # Stands in for tfbert: notes how it was started. With LINGER, it leaves an orphan, and is slow to act on SIGTERM.
 STAND_IN = f"""#!{sys.executable}
@@ -101,46 +102,23 @@ def test_the_multi_host_script_starts_ranks_over_ssh(cluster, cli):
     ] * 2
 
 
-def training(output, *flags, data="."):
-    quick = ["--steps", STEPS, "--num-buckets", 1, "--no-xla", "--log-every", 1]
-    return ["pretrain", *Toy.at(data).flags(), *quick, "--output", output, *flags]
+def training(output, *flags):
+    return [*command_for(Toy.at(".")), "--output", output, *flags]
 
 
-def whole_lines(run):
-    """Of a metrics file that may be growing."""
-    path = run / "metrics.jsonl"
-    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
-
-
-def logged(run):
-    return len(whole_lines(run))
-
-
-def saved(run):
-    return int(checkpoint_folders(run / "checkpoints")[-1].name.removeprefix("step-"))
-
-
-@pytest.fixture(scope="module")
-def unbroken(tmp_path_factory):
-    Toy.write(folder := tmp_path_factory.mktemp("unbroken"))
-    command = training(folder / "run", data=folder)
-    outcome = python(*horovodrun(), "-m", "tfbert", *command, environment={"TF_NUM_INTRAOP_THREADS": "1"})
-    assert outcome.code == 0, outcome.err
-    return folder / "run"
-
-
-def test_a_run_resumes_after_one_worker_is_killed_and_another_deleted(cluster, cli, unbroken):
-    Toy.write(cluster.volume)
+def test_a_run_resumes_after_one_worker_is_killed_and_another_deleted(cluster, cli, shallow, made_once):
+    unbroken = made_once("unbroken", lambda run: train_unbroken(shallow, run))
+    Toy.write(cluster.volume, layers=1)
     run = cluster.volume / RUN
-    cluster.submit(printed(cli, "--cpus", 1, "--", *training(RUN, "--checkpoint-every", 20)))
+    cluster.submit(printed(cli, "--cpus", 1, "--", *training(RUN, "--checkpoint-every", 4)))
     workers = cluster.start_workers()
 
     def attempt(until):
         launcher = cluster.start("launcher")
-        launcher.wait_until(lambda: logged(run) >= until)
+        launcher.wait_until(lambda: steps_logged(run) >= until)
         return launcher
 
-    launcher = attempt(until=30)
+    launcher = attempt(until=10)
     workers[1].signal(signal.SIGKILL)
     assert launcher.wait() != 0
     workers[0].wait_until(lambda: not workers[0].runs("tfbert"))
@@ -149,13 +127,13 @@ def test_a_run_resumes_after_one_worker_is_killed_and_another_deleted(cluster, c
     # From here on, only a signal causes a save.
     cluster.submit(printed(cli, "--cpus", 1, "--", *training(RUN, "--checkpoint-every", 0)))
     cluster.publish(*cluster.hosts)
-    launcher = attempt(until=logged(run) + 20)
+    launcher = attempt(until=steps_logged(run) + 3)
     workers[0].signal(signal.SIGTERM)
     assert (workers[0].wait(), launcher.wait()) == (143, 143), launcher.log
-    assert saved(run) == logged(run) < STEPS
+    assert steps_saved(run)[-1] == steps_logged(run) < STEPS
     workers[0] = cluster.start("worker-0")
 
-    resumed_at = saved(run)
+    resumed_at = steps_saved(run)[-1]
     launcher = attempt(until=STEPS)
     assert launcher.wait() == 0, launcher.log
     assert f"Resuming after step {resumed_at}." in launcher.log
@@ -163,9 +141,8 @@ def test_a_run_resumes_after_one_worker_is_killed_and_another_deleted(cluster, c
     assert_same_weights(read_weights(run), read_weights(unbroken), tolerance=0)
 
 
-@pytest.mark.long
 def test_an_elastic_job_takes_a_lost_worker_back_and_saves_when_its_launcher_goes(cluster, cli):
-    Toy.write(cluster.volume)
+    Toy.write(cluster.volume, layers=1)
     run = cluster.volume / "run"
     cluster.submit(printed(cli, "--cpus", 1, "--min-workers", 1, "--", *training("run", "--steps", 10**6)))
     workers = cluster.start_workers()
@@ -173,8 +150,8 @@ def test_an_elastic_job_takes_a_lost_worker_back_and_saves_when_its_launcher_goe
 
     def train_on(count):
         """Waits for a new step on so many workers."""
-        since = logged(run)
-        launcher.wait_until(lambda: any(line["workers"] == count for line in whole_lines(run)[since:]))
+        since = steps_logged(run)
+        launcher.wait_until(lambda: count in workers_logged(run)[since:])
 
     train_on(2)
     workers[0].signal(signal.SIGTERM)
@@ -185,4 +162,4 @@ def test_an_elastic_job_takes_a_lost_worker_back_and_saves_when_its_launcher_goe
     launcher.signal(signal.SIGTERM)
     assert launcher.wait() != 0, launcher.log
     wait_until(lambda: not any(worker.runs("tfbert") for worker in workers))
-    assert [line["step"] for line in read_metrics(run)] == list(range(1, saved(run) + 1))
+    assert [line["step"] for line in read_metrics(run)] == list(range(1, steps_saved(run)[-1] + 1))

@@ -4,8 +4,8 @@ import shutil
 import numpy as np
 import pytest
 
-from tests.support import python, read_metrics, start
-from tests.workflows.test_train import wait_for
+from tests.jobs import Job
+from tests.support import python, read_metrics
 from tfbert.reports import RunHistory, charts
 from tfbert.reports.history import Series
 
@@ -47,15 +47,11 @@ def test_mistakes(cli, runs, tmp_path):
     assert not (tmp_path / "a.html").exists()
 
 
-def test_a_run_that_is_going_and_no_tensorflow(toy, tmp_path):
-    log, page = tmp_path / "metrics.jsonl", tmp_path / "a.html"
-    flags = ["--steps", 10**6, "--no-xla", "--log-every", 1, "--output", tmp_path]
-    with start("-m", "tfbert", "pretrain", *toy.flags(), *flags) as job:
-        try:
-            wait_for(lambda: log.exists() and log.read_text().count("\n") > 2, job)
-            code = "import sys; sys.modules['tensorflow'] = None; from tfbert.cli.main import main; main(sys.argv[1:])"
-            outcome = python("-c", code, "report", tmp_path, "--output", page)
-            assert (outcome.code, outcome.out, outcome.err, job.poll()) == (0, f"{page}\n", "", None)
-        finally:
-            job.kill()
+def test_a_run_that_is_going_and_no_tensorflow(shallow, tmp_path):
+    page, flags = tmp_path / "a.html", ["--steps", 10**6, "--no-xla", "--log-every", 1]
+    with Job(["-m", "tfbert", "pretrain", *shallow.flags(), *flags], tmp_path) as job:
+        job.wait_for_step(3)
+        code = "import sys; sys.modules['tensorflow'] = None; from tfbert.cli.main import main; main(sys.argv[1:])"
+        outcome = python("-c", code, "report", tmp_path, "--output", page)
+        assert (outcome.code, outcome.out, outcome.err, job.process.poll()) == (0, f"{page}\n", "", None)
     assert "of 1,000,000" in page.read_text()

@@ -1,5 +1,6 @@
 """Trains the toy model for ten updates in one layout. As a program, it does so on every Horovod rank."""
 
+import dataclasses
 import pickle
 import sys
 from pathlib import Path
@@ -14,8 +15,9 @@ from tfbert.tasks.pretraining import PretrainingModel
 from tfbert.training import Trainer
 
 
-def make_trainer(ranks=None, xla=False, dtype="float32", optimizer=None, model_seed=0, **arguments):
-    trainer = Trainer(PretrainingModel(CONFIG, seed=model_seed, dtype=dtype), ranks, xla=xla, **arguments)
+def make_trainer(ranks=None, xla=False, dtype="float32", optimizer=None, model_seed=0, layers=1, **arguments):
+    config = dataclasses.replace(CONFIG, num_hidden_layers=layers)
+    trainer = Trainer(PretrainingModel(config, seed=model_seed, dtype=dtype), ranks, xla=xla, **arguments)
     trainer.compile(
         optimizer or LAMB(WarmupDecay(1e-2, 10, 2), weight_decay=0.01, exclude_from_weight_decay=["bias", "Norm"])
     )
@@ -39,7 +41,7 @@ def train_in_layout(toy, total, accumulate, ranks=None, xla=False):
     examples = toy.examples()
     dataset = dataset_of(examples, ranks, 10, total_batch_size=total, accumulate=accumulate, num_buckets=2)
     trainer.synchronize()
-    gradients, _ = tf.function(trainer.compute_gradients)(next(iter(dataset)))
+    gradients, _ = tf.function(trainer.compute_gradients, autograph=False)(next(iter(dataset)))
     logs = fit(trainer, dataset)
     return {
         "gradients": [gradient.numpy() for gradient in gradients],
@@ -57,7 +59,7 @@ def overflow_on_the_last_rank(toy, ranks):
     batches = list(dataset_of(toy.examples(), ranks, 2, total_batch_size=4, num_buckets=1))
     if ranks.rank == ranks.size - 1:
         batches[0]["masked_lm_weights"] *= 1e6
-    step = tf.function(trainer.train_step)
+    step = tf.function(trainer.train_step, autograph=False)
     logs = [{name: float(value) for name, value in step(batch).items()} for batch in batches]
     return {"logs": logs, "weights": trainer.objective.get_weights()}
 

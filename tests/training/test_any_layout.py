@@ -6,7 +6,8 @@ import pickle
 import numpy as np
 import pytest
 
-from tests.support import assert_same_weights, flat, horovodrun, python, relative_error
+from tests.jobs import run_job
+from tests.support import assert_same_weights, flat, horovodrun, relative_error, repeat
 from tests.training.layouts import train_in_layout
 
 
@@ -15,10 +16,10 @@ def one_batch(toy):
     return functools.cache(lambda total: train_in_layout(toy, total, 1))
 
 
-@pytest.fixture(scope="module", params=["gloo", pytest.param("mpi", marks=[pytest.mark.cluster, pytest.mark.long])])
+@pytest.fixture(scope="module", params=["gloo", repeat("mpi")])
 def two_ranks(request, toy, tmp_path_factory):
     output = tmp_path_factory.mktemp("ranks")
-    outcome = python(*horovodrun(request.param), "-m", "tests.training.layouts", toy.train.parent, output)
+    outcome = run_job([*horovodrun(request.param), "-m", "tests.training.layouts", toy.train.parent, output])
     assert outcome.code == 0, outcome.err
     return [pickle.loads((output / f"{rank}.pickle").read_bytes()) for rank in range(2)]
 

@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests.jobs import run_job, two_ranks
 from tests.support import (
     assert_same_weights,
     dataset_of,
-    horovodrun,
-    python,
     read_metrics,
     read_weights,
     relative_error,
+    repeat,
+    without_graphs,
 )
 from tests.training.layouts import fit, make_trainer
 from tfbert.config import BatchSettings
@@ -20,7 +21,7 @@ from tfbert.data.dataset import make_layout
 
 
 def first_gradient(toy, xla=False, recompute=False, **settings):
-    trainer = make_trainer(xla=xla)
+    trainer = make_trainer(xla=xla, layers=2)
     trainer.objective.encoder.recompute = recompute
     batch = next(iter(dataset_of(toy.examples(), total_batch_size=11, **settings)))
     gradients, logs = tf.function(trainer.compute_gradients, autograph=False)(batch)
@@ -57,9 +58,11 @@ def assert_same_run(run, expected):
 
 
 @pytest.mark.parametrize("task", ["classify", "tag", "qa"])
-def test_fine_tuning_packed_is_fine_tuning_padded(cli, labelled, tmp_path, task):
-    command = [*labelled[task].command, "--steps", 4, "--total-batch-size", 12, "--log-every", 1]
-    [padded] = cli(*command, "--batching", "pad", "--output", tmp_path / "pad").json_lines()
+def test_fine_tuning_packed_is_fine_tuning_padded(cli, labelled, shallow_model, tmp_path, task):
+    command = [*labelled[task].command, "--init-from", shallow_model]
+    command += ["--steps", 4, "--total-batch-size", 12, "--log-every", 1]
+    with without_graphs():
+        [padded] = cli(*command, "--batching", "pad", "--output", tmp_path / "pad").json_lines()
     auto = ["--accumulate", "auto", "--micro-batch-tokens", 128]
     [packed] = cli(*command, "--batching", "pack", *auto, "--output", tmp_path / "pack").json_lines()
     assert_same_run(tmp_path / "pack", tmp_path / "pad")
@@ -67,10 +70,11 @@ def test_fine_tuning_packed_is_fine_tuning_padded(cli, labelled, tmp_path, task)
 
 
 @pytest.mark.cluster
-def test_two_ranks_packed_pre_train_as_one_does_padded(cli, toy, tmp_path):
-    command = ["pretrain", *toy.flags(), "--epochs", 2, "--total-batch-size", 11, "--log-every", 1]
+@pytest.mark.parametrize("launcher", ["mpi", repeat("gloo")])
+def test_two_ranks_packed_pre_train_as_one_does_padded(cli, shallow, tmp_path, launcher):
+    command = ["pretrain", *shallow.flags(), "--epochs", 2, "--total-batch-size", 11, "--log-every", 1]
     assert cli(*command, "--batching", "pad", "--output", tmp_path / "pad").code == 0
-    outcome = python(*horovodrun(), "-m", "tfbert", *command, "--batching", "pack", "--output", tmp_path / "pack")
+    outcome = run_job(two_ranks(launcher, *command, "--batching", "pack"), tmp_path / "pack")
     assert outcome.code == 0, outcome.err
     assert_same_run(tmp_path / "pack", tmp_path / "pad")
     assert all(0 < line["communication_seconds"] < line["step_seconds"] for line in read_metrics(tmp_path / "pack"))

@@ -125,7 +125,7 @@ def test_layer_decay_slows_each_layer_below_the_head(name):
     def moves(decay):
         settings = OptimizerSettings(optimizer=name, learning_rate=0.1, layer_decay=decay)
         optimizer = keras.optimizers.deserialize(keras.optimizers.serialize(make_optimizer(settings, 1, layers=2)))
-        weights = make_trainer(optimizer=optimizer).objective.trainable_weights
+        weights = make_trainer(optimizer=optimizer, layers=2).objective.trainable_weights
         before = [weight.numpy() for weight in weights]
         optimizer.apply([tf.ones(weight.shape) for weight in weights], weights)
         return {weight.name: np.linalg.norm(weight.numpy() - old) for weight, old in zip(weights, before, strict=True)}
@@ -150,5 +150,5 @@ def test_the_loss_scale_halves_on_overflow_and_doubles_when_calm(monkeypatch):
 def test_pitfall_17_exactly_the_biases_and_layer_norms_are_not_decayed_also_after_a_reload(name):
     made = make_optimizer(OptimizerSettings(optimizer=name), 10)
     for optimizer in (made, keras.optimizers.deserialize(keras.optimizers.serialize(made))):
-        weights = make_trainer(optimizer=optimizer).objective.trainable_weights
+        weights = make_trainer(optimizer=optimizer, layers=2).objective.trainable_weights
         assert [optimizer.decays(weight) for weight in weights] == [weight.ndim == 2 for weight in weights]

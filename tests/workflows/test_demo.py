@@ -7,7 +7,6 @@ from tfbert.workflows import demo
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_the_demo_beats_word_frequency_on_two_ranks_without_a_download(tmp_path):
     horovodrun()
     outcome = python("-m", "tfbert", "demo", "--output", tmp_path, environment={"HF_HUB_OFFLINE": "1"})

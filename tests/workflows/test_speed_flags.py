@@ -6,6 +6,7 @@ import threading
 
 import pytest
 
+from tests.jobs import run_job
 from tests.support import assert_same_weights, python, read_metrics, read_weights
 from tfbert import resources
 from tfbert.modeling import weights
@@ -43,17 +44,17 @@ def test_a_run_whose_largest_shape_cannot_fit_fails_before_its_first_step(toy, t
     flags = "--model tiny --no-nsp --max-length 512 --total-batch-size 64 --steps 2 --no-xla"
     command = ["-m", "tfbert", "pretrain", "--train", corpus, "--vocab", toy.vocab, *flags.split()]
     small = {"TF_CPU_BFC_MEM_LIMIT_IN_MB": "256"}
-    outcome = python(*command, "--output", tmp_path / "run", environment=small)
+    outcome = run_job(command, tmp_path / "run", small)
     assert outcome.code == 1
     assert "Error: A micro-batch does not fit in memory. Raise --accumulate, or add --recompute" in outcome.err
     assert "Traceback" not in outcome.err
     assert not (tmp_path / "run/metrics.jsonl").exists()
     fitting = ["--accumulate", "auto", "--micro-batch-tokens", 1024]
-    assert python(*command, *fitting, "--output", tmp_path / "run", environment=small).code == 0
+    assert run_job([*command, *fitting], tmp_path / "run", small).code == 0
 
 
-def test_training_goes_on_while_a_checkpoint_is_written_which_holds_its_own_step(cli, toy, tmp_path, monkeypatch):
-    command = ["pretrain", *toy.flags(), "--num-buckets", 1, "--warmup-ratio", 0, "--decay-power", 0]
+def test_training_goes_on_while_a_checkpoint_is_written_which_holds_its_own_step(cli, shallow, tmp_path, monkeypatch):
+    command = ["pretrain", *shallow.flags(), "--num-buckets", 1, "--warmup-ratio", 0, "--decay-power", 0]
     assert cli(*command, "--steps", 3, "--output", tmp_path / "short").code == 0
     later, after_step, write_tensors = threading.Event(), Reporter.after_step, weights.write_tensors
     monkeypatch.setattr(Reporter, "after_step", lambda *given: (after_step(*given), given[1] == 5 and later.set()))
@@ -68,26 +69,27 @@ def test_training_goes_on_while_a_checkpoint_is_written_which_holds_its_own_step
     assert_same_weights(read_weights(tmp_path), read_weights(tmp_path / "short"), 0)
 
 
-def test_a_checkpoint_that_fails_in_the_background_ends_the_run_soon(cli, toy, tmp_path, monkeypatch):
+def test_a_checkpoint_that_fails_in_the_background_ends_the_run_soon(cli, shallow, tmp_path, monkeypatch):
     def fail(path, _):
         raise OSError(errno.ENOSPC, "No space left on device", str(path))
 
     monkeypatch.setattr(weights, "write_tensors", fail)
-    flags = ["--num-buckets", 1, "--steps", 1000, "--checkpoint-every", 100, "--log-every", 1]
-    outcome = cli("pretrain", *toy.flags(), *flags, "--output", tmp_path)
+    flags = ["--num-buckets", 1, "--steps", 1000, "--checkpoint-every", 50, "--log-every", 1]
+    outcome = cli("pretrain", *shallow.flags(), *flags, "--output", tmp_path)
     assert outcome.code != 0
     assert "No space left" in outcome.err
-    assert 100 <= read_metrics(tmp_path)[-1]["step"] < 200
+    assert 50 <= read_metrics(tmp_path)[-1]["step"] < 100
 
 
-def test_with_little_free_memory_a_checkpoint_is_written_before_training_goes_on(cli, toy, tmp_path, monkeypatch):
+@pytest.mark.usefixtures("eagerly")
+def test_with_little_free_memory_a_checkpoint_is_written_before_training_goes_on(cli, shallow, tmp_path, monkeypatch):
     threads, write_tensors = set(), weights.write_tensors
     monkeypatch.setattr(
         weights, "write_tensors", lambda *given: (threads.add(threading.get_ident()), write_tensors(*given))
     )
     monkeypatch.setattr(resources, "free_memory", lambda: 1000)
     flags = ["--num-buckets", 1, "--steps", 2, "--checkpoint-every", 1]
-    assert cli("pretrain", *toy.flags(), *flags, "--output", tmp_path).code == 0
+    assert cli("pretrain", *shallow.flags(), *flags, "--output", tmp_path).code == 0
     assert threads == {threading.get_ident()}
 
 

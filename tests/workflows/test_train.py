@@ -1,23 +1,21 @@
 """Whole runs, through the command."""
 
 import json
-import os
 import shutil
-import signal
-import time
 
 import psutil
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from tests.jobs import Job, run_job, two_ranks
+from tests.runs import steps_logged, steps_saved
 from tests.support import (
     assert_same_weights,
-    horovodrun,
     python,
     read_metrics,
     read_weights,
+    repeat,
     run_command,
-    start,
     toy_text,
 )
 from tfbert.run_folder import RunFolder
@@ -26,10 +24,10 @@ STEPS = 24
 
 
 @pytest.fixture(scope="module")
-def command(toy):
+def command(shallow):
     flags = f"--steps {STEPS} --total-batch-size 10 --num-buckets 2 --learning-rate 1e-2 --whole-word-mask "
     flags += "--log-every 1 --eval-every 10 --checkpoint-every 7 --keep-checkpoints 3"
-    return ["pretrain", *map(str, toy.flags()), "--eval", str(toy.held_out), *flags.split()]
+    return ["pretrain", *map(str, shallow.flags()), "--eval", str(shallow.held_out), *flags.split()]
 
 
 @pytest.fixture(scope="module")
@@ -103,30 +101,22 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(cli, command, unbroken
     assert_identical(tmp_path, unbroken)
 
 
-def wait_for(condition, process):
-    while not condition():
-        assert process.poll() is None, process.stderr.read()
-        time.sleep(0.01)
-
-
 def test_a_real_kill_loses_nothing(command, unbroken, tmp_path):
-    arguments = ["-m", "tfbert", *command, "--output", tmp_path]
-    with start(*arguments) as process:
-        wait_for((tmp_path / "checkpoints/step-00000007").exists, process)
-        os.killpg(process.pid, signal.SIGKILL)
+    with Job(["-m", "tests.unruly", "stalls-after-step-9", *command], tmp_path) as job:
+        job.wait_for_step(9).wait_for(lambda: steps_saved(tmp_path) == [7])
     assert not (tmp_path / "model").exists()
     # With one thread for all ops, a generator that waited for another op would hang.
-    outcome = python(*arguments, environment={"TF_NUM_INTEROP_THREADS": "1"})
+    outcome = python("-m", "tfbert", *command, "--output", tmp_path, environment={"TF_NUM_INTEROP_THREADS": "1"})
     assert outcome.code == 0, outcome.err
     assert_identical(tmp_path, unbroken)
     assert outcome.err.startswith("Training data:"), "TensorFlow's start-up noise must not show"
     assert "\x1b" not in outcome.err
 
 
-@pytest.mark.parametrize("controller", ["gloo", pytest.param("mpi", marks=[pytest.mark.cluster, pytest.mark.long])])
-def test_pitfall_11_a_run_resumes_on_two_ranks_from_what_rank_0_restores(command, unbroken, tmp_path, controller):
+@pytest.mark.parametrize("launcher", ["horovod", repeat("mpi")])
+def test_pitfall_11_a_run_resumes_on_two_ranks_from_what_rank_0_restores(command, unbroken, tmp_path, launcher):
     copy_up_to(unbroken, tmp_path, 14)
-    outcome = python(*horovodrun(controller), "-m", "tfbert", *command, "--accumulate", 2, "--output", tmp_path)
+    outcome = run_job(two_ranks(launcher, *command, "--accumulate", 2), tmp_path)
     assert outcome.code == 0, outcome.err
     assert outcome.err.count("Resuming after step 14") == outcome.out.count("mlm_accuracy") == 1
     assert "2 horovod worker" in outcome.err
@@ -138,7 +128,7 @@ def test_pitfall_11_a_run_resumes_on_two_ranks_from_what_rank_0_restores(command
 
 @pytest.mark.cluster
 def test_a_mistake_that_rank_0_alone_sees_ends_the_job_with_one_message(command, unbroken):
-    outcome = python(*horovodrun(), "-m", "tfbert", *command, "--seed", 1, "--output", unbroken)
+    outcome = run_job(two_ranks("gloo", *command, "--seed", 1), unbroken)
     assert outcome.code != 0
     assert outcome.err.count("--seed was 0 and is now 1") == 1
     assert "<stderr>:Traceback" not in outcome.err
@@ -191,20 +181,8 @@ def test_evaluate_repeats_the_runs_scores_with_the_runs_settings(cli, toy, unbro
 
 def test_a_run_starts_from_an_unfinished_one_in_float16(cli, toy, unbroken, tmp_path):
     source, run = copy_up_to(unbroken, tmp_path / "source", 21), tmp_path / "run"
-    flags = [
-        "--no-nsp",
-        "--max-length",
-        "32",
-        "--epochs",
-        "2",
-        "--precision",
-        "float16",
-        "--optimizer",
-        "adamw",
-        "--learning-rate",
-        "0",
-    ]
-    outcome = cli("pretrain", "--init-from", source, "--train", toy.train, "--output", run, *flags)
+    flags = "--no-nsp --max-length 32 --epochs 2 --precision float16 --optimizer adamw --learning-rate 0"
+    outcome = cli("pretrain", "--init-from", source, "--train", toy.train, "--output", run, *flags.split())
     assert outcome.code == 0, outcome.err
     assert "Unused weights" in outcome.err
     assert "cls.seq_relationship" in outcome.err
@@ -215,21 +193,17 @@ def test_a_run_starts_from_an_unfinished_one_in_float16(cli, toy, unbroken, tmp_
 
 @pytest.mark.slow
 @pytest.mark.parametrize("xla", ["--xla", "--no-xla"])
-@pytest.mark.long
-def test_pitfall_3_memory_is_flat_over_a_run_of_mixed_lengths(toy, tmp_path, xla):
+def test_pitfall_3_memory_is_flat_over_a_run_of_mixed_lengths(shallow, tmp_path, xla):
     (tmp_path / "mixed.txt").write_text(toy_text(20_000, sentences=(1, 5), words=(2, 9)))
-    flags = ["--train", tmp_path / "mixed.txt", "--vocab", toy.vocab, "--model", toy.config, "--max-length", 48]
-    flags += ["--steps", 10**6, "--num-buckets", 4, "--checkpoint-every", 100, "--output", tmp_path / "run", xla]
-    log = tmp_path / "run/metrics.jsonl"
-    with start("-m", "tfbert", "pretrain", *flags) as process:
-        try:
-            sizes = []
-            for step in (500, 2500):
-                wait_for(lambda step=step: log.exists() and log.read_bytes().count(b"\n") > step // 10, process)
-                memory = psutil.Process(process.pid).memory_info()
-                # Without pages of files, which the kernel may drop meanwhile, and so hide growth.
-                sizes.append((memory.rss - memory.shared) / 2**20)
-        finally:
-            os.killpg(process.pid, signal.SIGKILL)
-    print(f"{sizes[0]:.0f} MiB after 500 steps, {sizes[1]:.0f} MiB after 2,500")
-    assert sizes[1] - sizes[0] < 20
+    flags = ["--train", tmp_path / "mixed.txt", "--vocab", shallow.vocab, "--model", shallow.config, "--max-length", 48]
+    flags += ["--steps", 10**6, "--num-buckets", 4, "--checkpoint-every", 100, "--log-every", 100, xla]
+
+    def size_after(step):
+        job.wait_for(lambda: steps_logged(job.run) > step // 100, pause=0.2)
+        memory = psutil.Process(job.process.pid).memory_info()
+        return (memory.rss - memory.shared) / 2**20  # The kernel may drop pages of files, and so hide growth.
+
+    with Job(["-m", "tfbert", "pretrain", *flags], tmp_path / "run") as job:
+        early, late = size_after(300), size_after(1300)
+    print(f"{early:.0f} MiB after 300 steps, {late:.0f} MiB after 1,300")
+    assert late - early < 10
