@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from tests.importing import import_tensorflow
+from tests.ranks import import_tensorflow
 from tfbert.cli.main import main
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import signal
 import sys
 import traceback
 
-multiprocessing.set_forkserver_preload(["tensorflow", "tensorflow_text"])
+multiprocessing.set_forkserver_preload(["tensorflow", "tensorflow_text", "tfbert.tasks", "tfbert.cli.main"])
 
 
 class Forked:
@@ -47,6 +47,14 @@ class Forked:
 
     def kill(self):
         self.send_signal(signal.SIGKILL)
+
+
+def detach(out, err):
+    """Gives this process a process group, and files for its output."""
+    os.setsid()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    for descriptor, path in ((1, out), (2, err)):
+        os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND), descriptor)
 
 
 def _run(arguments, environment, first):

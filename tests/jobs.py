@@ -9,10 +9,10 @@ from pathlib import Path
 
 import psutil
 
-from tests.forking import Forked
+from tests.forking import Forked, detach
+from tests.ranks import rank_of
 from tests.runs import steps_logged
 from tests.support import ROOT, Outcome, horovodrun
-from tests.unruly import rank_of
 
 PATIENCE = 400  # Seconds after which a job counts as hung.
 NO_RESTART = {"GLIBC_TUNABLES": ""}  # A restart for huge pages would import TensorFlow again.
@@ -46,7 +46,7 @@ class Job(contextlib.AbstractContextManager):
         self.process = Forked(
             [*arguments, "--output", run] if run else arguments,
             os.environ | NO_RESTART | IMPORT_PATH | (environment or {}),
-            functools.partial(_detach, self._out, self._err),
+            functools.partial(detach, self._out, self._err),
         )
         self._top = psutil.Process(self.process.pid)
 
@@ -98,14 +98,6 @@ class Job(contextlib.AbstractContextManager):
 
         wait_until(has_ended, self.text, pause=0.25)
         return Outcome(self.process.poll(), self._out.read_text(errors="replace"), self.text())
-
-
-def _detach(out, err):
-    """Gives the job a process group, and files for its output."""
-    os.setsid()
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    for descriptor, path in ((1, out), (2, err)):
-        os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND), descriptor)
 
 
 def _age(process):

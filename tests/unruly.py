@@ -1,7 +1,6 @@
 """tfbert with a fault, as a job's process. Takes the fault's name or further flags for rank 1, and then the command."""
 
 import itertools
-import json
 import os
 import signal
 import subprocess
@@ -9,16 +8,8 @@ import sys
 import time
 
 from tests.forking import Forked
-from tests.importing import import_tensorflow
+from tests.ranks import import_tensorflow, rank_of
 from tfbert.cli.main import main
-
-
-def rank_of(environment):
-    """The rank that a process was started as, if any."""
-    if "TF_CONFIG" in environment:
-        return json.loads(environment["TF_CONFIG"])["task"]["index"]
-    rank = environment.get("HOROVOD_RANK") or environment.get("OMPI_COMM_WORLD_RANK")
-    return rank and int(rank)
 
 
 def fork_ranks(fault):
@@ -53,7 +44,7 @@ def before_each_step(action):
 
     def fit_with_action(trainer, *arguments, callbacks, **more):
         steps = itertools.count(int(trainer.optimizer.iterations.numpy()) + 1)
-        callback = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda *_: action(next(steps)))
+        callback = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda batch, logs: action(next(steps)))
         return fit(trainer, *arguments, callbacks=[callback, *callbacks], **more)
 
     Trainer.fit = fit_with_action

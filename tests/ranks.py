@@ -1,6 +1,7 @@
-"""Loads TensorFlow in half the time, for the ranks that horovodrun starts as new interpreters."""
+"""What a test's program needs in order to start as a rank."""
 
 import gc
+import json
 import sys
 
 from tfbert.cli.runtime import prepare_for_tensorflow
@@ -8,7 +9,16 @@ from tfbert.cli.runtime import prepare_for_tensorflow
 OPTIONAL_FOR_KERAS = {"matplotlib", "pandas", "scipy", "sklearn"}  # It imports those that it finds.
 
 
+def rank_of(environment):
+    """The rank that a process was started as, if any."""
+    if "TF_CONFIG" in environment:
+        return json.loads(environment["TF_CONFIG"])["task"]["index"]
+    rank = environment.get("HOROVOD_RANK") or environment.get("OMPI_COMM_WORLD_RANK")
+    return rank and int(rank)
+
+
 def import_tensorflow():
+    """In half the usual time."""
     prepare_for_tensorflow()
     hidden = OPTIONAL_FOR_KERAS - sys.modules.keys()
     sys.modules.update(dict.fromkeys(hidden))
