@@ -23,9 +23,10 @@ def import_tensorflow():
     hidden = OPTIONAL_FOR_KERAS - sys.modules.keys()
     sys.modules.update(dict.fromkeys(hidden))
     gc.disable()
-    import tensorflow  # noqa: F401
+    import tensorflow
 
     gc.freeze()
     gc.enable()
     for name in hidden:
         del sys.modules[name]
+    return tensorflow

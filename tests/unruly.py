@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+import warnings
 
 from tests.forking import Forked
 from tests.ranks import import_tensorflow, rank_of
@@ -57,7 +58,7 @@ def cause(fault, rank):
     calls = itertools.count(1)
     match fault, rank:
         case "steps-slowly", _:  # Until the file is gone, so that the run outlasts what a test does to it.
-            before_each_step(lambda _: os.path.exists(os.environ["BRAKE"]) and time.sleep(0.3))
+            before_each_step(lambda _: os.path.exists(os.environ["BRAKE"]) and time.sleep(0.5))
         case "writes-slowly", _:
             before(os, "fsync", lambda: time.sleep(0.2))
         case "stalls-after-step-9", _:
@@ -80,7 +81,8 @@ def prepare_slowly():
 if __name__ == "__main__":
     fault, *command = sys.argv[1:]
     rank = rank_of(os.environ)
-    import_tensorflow()
+    import_tensorflow().config.run_functions_eagerly("EAGERLY" in os.environ)
+    warnings.filterwarnings("ignore", ".*run_functions_eagerly")
     if rank is None and "--workers" in command:
         fork_ranks(fault)
     elif not fault.startswith("--"):

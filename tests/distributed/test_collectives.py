@@ -41,6 +41,7 @@ def test_compression_does_not_hide_a_gradient_that_is_not_finite(value):
         assert not np.isfinite(Mirrored(compress=True).average([tf.zeros([1]), tf.constant(gradient)])[1]).all()
 
 
+@pytest.mark.usefixtures("eagerly")
 def test_the_self_test_finds_ranks_that_do_not_really_share(monkeypatch):
     monkeypatch.setattr(self_test, "own_device", lambda: "GPU 0")
     monkeypatch.setattr(self_test, "_FLOATS", 16)

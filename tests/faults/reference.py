@@ -10,8 +10,9 @@ ONE_THREAD = {"TF_NUM_INTRAOP_THREADS": "1"}  # For jobs that must agree to the 
 
 
 def command_for(toy):
-    """Dropout, masking and buckets are on."""
-    flags = f"--steps {STEPS} --total-batch-size 10 --num-buckets 2 --learning-rate 2e-3 --log-every 1 --no-xla"
+    """Dropout, masking and buckets are on. AdamW's step is traced sooner than LAMB's."""
+    flags = f"--steps {STEPS} --total-batch-size 10 --num-buckets 2 --log-every 1 --no-xla"
+    flags += " --optimizer adamw --learning-rate 2e-3"
     return ["pretrain", *toy.flags(), "--eval", toy.held_out, *flags.split()]
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.faults.reference import STEPS
-from tests.jobs import run_job, two_ranks
+from tests.jobs import EAGERLY, run_job, two_ranks
 from tests.runs import assert_follows, steps_logged
 from tests.support import assert_alike, assert_same_weights, read_metrics, read_weights, repeat
 
@@ -35,7 +35,7 @@ def test_a_compressed_allreduce_only_rounds(command, unbroken, tmp_path, launche
     ("launcher", "flags"), [("horovod", []), repeat("mpi", ["--compress-allreduce"]), repeat("tensorflow", [])]
 )
 def test_the_self_test_passes_under_any_launcher(launcher, flags):
-    outcome = run_job(two_ranks(launcher, "doctor", "--self-test", *flags))
+    outcome = run_job(two_ranks(launcher, "doctor", "--self-test", *flags), environment=EAGERLY)
     assert outcome.code == 0, outcome.out + outcome.err
     assert [outcome.out.count(word) for word in ("ok  ", "GB/s", "are identical")] == [4, 1, 1]
 

@@ -1,13 +1,13 @@
 """Workers leave and join. The hosts are two names of this machine."""
 
-import signal
+import itertools
 import sys
 from pathlib import Path
 
 import pytest
 
 from tests.faults.reference import STEPS
-from tests.jobs import Job, is_alive, wait_until
+from tests.jobs import EAGERLY, Job, is_alive, wait_until
 from tests.runs import assert_follows, steps_logged, workers_logged
 from tests.support import horovodrun
 
@@ -46,42 +46,45 @@ def host_of(job, rank):
     return next(host for host, process in job.ranks().items() if process.environ()["HOROVOD_RANK"] == str(rank))
 
 
-def test_two_one_two_workers_follow_the_fixed_run(elastic, brake, unbroken):
+def rank_0_of(job):
+    """The harder one to lose, as the run folder then changes hands."""
+    return job.ranks()[host_of(job, 0)]
+
+
+def test_a_worker_leaves_one_joins_and_one_dies_and_the_job_follows_the_fixed_run(elastic, brake, unbroken):
     start, offer = elastic
-    with start() as job:
+    with start("", "--checkpoint-every", 2) as job:
         go_on_with(job, 2)
-        leaving = job.ranks()[host_of(job, 0)]  # The harder case: the run folder changes hands.
-        offer(host_of(job, 1))
+        leaving, staying = rank_0_of(job), host_of(job, 1)
+        offer(staying)
         go_on_with(job, 1)
         wait_until(lambda: not is_alive(leaving))
         offer(FIRST, SECOND)
         go_on_with(job, 2)
+        assert ("Traceback" in job.text(), "Aborted" in job.text()) == (False, False), job.text()
+        job.wait_for_step(steps_logged(job.run) + 2)  # Until two workers' steps are in a checkpoint.
+        job.ranks()[staying].kill()  # It is rank 0 by now.
         brake.unlink()
         outcome = job.outcome()
     assert outcome.code == 0, outcome.err
-    workers = workers_logged(job.run)
-    assert [now for now, before in zip(workers, [0, *workers], strict=False) if now != before] == [2, 1, 2]
-    assert (len(workers), "Traceback" in outcome.err, "Aborted" in outcome.err) == (STEPS, False, False)
+    assert outcome.err.count("had 2 worker(s), and now has 1") == 2
+    assert [count for count, _ in itertools.groupby(workers_logged(job.run))] == [2, 1, 2, 1]
+    assert (steps_logged(job.run), (job.run / "model").exists()) == (STEPS, True)
     assert_follows(job.run, unbroken)
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM], ids=lambda number: number.name)
-def test_the_others_go_on_without_rank_0_when_it_is_taken_away(elastic, brake, unbroken, number):
-    with elastic[0]("", "--checkpoint-every", 4) as job:
-        ranks = job.wait_for_step(6).ranks()
-        ranks[host_of(job, 0)].send_signal(number)
-        brake.unlink()
-        outcome = job.outcome()
-    assert outcome.code == 0, outcome.err
-    assert "had 2 worker(s), and now has 1" in outcome.err
-    assert (steps_logged(job.run), (job.run / "model").exists()) == (STEPS, True)
+def test_the_others_go_on_without_a_worker_that_is_told_to_stop(elastic, unbroken):
+    with elastic[0](**EAGERLY) as job:
+        rank_0_of(job.wait_for_step(2)).terminate()
+        go_on_with(job, 1)
+        assert "had 2 worker(s), and now has 1" in job.text()
     assert_follows(job.run, unbroken)
 
 
 def test_a_silent_worker_is_left_behind_once_it_is_known_dead_and_else_ends_the_job(elastic):
     start, offer = elastic
     options = "--elastic-timeout 20 --blacklist-cooldown-range 1 2"
-    with start(options, "--peer-timeout", 15, HOROVOD_GLOO_TIMEOUT_SECONDS="25") as job:
+    with start(options, "--peer-timeout", 15, HOROVOD_GLOO_TIMEOUT_SECONDS="25", **EAGERLY) as job:
         kept, lost = host_of(job.wait_for_step(3), 0), host_of(job, 1)
         (silent := job.ranks()[lost]).suspend()
         job.wait_for(lambda: "has lost another rank" in job.text())

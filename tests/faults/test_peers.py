@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.jobs import Job, run_job, two_ranks
+from tests.jobs import EAGERLY, Job, run_job, two_ranks
 from tests.labelled import LEARN
 from tests.runs import assert_follows, steps_logged, steps_saved
 from tests.support import assert_alike, repeat, toy_text
@@ -48,7 +48,7 @@ def test_a_rank_that_lives_but_never_reaches_the_allreduce_ends_the_job(command,
 
 @pytest.mark.parametrize("launcher", ["gloo", repeat("mpi")])
 def test_an_exception_on_one_rank_ends_the_job(command, tmp_path, launcher):
-    outcome = run_job(two_ranks(launcher, *command, "--peer-timeout", 10**5, fault="raises"), tmp_path)
+    outcome = run_job(two_ranks(launcher, *command, "--peer-timeout", 10**5, fault="raises"), tmp_path, EAGERLY)
     assert outcome.code != 0
     assert ("ZeroDivisionError" in outcome.err, steps_logged(tmp_path)) == (True, 5)
 
@@ -60,7 +60,7 @@ def test_preparing_data_may_take_longer_than_the_timeout(command, unbroken, tmp_
 
 
 def test_ranks_that_differ_in_accumulation_score_each_held_out_example_once(cli, command, toy, tmp_path):
-    outcome = run_job(two_ranks("horovod", *command, "--steps", 1, fault="--accumulate 3"), tmp_path)
+    outcome = run_job(two_ranks("horovod", *command, "--steps", 1, fault="--accumulate 3"), tmp_path, EAGERLY)
     assert outcome.code == 0, outcome.err
     [alone] = cli("evaluate", tmp_path, "--eval", toy.held_out).json_lines()
     together = json.loads((tmp_path / "eval.json").read_text())
@@ -104,5 +104,5 @@ def test_fine_tuning_that_loses_a_rank_in_an_evaluation_ends_with_the_same_best_
 
 
 def test_a_gradient_that_stays_infinite_stops_all_ranks_with_one_message(command, tmp_path):
-    outcome = run_job(two_ranks("horovod", *command, "--optimizer", "adamw", "--learning-rate", 1e30), tmp_path)
+    outcome = run_job(two_ranks("horovod", *command, "--learning-rate", 1e30), tmp_path)
     assert (outcome.code, outcome.err.count("has not been finite for 30 steps")) == (1, 1), outcome.err

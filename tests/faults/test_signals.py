@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from tests.faults.reference import STEPS
-from tests.jobs import Job, two_ranks
+from tests.jobs import EAGERLY, Job, two_ranks
 from tests.runs import assert_follows, steps_logged, steps_saved
 from tests.support import assert_same_weights, read_weights, repeat
 from tfbert.distributed import LocalCommunicator
@@ -21,10 +21,9 @@ def assert_saved_and_left(job, number):
     assert "Traceback" not in outcome.err
 
 
-@pytest.mark.usefixtures("brake")
 def test_ctrl_c_saves_and_the_same_command_goes_on(cli, command, unbroken, tmp_path):
-    with Job(["-m", "tests.unruly", "steps-slowly", *command], tmp_path) as job:
-        job.wait_for_step(5).process.send_signal(signal.SIGINT)
+    with Job(["-m", "tests.unruly", "none", *command], tmp_path, EAGERLY) as job:
+        job.wait_for_step(2).process.send_signal(signal.SIGINT)
         assert_saved_and_left(job, signal.SIGINT)
     stopped_at = steps_logged(tmp_path)
     assert f"Resuming after step {stopped_at}." in cli(*command, "--output", tmp_path).err
@@ -41,13 +40,12 @@ MORE_STOPS = [("gloo", 1, signal.SIGTERM, 1), ("mpi", 0, signal.SIGTERM, 3), ("m
 
 
 @pytest.mark.cluster
-@pytest.mark.usefixtures("brake")
 @pytest.mark.parametrize("stops", [STOPS, repeat(MORE_STOPS)])
 def test_a_run_is_stopped_in_every_way_and_goes_on_with_other_launchers(cli, command, unbroken, tmp_path, stops):
     for launcher, victim, number, accumulate in stops:
         done = steps_logged(tmp_path)
-        with Job(two_ranks(launcher, *command, "--accumulate", accumulate, fault="steps-slowly"), tmp_path) as job:
-            ranks = job.wait_for_step(done + 3).ranks()
+        with Job(two_ranks(launcher, *command, "--accumulate", accumulate), tmp_path, EAGERLY) as job:
+            ranks = job.wait_for_step(done + 2).ranks()
             top = ranks[0].parent() if launcher == "mpi" else job.process
             ranks.get(victim, top).send_signal(number)
             assert_saved_and_left(job, number)
@@ -58,10 +56,9 @@ def test_a_run_is_stopped_in_every_way_and_goes_on_with_other_launchers(cli, com
 
 
 @pytest.mark.cluster
-@pytest.mark.usefixtures("brake")
 def test_ranks_whose_launcher_is_killed_save_and_free_the_run_folder(command, tmp_path):
-    with Job(two_ranks("gloo", *command, fault="steps-slowly"), tmp_path) as job:
-        job.wait_for_step(3).descendants()
+    with Job(two_ranks("gloo", *command), tmp_path, EAGERLY) as job:
+        job.wait_for_step(2).descendants()
         for helper in [*job.children(), job.process]:  # With these gone, nothing signals the ranks.
             helper.kill()
         job.outcome()

@@ -106,6 +106,7 @@ def training(output, *flags):
     return [*command_for(Toy.at(".")), "--output", output, *flags]
 
 
+@pytest.mark.repeat
 def test_a_run_resumes_after_one_worker_is_killed_and_another_deleted(cluster, cli, shallow, made_once):
     unbroken = made_once("unbroken", lambda run: train_unbroken(shallow, run))
     Toy.write(cluster.volume, layers=1)

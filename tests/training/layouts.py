@@ -8,7 +8,7 @@ from pathlib import Path
 import keras
 import tensorflow as tf
 
-from tests.support import CONFIG, Toy, dataset_of
+from tests.support import CONFIG, Toy, dataset_of, without_graphs
 from tfbert.distributed import LocalCommunicator, connect
 from tfbert.optimizers import LAMB, WarmupDecay
 from tfbert.tasks.pretraining import PretrainingModel
@@ -59,8 +59,8 @@ def overflow_on_the_last_rank(toy, ranks):
     batches = list(dataset_of(toy.examples(), ranks, 2, total_batch_size=4, num_buckets=1))
     if ranks.rank == ranks.size - 1:
         batches[0]["masked_lm_weights"] *= 1e6
-    step = tf.function(trainer.train_step, autograph=False)
-    logs = [{name: float(value) for name, value in step(batch).items()} for batch in batches]
+    with without_graphs():
+        logs = [{name: float(value) for name, value in trainer.train_step(batch).items()} for batch in batches]
     return {"logs": logs, "weights": trainer.objective.get_weights()}
 
 

@@ -7,13 +7,18 @@ import numpy as np
 import pytest
 
 from tests.jobs import run_job
-from tests.support import assert_same_weights, flat, horovodrun, relative_error, repeat
+from tests.support import assert_same_weights, flat, horovodrun, relative_error, repeat, without_graphs
 from tests.training.layouts import train_in_layout
 
 
 @pytest.fixture(scope="module")
 def one_batch(toy):
-    return functools.cache(lambda total: train_in_layout(toy, total, 1))
+    @functools.cache
+    def train(total):
+        with without_graphs():
+            return train_in_layout(toy, total, 1)
+
+    return train
 
 
 @pytest.fixture(scope="module", params=["gloo", repeat("mpi")])
