@@ -11,6 +11,7 @@ import pytest
 from tfbert.cli.runtime import prepare_for_tensorflow
 
 prepare_for_tensorflow()
+pytest.register_assert_rewrite("tests.runs", "tests.support")
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell hides it from background jobs, and so from theirs.
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("seeded")
