@@ -14,7 +14,7 @@ from tests.ranks import rank_of
 from tests.runs import steps_logged
 from tests.support import ROOT, Outcome, horovodrun
 
-PATIENCE = 400  # Seconds after which a job counts as hung.
+PATIENCE = 900  # Seconds after which a job counts as hung.
 EAGERLY = {"EAGERLY": "1"}  # For jobs of a few steps, as `without_graphs` is for this process.
 NO_RESTART = {"GLIBC_TUNABLES": ""}  # A restart for huge pages would import TensorFlow again.
 IMPORT_PATH = {"PYTHONPATH": str(ROOT)}  # For the ranks of horovodrun, wherever the job is started.

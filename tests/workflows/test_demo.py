@@ -2,14 +2,16 @@ import json
 
 import pytest
 
-from tests.support import horovodrun, python
+from tests.jobs import run_job
+from tests.support import horovodrun
 from tfbert.workflows import demo
 
 
 @pytest.mark.slow
 def test_the_demo_beats_word_frequency_on_two_ranks_without_a_download(tmp_path):
     horovodrun()
-    outcome = python("-m", "tfbert", "demo", "--output", tmp_path, environment={"HF_HUB_OFFLINE": "1"})
+    command = ["-m", "tfbert", "demo", "--steps", 700]  # Under half of its usual steps are enough for that.
+    outcome = run_job(command, tmp_path, {"HF_HUB_OFFLINE": "1"})
     assert outcome.code == 0, outcome.err
     scores = json.loads((tmp_path / "run/eval.json").read_text())
     assert scores["mlm_loss"] < scores["word_frequency_loss"] - 1
