@@ -6,19 +6,25 @@ import pickle
 import numpy as np
 import pytest
 
-from tests.support import assert_same_weights, flat, horovodrun, python, relative_error
+from tests.jobs import run_job
+from tests.support import assert_same_weights, flat, horovodrun, relative_error, repeat, without_graphs
 from tests.training.layouts import train_in_layout
 
 
 @pytest.fixture(scope="module")
 def one_batch(toy):
-    return functools.cache(lambda total: train_in_layout(toy, total, 1))
+    @functools.cache
+    def train(total):
+        with without_graphs():
+            return train_in_layout(toy, total, 1)
+
+    return train
 
 
-@pytest.fixture(scope="module", params=["gloo", pytest.param("mpi", marks=[pytest.mark.cluster, pytest.mark.long])])
+@pytest.fixture(scope="module", params=["gloo", repeat("mpi")])
 def two_ranks(request, toy, tmp_path_factory):
     output = tmp_path_factory.mktemp("ranks")
-    outcome = python(*horovodrun(request.param), "-m", "tests.training.layouts", toy.train.parent, output)
+    outcome = run_job([*horovodrun(request.param), "-m", "tests.training.layouts", toy.train.parent, output])
     assert outcome.code == 0, outcome.err
     return [pickle.loads((output / f"{rank}.pickle").read_bytes()) for rank in range(2)]
 
