@@ -2,11 +2,8 @@
 
 import gc
 import json
-import sys
 
-from tfbert.cli.runtime import prepare_for_tensorflow
-
-OPTIONAL_FOR_KERAS = {"matplotlib", "pandas", "scipy", "sklearn"}  # It imports those that it finds.
+from tfbert.cli.runtime import OPTIONAL_FOR_KERAS, prepare_for_tensorflow
 
 
 def rank_of(environment):
@@ -19,14 +16,10 @@ def rank_of(environment):
 
 def import_tensorflow():
     """In half the usual time."""
-    prepare_for_tensorflow()
-    hidden = OPTIONAL_FOR_KERAS - sys.modules.keys()
-    sys.modules.update(dict.fromkeys(hidden))
+    prepare_for_tensorflow(OPTIONAL_FOR_KERAS)
     gc.disable()
     import tensorflow
 
     gc.freeze()
     gc.enable()
-    for name in hidden:
-        del sys.modules[name]
     return tensorflow

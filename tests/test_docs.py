@@ -1,3 +1,4 @@
+import inspect
 import re
 
 import pytest
@@ -12,10 +13,12 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = [
     pytest.param(code, id=page.name)
     for page in PAGES
+    if page.name != "families.md"  # tests/modeling/test_families.py runs its example.
     for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.S)
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_python_examples_train(code, tmp_path, monkeypatch):
     published(BERT_TINY)
@@ -23,10 +26,14 @@ def test_python_examples_train(code, tmp_path, monkeypatch):
     (tmp_path / "corpus.txt").write_text(toy_text(50))
     for name in ("counts.jsonl", "counts-dev.jsonl"):
         write_lines(tmp_path / name, [{"text": "ba " * count, "count": count} for count in range(9)])
+    for name in ("train.csv", "dev.csv"):
+        (tmp_path / name).write_text("text,label\nA fine film.,good\nA dull film.,bad\n")
     names = {}
     exec(code, names)
     if "scores" in names:
         assert names["scores"]["step"] > 0 < names["scores"]["absolute_loss"]
+    elif isinstance(names["model"], tfbert.Model):
+        assert (tmp_path / "serving/topics/1/saved_model.pb").is_file()
     else:
         assert names.get("trainer", names["model"]).optimizer.iterations.numpy() > 0
     if "folder" in names:
@@ -37,7 +44,10 @@ def test_python_examples_train(code, tmp_path, monkeypatch):
 def test_the_public_names_are_those_that_the_docs_list():
     rows = re.findall(r"^\| `tfbert\.(\w+)` \|(.*)", (ROOT / "docs/python.md").read_text(), re.M)
     listed = {module: set(re.findall(r"`(\w+)`", names)) for module, names in rows}
-    assert listed == {name: set(getattr(tfbert, name).__all__) for name in tfbert.__all__ if name != "train"}
+    modules = {name for name in tfbert.__all__ if inspect.ismodule(getattr(tfbert, name))}
+    assert listed == {name: set(getattr(tfbert, name).__all__) for name in modules}
+    [own] = re.findall(r"^\| `tfbert` \|(.*)", (ROOT / "docs/python.md").read_text(), re.M)
+    assert set(re.findall(r"`(\w+)`", own)) == set(tfbert.__all__) - modules
 
 
 def test_the_readme_lists_every_page():

@@ -1,6 +1,6 @@
 """Pre-train, fine-tune and serve BERT with Keras 3, TensorFlow and Horovod.
 
-The public API is `train`, and what each of the modules in `__all__` lists in its own `__all__`.
+The public API is what `__all__` lists here, and in each of the modules that it names.
 """
 
 import importlib
@@ -10,15 +10,21 @@ from tfbert.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from tfbert import config, data, distributed, errors, modeling, optimizers, tasks, text, training
+    from tfbert.api.model import Model, load
+    from tfbert.api.training import finetune, pretrain
+    from tfbert.errors import UserError
     from tfbert.workflows.train import train
 
-__all__ = ["config", "data", "distributed", "errors", "modeling", "optimizers", "tasks", "text", "train", "training"]
+__all__ = ["Model", "UserError", "finetune", "load", "pretrain", "train"]
+__all__ += ["config", "data", "distributed", "errors", "modeling", "optimizers", "tasks", "text", "training"]
+_HOMES = {"Model": "api.model", "load": "api.model", "finetune": "api.training", "pretrain": "api.training"}
+_HOMES |= {"UserError": "errors", "train": "workflows.train"}
 
 
 def __getattr__(name: str) -> Any:
     # Loaded on first use: importing TensorFlow takes seconds, and `tfbert --help` must not wait for it.
-    if name == "train":
-        return importlib.import_module("tfbert.workflows.train").train
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
     if name in __all__:
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

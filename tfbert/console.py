@@ -1,11 +1,12 @@
-"""Messages and progress on standard error: a bar on a terminal, plain lines elsewhere."""
+"""Messages and progress on standard error: a bar on a terminal or in a notebook, plain lines elsewhere."""
 
 import contextlib
 import datetime
 import logging
 import sys
 import time
-from typing import Self
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, Self
 
 log = logging.getLogger("tfbert")
 
@@ -31,6 +32,24 @@ def show_messages(enabled: bool) -> None:
     log.propagate = False
 
 
+@contextlib.contextmanager
+def recording() -> Iterator[list[tuple[int, str]]]:
+    """Lists the log's messages with their levels, also those that are not shown."""
+    messages, own_level, shown_from = [], log.level, log.getEffectiveLevel()
+
+    def record(entry: logging.LogRecord) -> bool:
+        messages.append((entry.levelno, entry.getMessage()))
+        return entry.levelno >= shown_from
+
+    log.addFilter(record)
+    log.setLevel(min(shown_from, logging.INFO))
+    try:
+        yield messages
+    finally:
+        log.setLevel(own_level)
+        log.removeFilter(record)
+
+
 def clock(seconds: float) -> str:
     return str(datetime.timedelta(seconds=round(seconds)))
 
@@ -43,6 +62,8 @@ def table(rows: list[list[str]]) -> str:
 
 class Progress:
     """Progress towards `total`. Without a terminal it logs a line at most every `interval` seconds."""
+
+    notebook_bar: ClassVar[Callable[[str, int], Any] | None] = None  # Set where the program runs in a notebook.
 
     def __init__(self, label: str, total: int, done: int = 0, interval: float = 10) -> None:
         from rich import progress
@@ -62,6 +83,9 @@ class Progress:
             disable=not (sys.stderr.isatty() and log.isEnabledFor(logging.INFO)),
         )
         self._task = self._bar.add_task("", total=total, completed=done)
+        self._cell = (
+            Progress.notebook_bar(label, total) if Progress.notebook_bar and log.isEnabledFor(logging.INFO) else None
+        )
 
     def __enter__(self) -> Self:
         if not self._bar.disable:
@@ -78,7 +102,9 @@ class Progress:
         since, done_then = self._pace_from = self._pace_from or (now, done)
         if done_then < done < self._total:
             detail = f"{detail}  {clock((now - since) / (done - done_then) * (self._total - done))} left".lstrip()
-        if not self._bar.disable:
+        if self._cell:
+            self._cell.update(done, detail)
+        elif not self._bar.disable:
             self._bar.update(self._task, completed=done, description=detail)
         elif force_line or now - self._last_line >= self._interval:
             self._last_line = now

@@ -44,6 +44,10 @@ class RunFolder:
         """The model is the last thing that a run writes."""
         return self.model.is_dir()
 
+    @property
+    def has_progress(self) -> bool:
+        return self.finished or bool(checkpoint_folders(self.checkpoints))
+
     def read_record(self) -> dict[str, Any]:
         record = files.read_json(self.record)
         files.check_format(self.record, record.get("format_version"), FORMAT_VERSION)
@@ -75,18 +79,22 @@ class RunFolder:
     def release(self) -> None:
         self._lock.release()
 
-    def begin(self, identity: Mapping[str, Any], details: Mapping[str, Any]) -> None:
+    def begin(self, identity: Mapping[str, Any], details: Mapping[str, Any]) -> bool:
         """Writes run.json, unless the folder holds the progress of a run: then it must be this one.
 
         Args:
             identity: All that decides the result, under names that the user will recognise.
             details: Anything else worth recording.
+
+        Returns:
+            Whether the run has finished already.
         """
         files.remove_partials(self.path)
         if not self.resumes(identity):
             record = {"format_version": FORMAT_VERSION, **details, "identity": identity, "versions": _versions()}
             files.write_json(self.record, record)
             self.starts.unlink(missing_ok=True)
+        return self.finished
 
     def note_start(self, step: int, workers: int, settings: Mapping[str, Any]) -> None:
         """Records that training goes on after `step`, and which settings are no longer those of run.json."""
@@ -99,7 +107,7 @@ class RunFolder:
     def resumes(self, identity: Mapping[str, Any]) -> bool:
         """Whether the folder holds progress. That of a run with another identity, or part of one, is refused."""
         before = self.read_record()["identity"] if self.record.exists() else {}
-        if not (self.finished or checkpoint_folders(self.checkpoints)):
+        if not self.has_progress:
             return False
         if changes := differences(before, identity):
             raise UserError(

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tfbert.config import BatchSettings
 from tfbert.data import Buckets, Plan, make_dataset
 from tfbert.data.dataset import make_layout
-from tfbert.data.packing import deal, fit_into_rows
+from tfbert.data.packing import fit_into_rows, partition
 
 LENGTHS = st.lists(st.integers(1, 32), min_size=1, max_size=120).map(np.array)
 
@@ -41,10 +41,10 @@ def epoch_of(lengths, ranks, accumulate, budget=4096, max_length=32, **settings)
 
 
 @given(LENGTHS, st.integers(1, 9))
-def test_hands_differ_by_one_sequence_at_most(lengths, hands):
-    dealt = deal(lengths, hands)
-    assert np.ptp(np.bincount(dealt, minlength=hands)) <= 1
-    assert np.ptp(np.bincount(dealt, lengths, hands)) <= lengths.max()
+def test_parts_differ_by_one_sequence_at_most(lengths, parts):
+    assigned = partition(lengths, parts)
+    assert np.ptp(np.bincount(assigned, minlength=parts)) <= 1
+    assert np.ptp(np.bincount(assigned, lengths, parts)) <= lengths.max()
 
 
 @given(LENGTHS)

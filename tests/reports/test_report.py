@@ -23,7 +23,7 @@ def test_the_history_is_that_of_the_logs(runs):
 def test_a_long_curve_keeps_its_spike():
     values = np.ones(100_000)
     values[[500, 77_777]] = np.nan, 9
-    steps, low, mean, high = charts._condensed(Series(np.arange(1.0, 100_001), values))
+    steps, low, mean, high = charts._downsampled(Series(np.arange(1.0, 100_001), values))
     assert (len(steps), steps[-1], low.min(), high.max()) == (400, 100_000, 1, 9)
     assert mean[2] == 1 < mean.max() < 1.1
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from tests.support import python
 from tfbert.scoring.answers import best_threshold, score_answer, score_answers
 from tfbert.scoring.classes import score_classes, score_values
-from tfbert.scoring.entities import find_entities, score_tags
+from tfbert.scoring.entities import find_entities, score_entities, tags_of_parts
 
 
 @pytest.mark.parametrize(
@@ -45,6 +45,21 @@ def test_no_threshold_beats_the_tuned_one(questions):
         return score_answers(["x" if doubt <= threshold else "" for doubt in doubts], accepted)["f1"]
 
     assert f1(best_threshold(doubts, ["x"] * len(doubts), accepted)) == pytest.approx(max(map(f1, range(-4, 4))))
+
+
+def score_tags(predicted, gold):
+    return score_entities(*([set(find_entities(tags)) for tags in side] for side in (predicted, gold)))
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from(["O", "NN", *(f"{p}-{x}" for p in "BIMESLU" for x in "xy")]), st.integers(1, 3)))
+)
+def test_splitting_words_keeps_every_entity_whole(words):
+    owners = [number for number, (_, parts) in enumerate(words) for _ in range(parts)]
+    split = find_entities([part for tag, parts in words for part in tags_of_parts(tag, parts)])
+    assert [(label, owners[first], owners[last]) for label, first, last in split] == find_entities(
+        [t for t, _ in words]
+    )
 
 
 def test_entities_in_every_scheme():

@@ -4,6 +4,9 @@ import json
 import sys
 from pathlib import Path
 
+if __name__ == "__main__":
+    sys.modules.update(dict.fromkeys(["tfbert", "keras", "tensorflow_text"]))
+
 import numpy as np
 import tensorflow as tf
 
@@ -37,7 +40,6 @@ def as_predicted(row):
 
 
 if __name__ == "__main__":
-    sys.modules["tfbert"] = sys.modules["tensorflow_text"] = None
     for folder, records in json.loads(Path(sys.argv[1]).read_text()):
         model = tf.saved_model.load(folder)
         print(json.dumps([as_predicted(row) for row in query(model.signatures["serving_default"], records)]))

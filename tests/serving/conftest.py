@@ -1,5 +1,3 @@
-import functools
-
 import pytest
 
 from tests.support import run_command
@@ -12,13 +10,11 @@ def models(labelled, trained):
 
 
 @pytest.fixture(scope="session")
-def exported(models, tmp_path_factory):
+def exported(models, made_once):
     """Gives the first version of a task's toy model, which is exported when it is first asked for."""
 
-    @functools.cache
     def export(task):
-        folder = tmp_path_factory.mktemp("export")
-        run_command("export", models(task), "--output", folder, "--max-characters", 2000)
-        return folder / "1"
+        command = ["export", models(task), "--max-characters", 2000, "--output"]
+        return made_once(f"export-{task}", lambda folder: run_command(*command, folder)) / "1"
 
     return export

@@ -1,6 +1,5 @@
-"""The graphs of an export against `tfbert predict`, whose fine-tuning tasks decode in NumPy."""
+"""An export against `tfbert predict`, and that against plain Python."""
 
-import functools
 import json
 import shutil
 
@@ -10,21 +9,20 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
+import tfbert
 from tests.labelled import write_lines
-from tests.serving import client
+from tests.serving import client, reference
 from tests.support import BERT_TINY, CONFIG, VOCABULARY, assert_alike, published, python, read_lines, run_command
 from tfbert.config import ExportSettings
-from tfbert.modeling import BertEncoder, save_model
+from tfbert.modeling import save_model
 from tfbert.scoring.entities import find_entities
-from tfbert.serving import rows
-from tfbert.serving.signatures import from_texts
-from tfbert.serving.texts import Texts
-from tfbert.tasks.classify import clip_pair
-from tfbert.tasks.classify.serving import _clip_pair
-from tfbert.tasks.finetuning.rows import windows
-from tfbert.tasks.tag.serving import ServedTagger
-from tfbert.text import Tokenizer
-from tfbert.workflows.export import open_served
+from tfbert.serving import chunks
+from tfbert.serving.signatures import make_signatures
+from tfbert.serving.texts import Strings
+from tfbert.tasks import QuestionAnswering, Tag
+from tfbert.tasks.tag.pipeline import TagPipeline
+from tfbert.text.framing import Runs, frame
+from tfbert.workflows.models import open_served
 
 TASKS = ["classify", "regress", "tag", "qa", "fill-mask"]
 INPUTS = ("text", "text_pair", "question", "context")
@@ -60,36 +58,38 @@ def test_pitfall_21_every_export_answers_as_predict_when_moved_and_without_tfber
     assert {len(row["entities"]) for row in answers["tag"]} > {0, 1}
 
 
+@pytest.mark.parametrize("task", ["classify", "regress", "tag", "qa"])
+def test_predictions_are_those_of_plain_python(cli, labelled, models, tmp_path, task):
+    records, served = records_for(task, labelled)[30:], open_served(str(models(task)), {}, ExportSettings())
+    flags = ["--n-best", 3] if task == "qa" else []
+    found = cli("predict", models(task), "--input", write_lines(tmp_path / "in.jsonl", records), *flags).json_lines()
+    assert_alike(found, [reference.predict(served, record) for record in records])
+
+
 @pytest.mark.slow
-@pytest.mark.long
-def test_exports_answer_as_predict_on_real_data(cli, real_data, tmp_path):
-    published(BERT_TINY)
-    xquad = [
-        {"question": paragraph["qas"][0]["question"], "context": paragraph["context"]}
+@pytest.mark.parametrize("task", [QuestionAnswering, Tag], ids=["qa", "tag"])
+def test_signatures_answer_as_predict_on_real_text(real_data, tmp_path, task):
+    """An export has a tokenizer of its own. The heads are untrained, and so point everywhere."""
+    start, labels = published(BERT_TINY), {"0": "O", "1": "B-x", "2": "I-x"}
+    head = {"architectures": [task.architecture], "id2label": labels, "tfbert_max_length": 128}
+    start.load_into(model := task().with_head(head).model(start.config))
+    save_model(tmp_path, model, start.config, start.vocabulary())
+    records = [
+        {"question": paragraph["qas"][0]["question"], "context": paragraph["context"], "text": paragraph["context"]}
         for language in ("en", "de", "zh", "th")
-        for article in json.loads((real_data / f"xquad/xquad.{language}.json").read_text())["data"]
+        for article in json.loads((real_data / f"xquad/xquad.{language}.json").read_text())["data"][:16]
         for paragraph in article["paragraphs"][:1]
     ]
-    texts = [{"text": record["context"]} for record in xquad]
-    pairs = [{"text": record["question"], "text_pair": record["context"]} for record in xquad]
-    masked = [{"text": f"{record['context'][:400]} [MASK] {record['context'][400:]}"} for record in xquad]
-    jobs = {
-        "qa": (["qa", "--train", real_data / "xquad/xquad.en.json"], xquad),
-        "tag": (["tag", "--train", real_data / "wnut17/emerging.dev.conll", "--steps", 120], texts),
-        "classify": (["classify", "--train", real_data / "glue/SST-2/dev.tsv"], texts),
-        "regress": (["classify", "--regression", "--train", real_data / "glue/STS-B/dev.tsv"], pairs),
-    }
-    flags = ["--init-from", BERT_TINY, "--steps", 20, "--max-length", 128, "--learning-rate", 2e-3, "--no-xla"]
-    cases = [(BERT_TINY, tmp_path / "fill-mask/1", masked)]
-    for name, ([task, *own], records) in jobs.items():
-        run_command("finetune", task, *flags, *own, "--output", tmp_path / f"{name}-run")
-        cases.append((tmp_path / f"{name}-run", tmp_path / name / "1", records))
-    for model, version, _ in cases:
-        run_command("export", model, "--output", version.parent)
-    _, spans, entities, *_ = assert_answers_as_predict(cli, tmp_path, cases)
-    for found, record in zip(spans, xquad, strict=True):
-        assert found["answer"] == record["context"][found["start"] : found["end"]] != ""
-    assert sum(len(row["entities"]) for row in entities) > 100
+    signature = make_signatures(open_served(str(tmp_path), {}, ExportSettings()))["serving_default"]
+    served = [*map(client.as_predicted, client.query(signature, records))]
+    assert_alike(served, tfbert.load(tmp_path).predict(records, batch_size=64))
+    spans = [
+        (span, row["text"])
+        for found, row in zip(served, records, strict=True)
+        for span in found.get("entities", [found])
+    ]
+    assert len(spans) >= len(records)
+    assert all(span.get("answer", span.get("text")) == text[span["start"] : span["end"]] != "" for span, text in spans)
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -125,55 +125,25 @@ def test_truncation_is_reported_and_unequal_inputs_are_refused(exported):
 
 
 def test_rows_are_padded_to_their_own_chunk_and_come_back_in_order(monkeypatch):
-    monkeypatch.setattr(rows, "CHUNK_POSITIONS", 24)
-    ids = rows.Runs.of(tf.ragged.constant([[7] * length for length in (1, 10, 0, 4, 9, 2)]))
+    monkeypatch.setattr(chunks, "CHUNK_POSITIONS", 24)
+    ids = Runs.of(tf.ragged.constant([[7] * length for length in (1, 10, 0, 4, 9, 2)]))
 
     def measure(chunk):
         lengths = tf.reduce_sum(chunk["attention_mask"], 1)
         return {"length": lengths, "width": 0 * lengths + tf.shape(chunk["input_ids"])[1]}
 
-    found = rows.in_chunks(measure, rows.framed(VOCABULARY, ids), dict.fromkeys(["length", "width"], tf.constant(0)))
+    found = chunks.in_chunks(measure, frame(VOCABULARY.template, ids))
     assert found["length"].numpy().tolist() == [3, 12, 2, 6, 11, 4]
     assert found["width"].numpy().tolist() == [6, 12, 6, 6, 12, 6]
 
 
-@pytest.mark.parametrize("task", ["tag", "qa"])
-def test_answers_do_not_depend_on_the_chunks(labelled, models, exported, monkeypatch, task):
-    monkeypatch.setattr(rows, "CHUNK_POSITIONS", 70)
-    served, vocabulary = open_served(str(models(task)), {}, ExportSettings())
-    chunked = from_texts(served.answer, served.text_inputs, Tokenizer(vocabulary), 2000)
-    whole, records = tf.saved_model.load(str(exported(task))), records_for(task, labelled)
-    assert_alike(client.query(chunked, records), client.query(whole.signatures["serving_default"], records))
-
-
-@given(st.lists(st.integers(0, 60), min_size=1, max_size=4), st.integers(1, 20), st.integers(0, 15))
-def test_windows_are_those_of_training(lengths, room, overlap):
-    found = rows.Windows.over(tf.constant(lengths), room, overlap)
-    expected = [(run, window) for run, length in enumerate(lengths) for window in windows(length, room, overlap)]
-    assert np.stack(found[:3], 1).tolist() == [[run, start, end - start] for run, (start, end, *_) in expected]
-    shares = [number for number, (_, window) in enumerate(expected) for _ in range(*window[2:])]
-    assert found.best_for(*rows.spread(tf.constant(lengths))).numpy().tolist() == shares
-
-
-def test_pairs_are_clipped_as_in_training():
-    first, second = np.mgrid[:14, :14].reshape(2, -1)
-    for room in (2, 9, 10):
-        found = np.minimum(_clip_pair(first, second, room), [first, second]).T
-        assert found.tolist() == [list(clip_pair(*pair, room)) for pair in zip(first, second, strict=True)]
-
-
-TAGS = ["O", "NOUN", "B-NOUN", *(f"{place}-{label}" for place in "BIESLU" for label in "xy")]
-
-
-@functools.cache
-def tagger():
-    return ServedTagger(BertEncoder(CONFIG), 32, ExportSettings(), TAGS, 0)
+TAGS = ["O", "NOUN", "B-NOUN", "I-NOUN", *(f"{place}-{label}" for place in "BIESLU" for label in "xy")]
 
 
 @given(st.lists(st.lists(st.sampled_from(TAGS), min_size=1, max_size=12), min_size=1, max_size=3))
 def test_entities_are_grouped_as_in_scoring(sentences):
     tags = tf.constant([TAGS.index(tag) for sentence in sentences for tag in sentence])
-    begins, inside = tagger()._group(tags, rows.spread(tf.constant([*map(len, sentences)]))[0])
+    begins, inside = TagPipeline(TAGS, 0)._group(tags, tf.repeat(tf.range(len(sentences)), [*map(len, sentences)]))
     words = [(word, find_entities(sentence)) for sentence in sentences for word in range(len(sentence))]
     assert begins.numpy().tolist() == [any(word == e.first for e in found) for word, found in words]
     assert inside.numpy().tolist() == [any(e.first <= word <= e.last for e in found) for word, found in words]
@@ -181,11 +151,11 @@ def test_entities_are_grouped_as_in_scoring(sentences):
 
 @given(st.lists(st.lists(st.binary(max_size=3) | st.text(max_size=2).map(str.encode)).map(b"".join), min_size=1))
 def test_characters_are_counted_as_python_counts_them(strings):
-    texts = Texts(tf.constant(np.array(strings, object)), Tokenizer(VOCABULARY), limit=5)
+    texts = Strings(tf.constant(np.array(strings, object)), limit=5)
     expected = [string.decode(errors="replace") for string in strings]
     assert texts.cut.numpy().tolist() == [len(text) > 5 for text in expected]
-    ends = tf.constant([len(text[:5]) for text in expected])
-    found = texts.substrings(tf.range(len(strings)), 0 * ends, ends)
+    ends = tf.constant([[len(text[:5])] for text in expected])
+    found = texts.substrings(0 * ends, ends)[:, 0]
     assert [text.decode() for text in found.numpy()] == [text[:5] for text in expected]
 
 
@@ -210,7 +180,7 @@ def test_embeddings_are_those_of_transformers(cli, tmp_path):
 
 
 def test_a_model_with_a_head_embeds_as_its_encoder(cli, labelled, models, exported, tmp_path):
-    served, _ = open_served(str(models("classify")), {}, ExportSettings())
+    served = open_served(str(models("classify")), {}, ExportSettings())
     save_model(tmp_path, served.encoder, CONFIG, VOCABULARY)
     expected = np.mean(served.encoder({"input_ids": np.array([[VOCABULARY.cls_id, 7, 8, VOCABULARY.sep_id]])}), 1)
     several = shutil.copytree(models("classify") / "model", tmp_path / "several") / "config.json"

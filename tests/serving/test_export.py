@@ -20,9 +20,14 @@ from tfbert.config import ExportSettings
 from tfbert.errors import TfbertError
 from tfbert.modeling import BertEncoder, save_model
 from tfbert.serving import Served, checks, replay, saved_model, versions
-from tfbert.workflows.export import open_served
+from tfbert.serving.pipeline import Embedding
+from tfbert.workflows.models import open_served
 
 IDS = {"input_ids": [[2, 7, 8, 3]], "attention_mask": [[1, 1, 1, 1]], "token_type_ids": [[0, 0, 0, 0]]}
+
+
+def bare(pipeline):
+    return Served(BertEncoder(CONFIG), VOCABULARY, pipeline, 32, ExportSettings(tokenizer=False))
 
 
 def tensors(inputs):
@@ -55,7 +60,7 @@ def test_saved_model_cli_runs_the_token_id_signature(models, exported, tmp_path)
         *("--input_exprs", ";".join(f"{name}={values}" for name, values in IDS.items())),
     )
     assert outcome.code == 0, outcome.err
-    served, _ = open_served(str(models("classify")), {}, ExportSettings())
+    served = open_served(str(models("classify")), {}, ExportSettings())
     np.testing.assert_allclose(np.load(tmp_path / "logits.npy"), served.model(tensors(IDS)), atol=1e-5)
 
 
@@ -104,12 +109,12 @@ def trimmed(ids):
     ids=["python", "unlinked", "different", "nan"],
 )
 def test_pitfall_21_a_graph_that_would_fail_in_the_server_is_not_published(tmp_path, step, message):
-    class Faulty(Served):
-        def logits(self, rows):
+    class Faulty(Embedding):
+        def logits(self, model, rows):
             return {"logits": step(rows["input_ids"])}
 
     with pytest.raises(TfbertError, match=message):
-        saved_model.export_model(Faulty(BertEncoder(CONFIG), 32, ExportSettings(tokenizer=False)), VOCABULARY, tmp_path)
+        saved_model.export_model(bare(Faulty("mean")), tmp_path)
     assert not os.listdir(tmp_path)
 
 
@@ -120,7 +125,7 @@ def test_a_watching_server_sees_nothing_before_the_checks_have_passed(tmp_path, 
 
     monkeypatch.setattr(checks, "check_ops", lose_the_weights)
     with pytest.raises(TfbertError, match="does not run in a fresh process"):
-        saved_model.export_model(Served(BertEncoder(CONFIG), 32, ExportSettings(tokenizer=False)), VOCABULARY, tmp_path)
+        saved_model.export_model(bare(Embedding("mean")), tmp_path)
     assert not os.listdir(tmp_path)
 
 

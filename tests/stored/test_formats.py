@@ -28,7 +28,7 @@ def expected(request, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["pretrain", "classify"])
-def test_a_run_resumes_from_its_store_to_the_same_losses(cli, expected, name):
+def test_a_run_resumes_from_its_store_to_the_same_losses(cli, expected, name, eagerly):
     outcome = cli(*expected["runs"][name]["command"].split())
     assert outcome.code == 0, outcome.err
     assert "Resuming after step 3" in outcome.err
@@ -37,7 +37,7 @@ def test_a_run_resumes_from_its_store_to_the_same_losses(cli, expected, name):
     assert cli("report", name).code == 0
 
 
-def test_a_run_resumes_without_its_store(cli, expected):
+def test_a_run_resumes_without_its_store(cli, expected, eagerly):
     shutil.rmtree("cache")
     for name, run in expected["runs"].items():
         assert "Resuming after step 3" in cli(*run["command"].split()).err

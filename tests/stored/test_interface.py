@@ -32,8 +32,10 @@ def members(name, value):
 
 
 def interface():
-    names = dict(members("tfbert.train", tfbert.train))
-    for module in (getattr(tfbert, name) for name in tfbert.__all__ if name != "train"):
+    names, offered = {}, {name: getattr(tfbert, name) for name in tfbert.__all__}
+    for name, value in offered.items():
+        names |= {} if inspect.ismodule(value) else dict(members(f"tfbert.{name}", value))
+    for module in filter(inspect.ismodule, offered.values()):
         for name in module.__all__:
             names |= dict(members(f"{module.__name__}.{name}", getattr(module, name)))
     flags = {

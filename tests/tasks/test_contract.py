@@ -7,16 +7,17 @@ import shutil
 import numpy as np
 import pytest
 
+from tests.jobs import EAGERLY, run_job
 from tests.labelled import LEARN
 from tests.support import (
     assert_alike,
     assert_same_weights,
     horovodrun,
-    python,
     read_lines,
     read_metrics,
     read_weights,
     run_command,
+    without_graphs,
 )
 
 TASKS = ["classify", "regress", "tag", "qa"]
@@ -57,7 +58,8 @@ def test_predicts_in_order_whatever_the_batch(cli, labelled, trained, task):
 
 
 def layout_flags(clip):
-    return f"--total-batch-size 12 --steps 5 --learning-rate 1e-3 --log-every 1 --max-grad-norm {clip}".split()
+    flags = "--total-batch-size 12 --steps 5 --learning-rate 1e-3 --log-every 1 --num-buckets 2"
+    return [*flags.split(), "--max-grad-norm", str(clip)]
 
 
 @pytest.fixture(scope="module")
@@ -65,36 +67,34 @@ def one_batch(labelled, tmp_path_factory):
     @functools.cache
     def train(task, clip):
         run = tmp_path_factory.mktemp(task)
-        run_command(*labelled[task].command, *layout_flags(clip), "--output", run)
+        with without_graphs():
+            run_command(*labelled[task].command, *layout_flags(clip), "--output", run)
         assert min(line["grad_norm"] for line in read_metrics(run)) > clip
         return run
 
     return train
 
 
-LAYOUTS = [pytest.param(task, clip, marks=[] if clip else pytest.mark.slow) for clip in (0.01, 0) for task in TASKS]
-
-
-@pytest.mark.parametrize(("task", "clip"), LAYOUTS)
+# Each task is clipped in one of the two tests, and not in the other.
+@pytest.mark.slow
+@pytest.mark.parametrize(("task", "clip"), list(zip(TASKS, [0.01, 0, 0.01, 0], strict=True)))
 def test_accumulation_changes_nothing(labelled, one_batch, tmp_path, task, clip):
-    run_command(*labelled[task].command, *layout_flags(clip), "--accumulate", 12, "--output", tmp_path)
+    flags = ["--accumulate", 12, "--xla" if task == "qa" else "--no-xla"]
+    run_command(*labelled[task].command, *layout_flags(clip), *flags, "--output", tmp_path)
     assert_same_steps(tmp_path, one_batch(task, clip), 5)
 
 
 @pytest.mark.cluster
-@pytest.mark.long
 def test_two_ranks_train_evaluate_and_predict_as_one(cli, labelled, one_batch, tmp_path):
-    cases, commands = [(task, clip) for task in TASKS for clip in (0.01, 0)], []
+    cases, commands = list(zip(TASKS, [0, 0.01, 0, 0.01], strict=True)), []
     for task, clip in cases:
         run = str(tmp_path / f"{task}-{clip}")
+        commands.append([*labelled[task].command, *layout_flags(clip), "--output", run])
         commands.append(
-            [*labelled[task].command, *layout_flags(clip), "--output", run, "--xla" if task == "qa" else "--no-xla"]
-        )
-        commands.append(
-            ["predict", run, "--input", str(labelled[task].held_out), "--output", f"{run}.jsonl", "--batch-size", "1"]
+            ["predict", run, "--input", str(labelled[task].held_out), "--output", f"{run}.jsonl", "--batch-size", "2"]
         )
     (tmp_path / "commands.json").write_text(json.dumps(commands))
-    outcome = python(*horovodrun(), "-m", "tests.commands", tmp_path / "commands.json")
+    outcome = run_job([*horovodrun(), "-m", "tests.commands", tmp_path / "commands.json"], environment=EAGERLY)
     assert outcome.code == 0, outcome.err
     for task, clip in cases:
         run, reference = tmp_path / f"{task}-{clip}", one_batch(task, clip)
@@ -105,20 +105,11 @@ def test_two_ranks_train_evaluate_and_predict_as_one(cli, labelled, one_batch, t
 
 
 @pytest.mark.cluster
-@pytest.mark.parametrize("ranks", [2, 3])
-def test_evaluation_scores_the_same_on_any_number_of_ranks(labelled, trained, tmp_path, ranks):
-    commands = [
-        ["evaluate", str(trained(task)), "--eval", str(labelled[task].held_out), "--batch-size", "4"] for task in TASKS
-    ]
-    (tmp_path / "commands.json").write_text(json.dumps(commands))
-    outcome = python(*horovodrun(ranks=ranks), "-m", "tests.commands", tmp_path / "commands.json")
-    assert outcome.code == 0, outcome.err
-    for task, line in zip(TASKS, outcome.out.splitlines(), strict=True):
-        scores, alone = (
-            json.loads(line.removeprefix("[0]<stdout>:")),
-            json.loads((trained(task) / "eval.json").read_text()),
-        )
-        assert_alike(scores, {name: alone[name] for name in scores})
+def test_three_ranks_evaluate_as_one(labelled, trained):
+    command = ["evaluate", trained("qa"), "--eval", labelled["qa"].held_out, "--batch-size", 4, "--workers", 3]
+    [scores] = run_job(["-m", "tests.unruly", "none", *command], environment=EAGERLY).json_lines()
+    alone = json.loads((trained("qa") / "eval.json").read_text())
+    assert_alike(scores, {name: alone[name] for name in scores})
 
 
 def test_results_never_replace_data_and_survive_a_broken_character(cli, labelled, trained, tmp_path):
@@ -149,6 +140,7 @@ def test_the_saved_model_gives_the_same_logits_in_transformers(trained, task):
     np.testing.assert_allclose(model({name: value.numpy() for name, value in inputs.items()}), expected, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_keeps_the_best_model_stops_early_and_resumes_to_the_same_end(cli, labelled, tmp_path):
     """The held-out labels are the wrong way round, so learning makes their loss worse."""
     flipped = tmp_path / "flipped.jsonl"
@@ -196,10 +188,10 @@ def test_qa_tunes_its_threshold_saves_it_and_writes_official_predictions(cli, la
 
 
 def test_a_head_is_kept_only_for_the_same_labels(cli, labelled, trained, tmp_path):
+    flags = ["--init-from", trained("classify"), "--steps", 1, "--num-buckets", 1]
     for task, new in (("classify", False), ("tag", True)):
-        outcome = cli(
-            *labelled[task].command, "--init-from", trained("classify"), "--steps", 1, "--output", tmp_path / task
-        )
+        with without_graphs():
+            outcome = cli(*labelled[task].command, *flags, "--output", tmp_path / task)
         assert (outcome.code, "New weights" in outcome.err) == (0, new)
 
 

@@ -2,6 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special
@@ -14,29 +15,30 @@ from tfbert.readers.conll import TaggedSentence
 from tfbert.readers.lines import Line
 from tfbert.readers.squad import Answer, Question
 from tfbert.tasks import QuestionAnswering, Tag
-from tfbert.tasks.classify import clip_pair
 from tfbert.tasks.finetuning.labels import collect_labels
-from tfbert.tasks.finetuning.rows import Counts, to_features, to_shard, windows
-from tfbert.tasks.qa.decoding import best_spans
+from tfbert.tasks.finetuning.rows import Counts, to_features, to_shard
 from tfbert.tasks.qa.model import THRESHOLD
-from tfbert.tasks.qa.windowing import encode_questions
 from tfbert.text import Tokenizer
+from tfbert.text.framing import Runs, Windows, clip_pair
 
 TOKENIZER, LINE = Tokenizer(VOCABULARY), Line("file", 1, "")
 
 
 @given(st.integers(0, 200), st.integers(1, 40), st.integers(0, 100))
 def test_pitfall_19_every_token_is_in_a_window_and_in_one_share(length, room, overlap):
-    found = windows(length, room, overlap)
-    assert [token for window in found for token in range(window.share_start, window.share_end)] == list(range(length))
+    windows = Windows.over(tf.constant([length]), room, overlap)
+    found = np.stack([windows.start, windows.start + windows.length, windows.share_start, windows.share_end], 1)
+    assert [token for *_, share_start, share_end in found for token in range(share_start, share_end)] == list(
+        range(length)
+    )
     assert all(start <= share_start <= share_end <= end <= start + room for start, end, share_start, share_end in found)
-    assert all(one.end - other.start == min(overlap, room // 2) for one, other in itertools.pairwise(found))
+    assert all(one[1] - other[0] == min(overlap, room // 2) for one, other in itertools.pairwise(found))
 
 
 def encode(context, answer, start, max_length=16):
     counts = Counts()
     question = Question("id", "bi", context, [Answer(answer, start)] if answer else [], LINE.error)
-    [rows] = encode_questions([question], TOKENIZER, max_length, QASettings(), counts)
+    [rows] = QuestionAnswering().encode([question], TOKENIZER, max_length, counts)
     spans = [(row["token_starts"][row["answer_first"]], row["token_ends"][row["answer_last"]]) for row in rows]
     return rows, {span for span in spans if span != (0, 0)}, counts
 
@@ -57,15 +59,18 @@ def test_pitfalls_18_20_spans_are_exact_after_spaces_and_non_ascii_text_and_mend
 @pytest.mark.parametrize("language", ["en", "de", "zh", "th"])
 def test_gold_spans_decode_to_the_gold_answers_or_are_counted(real_data, language):
     tokenizer = Tokenizer(published("google-bert/bert-base-multilingual-cased", with_weights=False).vocabulary())
-    task, counts, missed = QuestionAnswering(QASettings(max_answer_length=384)), Counts(), 0
+    task, counts = QuestionAnswering(QASettings(max_answer_length=100)), Counts()
     questions = list(task.read([real_data / f"xquad/xquad.{language}.json"]))
-    for question, rows in zip(questions, task.encode(questions, tokenizer, 384, counts), strict=True):
-        condensed = []
-        for row in rows:
-            logits = np.zeros((len(row["input_ids"]), 2))
-            logits[[row["answer_first"], row["answer_last"]], [0, 1]] = 20
-            condensed.append(task.condense(row, logits))
-        missed += task.decode(question, condensed)["answer"] != question.answers[0].text.strip()
+    encoded = task.encode(questions, tokenizer, 384, counts)
+    arrays, condensed = to_shard([row for rows in encoded for row in rows], {}).arrays, []
+    for indices in np.array_split(np.arange(len(arrays["lengths"])), 40):
+        batch = to_features(arrays, indices, 384)
+        gold = np.stack([batch["answer_first"], batch["answer_last"]], 1)
+        condensed += task.condense_batch(batch, 20.0 * (np.arange(384)[:, None] == gold[:, None]))
+    in_order = iter(condensed)
+    results = zip(questions, ([next(in_order) for _ in rows] for rows in encoded), strict=True)
+    answers = task.measure(results, tune=False).predictions
+    missed = sum(answers[question.id] != question.answers[0].text.strip() for question in questions)
     print(language, missed, "missed;", dict(+counts))
     assert (len(questions), missed) == (1190, counts["answers that do not fall on token boundaries"])
     assert missed < 0.05 * len(questions)
@@ -75,8 +80,7 @@ def test_gold_spans_decode_to_the_gold_answers_or_are_counted(real_data, languag
 def test_the_qa_losses_and_the_best_spans_follow_their_formulas():
     rows = encode("da " * 14 + "ba be", "ba be", 42)[0] + encode("da de", None, 0)[0]
     batch = to_features(to_shard(rows, {}).arrays, np.arange(len(rows)), 20)
-    task = QuestionAnswering()
-    task.head = {THRESHOLD: 0.0}
+    task = QuestionAnswering(QASettings(n_best=4, max_answer_length=3)).with_head({THRESHOLD: 0.0})
     model = task.model(CONFIG)
     sums, _, logits = model.sum_losses(batch, training=False)
     span = answerable = 0
@@ -90,26 +94,32 @@ def test_the_qa_losses_and_the_best_spans_follow_their_formulas():
         expected = sorted(
             ((logs[i, 0] + logs[j, 1], row["token_starts"][i], row["token_ends"][j]) for i, j in pairs), reverse=True
         )
-        np.testing.assert_allclose(best_spans(row, scores, 4, 3).spans, expected[:4])
+        best = task.condense(row, scores[: len(row["input_ids"])])
+        found = np.stack([best["span"], best["start"], best["end"]], 1)
+        np.testing.assert_allclose(found[: len(expected)], expected[:4])
     assert (float(sums["span"]), float(sums["answerable"])) == pytest.approx((span, answerable), rel=1e-5)
     assert {term: int(count) for term, count in model.count_labels(batch).items()} == {"span": 2, "answerable": 3}
 
 
-def test_each_word_of_a_long_sentence_is_labelled_once_at_its_first_piece():
-    words, tags = ["baxy", "\u200b", "be,", "😀"] * 10, list("ABCD") * 10
-    task, counts = Tag(TagSettings(overlap=4)), Counts()
-    task.head = collect_labels([(LINE, tag) for tag in tags], {})
-    [rows] = task.encode([TaggedSentence([LINE] * 40, words, tags)], TOKENIZER, 12, counts)
+@pytest.mark.parametrize(
+    ("word_parts", "expected"),
+    [
+        (False, [("ba", "B-x"), ("[UNK]", "O"), ("be", "B-y"), ("[UNK]", "O")]),
+        (True, [("ba", "B-x"), ("be", "B-y"), ("[UNK]", "I-y"), ("bi", "I-y"), ("[UNK]", "O")]),
+    ],
+)
+def test_each_word_of_a_long_sentence_is_labelled_once_at_its_first_piece(word_parts, expected):
+    words, tags = ["baxy", "\u200b", "be~bi", "😀"] * 10, ["B-x", "O", "B-y", "O"] * 10
+    head = collect_labels([(LINE, tag) for tag in [*tags, "I-y"]], {})
+    task = Tag(TagSettings(overlap=4)).with_head(head | {"tfbert_label_word_parts": True} if word_parts else head)
+    [rows] = task.encode([TaggedSentence([LINE] * 40, words, tags)], TOKENIZER, 12, counts := Counts())
     read = [
-        (VOCABULARY.tokens[token], tag)
+        (VOCABULARY.tokens[token], head["id2label"][str(tag)])
         for row in rows
         for token, tag in zip(row["input_ids"][row["is_read"]], row["tags"][row["is_read"]], strict=True)
     ]
-    assert read == [("ba", 0), ("[UNK]", 1), ("be", 2), ("[UNK]", 3)] * 10
-    assert (max(len(row["input_ids"]) for row in rows), counts["words with nothing to tokenize, read as [UNK]"]) == (
-        12,
-        10,
-    )
+    assert (read, max(len(row["input_ids"]) for row in rows)) == (expected * 10, 12)
+    assert counts["words with nothing to tokenize"] == 10 * word_parts
 
 
 def test_labels_are_ordered_and_near_duplicates_refused():
@@ -127,7 +137,8 @@ def test_pairs_are_clipped_as_in_transformers():
     theirs = AutoTokenizer.from_pretrained(BERT_TINY)
     for first, second, room in itertools.product(range(1, 12), range(1, 12), (6, 7)):
         types = theirs("a " * first, "b " * second, truncation=True, max_length=room + 3)["token_type_ids"]
-        assert clip_pair(first, second, room) == (types.count(0) - 2, types.count(1) - 1)
+        kept = clip_pair(*(Runs.of(tf.ragged.constant([[7] * length])) for length in (first, second)), room)
+        assert [int(runs.lengths[0]) for runs in kept] == [types.count(0) - 2, types.count(1) - 1]
 
 
 @pytest.mark.peer

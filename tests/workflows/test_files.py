@@ -14,7 +14,7 @@ BRIEFLY = ["--steps", 2, "--max-length", 32, "--num-buckets", 1]
 
 
 @pytest.fixture
-def finetune(cli, labelled, tmp_path):
+def finetune(cli, labelled, tmp_path, eagerly):
     start = labelled["classify"].held_out.with_name("start")
 
     def run(task, path, *flags):

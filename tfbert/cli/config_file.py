@@ -7,7 +7,6 @@ from typing import Any
 import click
 import yaml
 
-from tfbert import config
 from tfbert.cli.options import Decorator
 from tfbert.errors import UserError, suggestion
 from tfbert.readers import limits
@@ -16,7 +15,7 @@ from tfbert.readers.lines import read_text
 
 def recipes() -> dict[str, Path]:
     """The configs that ship with the package."""
-    return {path.stem: path for path in sorted((Path(config.__file__).parent / "recipes").glob("*.yaml"))}
+    return {path.stem: path for path in sorted((Path(__file__).parents[1] / "recipes").glob("*.yaml"))}
 
 
 def config_option() -> Decorator:

@@ -1,6 +1,5 @@
 """The commands that use a trained model, or score what it predicted."""
 
-import dataclasses
 import json
 import os
 from pathlib import Path
@@ -10,14 +9,14 @@ import click
 
 from tfbert import config, files
 from tfbert.cli import runtime
-from tfbert.cli.options import Command, build, given, options
+from tfbert.cli.options import Command, build, options, stated
 from tfbert.cli.text import cased_option, input_option
 from tfbert.cli.training import TASK_SETTINGS
 from tfbert.console import log
 from tfbert.distributed.launcher import launched_rank
 from tfbert.errors import UserError
 from tfbert.readers import limits
-from tfbert.readers.finding import find_files, refuse_as_input
+from tfbert.readers.finding import find_files
 from tfbert.readers.reading import Reading
 from tfbert.readers.records import read_object
 from tfbert.readers.squad import read_questions
@@ -33,7 +32,7 @@ _max_length = click.option("--max-length", type=int, help="The most tokens in a 
 @click.command(cls=Command)
 @click.argument("model")
 @options(config.DataSettings, config.ComputeSettings, without=["train", "synthetic_data", "compress_allreduce"])
-@options(*TASK_SETTINGS.values(), without=["regression"])
+@options(*TASK_SETTINGS.values(), without=["regression", "label_word_parts"])
 @_batch_size
 @cased_option
 @click.option("--predictions", type=_FILE, help="Write the answers of a qa model here, in SQuAD's format.")
@@ -45,22 +44,13 @@ def evaluate(model: str, batch_size: int, predictions: Path | None, **values: An
     \b
     tfbert evaluate runs/mine --eval held-out.txt
     """
-    data, compute = build(config.DataSettings, values), build(config.ComputeSettings, values)
-    ranks = runtime.join_job(compute)
+    build(config.DataSettings, values)  # A mistake should not wait for TensorFlow.
+    ranks = runtime.join_job(build(config.ComputeSettings, values))
     from tfbert.workflows import evaluate as workflow
-    from tfbert.workflows.models import open_trained
 
-    general = ("eval", "cache_dir", *dataclasses.asdict(compute))
-    with ranks.together(patient=True):
-        refuse_as_input(data.eval, {"--predictions": predictions})
-        trained = open_trained(model, {name: value for name, value in given(values).items() if name not in general})
-        if predictions and trained.task.name != "qa":
-            raise UserError("--predictions is for qa models. `tfbert predict` gives the predictions of any model.")
-    found = workflow.evaluate(trained, data, batch_size, compute.precision, ranks)
+    scores = workflow.evaluate(model, stated(values), batch_size, predictions, ranks)
     if ranks.rank == 0:
-        if predictions:
-            files.write_json(predictions, found.predictions)
-        runtime.print_json(files.json_safe(found.scores))
+        runtime.print_json(scores)
 
 
 @click.command(cls=Command)
@@ -80,25 +70,17 @@ def predict(model: str, path: Path | None, output: Path | None, batch_size: int,
     \b
     echo '{"text": "Paris is the [MASK] of France."}' | tfbert predict runs/mine
     """
-    settings, reading = build(config.ExportSettings, values), Reading(build(config.ReadingSettings, values))
-    own = given(values, config.ExportSettings, config.JobSettings, config.ReadingSettings)
+    reading = Reading(build(config.ReadingSettings, values))
     ranks = runtime.join_job(build(config.JobSettings, values))
-    from tfbert.tasks.base import Predictor
-    from tfbert.tasks.embedding import Embedder
     from tfbert.workflows import predict as workflow
-    from tfbert.workflows.export import open_served
-    from tfbert.workflows.models import open_trained
+    from tfbert.workflows.models import open_predictor
 
     with ranks.together(patient=True):
         if path and output and path.resolve() == output.resolve():
             raise UserError(f"--output would replace the input, {path}. Choose another file.")
         if path is None and ranks.size > 1:
             raise UserError("On several ranks, give --input FILE.")
-        if settings.embed:
-            predictor: Predictor = Embedder(*open_served(model, own, settings))
-        else:
-            folder, task, max_length = open_trained(model, own)
-            predictor = task.predictor(folder, max_length, settings.top_k)
+        predictor = open_predictor(model, stated(values))
     results = workflow.predict(predictor, path, batch_size, ranks, reading)
     if output and ranks.rank == 0:
         files.write_pieces(output, (json.dumps(result) + "\n" for result in results))
@@ -122,14 +104,13 @@ def export(model: str, output: str, **values: Any) -> None:
     \b
     tfbert export runs/mine --output serving/mine
     """
-    settings = build(config.ExportSettings, values)
     if launched_rank():  # One version, also where a launcher starts the command on every rank.
         return
     # The check compares two processes, which could not share a GPU's memory, nor agree closely enough on one.
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    from tfbert.workflows import export as workflow
+    from tfbert.workflows import models
 
-    click.echo(workflow.export(model, output, given(values, config.ExportSettings), settings))
+    click.echo(models.export(model, output, stated(values)))
 
 
 @click.group()

@@ -7,7 +7,7 @@ import click
 
 from tfbert import config
 from tfbert.cli import runtime
-from tfbert.cli.options import build, given, options
+from tfbert.cli.options import build, options, stated
 from tfbert.console import log
 from tfbert.errors import UserError
 
@@ -51,8 +51,8 @@ def doctor(self_test: bool, **values: Any) -> None:
         from tfbert.workflows import self_test as workflow
 
         findings, speaks = workflow.self_test(ranks, job.compress_allreduce), ranks.rank == 0
-    elif stated := sorted(given(values)):
-        raise UserError(f"{config.flag(stated[0])} needs --self-test.")
+    elif given := sorted(stated(values)):
+        raise UserError(f"{config.flag(given[0])} needs --self-test.")
     broken = False
     for finding in findings:
         broken |= finding.status == "broken"

@@ -47,7 +47,7 @@ completion.complete_paths(cli)
 def main(arguments: list[str] | None = None) -> NoReturn:
     if arguments is None and sys.argv[1:2] in (["pretrain"], ["finetune"]):
         runtime.restart_with_huge_pages()
-    runtime.prepare_for_tensorflow()
+    runtime.prepare_for_tensorflow(runtime.OPTIONAL_FOR_KERAS if arguments is None else ())
     console.show_messages(launched_rank() == 0)
     try:
         given = sys.argv[1:] if arguments is None else arguments  # --workers repeats them.

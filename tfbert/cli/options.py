@@ -34,7 +34,7 @@ class Command(click.Command):
 
 
 def options(*groups: type[config.Settings], without: Sequence[str] = (), **defaults: Any) -> Decorator:
-    """Adds a flag for each field of the groups. `defaults` overrule the fields' own."""
+    """Adds a flag for each field of the groups. `defaults` are shown in place of the fields' own."""
     fields = {field.name: field for group in groups for field in dataclasses.fields(group) if field.name not in without}
 
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -63,8 +63,8 @@ def _number_or_word(text: str) -> int | str:
         return text
 
 
-def build(group: type[S], values: Mapping[str, Any]) -> S:
-    """The settings of one group, from the values of all flags."""
+def stated(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Of all flags' values, those that the user gave, on the command line or in a config."""
     source = click.get_current_context().get_parameter_source
     overruled = {
         name
@@ -74,12 +74,9 @@ def build(group: type[S], values: Mapping[str, Any]) -> S:
         for name in others
         if source(name) is ParameterSource.DEFAULT_MAP
     }
-    names = {field.name for field in dataclasses.fields(group)} - overruled
-    return group(**{name: value for name, value in values.items() if name in names})
+    return {name: values[name] for name in values.keys() - overruled if source(name) is not ParameterSource.DEFAULT}
 
 
-def given(values: Mapping[str, Any], *without: type[config.Settings]) -> dict[str, Any]:
-    """The values that the user stated, apart from those of some groups."""
-    source = click.get_current_context().get_parameter_source
-    names = values.keys() - {field.name for group in without for field in dataclasses.fields(group)}
-    return {name: values[name] for name in names if source(name) is not ParameterSource.DEFAULT}
+def build(group: type[S], values: Mapping[str, Any]) -> S:
+    """The settings of one group, from the values of all flags."""
+    return group.pick(stated(values))

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
@@ -12,18 +12,36 @@ from typing import Any
 _CHATTER = re.compile(rb"I0000 |WARNING: All log messages before absl::InitializeLog")
 
 
-def hush_tensorflow() -> None:
-    """Applies to the import whenever it comes. Warnings and errors are still shown, once it has ended."""
+def hush_tensorflow(hidden: Sequence[str] = ()) -> None:
+    """Applies to the import whenever it comes. Warnings and errors are still shown, once it has ended.
+
+    The `hidden` packages cannot be imported meanwhile.
+    """
     if "tensorflow" not in sys.modules and hasattr(os, "memfd_create") and sys.__stderr__:
-        sys.meta_path.insert(0, _Finder())
+        sys.meta_path.insert(0, _Finder(hidden))
 
 
 class _Finder:
+    def __init__(self, hidden: Sequence[str]) -> None:
+        self._hidden = hidden
+
     def find_spec(self, name: str, path: Any = None, target: ModuleType | None = None) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name) if name == "tensorflow" else None
         if spec and spec.loader:
-            spec.loader.exec_module = _sifting_stderr()(spec.loader.exec_module)  # type: ignore[method-assign]
+            load = _hiding(self._hidden)(spec.loader.exec_module)
+            spec.loader.exec_module = _sifting_stderr()(load)  # type: ignore[method-assign]
         return spec
+
+
+@contextlib.contextmanager
+def _hiding(packages: Sequence[str]) -> Iterator[None]:
+    absent: dict[str, Any] = {name: None for name in packages if name not in sys.modules}
+    sys.modules.update(absent)
+    try:
+        yield
+    finally:
+        for name in absent:
+            del sys.modules[name]
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -15,9 +16,11 @@ from tfbert.distributed import Communicator, connect, launcher
 from tfbert.errors import UserError
 
 HUGE_PAGES = "glibc.malloc.hugetlb=1"
+# Keras imports those that it finds, which doubles the time of the import. No command gives it their objects.
+OPTIONAL_FOR_KERAS = ("matplotlib", "pandas", "scipy", "sklearn")
 
 
-def prepare_for_tensorflow() -> None:
+def prepare_for_tensorflow(hidden: Sequence[str] = ()) -> None:
     """Call before importing TensorFlow. Setting TF_CPP_MIN_LOG_LEVEL yourself brings its messages back."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
     # malloc hands each step's large buffers back to the kernel, and the next step pays for their pages again.
@@ -31,7 +34,7 @@ def prepare_for_tensorflow() -> None:
         for name in ("tensorflow", "absl"):
             logging.getLogger(name).addFilter(lambda record: record.levelno >= logging.ERROR)
     if os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3":  # Also in ranks, which have it from the process that started them.
-        hush_tensorflow()
+        hush_tensorflow(hidden)
 
 
 def restart_with_huge_pages() -> None:
@@ -49,15 +52,21 @@ def restart_with_huge_pages() -> None:
 
 def start_workers(job: JobSettings) -> None:
     """With --workers, this process only runs the same command as each rank, and ends when they have."""
+    if (exit_code := run_as_workers(job, click.get_current_context().obj)) is not None:
+        raise SystemExit(exit_code)
+
+
+def run_as_workers(job: JobSettings, arguments: Sequence[str]) -> int | None:
+    """The exit code of the ranks that --workers calls for. None if this process is to do the work."""
     launched = launcher.launched_as()
     count = launched[1] if launched else launcher.tf_config_workers()
     if job.workers and count and job.workers != count:
         raise UserError(f"--workers is {job.workers}, but {count} ranks have been launched already. Leave it out.")
-    if job.workers and job.workers > 1 and not count:
-        from tfbert.distributed.workers import run_workers
+    if count or not job.workers or job.workers == 1:
+        return None
+    from tfbert.distributed.workers import run_workers
 
-        command = [sys.executable, "-m", "tfbert", *click.get_current_context().obj]
-        raise SystemExit(run_workers(command, job.workers, job.comm_backend))
+    return run_workers([sys.executable, "-m", "tfbert", *arguments], job.workers, job.comm_backend)
 
 
 def join_job(job: JobSettings) -> Communicator:

@@ -10,7 +10,8 @@ from click.core import ParameterSource
 from tfbert import config
 from tfbert.cli import runtime
 from tfbert.cli.config_file import config_option, recipes
-from tfbert.cli.options import Command, build, options
+from tfbert.cli.options import Command, build, options, stated
+from tfbert.config.tasks import FINETUNING_DEFAULTS, QA_DEFAULTS, TAG_DEFAULTS
 from tfbert.distributed.launcher import launched_rank
 
 if TYPE_CHECKING:
@@ -22,23 +23,25 @@ PRETRAINING = (*TRAINING, config.PretrainSettings)
 
 class FinetuningCommand(NamedTuple):
     settings: type[config.ReadingSettings]
-    max_length: int
+    defaults: Mapping[str, Any]
     purpose: str
     files: str  # For the example in its help.
 
 
 FINETUNING = {
-    "qa": FinetuningCommand(config.QASettings, 384, "Find answers in contexts.", "--train train.json --eval dev.json"),
-    "classify": FinetuningCommand(
-        config.ClassifySettings, 128, "Label or score texts or pairs.", "--train a.csv --eval b.csv"
+    "qa": FinetuningCommand(
+        config.QASettings, QA_DEFAULTS, "Find answers in contexts.", "--train train.json --eval dev.json"
     ),
-    "tag": FinetuningCommand(config.TagSettings, 128, "Label words.", "--train train.conll --eval dev.conll"),
+    "classify": FinetuningCommand(
+        config.ClassifySettings, FINETUNING_DEFAULTS, "Label or score texts or pairs.", "--train a.csv --eval b.csv"
+    ),
+    "tag": FinetuningCommand(config.TagSettings, TAG_DEFAULTS, "Label words.", "--train train.conll --eval dev.conll"),
 }
 TASK_SETTINGS = {"pretrain": config.PretrainSettings} | {task: own.settings for task, own in FINETUNING.items()}
 
 
 def train_settings(values: Mapping[str, Any]) -> config.TrainSettings:
-    settings = config.TrainSettings(*(build(group, values) for group in TRAINING))
+    settings = config.TrainSettings.pick(stated(values))
     settings.require_start()
     return settings
 
@@ -78,10 +81,9 @@ def finetune() -> None:
 
 def _add_finetuning(task: str, own: FinetuningCommand) -> None:
     example = f"tfbert finetune {task} --init-from google-bert/bert-base-cased {own.files} --output runs/{task}"
-    defaults: dict[str, Any] = {"optimizer": "adamw", "keep_best": True, "max_length": own.max_length}
 
     @finetune.command(task, cls=Command, help=f"{own.purpose}\n\n\b\n{example}")
-    @options(*TRAINING, own.settings, without=["synthetic_data"], **defaults)
+    @options(*TRAINING, own.settings, without=["synthetic_data"], **own.defaults)
     @config_option()
     def command(**values: Any) -> None:
         _train(task, own.settings, values)
@@ -109,8 +111,8 @@ def show_recipes(name: str | None) -> None:
 def _prepare(values: Mapping[str, Any]) -> "PreparedData":
     model, data = build(config.ModelSettings, values), build(config.DataSettings, values)
     own, batch = build(config.PretrainSettings, values), build(config.BatchSettings, values)
+    from tfbert.modeling.starting_point import StartingPoint
     from tfbert.tasks import Pretraining
-    from tfbert.workflows.models import StartingPoint
     from tfbert.workflows.prepare import prepare_data
 
     start = StartingPoint.resolve(model, data, with_weights=False)

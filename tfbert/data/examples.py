@@ -1,8 +1,11 @@
 """What the data pipeline needs of a task's examples."""
 
+import abc
 from typing import Protocol
 
 import numpy as np
+
+from tfbert.data.store import Store
 
 Features = dict[str, np.ndarray]
 
@@ -26,3 +29,17 @@ class Examples(Protocol):
 
         A row of zeros in every array must mean an example with no labels: such rows fill short batches.
         """
+
+
+class StoredExamples(abc.ABC):
+    """`Examples` that are kept in a prepared store."""
+
+    def __init__(self, store: Store) -> None:
+        self.store, self.histogram, self.lengths = store, store.histogram, store.lengths
+
+    @abc.abstractmethod
+    def load(self, ids: np.ndarray, length: int, epoch: int) -> Features: ...
+
+    @abc.abstractmethod
+    def describe(self) -> str:
+        """What was found in the files, in a line."""

@@ -61,7 +61,12 @@ class Store:
 
     @classmethod
     def prepare(
-        cls, paths: Sequence[Path], recipe: Any, build: Callable[[], Iterable[Shard]], cache: str | Path | None = None
+        cls,
+        paths: Sequence[Path],
+        recipe: Any,
+        build: Callable[[], Iterable[Shard]],
+        cache: str | Path | None = None,
+        variant: str = "",
     ) -> Self:
         """Opens the store for these files and this recipe, building it first where there is none.
 
@@ -72,8 +77,9 @@ class Store:
             recipe: Everything else that decides the store's content, in a form that JSON can hold.
             build: Gives the shards.
             cache: The folder for stores, if not the usual one.
+            variant: Tells apart stores that hold the same examples in other arrays, and so share a fingerprint.
         """
-        return cls._prepare(paths, recipe, lambda _: build(), cache, helping=False)
+        return cls._prepare(paths, recipe, lambda _: build(), cache, helping=False, variant=variant)
 
     @classmethod
     def prepare_together(
@@ -94,6 +100,7 @@ class Store:
         build: Callable[[SharedWork], Iterable[Shard]],
         cache: str | Path | None,
         helping: bool,
+        variant: str = "",
     ) -> Self:
         cache = files.cache_folder(cache)
 
@@ -101,7 +108,7 @@ class Store:
             return files.digest([FORMAT_VERSION, recipe, [files.remembered_digest(path, cache) for path in paths]])
 
         fingerprint = fingerprint_now()
-        folder = cache / "stores" / fingerprint[:24]
+        folder = cache / "stores" / (fingerprint[:24] + variant)
         work = SharedWork(folder.with_name(f".{folder.name}.pieces"), goal=folder)
         if not folder.exists():
             log.info(f"Preparing {name_files(paths) if paths else 'synthetic data'}")

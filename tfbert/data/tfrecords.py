@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfbert.errors import UserError
 from tfbert.readers.containers import is_empty, tfrecord_compression
-from tfbert.text import Vocabulary
+from tfbert.text.protocols import AnyVocabulary
 
 _GROUP = 1024
 _REQUIRED = ("input_ids", "input_mask", "segment_ids", "masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
@@ -33,7 +33,7 @@ class Records(NamedTuple):
     is_random: np.ndarray  # The next-sentence label; -1 where there is none.
 
 
-def read_records(path: Path, vocabulary: Vocabulary) -> Iterator[Records]:
+def read_records(path: Path, vocabulary: AnyVocabulary) -> Iterator[Records]:
     done, compression = 0, tfrecord_compression(path)
     if is_empty(path):
         return
@@ -76,7 +76,7 @@ class _Group:
         self._sizes = {name: values.row_lengths().numpy() for name, values in parsed.items()}
         self._values = {name: values.to_tensor().numpy() for name, values in parsed.items()}
 
-    def checked(self, vocabulary: Vocabulary) -> Records:
+    def checked(self, vocabulary: AnyVocabulary) -> Records:
         self._check_sizes()
         shown, mask, segments, positions, labels, weights = (self._values[name] for name in _REQUIRED)
         lengths, first = mask.sum(1), (mask * (segments == 0)).sum(1)
@@ -96,10 +96,11 @@ class _Group:
             known = (ids >= 0) & (ids < len(vocabulary))
             self._require(known | ~real, f"an id is not among the vocabulary's {len(vocabulary):,}. {remedy}")
         ends = tokens[rows[:, None], np.stack([first, lengths], 1) - 1]
+        opening, closing = vocabulary.template.before[0], vocabulary.template.after[0]
         self._require(
-            (tokens[:, :1] == vocabulary.cls_id) & (ends == vocabulary.sep_id) & (first[:, None] > 1),
-            f"it must start with [CLS] ({vocabulary.cls_id}) and end each segment with [SEP] ({vocabulary.sep_id}). "
-            + remedy,
+            (tokens[:, :1] == opening) & (ends == closing) & (first[:, None] > 1),
+            f"it must start with {vocabulary.tokens[opening]} ({opening}) and end each segment with "
+            f"{vocabulary.tokens[closing]} ({closing}). {remedy}",
         )
         count, label = self._sizes["next_sentence_labels"], self._values["next_sentence_labels"].sum(1)
         self._require((count <= 1) & np.isin(label, (0, 1)), "next_sentence_labels must be one 0 or one 1.")

@@ -1,5 +1,6 @@
 """The back end on TensorFlow's own collectives. TF_CONFIG describes the cluster, and nothing has to be compiled."""
 
+import functools
 import pickle
 import signal
 import threading
@@ -17,6 +18,11 @@ from tfbert.distributed.watchdog import START_SECONDS
 _GROUP = 2**20  # Clear of the keys that tf.distribute counts up from 1.
 
 
+@functools.cache  # A process can have only one, whatever the number of its runs.
+def _start_server() -> Any:
+    return tf.distribute.MultiWorkerMirroredStrategy()  # No model is in it.
+
+
 class TensorFlowCommunicator(Collectives):
     """Knows its place at once, so that devices can be claimed. `start` then fixes them, and meets the others."""
 
@@ -30,7 +36,7 @@ class TensorFlowCommunicator(Collectives):
     def start(self) -> None:
         handler = signal.getsignal(signal.SIGTERM)
         with self._waiting(START_SECONDS):
-            self._strategy = tf.distribute.MultiWorkerMirroredStrategy()  # Only for its server: no model is in it.
+            _start_server()
             self._gather(None)
         # TensorFlow has put in a handler of its own, with which a SIGTERM would go unnoticed.
         if handler is not None and threading.current_thread() is threading.main_thread():

@@ -1,31 +1,30 @@
-"""The shape of a BERT model, as in a Hugging Face config.json."""
+"""What every family's config says of a model's shape, under the names of a Hugging Face config.json."""
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
-from tfbert.config import PRESET_SHAPES
 from tfbert.errors import UserError
 
-ACTIVATIONS = ("gelu", "gelu_new", "gelu_pytorch_tanh", "relu")
-# Keys with which transformers' BERT computes something else, and the one value that we compute.
-_FIXED = {"position_embedding_type": "absolute", "is_decoder": False, "add_cross_attention": False, "pruned_heads": {}}
 
+class EncoderConfig:
+    """A family's config is a frozen dataclass. The attributes below are its fields, or properties that read them."""
 
-@dataclasses.dataclass(frozen=True)
-class BertConfig:
-    vocab_size: int = 30522
-    hidden_size: int = 768
-    num_hidden_layers: int = 12
-    num_attention_heads: int = 12
-    intermediate_size: int = 3072
-    hidden_act: str = "gelu"
-    hidden_dropout_prob: float = 0.1
-    attention_probs_dropout_prob: float = 0.1
-    max_position_embeddings: int = 512
-    type_vocab_size: int = 2
-    initializer_range: float = 0.02
-    layer_norm_eps: float = 1e-12
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+    model_type: ClassVar[str]
+    # Keys with which transformers' model computes something else, and the one value that we compute.
+    fixed_keys: ClassVar[Mapping[str, Any]] = {}
+
+    vocab_size: int
+    hidden_size: int
+    num_hidden_layers: int
+    num_attention_heads: int
+    intermediate_size: int
+    hidden_dropout_prob: float
+    max_position_embeddings: int
+    type_vocab_size: int
+    initializer_range: float
+    layer_norm_eps: float
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -34,8 +33,6 @@ class BertConfig:
                 raise UserError(f"{field.name} must be a whole number of at least 1, not {value!r}.")
             if field.type is float and (not isinstance(value, int | float) or not 0 <= value < 1):
                 raise UserError(f"{field.name} must be a number in [0, 1), not {value!r}.")
-        if self.hidden_act not in ACTIVATIONS:
-            raise UserError(f"hidden_act must be one of {', '.join(ACTIVATIONS)}, not {self.hidden_act!r}.")
         if self.hidden_size % self.num_attention_heads:
             raise UserError(
                 f"hidden_size ({self.hidden_size}) must be a multiple of num_attention_heads "
@@ -43,27 +40,30 @@ class BertConfig:
             )
 
     @classmethod
-    def preset(cls, name: str, vocab_size: int) -> Self:
-        """One of tiny, mini, small, medium, base and large."""
-        layers, hidden = PRESET_SHAPES[name]
-        return cls(vocab_size, hidden, layers, num_attention_heads=hidden // 64, intermediate_size=4 * hidden)
-
-    @classmethod
     def from_dict(cls, content: Mapping[str, Any], source: str = "The config") -> Self:
-        """Reads a config.json's content, refusing any model that is not plain BERT."""
-        if (kind := content.get("model_type", "bert")) != "bert":
-            raise UserError(f"{source} is a {kind!r} model, and tfbert loads only 'bert' models.")
-        for key, value in _FIXED.items():
+        """Reads a config.json's content, refusing a model that would compute something else."""
+        if (kind := content.get("model_type", cls.model_type)) != cls.model_type:
+            raise UserError(f"{source} is a {kind!r} model, not a {cls.model_type!r} model.")
+        for key, value in cls.fixed_keys.items():
             if content.get(key) not in (None, value):
-                raise UserError(f"{source} sets {key} to {content[key]!r}, which tfbert's BERT does not support.")
+                raise UserError(f"{source} sets {key} to {content[key]!r}, which tfbert does not support.")
+        names = {field.name for field in dataclasses.fields(cls)}
         try:
-            return cls(
-                **{field.name: content[field.name] for field in dataclasses.fields(cls) if field.name in content}
-            )
+            return cls(**{name: content[name] for name in names & content.keys()})
         except UserError as error:
             raise UserError(f"{source}: {error}") from error
 
     def with_dropout(self, rate: float | None) -> Self:
-        if rate is None:
-            return self
-        return dataclasses.replace(self, hidden_dropout_prob=rate, attention_probs_dropout_prob=rate)
+        rates = {field.name: rate for field in dataclasses.fields(self) if "dropout" in field.name}
+        return self if rate is None else dataclasses.replace(self, **rates)
+
+    def check_length(self, max_length: int) -> None:
+        if max_length > self.max_position_embeddings:
+            raise UserError(
+                f"--max-length is {max_length}, but the model has {self.max_position_embeddings} positions."
+            )
+
+    def check_pairs(self, remedy: str = "") -> None:
+        """A family whose tokenizers give both texts one token type overrides this."""
+        if self.type_vocab_size < 2:
+            raise UserError(f"The model has a type_vocab_size of 1, so it cannot take pairs.{remedy}")

@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 import yaml
 
 from tfbert import files
+from tfbert.modeling.family import Family
 from tfbert.version import __version__
 
 _FOOTER = "Written by tfbert, which replaces this file unless you delete this line."
-_PIPELINES = {
-    "BertForPreTraining": "fill-mask",
-    "BertForMaskedLM": "fill-mask",
-    "BertForQuestionAnswering": "question-answering",
-    "BertForSequenceClassification": "text-classification",
-    "BertForTokenClassification": "token-classification",
+_PIPELINES = {  # By what follows "For" in the name of transformers' class.
+    "PreTraining": "fill-mask",
+    "MaskedLM": "fill-mask",
+    "QuestionAnswering": "question-answering",
+    "SequenceClassification": "text-classification",
+    "TokenClassification": "token-classification",
 }
 _LABELS_SHOWN = 50
 
@@ -31,14 +32,17 @@ class Card(NamedTuple):
     note: str = ""
 
 
-def write_card(folder: Path, card: Card, content: Mapping[str, Any], parameters: int, cased: bool) -> None:
+def write_card(
+    folder: Path, card: Card, family: Family, content: Mapping[str, Any], parameters: int, cased: bool
+) -> None:
     """`content` is that of config.json. A README.md that is the user's own stays."""
     path = folder / "README.md"
     if path.exists() and _FOOTER.encode() not in path.read_bytes():
         return
-    architecture = next(iter(content.get("architectures", ())), "BertModel")
-    front: dict[str, Any] = {"library_name": "transformers", "tags": ["bert", "tfbert"]}
-    front |= {"pipeline_tag": _PIPELINES[architecture]} if architecture in _PIPELINES else {}
+    architecture = next(iter(content.get("architectures", ())), family.architecture)
+    front: dict[str, Any] = {"library_name": "transformers", "tags": [content["model_type"], "tfbert"]}
+    if pipeline := _PIPELINES.get(architecture.rpartition("For")[2]):
+        front["pipeline_tag"] = pipeline
     labels = list(content.get("id2label", {}).values())
     shown = ", ".join(map(_code, labels[:_LABELS_SHOWN])) + (", and more" if labels[_LABELS_SHOWN:] else "")
     about = [
@@ -52,7 +56,7 @@ def write_card(folder: Path, card: Card, content: Mapping[str, Any], parameters:
     scores = {name: value for name, value in card.scores.items() if isinstance(value, int | float)}
     sections = [
         f"---\n{yaml.safe_dump(front)}---",
-        "# A BERT model",
+        f"# A {family.title} model",
         _prose(card.note),
         _listed(about),
         "## Data",

@@ -13,10 +13,13 @@ from tfbert import files
 from tfbert.console import log
 from tfbert.errors import UserError
 from tfbert.modeling import google, weights
-from tfbert.modeling.architecture import BertConfig
+from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.card import Card, write_card
+from tfbert.modeling.families import family_named_in, family_of
 from tfbert.modeling.weight_files import Safetensors, WeightFiles, shard_names
-from tfbert.text import Vocabulary
+from tfbert.run_folder import RunFolder
+from tfbert.text.loading import read_vocabulary
+from tfbert.text.protocols import AnyVocabulary
 
 FORMAT_VERSION = 1
 WEIGHTS = "model.safetensors"
@@ -26,7 +29,7 @@ _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
 class ModelFolder:
-    """A BERT model on disk: a Hugging Face folder, or one with a checkpoint of Google's.
+    """A model on disk: a Hugging Face folder, or one with a checkpoint of Google's.
 
     Args:
         path: The folder, or the prefix of a checkpoint in it.
@@ -34,7 +37,7 @@ class ModelFolder:
 
     Attributes:
         content: All of config.json.
-        config: The architecture in it.
+        family, config: The kind of model, and its architecture.
         cased: What the user says of the casing. It overrules the folder's own settings.
     """
 
@@ -57,7 +60,8 @@ class ModelFolder:
             raise UserError(f"{self.name} has no config.json, so it is not a model folder.")
         # Folders that tfbert did not write have no version.
         files.check_format(self.path / "config.json", self.content.get("tfbert_format_version", 1), FORMAT_VERSION)
-        self.config = BertConfig.from_dict(self.content, self.name)
+        self.family = family_named_in(self.content, self.name)
+        self.config = self.family.config.from_dict(self.content, self.name)
 
     @classmethod
     def find(cls, name: str | Path, with_weights: bool = True) -> Self:
@@ -77,7 +81,7 @@ class ModelFolder:
             path = _download(name, [*wanted, _SHARD_INDEX, *shard_names(path / _SHARD_INDEX)])
         return cls(path, name)
 
-    def vocabulary(self, cased: bool | None = None) -> Vocabulary:
+    def vocabulary(self, cased: bool | None = None) -> AnyVocabulary:
         if not any((self.path / name).is_file() for name in ("vocab.txt", "tokenizer.json")):
             raise UserError(f"{self.name} has no vocab.txt or tokenizer.json. Save the model's tokenizer there too.")
         cased = self.cased if cased is None else cased
@@ -91,7 +95,7 @@ class ModelFolder:
                 f"{self.name} is a checkpoint in Google's format, which does not record its casing. "
                 "Give --uncased if it was trained with do_lower_case, or else --cased."
             )
-        vocabulary = Vocabulary.from_folder(self.path, cased)
+        vocabulary = read_vocabulary(self.path, cased)
         check_vocabulary(vocabulary, self.config, self.name)
         return vocabulary
 
@@ -103,14 +107,14 @@ class ModelFolder:
         if self._checkpoint:
             return google.GoogleCheckpoint(self._checkpoint)
         if path := self._safetensors():
-            return Safetensors(path)
+            return Safetensors(path, self.family.weight_name)
         raise UserError(self._how_to_convert())
 
     def _how_to_convert(self) -> str:
         named = str(next(iter(self.content.get("architectures") or ()), ""))
-        load = (
-            f"{named if re.fullmatch('Bert[A-Za-z]+', named) else 'BertForPreTraining'}.from_pretrained({self.name!r}"
-        )
+        known = re.fullmatch(f"{self.family.architecture.removesuffix('Model')}[A-Za-z]+", named)
+        usual = self.family.heads.get("next_sentence") or self.family.head("masked_lm")
+        load = f"{named if known else usual.architecture}.from_pretrained({self.name!r}"
         save = ").save_pretrained(FOLDER)` converts them. Put the tokenizer's files in FOLDER too."
         if pickled := [path.name for pattern in _PICKLED for path in sorted(self.path.glob(pattern))]:
             return (
@@ -124,6 +128,10 @@ class ModelFolder:
     @property
     def weight_names(self) -> frozenset[str]:
         return frozenset(self.weight_files.shapes)
+
+    def holds(self, kind: str) -> bool:
+        """Whether it has the weights of one of its family's heads."""
+        return kind in self.family.heads and self.weight_names.issuperset(self.family.heads[kind].known_by)
 
     def weight_shape(self, name: str) -> list[int] | None:
         return self.weight_files.shapes.get(name)
@@ -142,19 +150,38 @@ class ModelFolder:
         missing, unused = self._load(model, ())
         if missing:
             raise UserError(f"{self.name} lacks {weights.summarize(missing)}, so its answers would mean nothing.")
-        if surplus := [name for name in unused if name.startswith("bert.encoder.")]:
+        if surplus := [name for name in unused if name.startswith(self.family.layers_prefix)]:
             log.warning(
                 f"The config of {self.name} has no place for {weights.summarize(surplus)}. Is it the model's own?"
             )
 
     def _load(self, model: keras.layers.Layer, fresh: tuple[str, ...]) -> weights.LoadReport:
-        uses_masked_lm = "cls.predictions.bias" in self.weight_names & weights.named_weights(model).keys()
+        family, names = self.family, weights.named_weights(model).keys()
+        uses_masked_lm = self.weight_names.intersection(names).issuperset(family.head("masked_lm").known_by)
         if uses_masked_lm and self.content.get("tie_word_embeddings") is False:
             raise UserError(f"{self.name} has an untied masked-LM decoder, and tfbert's is tied to the embeddings.")
-        return weights.load_weights(model, self.weight_files, fresh)
+        encoder = (family.embeddings_prefix, family.layers_prefix)
+        if missing := [name for name in names - self.weight_names if name.startswith(encoder)]:  # Only heads may be.
+            raise UserError(
+                f"{self.weight_files.path} does not hold the {family.title} that its config describes: "
+                f"it lacks {weights.summarize(missing)}."
+            )
+        new, unused = weights.load_weights(model, self.weight_files, fresh)
+        return weights.LoadReport(new, [name for name in unused if not re.search(family.redundant, name)])
 
 
-def check_vocabulary(vocabulary: Vocabulary, config: BertConfig, source: str) -> None:
+def find_model(name: str, with_weights: bool = True) -> ModelFolder:
+    """Opens a run folder, a model folder or a Hugging Face name."""
+    run = RunFolder(name)
+    if not run.record.is_file():
+        return ModelFolder.find(name, with_weights)
+    path = run.newest_model()
+    if not run.finished:
+        log.info(f"The run in {name} has not finished; using {path}.")
+    return ModelFolder(path)
+
+
+def check_vocabulary(vocabulary: AnyVocabulary, config: EncoderConfig, source: str) -> None:
     if len(vocabulary) > config.vocab_size:
         raise UserError(
             f"The vocabulary has {len(vocabulary):,} tokens, but vocab_size in {source} is {config.vocab_size:,}. "
@@ -163,22 +190,27 @@ def check_vocabulary(vocabulary: Vocabulary, config: BertConfig, source: str) ->
 
 
 def save_model(
-    folder: str | Path, model: keras.layers.Layer, config: BertConfig, vocabulary: Vocabulary, card: Card | None = None
+    folder: str | Path,
+    model: keras.layers.Layer,
+    config: EncoderConfig,
+    vocabulary: AnyVocabulary,
+    card: Card | None = None,
+    tuned: Mapping[str, Any] = {},
 ) -> None:
-    """Writes a model folder. A model may have `head_config()`, whose result goes into config.json."""
-    describe_model(Path(folder), model, config, vocabulary, card or Card())
+    """Writes a model folder. A model may have `head_config()`, whose result goes into config.json, as `tuned` does."""
+    describe_model(Path(folder), model, config, vocabulary, card or Card(), tuned)
     weights.save_weights(model, Path(folder) / WEIGHTS)
 
 
 def describe_model(
-    folder: Path, model: keras.layers.Layer, config: BertConfig, vocabulary: Vocabulary, card: Card
+    folder: Path, model: Any, config: EncoderConfig, vocabulary: AnyVocabulary, card: Card, tuned: Mapping = {}
 ) -> None:
     """Writes all of a model folder but its weights."""
-    head: Mapping[str, Any] = getattr(model, "head_config", dict)()
-    content = {"model_type": "bert", **dataclasses.asdict(config), "pad_token_id": vocabulary.pad_id, **head}
+    head = {**getattr(model, "head_config", dict)(), **tuned}
+    content = {"model_type": config.model_type, **dataclasses.asdict(config), "pad_token_id": vocabulary.pad_id, **head}
     files.write_json(folder / "config.json", content | {"tfbert_format_version": FORMAT_VERSION})
     vocabulary.save(folder, config.max_position_embeddings)
-    write_card(folder, card, content, weights.count_parameters(model), cased=not vocabulary.normalization.lowercase)
+    write_card(folder, card, family_of(config), content, weights.count_parameters(model), vocabulary.cased)
 
 
 def _download(name: str, wanted: list[str]) -> Path:

@@ -11,7 +11,8 @@ import tensorflow as tf
 
 from tfbert import files
 from tfbert.errors import UserError
-from tfbert.modeling.weight_files import WeightFiles, current_name
+from tfbert.modeling.families.bert import weight_name
+from tfbert.modeling.weight_files import WeightFiles
 
 CONFIG = "bert_config.json"
 _HEADS = {
@@ -86,4 +87,4 @@ def _our_name(key: str) -> str | None:
     if not re.search(r"(/kernel|/bias|/gamma|/beta|_embeddings)$", key):
         return None
     name = re.sub(r"layer_(\d+)", r"layer.\1", key).replace("/", ".")
-    return current_name(re.sub(r"\.kernel$|(?<=_embeddings)$", ".weight", name))
+    return weight_name(re.sub(r"\.kernel$|(?<=_embeddings)$", ".weight", name))

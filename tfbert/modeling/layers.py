@@ -11,14 +11,15 @@ import keras
 import tensorflow as tf
 
 from tfbert import hashing
-from tfbert.modeling.architecture import BertConfig
 from tfbert.modeling.products import product
 
+ACTIVATIONS = ("gelu", "gelu_new", "gelu_pytorch_tanh", "relu")
 
-class BertLayer(keras.layers.Layer):
+
+class NamedLayer(keras.layers.Layer):
     """A layer that makes its variables at once. Their first values depend on `seed` and their names alone."""
 
-    def __init__(self, config: BertConfig, name: str, seed: int = 0, dtype: Any = None, **kwargs: Any) -> None:
+    def __init__(self, config: Any, name: str, seed: int = 0, dtype: Any = None, **kwargs: Any) -> None:
         super().__init__(name=name, dtype=dtype, autocast=False, **kwargs)
         self.config, self.seed = config, seed
         self.built = True
@@ -53,7 +54,7 @@ def activate(x: tf.Tensor, name: str) -> tf.Tensor:
     return tf.nn.gelu(x, approximate=True)
 
 
-class Dense(BertLayer):
+class Dense(NamedLayer):
     def __init__(self, inputs: int, outputs: int, **part: Any) -> None:
         super().__init__(**part)
         self.weight = self.parameter("weight", (outputs, inputs))
@@ -63,7 +64,13 @@ class Dense(BertLayer):
         return linear(x, self.weight, self.bias)
 
 
-class LayerNorm(BertLayer):
+def project(x: tf.Tensor, *layers: Dense) -> list[tf.Tensor]:
+    """What each of the layers gives, in one product."""
+    weight, bias = tf.concat([layer.weight for layer in layers], 0), tf.concat([layer.bias for layer in layers], 0)
+    return tf.split(linear(x, weight, bias), len(layers), axis=1)
+
+
+class LayerNorm(NamedLayer):
     def __init__(self, **part: Any) -> None:
         super().__init__(**part)
         self.weight = self.parameter("weight", (self.config.hidden_size,), "ones")
@@ -74,3 +81,7 @@ class LayerNorm(BertLayer):
         centred = x - tf.reduce_mean(x, -1, keepdims=True)
         scale = tf.math.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + self.config.layer_norm_eps)
         return tf.cast(centred * scale * self.weight + self.bias, self.compute_dtype)
+
+
+def keras_policy(precision: str) -> str:
+    return precision if precision == "float32" else f"mixed_{precision}"

@@ -1,7 +1,7 @@
 """Weights on disk, under the names and in the shapes of our variables, however they are stored."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -25,9 +25,9 @@ class WeightFiles(abc.ABC):
 
 
 class Safetensors(WeightFiles):
-    """One file, or the shards that a `.index.json` lists."""
+    """One file, or the shards that a `.index.json` lists. `rename` leads from stored names to our variables'."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, rename: Callable[[str], str] = str) -> None:
         self.path, self.paths = path, [path]
         if path.suffix == ".json":
             self.paths = [path.with_name(name) for name in shard_names(path)]
@@ -35,10 +35,8 @@ class Safetensors(WeightFiles):
         for shard in self.paths:
             if not shard.is_file():
                 raise UserError(f"{shard} is missing. Copy or fetch the whole model again.")
-            names = stored_names(shard)
-            with safetensors.safe_open(shard, "numpy") as file:
-                for name, key in names.items():
-                    self.shapes[name], self._places[name] = file.get_slice(key).get_shape(), (shard, key)
+            for key, shape in _stored_shapes(shard).items():
+                self.shapes[rename(key)], self._places[rename(key)] = shape, (shard, key)
 
     def read(self, name: str) -> np.ndarray:
         shard, key = self._places[name]
@@ -56,16 +54,9 @@ def shard_names(index: Path) -> list[str]:
     return sorted(set(names))
 
 
-def stored_names(path: Path) -> dict[str, str]:
-    """Maps the current name of each weight in a safetensors file to the name under which it is stored."""
+def _stored_shapes(path: Path) -> dict[str, list[int]]:
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            return {current_name(name): name for name in file.keys()}  # noqa: SIM118
+            return {key: file.get_slice(key).get_shape() for key in file.keys()}  # noqa: SIM118
     except safetensors.SafetensorError as error:
         raise UserError(f"{path} is damaged, or is not a safetensors file ({error}). Fetch it again.") from error
-
-
-def current_name(name: str) -> str:
-    """Older checkpoints say gamma and beta, and those of a bare encoder have no `bert.` prefix."""
-    name = name.replace("LayerNorm.gamma", "LayerNorm.weight").replace("LayerNorm.beta", "LayerNorm.bias")
-    return f"bert.{name}" if name.startswith(("embeddings.", "encoder.", "pooler.")) else name

@@ -16,10 +16,6 @@ import safetensors.numpy
 from tfbert.errors import TfbertError, UserError
 from tfbert.modeling.weight_files import WeightFiles
 
-# Buffers, and second names for tied weights: nothing is lost by leaving them.
-_REDUNDANT = re.compile(r"embeddings\.(position_ids|token_type_ids)$|^cls\.predictions\.decoder\.")
-_ENCODER = re.compile(r"bert\.(embeddings|encoder)\.")
-
 
 class LoadReport(NamedTuple):
     new: list[str]  # In the model but not in the file: they keep their initial values.
@@ -57,20 +53,15 @@ def save_weights(model: keras.layers.Layer, path: Path) -> None:
 
 
 def load_weights(model: keras.layers.Layer, stored: WeightFiles, fresh: tuple[str, ...] = ()) -> LoadReport:
-    """Loads the stored weights, except those whose names start as in `fresh`. Only heads may be missing."""
+    """Loads the stored weights, except those whose names start as in `fresh`."""
     variables = named_weights(model)
     loaded = {name for name in variables if name in stored.shapes and not name.startswith(fresh)}
-    new = [name for name in variables if name not in loaded]
-    if missing := [name for name in new if _ENCODER.match(name)]:
-        raise UserError(
-            f"{stored.path} does not hold the BERT that its config describes: it lacks {summarize(missing)}."
-        )
     for name in sorted(loaded):
         value, shape = stored.read(name), tuple(variables[name].shape)
         if value.shape != shape:
             raise UserError(f"{name} has shape {value.shape} in {stored.path}, but its config makes it {shape}.")
         variables[name].assign(value.astype(np.float32, copy=False))
-    return LoadReport(new, [name for name in stored.shapes if name not in loaded and not _REDUNDANT.search(name)])
+    return LoadReport(*([name for name in names if name not in loaded] for names in (variables, stored.shapes)))
 
 
 def summarize(names: Iterable[str]) -> str:

@@ -40,12 +40,17 @@ def delimited_rows(
         delimiter = max(fits, key=fits.__getitem__)
         if (fit := fits[delimiter]).width < 2:
             delimiter = "\t" if containers.suffix(path) == ".tsv" else ","
-    if delimiter == "\t" and quoted_tsv is None and (quoted_tsv := _is_quoted_tsv(path, reading, fit.width)):
-        reading.tell("quotes", f"{path} quotes its cells as a spreadsheet does. --no-quoted-tsv keeps the quotes.")
     lines = _of_bounded_width(itertools.chain(sample, lines), delimiter)
-    if delimiter == "\t" and not quoted_tsv:
-        return (Row(line, line.text.split("\t")) for line in lines)
-    return (row for row, _ in _quoted_rows(lines, delimiter, fit.is_spaced))
+    for line in lines:
+        if delimiter == "\t" and quoted_tsv is None and '"' in line.text:  # Up to here, both readings are the same.
+            quoted_tsv = _is_quoted_tsv(path, reading, fit.width)
+            if quoted_tsv:
+                message = f"{path} quotes its cells as a spreadsheet does. --no-quoted-tsv keeps the quotes."
+                reading.tell("quotes", message)
+        if delimiter != "\t" or quoted_tsv:
+            yield from (row for row, _ in _quoted_rows(itertools.chain([line], lines), delimiter, fit.is_spaced))
+        else:
+            yield Row(line, line.text.split("\t"))
 
 
 def _of_bounded_width(lines: Iterable[Line], delimiter: str) -> Iterator[Line]:

@@ -151,7 +151,8 @@ def _find_columns(record: Record, settings: ClassifySettings) -> Columns:
             return None
         if found := find_name(wanted, names):
             return found
-        if wanted.isdecimal() and 1 <= int(wanted) <= len(names):
+        # Where the names count from 0, as pandas gives them, a number is a name and never a place.
+        if wanted.isdecimal() and 1 <= int(wanted) <= len(names) and names[:2] != ["0", "1"]:
             return names[int(wanted) - 1]
         raise record.lacking(f"no column {wanted!r}. {has}{suggestion(wanted, (name[:100] for name in names))}")
 

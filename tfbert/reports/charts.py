@@ -47,7 +47,7 @@ def curves(runs: Sequence[RunHistory], field: str, percent: bool = False, from_z
         for number, run in enumerate(runs):
             if field not in run.series:
                 continue
-            steps, low, mean, high = _condensed(run.series[field])
+            steps, low, mean, high = _downsampled(run.series[field])
             look: dict[str, Any] = {"color": colour(number), "gid": f"run-{number}"}
             marker = "o" if np.isfinite(mean).sum() <= 20 else ""
             axes.plot(steps, mean, linewidth=1.4, linestyle=dashes(number)[1], marker=marker, markersize=3.5, **look)
@@ -82,7 +82,7 @@ def trust_ratios(runs: Sequence[RunHistory], number: int) -> str:
         axes = _axes("Step")
         axes.grid(False)
         for row, layer in enumerate(layers):
-            steps, _, mean, _ = _condensed(runs[number].series[BY_LAYER + layer])
+            steps, _, mean, _ = _downsampled(runs[number].series[BY_LAYER + layer])
             mesh = axes.pcolormesh([0, *steps], [row - 0.5, row + 0.5], mean[None], norm=scale, rasterized=True)
         every = 1 + len(layers) // 15
         axes.set_yticks(range(0, len(layers), every), [_printable(layer) for layer in layers[::every]])
@@ -119,7 +119,7 @@ def lengths(runs: Sequence[RunHistory]) -> str:
         return _svg(axes, "lengths")
 
 
-def _condensed(series: Series) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+def _downsampled(series: Series) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The last step, the lowest, the mean and the highest value of each of at most _POINTS stretches."""
     steps, values = series
     starts = np.arange(0, len(steps), -(-len(steps) // _POINTS))

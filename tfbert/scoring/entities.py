@@ -1,10 +1,11 @@
 """Entities in a sequence of tags, and their precision, recall and F1."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, Set
 from typing import NamedTuple
 
 CONTINUING, OPEN = "IMEL", "BIM"  # Places that may continue an entity, and those after which it may go on.
+_SPLIT = {"S": "BE", "U": "BL", "E": "IE", "L": "IL"}  # The first and last part of a word that ends an entity.
 
 
 class Entity(NamedTuple):
@@ -18,13 +19,13 @@ def split_tag(tag: str) -> tuple[str, str]:
     if tag in ("B", "I"):  # Data with one kind of entity may leave it unnamed.
         return tag, "ENTITY"
     match = re.fullmatch(r"([BIMESLU])[-_](.+)", tag)
-    return (match[1], match[2]) if match else ("S", tag)
+    return (match[1], match[2]) if match else ("B", tag)
 
 
 def find_entities(tags: Sequence[str]) -> list[Entity]:
     """Reads IOB1, IOB2, BIOES, BILOU and BMES as CoNLL's scorer does: an I- tag that continues nothing begins one.
 
-    A tag without a prefix, such as a part of speech, makes an entity of its one word.
+    A tag without a prefix, such as a part of speech, begins an entity of that label.
     """
     entities: list[Entity] = []
     open_label = None
@@ -54,17 +55,22 @@ def holds_iob2(labels: Collection[str]) -> bool:
     )
 
 
-def score_tags(predicted: Sequence[Sequence[str]], gold: Sequence[Sequence[str]]) -> dict[str, float]:
-    """An entity is right if its label and both its ends are. Accuracy is by word."""
-    found, wanted = (
-        {(number, entity) for number, tags in enumerate(side) for entity in find_entities(tags)}
-        for side in (predicted, gold)
-    )
-    right = len(found & wanted)
-    words = [ours == theirs for pair in zip(predicted, gold, strict=True) for ours, theirs in zip(*pair, strict=True)]
+def tags_of_parts(tag: str, count: int) -> list[str]:
+    """For a word that is split into so many parts, the tags that keep them in its entity."""
+    if count == 1 or tag == "O":
+        return [tag] * count
+    place, label = split_tag(tag)
+    suffix = f"-{tag}" if label == tag else tag[1:]
+    ends = _SPLIT.get(place, "II")
+    return [tag if place == "B" else ends[0] + suffix, *[f"I{suffix}"] * (count - 2), ends[1] + suffix]
+
+
+def score_entities(found: Sequence[Set[object]], wanted: Sequence[Set[object]]) -> dict[str, float]:
+    """Each has a set for each text. An entity is right if its label and both its ends are."""
+    right = sum(len(ours & theirs) for ours, theirs in zip(found, wanted, strict=True))
+    predicted, gold = sum(map(len, found)), sum(map(len, wanted))
     return {
-        "precision": 100 * right / max(len(found), 1),
-        "recall": 100 * right / max(len(wanted), 1),
-        "f1": 200 * right / max(len(found) + len(wanted), 1),
-        "accuracy": 100 * sum(words) / len(words),
+        "precision": 100 * right / max(predicted, 1),
+        "recall": 100 * right / max(gold, 1),
+        "f1": 200 * right / max(predicted + gold, 1),
     }

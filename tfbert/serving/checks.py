@@ -1,5 +1,6 @@
 """What an export must pass before a server may see it."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -40,7 +41,8 @@ def check_reload(folder: Path, signatures: Signatures, requests: Sequence[Reques
         path = Path(scratch) / "responses"
         # -P keeps the script's neighbours from being taken for libraries.
         command = [sys.executable, "-P", replay.__file__, str(folder), str(path)]
-        child = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+        on_cpu = os.environ | {"CUDA_VISIBLE_DEVICES": ""}  # This process may hold a GPU's memory.
+        child = subprocess.run(command, input="", capture_output=True, text=True, errors="replace", env=on_cpu)
         if child.returncode:
             reason = " ".join(child.stderr.strip().splitlines()[-3:]) or f"exit code {child.returncode}"
             raise TfbertError(f"The SavedModel does not run in a fresh process ({reason}). Nothing was exported.")

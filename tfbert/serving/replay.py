@@ -6,6 +6,9 @@ Run as a script, in a process of its own: replay.py SAVED_MODEL RESPONSES
 import sys
 from pathlib import Path
 
+if __name__ == "__main__":  # Any import of these then fails. A server has neither, and TensorFlow loads twice as fast.
+    sys.modules["tfbert"] = sys.modules["keras"] = None  # type: ignore[assignment]
+
 import tensorflow as tf
 from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
 
@@ -30,7 +33,6 @@ class Server:
 
 
 def main(folder: str, responses: str) -> None:
-    sys.modules["tfbert"] = None  # type: ignore[assignment]  # Makes any import of it fail.
     server = Server(Path(folder))
     with tf.io.TFRecordWriter(responses) as writer:
         for record in read_records(Path(folder) / WARM_UP):

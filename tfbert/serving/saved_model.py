@@ -14,20 +14,19 @@ from tfbert.serving import checks, versions
 from tfbert.serving.replay import WARM_UP
 from tfbert.serving.served import Served
 from tfbert.serving.signatures import Request, Signatures, input_names, make_signatures, sample_requests
-from tfbert.text import Vocabulary
 from tfbert.version import __version__
 
 FORMAT_VERSION = 1
 
 
-def export_model(served: Served, vocabulary: Vocabulary, output: str | Path) -> Path:
+def export_model(served: Served, output: str | Path) -> Path:
     """Adds a version to the folder `output`, and returns that version's folder."""
     output = versions.base_folder(output)
-    signatures = make_signatures(served, vocabulary)
-    requests = list(sample_requests(signatures, vocabulary, served.max_length))
+    signatures = make_signatures(served)
+    requests = list(sample_requests(signatures, served.vocabulary, served.max_length))
     with files.hidden_folder(output / versions.UNNUMBERED) as folder:
         try:
-            _write(folder, served, vocabulary, signatures, requests)
+            _write(folder, served, signatures, requests)
         except tf.errors.OpError as error:
             raise TfbertError(f"Cannot write in {output}: {error.message}") from error
         checks.check_ops(folder)
@@ -42,18 +41,16 @@ def export_model(served: Served, vocabulary: Vocabulary, output: str | Path) -> 
     return version
 
 
-def _write(
-    folder: Path, served: Served, vocabulary: Vocabulary, signatures: Signatures, requests: Iterable[Request]
-) -> None:
+def _write(folder: Path, served: Served, signatures: Signatures, requests: Iterable[Request]) -> None:
     root = tf.Module()
     root.weights = [variable.value for variable in served.model.weights]  # Keras's layers stay out of the file.
     tf.saved_model.save(root, str(folder), signatures, tf.saved_model.SaveOptions(experimental_custom_gradients=False))
 
     extra = (folder / WARM_UP).parent
-    vocabulary.save(extra, served.max_length)  # For clients of the token-id signatures.
-    description = {"format_version": FORMAT_VERSION, "tfbert": __version__, "task": served.task}
+    served.vocabulary.save(extra, served.max_length)  # For clients of the token-id signatures.
+    description = {"format_version": FORMAT_VERSION, "tfbert": __version__, "task": served.pipeline.task}
     description |= {"max_length": served.max_length, **dataclasses.asdict(served.settings)}
-    files.write_json(extra / "tfbert.json", description | served.details)
+    files.write_json(extra / "tfbert.json", {**description, **served.pipeline.details})
     with tf.io.TFRecordWriter(str(folder / WARM_UP)) as writer:
         for request in requests:
             record = prediction_log_pb2.PredictionLog()

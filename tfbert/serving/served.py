@@ -1,50 +1,39 @@
-"""What a model computes when it is served. Each task has a subclass."""
+"""A trained model with its pipeline."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
-import keras
 import tensorflow as tf
 
 from tfbert.config import ExportSettings
-from tfbert.modeling import BertEncoder
-from tfbert.serving.rows import Tensors, framed, in_chunks
+from tfbert.modeling.encoder import Encoder
+from tfbert.serving.chunks import in_chunks
+from tfbert.serving.pipeline import Embedding, Pipeline
 from tfbert.serving.texts import Texts
+from tfbert.text.protocols import AnyVocabulary
 
 
-class Served:
-    """The graphs behind the signatures. This class itself serves a bare encoder, whose answer is an embedding.
+class Served(NamedTuple):
+    model: Any  # An encoder, or a model that has one as its `encoder`; with its weights loaded.
+    vocabulary: AnyVocabulary
+    pipeline: Pipeline
+    max_length: int
+    settings: ExportSettings
 
-    Every result has a row for each row of the request, as a server's batching and its REST API need.
+    @property
+    def encoder(self) -> Encoder:
+        return self.model if isinstance(self.model, Encoder) else self.model.encoder
 
-    Args:
-        model: A BertEncoder, or a model that has one as its `encoder`; with its weights loaded.
-        max_length: The most tokens in a sequence.
-        settings: The export's options.
-    """
+    def embedder(self) -> "Served":
+        return self._replace(model=self.encoder, pipeline=Embedding(self.settings.pooling))
 
-    task = "embed"
-    text_inputs: tuple[str, ...] = ("text",)
-
-    def __init__(self, model: keras.layers.Layer, max_length: int, settings: ExportSettings) -> None:
-        self.model, self.max_length, self.settings = model, max_length, settings
-        self.encoder: BertEncoder = model if isinstance(model, BertEncoder) else model.encoder
-        self.details: dict[str, Any] = {}  # For clients: it is written to assets.extra/tfbert.json.
-
-    def answer(self, *texts: Texts) -> Tensors:
-        """Takes the `text_inputs`. A result named `truncated` marks the rows of which tokens were left out."""
-        return self.embed(*texts)
-
-    def logits(self, rows: Tensors) -> Tensors:
-        """From token ids to what the model's class in transformers gives, under the same names."""
-        return {"last_hidden_state": self.encoder(rows)}
-
-    def embed(self, text: Texts) -> Tensors:
-        rows = framed(text.vocabulary, text.ids.clipped(self.max_length - 2))
-        found = in_chunks(self.pool, rows, {"embedding": tf.zeros([self.encoder.config.hidden_size])})
-        return found | {"truncated": text.ids.lengths > self.max_length - 2}
-
-    def pool(self, rows: Tensors) -> Tensors:
-        if self.settings.pooling == "cls":
-            return {"embedding": self.encoder(rows, positions=tf.zeros_like(rows["input_ids"][:, :1]))[:, 0]}
-        mask = tf.cast(rows["attention_mask"], tf.float32)[..., None]
-        return {"embedding": tf.math.divide_no_nan(tf.reduce_sum(self.encoder(rows) * mask, 1), tf.reduce_sum(mask, 1))}
+    def answer(self, *texts: Texts, batch_size: int | None = None) -> dict[str, tf.Tensor]:
+        """The pipeline's answers, with each item's number of `rows` and whether it was `truncated`."""
+        pipeline = self.pipeline
+        rows, truncated = pipeline.frame(self.max_length, *texts)
+        reduced = in_chunks(lambda chunk: pipeline.reduce(chunk, pipeline.forward(self.model, chunk)), rows, batch_size)
+        items, count = rows["item"], tf.size(truncated)
+        return {
+            **pipeline.quote(pipeline.decode(reduced, items, count), *texts),
+            "rows": tf.math.unsorted_segment_sum(tf.ones_like(items), items, count),
+            "truncated": tf.reduce_any([truncated, *(text.cut for text in texts)], 0),
+        }

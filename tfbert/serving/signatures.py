@@ -1,18 +1,19 @@
 """A served model's signatures, and requests that exercise them."""
 
+import functools
 import random
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tfbert.modeling.encoder import TOKEN_INPUTS
-from tfbert.serving.rows import Tensors
+from tfbert.serving.chunks import Tensors
 from tfbert.serving.served import Served
 from tfbert.serving.texts import Texts
-from tfbert.text import Tokenizer, Vocabulary
-from tfbert.text.vocabulary import MASK
+from tfbert.text.loading import tokenizer_for
+from tfbert.text.protocols import AnyVocabulary
 
 Signatures = Mapping[str, tf.types.experimental.ConcreteFunction]
 
@@ -22,31 +23,32 @@ class Request(NamedTuple):
     inputs: dict[str, np.ndarray]
 
 
-def make_signatures(served: Served, vocabulary: Vocabulary) -> Signatures:
-    token_ids = _from_ids(served.logits, served)
-    if not served.settings.tokenizer:
-        embed = _from_ids(served.pool, served)
-        return {
-            "serving_default": embed if type(served) is Served else token_ids,
-            "token_ids": token_ids,
-            "embed": embed,
-        }
-    tokenizer, limit = Tokenizer(vocabulary, portable=True), served.settings.max_characters
-    answer = from_texts(served.answer, served.text_inputs, tokenizer, limit)
-    embed = answer if type(served) is Served else from_texts(served.embed, ["text"], tokenizer, limit)
-    return {"serving_default": answer, "token_ids": token_ids, "embed": embed}
+def make_signatures(served: Served) -> Signatures:
+    token_ids, embedder = _from_ids(functools.partial(served.pipeline.logits, served.model), served), served.embedder()
+    if served.settings.tokenizer:
+        embed = _from_texts(embedder)
+    else:
+        embed = _from_ids(lambda rows: {"embedding": embedder.pipeline.forward(embedder.model, rows)}, served)
+    if served.pipeline.task == embedder.pipeline.task:
+        default = embed
+    else:
+        default = _from_texts(served) if served.settings.tokenizer else token_ids
+    return {"serving_default": default, "token_ids": token_ids, "embed": embed}
 
 
-def from_texts(function: Callable[..., Tensors], names: Sequence[str], tokenizer: Tokenizer, limit: int) -> Any:
+def _from_texts(served: Served) -> Any:
+    names, tokenizer = served.pipeline.inputs, tokenizer_for(served.vocabulary, portable=True)
+
     def serve(**strings: tf.Tensor) -> Tensors:
         sizes = [tf.size(strings[name]) for name in names]
         alike = tf.debugging.assert_equal(sizes, sizes[0], f"{' and '.join(names)} must have equally many strings.")
         with tf.control_dependencies([alike]):
-            texts = [Texts(tf.identity(strings[name]), tokenizer, limit) for name in names]
-        found = dict(function(*texts))
-        for text in texts:
-            found["truncated"] = found.get("truncated", False) | text.cut
-        return found
+            texts = [Texts(tf.identity(strings[name]), tokenizer, served.settings.max_characters) for name in names]
+        return {
+            name: tf.cast(values, tf.float32) if values.dtype.is_floating else values
+            for name, values in served.answer(*texts).items()
+            if name not in ("rows", *served.pipeline.unserved)
+        }
 
     return _traced(serve, {name: tf.TensorSpec([None], tf.string, name) for name in names})
 
@@ -81,15 +83,15 @@ def input_names(signature: Any) -> list[str]:
     return list(signature.structured_input_signature[1])
 
 
-def sample_requests(signatures: Signatures, vocabulary: Vocabulary, max_length: int) -> Iterator[Request]:
+def sample_requests(signatures: Signatures, vocabulary: AnyVocabulary, max_length: int) -> Iterator[Request]:
     """For each signature a short request, and a batch that has an empty text and one longer than a sequence."""
-    draw = random.Random(0)
+    draw, mask_token = random.Random(0), vocabulary.tokens[vocabulary.mask_id]
     words = [token for token in vocabulary.tokens if token.isalpha()] or ["a"]
     for name, signature in signatures.items():
         names = input_names(signature)
         for lengths in ([8], [0, max_length // 3, max_length + 8]):
             if names[0] not in TOKEN_INPUTS:
-                texts = [[" ".join([MASK][:n] + draw.choices(words, k=n)) for n in lengths] for _ in names]
+                texts = [[" ".join([mask_token][:n] + draw.choices(words, k=n)) for n in lengths] for _ in names]
                 yield Request(name, {key: np.array(column, object) for key, column in zip(names, texts, strict=True)})
                 continue
             kept = np.clip(lengths, 2, min(max_length, 64))  # A masked LM's logits are large.

@@ -4,36 +4,49 @@ import functools
 
 import tensorflow as tf
 
-from tfbert.serving.rows import Runs
-from tfbert.text import Tokenizer
+from tfbert.text.framing import Runs
+from tfbert.text.protocols import AnyTokenizer
+
+_NO_LIMIT = 2**28
 
 
-class Texts:
-    """A batch of strings in a graph. Invalid UTF-8 becomes U+FFFD, and only `limit` characters of each are read.
+class Strings:
+    """A batch of strings. Invalid UTF-8 becomes U+FFFD, and only `limit` characters of each are read.
 
     Attributes:
         cut: For each text, whether it went on past the limit.
     """
 
-    def __init__(self, strings: tf.Tensor, tokenizer: Tokenizer, limit: int) -> None:
-        self.vocabulary, self._tokenizer = tokenizer.vocabulary, tokenizer
+    def __init__(self, strings: tf.Tensor, limit: int | None = None) -> None:
+        limit = limit or _NO_LIMIT
         start = tf.strings.substr(strings, 0, 4 * limit + 1)  # No character has more than four bytes.
         self._points = Runs.of(tf.strings.unicode_decode(start, "UTF-8", errors="replace"))
-        self.cut = self._points.lengths > limit
-        self._strings = _encode(self._points.clipped(limit))
+        self.cut, self._strings = self._points.lengths > limit, _encode(self._points.clipped(limit))
+
+    def substrings(self, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
+        """For offsets of shape [texts, n], characters `starts[i, j]` to `ends[i, j]` of text i."""
+        texts = tf.zeros_like(starts) + tf.range(tf.shape(starts)[0])[:, None]
+        flat = (tf.reshape(values, [-1]) for values in (texts, starts, ends - starts))
+        return tf.reshape(_encode(self._points.part(*flat)), tf.shape(starts))
+
+
+class Texts(Strings):
+    """Strings with their tokens."""
+
+    def __init__(self, strings: tf.Tensor, tokenizer: AnyTokenizer, limit: int | None = None) -> None:
+        super().__init__(strings, limit)
+        self.vocabulary, self._tokenizer = tokenizer.vocabulary, tokenizer
 
     @functools.cached_property
     def ids(self) -> Runs:
         return Runs.of(self._tokenizer.tokenize(self._strings))
 
-    def ids_and_offsets(self) -> tuple[Runs, tf.Tensor, tf.Tensor]:
-        """The ids, and for each of their `values` its first character and the one after its last."""
-        ids, starts, ends = self._tokenizer.tokenize_with_offsets(self._strings)
-        return Runs.of(ids), starts.values, ends.values
-
-    def substrings(self, texts: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
-        """Characters `starts[i]` to `ends[i]` of text number `texts[i]`."""
-        return _encode(self._points.part(texts, starts, ends - starts))
+    @functools.cached_property
+    def ids_and_offsets(self) -> list[Runs]:
+        """The ids, their first characters, and the characters after their last. Equal texts share their values."""
+        distinct, places = tf.unique(self._strings)
+        found = map(Runs.of, self._tokenizer.tokenize_with_offsets(distinct))
+        return [runs.part(places, 0, tf.gather(runs.lengths, places)) for runs in found]
 
 
 def _encode(points: Runs) -> tf.Tensor:

@@ -1,38 +1,26 @@
 """What the workflows need of a task."""
 
 import abc
+import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self
 
-import numpy as np
 import tensorflow as tf
 
 from tfbert.config import ExportSettings, ReadingSettings, reading_defaults
-from tfbert.data import Store
-from tfbert.data.examples import Features
+from tfbert.data.examples import StoredExamples
 from tfbert.data.store import Shard
 from tfbert.errors import UserError
-from tfbert.modeling import BertConfig, ModelFolder
+from tfbert.modeling import ModelFolder
+from tfbert.modeling.architecture import EncoderConfig
+from tfbert.modeling.starting_point import StartingPoint
 from tfbert.readers.finding import Files
 from tfbert.readers.reading import SKIPPED, Reading
-from tfbert.readers.records import Record
 from tfbert.serving import Served
-from tfbert.text import Vocabulary
+from tfbert.serving.predictor import Predictor
+from tfbert.text.protocols import AnyVocabulary
 from tfbert.training import Objective, Trainer
-
-
-class StoredExamples(abc.ABC):
-    """`tfbert.data.Examples` that are kept in a prepared store."""
-
-    def __init__(self, store: Store) -> None:
-        self.store, self.histogram, self.lengths = store, store.histogram, store.lengths
-
-    @abc.abstractmethod
-    def load(self, ids: np.ndarray, length: int, epoch: int) -> Features: ...
-
-    @abc.abstractmethod
-    def describe(self) -> str:
-        """What was found in the files, in a line."""
 
 
 class Evaluation(NamedTuple):
@@ -41,33 +29,36 @@ class Evaluation(NamedTuple):
     predictions: Mapping[str, str] | None = None  # Where the task has an official format for them.
 
 
-class Predictor(Protocol):
-    def check(self, record: Record) -> object:
-        """Raises BadRecord for a record that it could not answer."""
-
-    def __call__(self, records: Sequence[Record], batch_size: int) -> list[dict[str, Any]]:
-        """A prediction for each record."""
-
-    def describe(self) -> str:
-        """Counts of what was read and clipped so far."""
-
-
 class Task(abc.ABC):
     """Holds a task's own settings, and makes everything that depends on them.
 
-    Before `examples` and `model`, call `survey` to train, or `adopt` to use a trained model.
+    `examples` and `model` need a head: `surveyed` gives a task with one to train, and `with_head` with a given one.
+    `survey` and `adopt` set the head in place.
     """
 
     name: ClassVar[str]
     settings_type: ClassVar[type[ReadingSettings]]
     default_epochs: ClassVar[int] = 3
+    defaults: ClassVar[Mapping[str, Any]] = {}  # For the settings that the user leaves out, its own and its run's.
+    prepares_together: ClassVar[bool] = False  # Ranks share the work. Otherwise rank 0 does it, and the others wait.
     fresh_weights: tuple[str, ...] = ()  # Starts of the names of weights that must not be loaded.
 
     def __init__(self, settings: ReadingSettings | None = None) -> None:
-        self.settings = settings or self.settings_type()
+        self.settings = (settings or self.settings_type()).with_defaults(self.defaults)
         # What config.json says of the head. Keys that start with `tfbert_` are ours.
         self.head: dict[str, Any] = {}
         self.reading = Reading(self.settings)
+
+    def with_head(self, head: Mapping[str, Any]) -> Self:
+        task = copy.copy(self)
+        task.head = dict(head)
+        return task
+
+    def surveyed(self, paths: Sequence[Path], start: StartingPoint, max_length: int, cache: str | None) -> Self:
+        """This task with the head that the training files call for."""
+        task = self.with_head(self.head)
+        task.survey(paths, max_length, start.folder)
+        return task
 
     def survey(self, files: Files, max_length: int, start: ModelFolder | None = None) -> None:  # noqa: B027
         """Works out the head from the training files, and from the model that training starts from."""
@@ -83,7 +74,7 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def examples(
-        self, files: Files, vocabulary: Vocabulary, max_length: int, seed: int | None = 0, cache: str | None = None
+        self, files: Files, vocabulary: AnyVocabulary, max_length: int, seed: int | None = 0, cache: str | None = None
     ) -> StoredExamples:
         """Prepares the files if need be. The seed is None for held-out data, which is the same in every run."""
 
@@ -95,12 +86,15 @@ class Task(abc.ABC):
         given = {name: value for name, (value, usual) in values.items() if value != usual}
         return [*parts, given] if given else [*parts]
 
-    def counting_skipped(self, shards: Iterable[Shard]) -> Iterator[Shard]:
-        """Adds the bad records to the last shard's totals, so that every later use of the store tells of them too."""
+    def counting_skipped(self, shards: Iterable[Shard], earlier: int = 0) -> Iterator[Shard]:
+        """Adds the bad records to the last shard's totals, so that every later use of the store tells of them too.
+
+        `earlier` is the count of a reading that has ended already.
+        """
         if not self.settings.skip_bad_records:
             yield from shards
             return
-        before, last = self.reading.skipped, None
+        before, last = self.reading.skipped - earlier, None
         for shard in shards:
             yield from filter(None, [last])
             last = shard
@@ -108,14 +102,14 @@ class Task(abc.ABC):
             yield last._replace(totals={**last.totals, SKIPPED: self.reading.skipped - before})
 
     def synthetic_examples(
-        self, count: int, vocabulary: Vocabulary, max_length: int, seed: int, cache: str | None
+        self, count: int, vocabulary: AnyVocabulary, max_length: int, seed: int, cache: str | None
     ) -> StoredExamples:
         """So many random examples of `max_length`."""
         raise UserError(f"The {self.name} task has no --synthetic-data.")
 
     @abc.abstractmethod
-    def model(self, config: BertConfig, seed: int = 0, dtype: str = "float32") -> Objective:
-        """A model with new weights, whose `encoder` is a BertEncoder. `dtype` is a Keras policy."""
+    def model(self, config: EncoderConfig, seed: int = 0, dtype: str = "float32") -> Objective:
+        """A model with new weights, whose `encoder` is that of the config's family. `dtype` is a Keras policy."""
 
     def score(self, trainer: Trainer, examples: StoredExamples, dataset: tf.data.Dataset, tune: bool) -> Evaluation:
         """Scores over all ranks' shares of held-out examples. `tune` allows fitting thresholds to them."""

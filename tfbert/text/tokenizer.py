@@ -1,25 +1,17 @@
 """BERT's tokenizer in TensorFlow ops: the same code prepares training data and runs inside a graph."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
 
 import tensorflow as tf
 import tensorflow_text
 
 from tfbert.text.portable import PortableWordpiece
+from tfbert.text.protocols import Tokens
 from tfbert.text.vocabulary import CONTINUATION, UNK, Vocabulary
 from tfbert.text.words import Words, as_tensor, split_words
 
 MAX_WORD_CHARACTERS = 100
 _TEXTS = [tf.TensorSpec([None], tf.string)]
-
-
-class Tokens(NamedTuple):
-    """Each is [texts, (tokens)]. Offsets count the Unicode characters of the text as it was given."""
-
-    ids: tf.RaggedTensor
-    starts: tf.RaggedTensor
-    ends: tf.RaggedTensor
 
 
 class Tokenizer(tf.Module):

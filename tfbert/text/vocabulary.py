@@ -14,6 +14,7 @@ from tfbert.errors import UserError
 from tfbert.readers import limits
 from tfbert.readers.lines import read_text
 from tfbert.text import characters
+from tfbert.text.template import Template
 
 SPECIAL_TOKENS = PAD, UNK, CLS, SEP, MASK = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 CONTINUATION = "##"
@@ -44,6 +45,14 @@ class Vocabulary:
             )
         self.special_ids = tuple(self.ids[token] for token in SPECIAL_TOKENS)
         self.pad_id, self.unk_id, self.cls_id, self.sep_id, self.mask_id = self.special_ids
+        self.template = Template((self.cls_id,), (self.sep_id,), (self.sep_id,), self.pad_id)
+        self.cased = not normalization.lowercase
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Vocabulary) and (self.digest, self.template) == (other.digest, other.template)
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
 
     def __len__(self) -> int:
         return len(self.tokens)

@@ -15,8 +15,8 @@ import tensorflow as tf
 from tfbert.console import Progress, log
 from tfbert.errors import TfbertError
 from tfbert.optimizers import LAMB
+from tfbert.training.keras_loop import StepCost
 from tfbert.training.metrics import MetricsLog
-from tfbert.training.trainer import StepCost
 
 MAX_SKIPPED_IN_A_ROW = 30  # float16's loss scale needs 15 of them to come all the way down.
 
@@ -141,7 +141,7 @@ def trust_ratio_metrics(optimizer: keras.optimizers.Optimizer) -> dict[str, Any]
         return {}
     by_layer = collections.defaultdict(list)
     for path, ratio in ratios.items():
-        layer = re.search(r"layer\.\d+|embeddings", path)
+        layer = re.search(r"layers?\.\d+|embeddings", path)
         by_layer[layer[0] if layer else "heads"].append(ratio.unclipped)
     values = [ratio.unclipped for ratio in ratios.values()]
     updates = max(int(optimizer.iterations.numpy()), 1)

@@ -71,7 +71,13 @@ class KerasLoop(keras.Model):
         self.train_function = self._timed_step
 
     def _forget_graphs(self) -> None:
-        self._step, self._is_new = traced_once(self.train_step), _first_time()
+        self._step, self._shapes_met = traced_once(self.train_step), set[object]()
+
+    def _is_new(self, batch: Batch) -> int:
+        """1 the first time that micro-batches of this shape are met, else 0."""
+        before = len(self._shapes_met)
+        self._shapes_met.add(repr([batch[name].shape[1:] for name in sorted(batch)]))
+        return len(self._shapes_met) - before
 
     def _timed_step(self, iterator: tf.data.Iterator) -> Logs:
         began, waited = time.perf_counter(), self.communicator.seconds_waited
@@ -118,18 +124,6 @@ class KerasLoop(keras.Model):
     def metrics(self) -> list[keras.Metric]:
         """None: a step's logs are exact for the whole batch, where Keras's running means would see one rank."""
         return []
-
-
-def _first_time() -> Callable[[Batch], int]:
-    """Gives 1 for a batch whose micro-batches have a shape that it has not been given before, else 0."""
-    seen: set[object] = set()
-
-    def check(batch: Batch) -> int:
-        before = len(seen)
-        seen.add(tuple(tuple(batch[name].shape[1:]) for name in sorted(batch)))
-        return len(seen) - before
-
-    return check
 
 
 def traced_once(step: Callable[[Batch], Logs]) -> Callable[[Batch, Any], Logs]:

@@ -29,7 +29,7 @@ class Checkpointer(StepCallback):
     ) -> None:
         super().__init__()
         self._ranks, self._interval, self._last = ranks, run.checkpoint_every, last
-        self._save, self._judge, self._writer = save, evaluator, writer
+        self._save, self._evaluator, self._writer = save, evaluator, writer
         self._interruptions = Interruptions(ranks, run.checkpoint_minutes)
         self._unsaved = 0  # A step that has been evaluated and logged, but has no checkpoint.
 
@@ -49,13 +49,14 @@ class Checkpointer(StepCallback):
                 raise
 
     def after_step(self, step: int, logs: dict[str, Any]) -> None:
-        evaluator, self._unsaved = self._judge, step
+        evaluator, self._unsaved = self._evaluator, step
         # If the last checkpoint could not be written, saving again raises that error, and on every rank.
         evaluates_next = bool(evaluator and is_due(step + 1, evaluator.interval, self._last))
         interrupts = self._interruptions.exchange(evaluates_next, must_save=self._writer.failed)
-        if any(interrupts) or is_due(step, self._interval, self._last) or (evaluator and evaluator.needs_checkpoint(step)):
-            leaving = bool(interrupts.stop or interrupts.hosts_changed or step == self._last or self.model.stop_training)
-            self._ranks.on_rank_zero(lambda: self._save_now(wait=leaving))
+        planned = is_due(step, self._interval, self._last) or (evaluator and evaluator.needs_checkpoint(step))
+        if planned or any(interrupts):
+            leaving = interrupts.stop or interrupts.hosts_changed or step == self._last or self.model.stop_training
+            self._ranks.on_rank_zero(lambda: self._save_now(wait=bool(leaving)))
         if interrupts.stop and (self._interruptions.received or not self._ranks.elastic):
             raise self._stopped(interrupts.stop, step)
         if interrupts.stop or (interrupts.hosts_changed and step < self._last):

@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tfbert import files
-from tfbert.config import ExportSettings
 from tfbert.console import log
 from tfbert.errors import TfbertError, UserError
 from tfbert.workflows.doctor import probe_horovod
@@ -78,10 +77,10 @@ def _run(command: list[str]) -> None:
 def _report(run: Path, exports: Path) -> str:
     import tensorflow as tf
 
-    from tfbert.workflows.export import export
+    from tfbert.workflows.models import export
 
     log.info(f"$ tfbert {shlex.join(['export', str(run), '--output', str(exports), '--top-k', '3'])}")
-    version = export(str(run), exports, {}, ExportSettings(top_k=3))
+    version = export(str(run), exports, {"top_k": 3})
     saved_model = tf.saved_model.load(str(version))
     found = saved_model.signatures["serving_default"](text=tf.constant(PROMPTS))
     scores = files.read_json(run / "eval.json")

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tfbert.config import TrainSettings, flag, reading_defaults
+from tfbert.config import TrainSettings
+from tfbert.data.examples import StoredExamples
 from tfbert.modeling import Card
 from tfbert.modeling.google import named_checkpoint
 from tfbert.tasks import Task
-from tfbert.tasks.base import StoredExamples
 from tfbert.workflows.prepare import PreparedData
+from tfbert.workflows.resolving import decisive_flags
 
 _FILES_SHOWN = 20
 
@@ -19,16 +20,10 @@ def all_settings(task: Task, settings: TrainSettings) -> dict[str, Any]:
     return {name: value for group in (*settings, task.settings) for name, value in dataclasses.asdict(group).items()}
 
 
-def decisive_flags(task: Task, settings: TrainSettings) -> dict[str, Any]:
-    values = {name: value for group in (*settings, task.settings) for name, value in group.decisive().items()}
-    values |= {name: getattr(task.settings, name) for name in reading_defaults(task.settings)}
-    return {flag(name): value for name, value in values.items()}
-
-
-def run_details(task: Task, settings: TrainSettings, data: PreparedData, workers: int, steps: int) -> dict[str, Any]:
+def run_details(data: PreparedData, settings: TrainSettings, workers: int, steps: int) -> dict[str, Any]:
     return {
-        "task": task.name,
-        "settings": all_settings(task, settings),
+        "task": data.task.name,
+        "settings": all_settings(data.task, settings),
         "workers": workers,
         "total_steps": steps,
         "data_fingerprint": data.train.store.fingerprint,
@@ -37,7 +32,7 @@ def run_details(task: Task, settings: TrainSettings, data: PreparedData, workers
     }
 
 
-def model_card(task: Task, settings: TrainSettings, data: PreparedData, steps: int) -> Card:
+def model_card(data: PreparedData, settings: TrainSettings, steps: int) -> Card:
     """Cards get published, so files and folders are named without the folders above them."""
     used = {"Training": _describe_data(data.train_files, data.train)}
     if data.held_out:
@@ -45,7 +40,7 @@ def model_card(task: Task, settings: TrainSettings, data: PreparedData, steps: i
         used["Held out, and used to choose the model" if chooses else "Held out"] = _describe_data(
             data.held_out_files, data.held_out
         )
-    flags = decisive_flags(task, settings)
+    flags = decisive_flags(data.task, settings)
     origin = settings.model.init_from
     if origin and ((path := Path(origin).expanduser()).exists() or named_checkpoint(path)):
         path = path.resolve()

@@ -8,23 +8,25 @@ from typing import Any
 from tfbert.console import log
 from tfbert.distributed import Communicator
 from tfbert.errors import BadRecord
+from tfbert.modeling.folder import find_model
 from tfbert.modeling.google import named_checkpoint
 from tfbert.readers.lines import Line, read_lines
 from tfbert.readers.reading import Reading
 from tfbert.readers.records import Record, parse_record
+from tfbert.serving.predictor import Predictor
 from tfbert.streams import in_groups
-from tfbert.tasks.base import Predictor
-from tfbert.text import Tokenizer, Vocabulary
-from tfbert.workflows.models import find_model
+from tfbert.text.loading import read_vocabulary, tokenizer_for
+from tfbert.text.words import as_tensor
 
+Source = Path | list[Line] | None  # None is standard input.
 _BATCHES_A_GROUP = 16  # A rank sorts so many by length at a time.
 
 
 def predict(
-    predictor: Predictor, path: Path | None, batch_size: int, ranks: Communicator, reading: Reading
+    predictor: Predictor, source: Source, batch_size: int, ranks: Communicator, reading: Reading
 ) -> Iterator[dict[str, Any]]:
     """Rank 0 reads, each rank predicts a group of records, and all get all results. A record's `id` is kept."""
-    groups = _read(path, batch_size * _BATCHES_A_GROUP * ranks.size, predictor.check, reading)
+    groups = _read(source, batch_size * _BATCHES_A_GROUP * ranks.size, predictor.check, reading)
     while records := ranks.on_rank_zero(lambda: next(groups, []), patient=True):
         with ranks.together(patient=True):
             mine = _answer(records[ranks.rank :: ranks.size], lambda sound: predictor(sound, batch_size))
@@ -41,13 +43,13 @@ def predict(
 def tokenize(model: str, path: Path | None, cased: bool | None, reading: Reading) -> Iterator[dict[str, Any]]:
     """`model` may also be a vocabulary file."""
     if Path(model).is_file() and not named_checkpoint(Path(model)):
-        vocabulary = Vocabulary.from_file(model, cased)
+        vocabulary = read_vocabulary(Path(model), cased)
     else:
         vocabulary = find_model(model, with_weights=False).vocabulary(cased)
-    tokenizer = Tokenizer(vocabulary)
+    tokenizer = tokenizer_for(vocabulary)
 
     def answer(records: Sequence[Record]) -> Iterator[dict[str, Any]]:
-        found = tokenizer(record.text("text") for record in records)
+        found = tokenizer.tokenize_with_offsets(as_tensor(record.text("text") for record in records))
         for ids, starts, ends in zip(*(part.to_list() for part in found), strict=True):
             tokens = [vocabulary.tokens[index] for index in ids]
             yield {"ids": ids, "tokens": tokens, "offsets": list(zip(starts, ends, strict=True))}
@@ -56,7 +58,7 @@ def tokenize(model: str, path: Path | None, cased: bool | None, reading: Reading
         yield from _answer(records, answer)
 
 
-def _read(path: Path | None, size: int, check: Callable[[Record], object], reading: Reading) -> Iterator[list[Record]]:
+def _read(source: Source, size: int, check: Callable[[Record], object], reading: Reading) -> Iterator[list[Record]]:
     """A bad record that is skipped keeps its place, with its message as its line's flaw."""
 
     def checked(line: Line) -> Record:
@@ -68,10 +70,9 @@ def _read(path: Path | None, size: int, check: Callable[[Record], object], readi
             return record._replace(line=line._replace(flaw=str(error)))
         return record
 
-    typed = path is None and sys.stdin.isatty()  # Someone at a keyboard wants each answer at once.
-    yield from in_groups(
-        (checked(line) for line in read_lines(path, reading) if line.text.strip()), 1 if typed else size
-    )
+    typed = source is None and sys.stdin.isatty()  # Someone at a keyboard wants each answer at once.
+    lines = source if isinstance(source, list) else read_lines(source, reading)
+    yield from in_groups((checked(line) for line in lines if line.text.strip()), 1 if typed else size)
     reading.tell_total()
 
 

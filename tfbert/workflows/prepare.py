@@ -1,4 +1,4 @@
-"""Prepares a run's data and works out its buckets."""
+"""The second stage of a run: its files are read and prepared, which gives the task its head."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -7,17 +7,20 @@ from tfbert.config import BatchSettings, DataSettings
 from tfbert.console import log
 from tfbert.data import Buckets
 from tfbert.data.dataset import make_layout
+from tfbert.data.examples import StoredExamples
 from tfbert.data.layout import Layout
+from tfbert.distributed import Communicator
 from tfbert.errors import UserError
+from tfbert.modeling.starting_point import StartingPoint
 from tfbert.readers.finding import find_files
 from tfbert.tasks import Task
-from tfbert.tasks.base import StoredExamples
-from tfbert.workflows.models import StartingPoint
+from tfbert.workflows.resolving import Request
 
 _SYNTHETIC_SEQUENCES = 4096
 
 
 class PreparedData(NamedTuple):
+    task: Task  # With its head.
     train: StoredExamples
     held_out: StoredExamples | None
     buckets: Buckets  # Of the training data.
@@ -26,6 +29,16 @@ class PreparedData(NamedTuple):
 
     def layout(self, batch: BatchSettings, ranks: int) -> Layout:
         return make_layout(self.train, self.buckets, ranks, batch.accumulate, batch.micro_batch_tokens)
+
+
+def prepare_on_ranks(request: Request, ranks: Communicator) -> PreparedData:
+    """Unless the ranks share the work, rank 0 goes first, and the others find what it has left in the cache."""
+    settings, turn = request.settings, int(ranks.rank > 0 and not request.task.prepares_together)
+    for now in range(2):
+        with ranks.together(patient=True):
+            if now == turn:
+                data = prepare_data(request.task, request.start, settings.data, settings.batch, settings.run.seed)
+    return data
 
 
 def prepare_data(
@@ -37,7 +50,7 @@ def prepare_data(
     train_files, eval_files = find_files(() if data.synthetic_data else data.train), find_files(data.eval)
     if shared := {path.resolve() for path in train_files} & {path.resolve() for path in eval_files}:
         log.warning(f"{min(shared)} is in both --train and --eval, so the scores are not held-out scores.")
-    task.survey(train_files, data.max_length, start.folder)
+    task = task.surveyed(train_files, start, data.max_length, data.cache_dir)
     held_out = (
         task.examples(eval_files, start.vocabulary, data.max_length, None, data.cache_dir) if eval_files else None
     )
@@ -51,4 +64,4 @@ def prepare_data(
     if held_out:
         log.info(f"Held-out data: {held_out.describe()}")
     buckets = Buckets.for_lengths(train.histogram, batch, data.max_length)
-    return PreparedData(train, held_out, buckets, train_files, eval_files)
+    return PreparedData(task, train, held_out, buckets, train_files, eval_files)

@@ -1,11 +1,13 @@
 """Tries a job's ranks as they were launched: their collectives, their devices, and the any-layout promise."""
 
 import collections
+import dataclasses
 import os
 import socket
 import statistics
 import time
 from collections.abc import Iterator
+from typing import Any
 
 import keras
 import numpy as np
@@ -14,7 +16,7 @@ import tensorflow as tf
 from tfbert.config import BatchSettings
 from tfbert.data import Buckets, Plan, make_dataset
 from tfbert.distributed import Communicator, LocalCommunicator
-from tfbert.modeling import BertConfig
+from tfbert.modeling.families import preset_config
 from tfbert.optimizers import LAMB
 from tfbert.tasks.pretraining import PretrainingModel
 from tfbert.text import Vocabulary
@@ -100,7 +102,8 @@ def _train(ranks: Communicator, total: int, accumulate: int) -> tuple[np.ndarray
     examples = SyntheticExamples(total * _UPDATES, 16, vocabulary)
     buckets = Buckets.for_lengths(examples.histogram, BatchSettings(total_batch_size=total, batching="pad"), 16)
     dataset = make_dataset(examples, Plan(examples.lengths, buckets, seed=0), ranks, accumulate)
-    config = BertConfig(len(vocabulary), 16, 1, 2, 32, max_position_embeddings=16, initializer_range=0.1)
+    shape: dict[str, Any] = {"hidden_size": 16, "num_hidden_layers": 1, "intermediate_size": 32}
+    config = dataclasses.replace(preset_config("tiny", len(vocabulary)), **shape, initializer_range=0.1)
     trainer = Trainer(PretrainingModel(config), ranks, xla=bool(tf.config.get_visible_devices("GPU")))
     trainer.compile(LAMB(1e-2))
     with ranks.watching():

@@ -1,5 +1,5 @@
 """Classification and regression, of one text or a pair."""
 
-from tfbert.tasks.classify.task import Classify, clip_pair
+from tfbert.tasks.classify.task import Classify
 
-__all__ = ["Classify", "clip_pair"]
+__all__ = ["Classify"]

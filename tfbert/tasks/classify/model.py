@@ -5,18 +5,20 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfbert.modeling import BertConfig, Pooler
+from tfbert.modeling.architecture import EncoderConfig
+from tfbert.modeling.families import family_of
 from tfbert.tasks.finetuning.model import HeadModel
 from tfbert.training import Losses
 from tfbert.training.objective import Batch
 
 
 class ClassifyModel(HeadModel):
-    """transformers' BertForSequenceClassification. With one output it is a regression."""
+    """It reads the first token. With one output it is a regression."""
 
-    def __init__(self, config: BertConfig, seed: int, dtype: str, head: Mapping[str, Any]) -> None:
-        super().__init__(config, seed, dtype, "classifier", len(head["id2label"]), head)
-        self.pooler = Pooler(config, seed, dtype)
+    def __init__(self, config: EncoderConfig, seed: int, dtype: str, head: Mapping[str, Any]) -> None:
+        layout = family_of(config).head("sequence")
+        super().__init__(config, seed, dtype, layout.name, len(head["id2label"]), head)
+        self.pooler = layout.layer(config, seed, dtype) if layout.layer else tf.identity
 
     def call(self, inputs: Batch, training: bool = False) -> tf.Tensor:
         first = self.encoder(inputs, positions=tf.zeros_like(inputs["input_ids"][:, :1]), training=training)

@@ -6,33 +6,30 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from scipy import special
-
 from tfbert.config import ClassifySettings, ExportSettings
 from tfbert.console import log
-from tfbert.data.examples import Features
 from tfbert.errors import UserError
-from tfbert.modeling import BertConfig, ModelFolder
+from tfbert.modeling import ModelFolder
+from tfbert.modeling.architecture import EncoderConfig
 from tfbert.readers.labelled import LabelledText, read_labelled
 from tfbert.readers.lines import Line
 from tfbert.readers.records import Record
 from tfbert.scoring.classes import score_classes, score_values
+from tfbert.serving import Served
 from tfbert.tasks.base import Evaluation
 from tfbert.tasks.classify.model import ClassifyModel
-from tfbert.tasks.classify.serving import ServedClassifier
+from tfbert.tasks.classify.pipeline import ClassifyPipeline
 from tfbert.tasks.finetuning.labels import Labels, collect_labels
-from tfbert.tasks.finetuning.rows import Counts, Row, framed
-from tfbert.tasks.finetuning.task import Finetuning
-from tfbert.text import Tokenizer
+from tfbert.tasks.finetuning.pipeline_task import PipelineTask
+from tfbert.tasks.finetuning.rows import Counts, Row
+from tfbert.text.protocols import AnyTokenizer
 
 
-class Classify(Finetuning[LabelledText]):
+class Classify(PipelineTask[LabelledText]):
     name = "classify"
     settings_type = ClassifySettings
     settings: ClassifySettings
-    architecture = "BertForSequenceClassification"
-    head_name = "classifier"
+    head_kind = "sequence"
 
     @property
     def regression(self) -> bool:
@@ -41,10 +38,6 @@ class Classify(Finetuning[LabelledText]):
     @property
     def score_names(self) -> Sequence[str]:
         return ("pearson", "spearman") if self.regression else ("accuracy", "f1", "macro_f1", "matthews")
-
-    @classmethod
-    def has_head(cls, folder: ModelFolder) -> bool:
-        return super().has_head(folder) and "bert.pooler.dense.weight" in folder.weight_names
 
     def read(self, paths: Sequence[Path]) -> Iterator[LabelledText]:
         if self.settings.text_pair_column and not self.settings.text_column:
@@ -62,13 +55,15 @@ class Classify(Finetuning[LabelledText]):
 
     def parse(self, record: Record) -> LabelledText:
         pair = record.fields.get("text_pair") is not None or self.head.get("tfbert_text_pair")
-        return self._fitting(LabelledText(record.line, record.text("text"), record.text("text_pair") if pair else None))
+        item = LabelledText(record.line, record.text("text"), record.text("text_pair") if pair else None)
+        self.texts_of(item)  # Refuses what the model does not take.
+        return item
 
-    def _fitting(self, item: LabelledText) -> LabelledText:
+    def texts_of(self, item: LabelledText) -> Sequence[str]:
         is_pair = item.text_pair is not None
         if is_pair != self.head.get("tfbert_text_pair", is_pair):
             raise item.line.error("a pair, where the model takes one text." if is_pair else "the model takes a pair.")
-        return item
+        return [item.text] if item.text_pair is None else [item.text, item.text_pair]
 
     def describe_head(self, items: Iterable[LabelledText], start: Mapping[str, Any]) -> dict[str, Any]:
         items = iter(items)
@@ -81,73 +76,47 @@ class Classify(Finetuning[LabelledText]):
         labels = (_class_of(item) for group in ([first], items) for item in group)
         return head | {"problem_type": "single_label_classification"} | collect_labels(labels, start)
 
-    def model(self, config: BertConfig, seed: int = 0, dtype: str = "float32") -> ClassifyModel:
+    def model(self, config: EncoderConfig, seed: int = 0, dtype: str = "float32") -> ClassifyModel:
         if self.head.get("problem_type") == "multi_label_classification":
             raise UserError("The model gives several labels for each text, and tfbert's classifier gives one.")
-        if self.head.get("tfbert_text_pair") and config.type_vocab_size < 2:
-            raise UserError("The model has a type_vocab_size of 1, so it cannot take pairs.")
+        if self.head.get("tfbert_text_pair"):
+            config.check_pairs()
         return ClassifyModel(config, seed, dtype, self.head)
 
-    def served(self, folder: ModelFolder, max_length: int | None, settings: ExportSettings) -> ServedClassifier:
+    def pipeline(self) -> ClassifyPipeline:
+        return ClassifyPipeline(list(self.head["id2label"].values()), bool(self.head.get("tfbert_text_pair")))
+
+    def served(self, folder: ModelFolder, max_length: int | None, settings: ExportSettings) -> Served:
         trained = self.head.get("tfbert_text_pair")
         if trained is not None and settings.pair not in (None, trained):
             raise UserError(
                 f"{folder.name} was trained on {'pairs' if trained else 'single texts'}, and takes no other."
             )
-        if settings.pair and folder.config.type_vocab_size < 2:
-            raise UserError("The model has a type_vocab_size of 1, so it cannot take pairs.")
         if trained is None and settings.pair is None and settings.tokenizer:
             log.warning(
                 f"{folder.name} does not say whether it takes pairs. The export takes one text; --pair takes two."
             )
-        labels, pair = Labels(self.head).names, bool(trained or settings.pair)
-        return ServedClassifier(*self.loaded(folder, max_length), settings, labels, pair)
+        task = self.with_head(self.head | {"tfbert_text_pair": bool(trained or settings.pair)})
+        return PipelineTask.served(task, folder, max_length, settings)
 
     def encode(
-        self, items: Sequence[LabelledText], tokenizer: Tokenizer, max_length: int, counts: Counts
+        self, items: Sequence[LabelledText], tokenizer: AnyTokenizer, max_length: int, counts: Counts
     ) -> list[list[Row]]:
-        labels, rows = Labels(self.head), []
-        firsts, seconds = (
-            tokenizer.ids(item.text for item in items),
-            tokenizer.ids(item.text_pair or "" for item in items),
-        )
-        for item, first, second in zip(items, firsts, seconds, strict=True):
-            is_pair = self._fitting(item).text_pair is not None
-            kept = clip_pair(len(first), len(second), max_length - 2 - is_pair)
-            counts["pairs" if is_pair else "texts"] += 1
-            counts[f"clipped to {max_length} tokens"] += kept != (len(first), len(second))
-            row = framed(tokenizer.vocabulary, first[: kept[0]], second[: kept[1]] if is_pair else None)
+        labels, encoded = Labels(self.head), super().encode(items, tokenizer, max_length, counts)
+        for item, [row] in zip(items, encoded, strict=True):
             if item.label is not None:
                 row["label"] = float(item.label) if self.regression else labels.id(item.label, item.line)
-            rows.append([row])
-        return rows
+        return encoded
 
-    def condense(self, row: Features, logits: np.ndarray) -> np.ndarray:
-        return logits.astype(np.float64)
-
-    def decode(self, item: LabelledText, condensed: Sequence[np.ndarray]) -> dict[str, Any]:
+    def measure(self, results: Iterable[tuple[LabelledText, Sequence[Any]]], tune: bool) -> Evaluation:
+        found = self.decoded(results)
         if self.regression:
-            return {"value": float(condensed[0][0])}
-        probabilities = dict(zip(self.head["id2label"].values(), special.softmax(condensed[0]).tolist(), strict=True))
-        label = max(probabilities, key=probabilities.__getitem__)
-        return {"label": label, "score": probabilities[label], "probabilities": probabilities}
-
-    def measure(self, results: Iterable[tuple[LabelledText, Sequence[np.ndarray]]], tune: bool) -> Evaluation:
-        if self.regression:
-            values = [(float(logits[0]), float(item.label or "")) for item, [logits] in results]
+            values = [(answer["value"], float(item.label or "")) for item, _, answer in found]
             return Evaluation(score_values(*zip(*values, strict=True)))
         labels = Labels(self.head)
-        classes = [(int(logits.argmax()), labels.id(item.label or "", item.line)) for item, [logits] in results]
-        predicted, gold = ([labels.names[index] for index in side] for side in zip(*classes, strict=True))
+        classes = [(answer["label"], labels.names[labels.id(item.label or "", item.line)]) for item, _, answer in found]
+        predicted, gold = zip(*classes, strict=True)
         return Evaluation(score_classes(predicted, gold, labels.names))
-
-
-def clip_pair(first: int, second: int, room: int) -> tuple[int, int]:
-    """The lengths that are kept, taking tokens from the longer text first, as transformers does."""
-    if first + second <= room:
-        return first, second
-    shorter = min(first, second, room // 2)
-    return (room - shorter, shorter) if first > second else (shorter, room - shorter)
 
 
 def _class_of(item: LabelledText) -> tuple[Line, str]:

@@ -49,13 +49,13 @@ def collect_labels(found: Iterable[tuple[Line, str]], start: Mapping[str, Any]) 
 class Labels:
     def __init__(self, head: Mapping[str, Any]) -> None:
         self.names: list[str] = list(head["id2label"].values())
-        self._ids = {name: index for index, name in enumerate(self.names)}
-        if all(name == f"LABEL_{index}" for name, index in self._ids.items()):  # transformers' default names.
-            self._ids |= {str(index): index for index in range(len(self.names))}
-        self._ids = {class_name(name): index for name, index in self._ids.items()} | self._ids
+        self.ids = {name: index for index, name in enumerate(self.names)}
+        if all(name == f"LABEL_{index}" for name, index in self.ids.items()):  # transformers' default names.
+            self.ids |= {str(index): index for index in range(len(self.names))}
+        self.ids = {class_name(name): index for name, index in self.ids.items()} | self.ids
 
     def id(self, label: str, line: Line) -> int:
-        if label not in self._ids:
+        if label not in self.ids:
             known = ", ".join(self.names[:20]) + (", ..." if self.names[20:] else "")
             raise line.error(f"the label {label!r} was not seen in training ({known}).{suggestion(label, self.names)}")
-        return self._ids[label]
+        return self.ids[label]

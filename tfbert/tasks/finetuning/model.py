@@ -5,8 +5,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfbert.modeling import BertConfig, BertEncoder
+from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.dropout import dropout, fold
+from tfbert.modeling.families import family_of
 from tfbert.modeling.layers import Dense
 from tfbert.training import Objective
 from tfbert.training.objective import Batch
@@ -23,12 +24,12 @@ class HeadModel(Objective):
     """
 
     def __init__(
-        self, config: BertConfig, seed: int, dtype: str, head_name: str, outputs: int, description: Mapping[str, Any]
+        self, config: EncoderConfig, seed: int, dtype: str, head_name: str, outputs: int, description: Mapping[str, Any]
     ) -> None:
         super().__init__(name="finetuning", dtype=dtype)
-        self.encoder = BertEncoder(config, seed, dtype)
+        self.encoder = family_of(config).encoder(config, seed, dtype)
         self.head = Dense(config.hidden_size, outputs, config=config, name=head_name, seed=seed, dtype=dtype)
-        self._describe = lambda: dict(description)  # Read when saving, so that what was tuned since is in it.
+        self._describe = lambda: dict(description)  # Keras would wrap and track a dict.
         self.built = True
 
     def head_config(self) -> dict[str, Any]:

@@ -1,44 +1,28 @@
 """Rows: single sequences with their labels, as they are stored and batched."""
 
 import collections
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from tfbert import files
-from tfbert.data.examples import Features
+from tfbert.data.examples import Features, StoredExamples
 from tfbert.data.store import Shard, Store
-from tfbert.errors import UserError
-from tfbert.tasks.base import StoredExamples
-from tfbert.text import Vocabulary
+from tfbert.serving.predictor import describe_counts
+from tfbert.text.protocols import AnyVocabulary
 
 # A value for each token (arrays, as long as "input_ids"), or one for the whole row. Integers become int32.
 Row = dict[str, Any]
 Counts = collections.Counter[str]
 
 
-class Window(NamedTuple):
-    start: int
-    end: int
-    # Its share: the shares do not overlap, and each token is in that of the window where it has the most context.
-    share_start: int
-    share_end: int
-
-
-def windows(length: int, room: int, overlap: int) -> list[Window]:
-    """Covers `length` tokens. Windows overlap by at most half of their `room`, so they always advance."""
-    overlap = min(overlap, room // 2)
-    starts = range(0, max(length - overlap, 1), room - overlap)
-    edges = [0, *(start + overlap // 2 for start in starts[1:]), length]
-    return [Window(start, min(start + room, length), *edges[index : index + 2]) for index, start in enumerate(starts)]
-
-
-def framed(vocabulary: Vocabulary, first: Sequence[int], second: Sequence[int] | None = None) -> Row:
-    """[CLS] first [SEP], and second [SEP] for a pair."""
-    ids = [vocabulary.cls_id, *first, vocabulary.sep_id, *([] if second is None else [*second, vocabulary.sep_id])]
-    return {"input_ids": np.array(ids), "token_type_ids": np.arange(len(ids)) > len(first) + 1}
+def framed(vocabulary: AnyVocabulary, first: Sequence[int], second: Sequence[int] | None = None) -> Row:
+    """A text's ids, or a pair's, with the special tokens around them."""
+    template = vocabulary.template
+    gap = [0] * len(template.between)
+    ids = np.pad([*first, *([] if second is None else [*gap, *second])], (template.first_start, len(template.after)))
+    row = template.frame(ids.astype(int), np.arange(len(ids)), len(first), -1 if second is None else len(second))
+    return {name: row[name] for name in ("input_ids", "token_type_ids")}
 
 
 def _stored(values: Any) -> np.ndarray:
@@ -72,18 +56,11 @@ def to_features(arrays: Mapping[str, np.ndarray], indices: np.ndarray, length: i
 
 
 class RowExamples(StoredExamples):
-    def __init__(self, store: Store, paths: Sequence[Path], cache: str | None) -> None:
-        super().__init__(store)
-        self._cache = files.cache_folder(cache)
-        self._digests = {path: files.remembered_digest(path, self._cache) for path in paths}
+    """`items` gives the items from which the rows were made."""
 
-    def unchanged_paths(self) -> list[Path]:
-        for path, digest in self._digests.items():
-            if files.remembered_digest(path, self._cache) != digest:
-                raise UserError(
-                    f"{path} has changed since the command started. Put it back, and run the command again."
-                )
-        return list(self._digests)
+    def __init__(self, store: Store, items: Callable[[], Iterable[Any]]) -> None:
+        super().__init__(store)
+        self.items = items
 
     def load(self, ids: np.ndarray, length: int, epoch: int) -> Features:
         shapes = to_features(self.store.shard(0), ids[:0], length)
@@ -112,7 +89,3 @@ class ListedExamples:
 
     def load(self, ids: np.ndarray, length: int, epoch: int) -> Features:
         return to_features(self._arrays, ids, length)
-
-
-def describe_counts(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)

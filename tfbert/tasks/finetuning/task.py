@@ -1,26 +1,31 @@
 """The base of the fine-tuning tasks. Evaluation and prediction share `encode`, `condense` and `decode`."""
 
 import abc
-import collections
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
-from tfbert.data.examples import Features
+from tfbert.config.tasks import FINETUNING_DEFAULTS
+from tfbert.data.examples import Features, StoredExamples
 from tfbert.data.store import Shard, Store
 from tfbert.errors import UserError
 from tfbert.modeling import ModelFolder
-from tfbert.modeling.encoder import TOKEN_INPUTS
+from tfbert.modeling.families import DEFAULT_FAMILY
+from tfbert.modeling.family import Family, HeadLayout
 from tfbert.readers.finding import Files, find_files, name_files
 from tfbert.readers.records import Record
+from tfbert.serving.predictor import Predictor
 from tfbert.streams import in_groups
-from tfbert.tasks.base import Evaluation, StoredExamples, Task
-from tfbert.tasks.finetuning.rows import Counts, Row, RowExamples, describe_counts, to_features, to_shard
-from tfbert.text import Tokenizer, Vocabulary
+from tfbert.tasks.base import Evaluation, Task
+from tfbert.tasks.finetuning.row_predictor import RowPredictor
+from tfbert.tasks.finetuning.rows import Counts, Row, RowExamples, to_shard
+from tfbert.tasks.finetuning.sources import Source
+from tfbert.text.loading import tokenizer_for
+from tfbert.text.protocols import AnyTokenizer, AnyVocabulary
 from tfbert.training import Objective, Trainer
 
 Item = TypeVar("Item")
@@ -31,8 +36,25 @@ SHARD_ROWS = 2**15
 class Finetuning(Task, Generic[Item]):
     """A task whose data is a list of items: texts, sentences or questions."""
 
-    architecture: ClassVar[str]  # transformers' class.
+    defaults = FINETUNING_DEFAULTS
+    # A task names one of the families' heads, or else a head of its own: a class for transformers, and a layer.
+    head_kind: ClassVar[str | None] = None
+    architecture: ClassVar[str]
     head_name: ClassVar[str]
+    _store_variant: ClassVar[str] = ""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if kind := vars(cls).get("head_kind"):
+            cls.architecture, cls.head_name, *_ = DEFAULT_FAMILY.head(kind)
+
+    @classmethod
+    def layout(cls, family: Family) -> HeadLayout:
+        own = HeadLayout(cls.architecture, cls.head_name, (f"{cls.head_name}.weight",))
+        if cls.head_kind is None:
+            return own
+        usual = family.head(cls.head_kind)
+        return own if family is DEFAULT_FAMILY and own[:2] != usual[:2] else usual  # A subclass may rename the head.
 
     @abc.abstractmethod
     def read(self, paths: Sequence[Path]) -> Iterator[Item]:
@@ -47,7 +69,9 @@ class Finetuning(Task, Generic[Item]):
         """The head that the training items call for. `start` is the head that training starts from, if any."""
 
     @abc.abstractmethod
-    def encode(self, items: Sequence[Item], tokenizer: Tokenizer, max_length: int, counts: Counts) -> list[list[Row]]:
+    def encode(
+        self, items: Sequence[Item], tokenizer: AnyTokenizer, max_length: int, counts: Counts
+    ) -> list[list[Row]]:
         """At least one row for each item. Whatever is clipped, mended or skipped is added to `counts`."""
 
     @abc.abstractmethod
@@ -62,68 +86,98 @@ class Finetuning(Task, Generic[Item]):
     def measure(self, results: Iterable[tuple[Item, Sequence[Any]]], tune: bool) -> Evaluation:
         """Scores of labelled items and their condensed rows."""
 
+    def condense_batch(self, batch: Features, logits: np.ndarray) -> list[Any]:
+        rows = ({name: values[index] for name, values in batch.items()} for index in range(len(logits)))
+        return [*map(self.condense, rows, logits)]
+
     def check_held_out(self, paths: Sequence[Path]) -> None:
         """Refuses, before training starts, what only scoring would stumble on."""
 
+    def _read_held_out(self, paths: Sequence[Path]) -> Iterable[Item]:
+        self.check_held_out(paths)
+        return self.read(paths)
+
     def survey(self, files: Files, max_length: int, start: ModelFolder | None = None) -> None:
-        before = _head_of(start) if start and self.has_head(start) else None
-        self.head = {"architectures": [self.architecture], "tfbert_max_length": max_length}
-        items = self.read(paths := find_files(files))
+        family, paths = start.family if start else DEFAULT_FAMILY, find_files(files)
+        self.head = self._blank_head(family, max_length)
+        self.head = self.head | self._describe(self.read(paths), paths, start)
+        self.fresh_weights = self._fresh_weights(family, start)
+
+    def _blank_head(self, family: Family, max_length: int) -> dict[str, Any]:
+        return {"architectures": [self.layout(family).architecture], "tfbert_max_length": max_length}
+
+    def _describe(self, items: Iterator[Item], paths: Sequence[Path], start: ModelFolder | None) -> dict[str, Any]:
         if (first := next(items, None)) is None:
             raise UserError(f"There are no examples in {name_files(paths)}.")
-        self.head |= self.describe_head(itertools.chain([first], items), before or {})
-        if before is None or before.get("id2label") != self.head.get("id2label"):
-            self.fresh_weights = (f"{self.head_name}.",)
+        return self.describe_head(itertools.chain([first], items), self._starting_head(start) or {})
+
+    def _starting_head(self, start: ModelFolder | None) -> dict[str, Any] | None:
+        return _head_of(start) if start and self.has_head(start) else None
+
+    def _fresh_weights(self, family: Family, start: ModelFolder | None) -> tuple[str, ...]:
+        before = self._starting_head(start)
+        fits = before is not None and before.get("id2label") == self.head.get("id2label")
+        return self.fresh_weights if fits else (f"{self.layout(family).name}.",)
 
     def adopt(self, folder: ModelFolder) -> Self:
         self.head = _head_of(folder)
         return self
 
     def examples(
-        self, files: Files, vocabulary: Vocabulary, max_length: int, seed: int | None = 0, cache: str | None = None
+        self, files: Files, vocabulary: AnyVocabulary, max_length: int, seed: int | None = 0, cache: str | None = None
     ) -> RowExamples:
-        paths = find_files(files)
-        if seed is None:
-            self.check_held_out(paths)
+        """Held-out items stay in memory, for the scores of every evaluation."""
+        source, before = Source(find_files(files), cache), self.reading.skipped
+        held_out = list(self._read_held_out(source.paths)) if seed is None else None
 
+        def items() -> Iterable[Item]:
+            return self.read(source.unchanged_paths()) if held_out is None else held_out
+
+        return RowExamples(self._store(source, items, self.reading.skipped - before, vocabulary, max_length), items)
+
+    def _store(
+        self, source: Source, items: Callable[[], Iterable[Item]], skipped: int, vocabulary: AnyVocabulary, length: int
+    ) -> Store:
         def build() -> Iterator[Shard]:
-            tokenizer, counts, numbers = Tokenizer(vocabulary), Counts(), itertools.count()
-            groups = (self.encode(items, tokenizer, max_length, counts) for items in in_groups(self.read(paths), 512))
+            tokenizer, counts, numbers = tokenizer_for(vocabulary), Counts(), itertools.count()
+            groups = (self.encode(group, tokenizer, length, counts) for group in in_groups(items(), 512))
             numbered = zip(itertools.chain.from_iterable(groups), numbers, strict=False)
             for shard in in_groups((row | {"item": number} for rows, number in numbered for row in rows), SHARD_ROWS):
                 yield to_shard(shard, dict(counts))
                 counts.clear()
 
-        recipe = self.recipe(self.name, REVISION, vocabulary.digest, max_length, self.settings.decisive(), self.head)
-        store = Store.prepare(paths, recipe, lambda: self.counting_skipped(build()), cache)
+        recipe = self.recipe(self.name, REVISION, vocabulary.digest, length, self.settings.decisive(), self.head)
+        shards = self.counting_skipped(build(), skipped)
+        store = Store.prepare(source.unchanged_paths(), recipe, lambda: shards, source.cache, self._store_variant)
         if not len(store):
-            raise UserError(f"There are no examples in {name_files(paths)}.")
-        return RowExamples(store, paths, cache)
+            raise UserError(f"There are no examples in {name_files(source.paths)}.")
+        return store
 
     def score(self, trainer: Trainer, examples: StoredExamples, dataset: tf.data.Dataset, tune: bool) -> Evaluation:
-        mine = []
+        assert isinstance(examples, RowExamples)
+        mine: list[tuple[int, int, Any]] = []
 
         def collect(batch: Features, logits: np.ndarray) -> None:
-            for index in np.flatnonzero(batch["example_id"] >= 0):
-                row = {name: values[index] for name, values in batch.items()}
-                mine.append((int(row["example_id"]), int(row["item"]), self.condense(row, logits[index])))
+            real = batch["example_id"] >= 0
+            condensed = self.condense_batch({name: values[real] for name, values in batch.items()}, logits[real])
+            mine.extend(zip(batch["example_id"][real].tolist(), batch["item"][real].tolist(), condensed, strict=True))
 
         losses = trainer.evaluate(dataset, collect=collect)
         rows = sorted(itertools.chain.from_iterable(trainer.communicator.gather(mine)), key=lambda row: row[0])
         by_item = ([found for *_, found in group] for _, group in itertools.groupby(rows, lambda row: row[1]))
-
-        def measure() -> Evaluation:  # The labels and texts come from the files again, so they must be the same files.
-            assert isinstance(examples, RowExamples)
-            return self.measure(zip(self.read(examples.unchanged_paths()), by_item, strict=True), tune)
-
-        found = trainer.communicator.on_rank_zero(measure, patient=True)
+        found = trainer.communicator.on_rank_zero(
+            lambda: self.measure(zip(examples.items(), by_item, strict=True), tune), patient=True
+        )
         return found._replace(scores=found.scores | losses)
 
     @classmethod
     def has_head(cls, folder: ModelFolder) -> bool:
+        if cls.head_kind and cls.head_kind not in folder.family.heads:
+            return False
+        layout = cls.layout(folder.family)
         # Classifiers and taggers name their weights alike, so config.json's word counts where it has one.
-        named = folder.content.get("architectures") or [cls.architecture]
-        return f"{cls.head_name}.weight" in folder.weight_names and cls.architecture in named
+        named = folder.content.get("architectures") or [layout.architecture]
+        return folder.weight_names.issuperset(layout.known_by) and layout.architecture in named
 
     @classmethod
     def settings_of(cls, folder: ModelFolder) -> dict[str, Any]:
@@ -135,46 +189,14 @@ class Finetuning(Task, Generic[Item]):
         folder.load_whole(model := self.model(folder.config))
         return model, max_length or self.settings_of(folder)["max_length"]
 
-    def predictor(self, folder: ModelFolder, max_length: int | None, top_k: int) -> "RowPredictor":
+    def predictor(self, folder: ModelFolder, max_length: int | None, top_k: int) -> Predictor:
         return RowPredictor(self, folder, max_length)
 
 
 def _head_of(folder: ModelFolder) -> dict[str, Any]:
     head = {key: value for key, value in folder.content.items() if key.startswith("tfbert_") or key == "problem_type"}
-    if (shape := folder.weight_shape("classifier.weight")) is not None:
+    layouts = (folder.family.heads[kind] for kind in ("sequence", "token") if kind in folder.family.heads)
+    if shape := next(filter(None, (folder.weight_shape(f"{layout.name}.weight") for layout in layouts)), None):
         names = folder.content.get("id2label", {})
         head["id2label"] = {str(index): str(names.get(str(index), f"LABEL_{index}")) for index in range(shape[0])}
     return head
-
-
-class RowPredictor:
-    def __init__(self, task: Finetuning[Any], folder: ModelFolder, max_length: int | None) -> None:
-        self._task, self._tokenizer, self._counts = task, Tokenizer(folder.vocabulary()), Counts()
-        model, self._max_length = task.loaded(folder, max_length)
-        signature = {name: tf.TensorSpec([None, None], tf.int32) for name in TOKEN_INPUTS}
-        self._logits = tf.function(model, input_signature=[signature], autograph=False)
-
-    def check(self, record: Record) -> object:
-        return self._task.parse(record)
-
-    def __call__(self, records: Sequence[Record], batch_size: int) -> list[dict[str, Any]]:
-        items = [self._task.parse(record) for record in records]
-        by_item = self._task.encode(items, self._tokenizer, self._max_length, self._counts)
-        arrays = to_shard([row for rows in by_item for row in rows], {}).arrays
-        condensed = {}
-        order = np.argsort(arrays["lengths"], kind="stable")  # Like lengths together, so that little is padding.
-        for indices in np.split(order, range(batch_size, len(order), batch_size)):
-            batch = to_features(arrays, indices, arrays["lengths"][indices].max())
-            logits = self._logits({name: batch[name] for name in TOKEN_INPUTS}).numpy()
-            for place, index in enumerate(indices):
-                condensed[index] = self._task.condense(
-                    {name: values[place] for name, values in batch.items()}, logits[place]
-                )
-        in_order = collections.deque(condensed[index] for index in range(len(order)))
-        return [
-            self._task.decode(item, [in_order.popleft() for _ in rows])
-            for item, rows in zip(items, by_item, strict=True)
-        ]
-
-    def describe(self) -> str:
-        return describe_counts(self._counts)

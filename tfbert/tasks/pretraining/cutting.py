@@ -15,7 +15,7 @@ from tfbert.data.store import Shard
 from tfbert.readers.corpus import Passage, split_sentences
 from tfbert.streams import in_groups, map_on_cores
 from tfbert.tasks.pretraining.pairing import partners
-from tfbert.text import Tokenizer, Vocabulary
+from tfbert.text.protocols import AnyTokenizer, AnyVocabulary
 from tfbert.text.words import as_tensor
 
 REVISION = 1  # Part of a store's fingerprint. Raise it when the same text would give other shards.
@@ -33,13 +33,13 @@ class Run(NamedTuple):
     opens_document: np.ndarray  # For each sentence.
 
 
-def token_dtype(vocabulary: Vocabulary) -> type:
+def token_dtype(vocabulary: AnyVocabulary) -> type:
     return np.uint16 if len(vocabulary) <= 2**16 else np.int32
 
 
 def cut_corpus(
     passages: Iterable[Passage],
-    tokenizer: Tokenizer,
+    tokenizer: AnyTokenizer,
     max_length: int,
     settings: PretrainSettings,
     work: SharedWork,
@@ -97,12 +97,12 @@ def _digest_tokens(numbered: tuple[int, Run]) -> str:
     return files.digest([hashlib.sha256(array.data).hexdigest() for array in numbered[1]])
 
 
-def cut_shard(number: int, run: Run, vocabulary: Vocabulary, max_length: int, settings: PretrainSettings) -> Shard:
+def cut_shard(number: int, run: Run, vocabulary: AnyVocabulary, max_length: int, settings: PretrainSettings) -> Shard:
     sentence_starts = np.cumsum(run.sentence_lengths) - run.sentence_lengths
     opened = np.unique(sentence_starts[run.opens_document])
     document_edges = np.union1d(opened, [0, len(run.tokens)])  # A shard may begin in the middle of a document.
     cutter = _Cutter(np.unique(sentence_starts).tolist(), vocabulary.continues_word[run.tokens], number)
-    room = max_length - (3 if settings.nsp else 2)
+    room = vocabulary.template.room(max_length, pair=settings.nsp)
 
     rows = []
     for document, (begin, end) in enumerate(itertools.pairwise(document_edges.tolist())):
@@ -113,7 +113,7 @@ def cut_shard(number: int, run: Run, vocabulary: Vocabulary, max_length: int, se
 
     # Sorted so that `pairing` finds second segments of equal length side by side.
     order = np.lexsort((hashing.bits(hashing.Purpose.CUT, number, starts), second))
-    lengths = first + second + np.where(second > 0, 3, 2).astype(np.int32)
+    lengths = first + second + vocabulary.template.added(pair=second > 0).astype(np.int32)
     columns = {"starts": starts, "first": first, "second": second, "documents": documents, "lengths": lengths}
     arrays = {name: column[order] for name, column in columns.items()} | {"tokens": run.tokens}
     indices = np.arange(len(order))

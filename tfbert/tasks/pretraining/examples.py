@@ -4,12 +4,11 @@ import numpy as np
 
 from tfbert.config import PretrainSettings
 from tfbert.data import Store
-from tfbert.data.examples import Features
+from tfbert.data.examples import Features, StoredExamples
 from tfbert.readers.reading import SKIPPED
-from tfbert.tasks.base import StoredExamples
 from tfbert.tasks.pretraining.masking import Masker
 from tfbert.tasks.pretraining.pairing import partners
-from tfbert.text import Vocabulary
+from tfbert.text.protocols import AnyVocabulary
 
 _FEWEST_PAIRS = 0.2  # As a share of the sequences.
 _FEWEST_RANDOM = 0.1  # As a share of the pairs.
@@ -21,7 +20,7 @@ class MaskedExamples(StoredExamples):
 
     slot_weights = "masked_lm_weights"
 
-    def __init__(self, store: Store, vocabulary: Vocabulary, settings: PretrainSettings, seed: int) -> None:
+    def __init__(self, store: Store, vocabulary: AnyVocabulary, settings: PretrainSettings, seed: int) -> None:
         super().__init__(store)
         self._vocabulary, self._nsp, self._seed = vocabulary, settings.nsp, seed
         self._mask = Masker(vocabulary, settings, seed)
@@ -33,26 +32,21 @@ class MaskedExamples(StoredExamples):
 
 class PretrainingExamples(MaskedExamples):
     def load(self, ids: np.ndarray, length: int, epoch: int) -> Features:
-        """[CLS] first [SEP], and then second [SEP] where there is a second segment."""
-        vocabulary, position = self._vocabulary, np.arange(length)
+        template, place = self._vocabulary.template, np.arange(length)
         tokens = np.zeros((len(ids), length), np.int32)
         first, second, swapped = np.zeros((3, len(ids), 1), np.int32)
         for number, rows, own in self.store.by_shard(ids):
             shard = self.store.shard(number)
             other = partners(shard, own, self._seed, epoch, number)
             first[rows, 0], second[rows, 0], swapped[rows, 0] = shard["first"][own], shard["second"][own], other != own
-            from_first = shard["starts"][own, None] + position - 1
-            from_second = (shard["starts"][other] + shard["first"][other])[:, None] + position - first[rows] - 2
-            tokens[rows] = shard["tokens"].take(np.where(position <= first[rows], from_first, from_second), mode="clip")
+            second_start = template.second_start(first[rows])
+            from_first = shard["starts"][own, None] + place - template.first_start
+            from_second = (shard["starts"][other] + shard["first"][other])[:, None] + place - second_start
+            tokens[rows] = shard["tokens"].take(np.where(place < second_start, from_first, from_second), mode="clip")
 
-        end = first + np.where(second > 0, second + 2, 1)  # Of the last [SEP].
-        tokens[position > end] = vocabulary.pad_id
-        tokens[(position == first + 1) | (position == end)] = vocabulary.sep_id
-        tokens[:, 0] = vocabulary.cls_id
-        features = self._mask(tokens, ids, epoch) | {
-            "attention_mask": (position <= end).astype(np.int32),
-            "token_type_ids": ((position > first + 1) & (position <= end)).astype(np.int32),
-        }
+        framed = template.frame(tokens, place, first, np.where(second > 0, second, -1))
+        features = {name: values.astype(np.int32) for name, values in framed.items()}
+        features |= self._mask(features["input_ids"], ids, epoch)
         if self._nsp:  # The label is 1 for a random second segment.
             features["next_sentence_labels"] = swapped[:, 0]
             features["next_sentence_weights"] = (second[:, 0] > 0).astype(np.float32)

@@ -6,11 +6,11 @@ from numpy.typing import ArrayLike
 from tfbert import hashing
 from tfbert.config import PretrainSettings
 from tfbert.data.examples import Features
-from tfbert.text import Vocabulary
+from tfbert.text.protocols import AnyVocabulary
 
 
 class Masker:
-    def __init__(self, vocabulary: Vocabulary, settings: PretrainSettings, seed: int) -> None:
+    def __init__(self, vocabulary: AnyVocabulary, settings: PretrainSettings, seed: int) -> None:
         self._vocabulary, self._settings, self._seed = vocabulary, settings, seed
         self._ordinary = np.ones(len(vocabulary), bool)
         self._ordinary[list(vocabulary.special_ids)] = False
@@ -32,7 +32,9 @@ class Masker:
         none = ~chosen.any(1)
         chosen[none] = _choose_words(maskable[none], np.zeros_like(maskable[none]), priority[none], budget[none])
 
-        positions = np.argsort(~chosen, axis=1, kind="stable")[:, : self._budget(length - 2)]
+        positions = np.argsort(~chosen, axis=1, kind="stable")[
+            :, : self._budget(self._vocabulary.template.room(length))
+        ]
         used = np.take_along_axis(chosen, positions, 1)
         labels = np.take_along_axis(tokens, positions, 1)
         action = hashing.uniform(*keys, 1, positions)

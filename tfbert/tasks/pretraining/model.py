@@ -5,7 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfbert.modeling import BertConfig, BertEncoder, MaskedLMHead, Pooler
+from tfbert.modeling.architecture import EncoderConfig
+from tfbert.modeling.families import family_of
 from tfbert.modeling.layers import Dense
 from tfbert.modeling.products import in_xla
 from tfbert.training import Losses, Objective
@@ -15,18 +16,18 @@ _LABELS = {"mlm": ("masked_lm_ids", "masked_lm_weights"), "nsp": ("next_sentence
 
 
 class PretrainingModel(Objective):
-    """transformers' BertForPreTraining, or without `nsp` its BertForMaskedLM."""
-
-    def __init__(self, config: BertConfig, nsp: bool = True, seed: int = 0, dtype: str = "float32") -> None:
+    def __init__(self, config: EncoderConfig, nsp: bool = True, seed: int = 0, dtype: str = "float32") -> None:
         super().__init__(name="pretraining", dtype=dtype)
         self.terms = ("mlm", "nsp") if nsp else ("mlm",)
-        self.encoder = BertEncoder(config, seed, dtype)
-        self.masked_lm = MaskedLMHead(config, seed, dtype)
+        family = family_of(config)
+        layout = family.head("masked_lm")
+        assert layout.layer
+        self.encoder, self.masked_lm = family.encoder(config, seed, dtype), layout.layer(config, seed, dtype)
         if nsp:
-            self.pooler = Pooler(config, seed, dtype)
-            self.next_sentence = Dense(
-                config.hidden_size, 2, config=config, name="cls.seq_relationship", seed=seed, dtype=dtype
-            )
+            layout = family.head("next_sentence")
+            self.pooler = layout.layer(config, seed, dtype) if layout.layer else tf.identity
+            self.next_sentence = Dense(config.hidden_size, 2, config=config, name=layout.name, seed=seed, dtype=dtype)
+        self._architecture = layout.architecture
         self.built = True
 
     def call(self, inputs: Batch, training: bool = False) -> dict[str, tf.Tensor]:
@@ -69,7 +70,7 @@ class PretrainingModel(Objective):
         return Losses(sums, hits)
 
     def head_config(self) -> dict[str, Any]:
-        return {"architectures": ["BertForPreTraining" if "nsp" in self.terms else "BertForMaskedLM"]}
+        return {"architectures": [self._architecture]}
 
 
 def _cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:

@@ -9,23 +9,27 @@ import numpy as np
 from tfbert.config import ExportSettings, PretrainSettings
 from tfbert.console import log
 from tfbert.data import Store
+from tfbert.data.examples import StoredExamples
 from tfbert.data.shared_work import SharedWork
 from tfbert.data.store import Shard
 from tfbert.errors import UserError
-from tfbert.modeling import BertConfig, ModelFolder
+from tfbert.modeling import ModelFolder
+from tfbert.modeling.architecture import EncoderConfig
 from tfbert.readers.containers import is_empty, tfrecord_compression
 from tfbert.readers.corpus import read_corpus
 from tfbert.readers.finding import Files, find_files, name_files
-from tfbert.tasks.base import StoredExamples, Task
+from tfbert.serving import Served
+from tfbert.serving.predictor import GraphPredictor, Predictor
+from tfbert.tasks.base import Task
 from tfbert.tasks.pretraining import records
 from tfbert.tasks.pretraining.cutting import REVISION, cut_corpus
 from tfbert.tasks.pretraining.examples import MaskedExamples, PretrainingExamples
-from tfbert.tasks.pretraining.fill_mask import FillMask
 from tfbert.tasks.pretraining.model import PretrainingModel
+from tfbert.tasks.pretraining.pipeline import FillMaskPipeline
 from tfbert.tasks.pretraining.record_examples import RecordExamples
-from tfbert.tasks.pretraining.serving import ServedMaskedLM
 from tfbert.tasks.pretraining.synthetic import random_shards
-from tfbert.text import Tokenizer, Vocabulary
+from tfbert.text.loading import tokenizer_for
+from tfbert.text.protocols import AnyVocabulary
 
 _MANY_UNKNOWN = 0.05
 
@@ -35,9 +39,10 @@ class Pretraining(Task):
     settings_type = PretrainSettings
     settings: PretrainSettings
     default_epochs = 1
+    prepares_together = True
 
     def examples(
-        self, files: Files, vocabulary: Vocabulary, max_length: int, seed: int | None = 0, cache: str | None = None
+        self, files: Files, vocabulary: AnyVocabulary, max_length: int, seed: int | None = 0, cache: str | None = None
     ) -> MaskedExamples:
         paths = find_files(files)
         # An empty file may be of either kind: Google's script leaves some when it has few examples.
@@ -47,15 +52,16 @@ class Pretraining(Task):
         prepare = self._from_records if True in kinds else self._from_text
         examples = prepare(paths, vocabulary, max_length, seed, cache)
         if (share := examples.unknown_share()) > _MANY_UNKNOWN:
-            log.warning(
-                f"{share:.0%} of the tokens in {name_files(paths)} are [UNK]. Do the vocabulary and its casing fit?"
-            )
+            unknown, source = vocabulary.tokens[vocabulary.unk_id], name_files(paths)
+            log.warning(f"{share:.0%} of the tokens in {source} are {unknown}. Do the vocabulary and its casing fit?")
         return examples
 
     def _from_records(
-        self, paths: Sequence[Path], vocabulary: Vocabulary, max_length: int, seed: int | None, cache: str | None
+        self, paths: Sequence[Path], vocabulary: AnyVocabulary, max_length: int, seed: int | None, cache: str | None
     ) -> RecordExamples:
         settings = self.settings
+        if (vocabulary.template.added(), vocabulary.template.added(pair=True)) != (2, 3):
+            raise UserError("TFRecords frame their text otherwise than this model's tokenizer. Give the text itself.")
         recipe = ["tfrecords", records.REVISION, vocabulary.tokens, max_length]
         store = Store.prepare(paths, recipe, lambda: records.to_shards(paths, vocabulary, max_length), cache)
         if settings.nsp and not 0 < store.totals["random_pairs"] < store.totals["pairs"]:
@@ -72,13 +78,13 @@ class Pretraining(Task):
         return RecordExamples(store, vocabulary, settings, seed or 0)
 
     def _from_text(
-        self, paths: Sequence[Path], vocabulary: Vocabulary, max_length: int, seed: int | None, cache: str | None
+        self, paths: Sequence[Path], vocabulary: AnyVocabulary, max_length: int, seed: int | None, cache: str | None
     ) -> PretrainingExamples:
         settings, source = self.settings, name_files(paths)
 
         def build(work: SharedWork) -> Iterator[Shard]:
             passages = read_corpus(paths, settings, self.reading)
-            return self.counting_skipped(cut_corpus(passages, Tokenizer(vocabulary), max_length, settings, work))
+            return self.counting_skipped(cut_corpus(passages, tokenizer_for(vocabulary), max_length, settings, work))
 
         cuts = (settings.text_field, settings.nsp, settings.short_seq_prob)
         recipe = self.recipe(self.name, REVISION, vocabulary.digest, max_length, *cuts)
@@ -95,16 +101,16 @@ class Pretraining(Task):
         return examples
 
     def synthetic_examples(
-        self, count: int, vocabulary: Vocabulary, max_length: int, seed: int, cache: str | None
+        self, count: int, vocabulary: AnyVocabulary, max_length: int, seed: int, cache: str | None
     ) -> PretrainingExamples:
         settings = self.settings
         recipe = ["synthetic", REVISION, count, vocabulary.digest, max_length, settings.nsp, settings.short_seq_prob]
         store = Store.prepare([], recipe, lambda: random_shards(count, vocabulary, max_length, settings), cache)
         return PretrainingExamples(store, vocabulary, settings, seed)
 
-    def model(self, config: BertConfig, seed: int = 0, dtype: str = "float32") -> PretrainingModel:
-        if self.settings.nsp and config.type_vocab_size < 2:
-            raise UserError("The model has a type_vocab_size of 1, so it cannot take pairs. Use --no-nsp.")
+    def model(self, config: EncoderConfig, seed: int = 0, dtype: str = "float32") -> PretrainingModel:
+        if self.settings.nsp:
+            config.check_pairs(" Use --no-nsp.")
         return PretrainingModel(config, self.settings.nsp, seed, dtype)
 
     def baselines(self, train: StoredExamples, held_out: StoredExamples) -> dict[str, float]:
@@ -114,18 +120,19 @@ class Pretraining(Task):
 
     @classmethod
     def has_head(cls, folder: ModelFolder) -> bool:
-        return "cls.predictions.transform.dense.weight" in folder.weight_names
+        return folder.holds("masked_lm")
 
     @classmethod
     def settings_of(cls, folder: ModelFolder) -> dict[str, Any]:
-        return {"nsp": "cls.seq_relationship.weight" in folder.weight_names}
+        return {"nsp": folder.holds("next_sentence")}
 
-    def predictor(self, folder: ModelFolder, max_length: int | None, top_k: int) -> FillMask:
-        return FillMask(self.served(folder, max_length, ExportSettings(top_k=top_k)), Tokenizer(folder.vocabulary()))
+    def predictor(self, folder: ModelFolder, max_length: int | None, top_k: int) -> Predictor:
+        return GraphPredictor(self.served(folder, max_length, ExportSettings(top_k=top_k)))
 
-    def served(self, folder: ModelFolder, max_length: int | None, settings: ExportSettings) -> ServedMaskedLM:
+    def served(self, folder: ModelFolder, max_length: int | None, settings: ExportSettings) -> Served:
         folder.load_whole(model := PretrainingModel(folder.config, nsp=False))
-        return ServedMaskedLM(model, max_length or folder.config.max_position_embeddings, settings)
+        vocabulary, max_length = folder.vocabulary(), max_length or folder.config.max_position_embeddings
+        return Served(model, vocabulary, FillMaskPipeline(vocabulary, settings.top_k), max_length, settings)
 
 
 def _report_degenerate(message: str, seed: int | None) -> None:

@@ -5,7 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfbert.modeling import BertConfig
+from tfbert.modeling.architecture import EncoderConfig
+from tfbert.modeling.families import family_of
 from tfbert.tasks.finetuning.model import HeadModel
 from tfbert.training import Losses
 from tfbert.training.objective import Batch
@@ -14,15 +15,15 @@ THRESHOLD = "tfbert_no_answer_threshold"  # In the config.json of a model that m
 
 
 class QuestionAnsweringModel(HeadModel):
-    """transformers' BertForQuestionAnswering. A window that does not hold the answer points at its [CLS].
+    """A window that does not hold the answer points at its first token.
 
     The span loss covers the windows of answerable questions. The answerability loss, for a model that may abstain,
-    covers every window. Its logit is [CLS] against all spans of the context, so it needs no weights of its own, and
-    transformers' way of finding unanswerable questions works on the saved model.
+    covers every window. Its logit is that token against all spans of the context, so it needs no weights of its own,
+    and transformers' way of finding unanswerable questions works on the saved model.
     """
 
-    def __init__(self, config: BertConfig, seed: int, dtype: str, head: Mapping[str, Any]) -> None:
-        super().__init__(config, seed, dtype, "qa_outputs", 2, head)
+    def __init__(self, config: EncoderConfig, seed: int, dtype: str, head: Mapping[str, Any]) -> None:
+        super().__init__(config, seed, dtype, family_of(config).head("span").name, 2, head)
         self.may_abstain = THRESHOLD in head
 
     def call(self, inputs: Batch, training: bool = False) -> tf.Tensor:
@@ -37,7 +38,7 @@ class QuestionAnsweringModel(HeadModel):
 
     def sum_losses(self, batch: Batch, training: bool) -> Losses:
         logits = self(batch, training=training)
-        # Only [CLS] and the context compete. Were padding among them, the loss would depend on the bucket.
+        # Only the first token and the context compete. With padding among them, the loss would depend on the bucket.
         in_context = tf.where(batch["token_ends"][..., None] > 0, logits, -1e4)
         no_answer, any_answer = logits[:, 0], tf.reduce_logsumexp(in_context, axis=1)  # Each [rows, 2].
         targets = tf.one_hot(tf.stack([batch["answer_first"], batch["answer_last"]], 1), tf.shape(logits)[1], axis=1)

@@ -6,31 +6,28 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from tfbert.config import ExportSettings, QASettings
-from tfbert.data.examples import Features
+from tfbert.config import QASettings
+from tfbert.config.tasks import QA_DEFAULTS
 from tfbert.errors import UserError
-from tfbert.modeling import BertConfig, ModelFolder
+from tfbert.modeling.architecture import EncoderConfig
 from tfbert.readers.records import Record
 from tfbert.readers.squad import Question, read_questions
 from tfbert.scoring.answers import best_threshold, score_answers
 from tfbert.tasks.base import Evaluation
+from tfbert.tasks.finetuning.pipeline_task import PipelineTask
 from tfbert.tasks.finetuning.rows import Counts, Row
-from tfbert.tasks.finetuning.task import Finetuning
-from tfbert.tasks.qa.decoding import Candidates, Span, across_windows, best_spans
+from tfbert.tasks.qa.answers import add_answer, with_findable_answer
 from tfbert.tasks.qa.model import THRESHOLD, QuestionAnsweringModel
-from tfbert.tasks.qa.serving import ServedAnswerer
-from tfbert.tasks.qa.windowing import encode_questions, with_findable_answer
-from tfbert.text import Tokenizer
+from tfbert.tasks.qa.pipeline import AnswerPipeline
+from tfbert.text.protocols import AnyTokenizer
 
 
-class QuestionAnswering(Finetuning[Question]):
+class QuestionAnswering(PipelineTask[Question]):
     name = "qa"
     settings_type = QASettings
     settings: QASettings
-    architecture = "BertForQuestionAnswering"
-    head_name = "qa_outputs"
+    defaults = QA_DEFAULTS
+    head_kind = "span"
 
     @property
     def score_names(self) -> Sequence[str]:
@@ -46,8 +43,10 @@ class QuestionAnswering(Finetuning[Question]):
         return self.reading.sift(with_findable_answer, read_questions(paths, unique_ids, self.reading))
 
     def check_held_out(self, paths: Sequence[Path]) -> None:
-        for _ in self.read(paths, unique_ids=True):
-            pass
+        list(self.read(paths, unique_ids=True))
+
+    def _read_held_out(self, paths: Sequence[Path]) -> Iterable[Question]:
+        return super()._read_held_out(paths) if self._is_extended else self.read(paths, unique_ids=True)
 
     def parse(self, record: Record) -> Question:
         return Question("", record.text("question"), record.text("context"), (), record.line.error)
@@ -62,42 +61,31 @@ class QuestionAnswering(Finetuning[Question]):
             {THRESHOLD: settings["no_answer_threshold"] or 0.0} if False in answerable else {}
         )
 
-    def model(self, config: BertConfig, seed: int = 0, dtype: str = "float32") -> QuestionAnsweringModel:
-        if config.type_vocab_size < 2:
-            raise UserError("The model has a type_vocab_size of 1, so it cannot take a question and a context.")
+    def model(self, config: EncoderConfig, seed: int = 0, dtype: str = "float32") -> QuestionAnsweringModel:
+        config.check_pairs(" A question and its context are one.")
         return QuestionAnsweringModel(config, seed, dtype, self.head)
 
-    def served(self, folder: ModelFolder, max_length: int | None, settings: ExportSettings) -> ServedAnswerer:
-        return ServedAnswerer(*self.loaded(folder, max_length), settings, self.settings, self.threshold)
+    def pipeline(self) -> AnswerPipeline:
+        return AnswerPipeline(self.settings, self.threshold)
+
+    def texts_of(self, item: Question) -> Sequence[str]:
+        return [item.question, item.context]
 
     def encode(
-        self, items: Sequence[Question], tokenizer: Tokenizer, max_length: int, counts: Counts
+        self, items: Sequence[Question], tokenizer: AnyTokenizer, max_length: int, counts: Counts
     ) -> list[list[Row]]:
-        return encode_questions(items, tokenizer, max_length, self.settings, counts)
+        encoded = super().encode(items, tokenizer, max_length, counts)
+        for question, rows in zip(items, encoded, strict=True):
+            add_answer(question, rows, counts)
+        return encoded
 
-    def condense(self, row: Features, logits: np.ndarray) -> Candidates:
-        return best_spans(row, logits, self.settings.n_best, self.settings.max_answer_length)
-
-    def decode(self, item: Question, condensed: Sequence[Candidates]) -> dict[str, Any]:
-        def show(span: Span) -> dict[str, Any]:
-            text = item.context[span.start : span.end]
-            return {"answer": text, "score": math.exp(span.log_probability), "start": span.start, "end": span.end}
-
-        found = across_windows(condensed)
-        answers = bool(found.spans) and found.doubt <= self.threshold
-        prediction = show(found.spans[0] if answers else Span(found.no_answer, 0, 0))
-        if self.settings.n_best > 1:
-            prediction["n_best"] = [show(span) for span in found.spans[: self.settings.n_best]]
-        return prediction
-
-    def measure(self, results: Iterable[tuple[Question, Sequence[Candidates]]], tune: bool) -> Evaluation:
+    def measure(self, results: Iterable[tuple[Question, Sequence[Any]]], tune: bool) -> Evaluation:
         ids, accepted, best, doubts = [], [], [], []
-        for question, condensed in results:
-            found = across_windows(condensed)
+        for question, _, found in self.decoded(results):
             ids.append(question.id)
             accepted.append([answer.text for answer in question.answers])
-            best.append("".join(question.context[span.start : span.end] for span in found.spans[:1]))
-            doubts.append(found.doubt)
+            best.append(question.context[found["best_start"][0] : found["best_end"][0]])
+            doubts.append(found["doubt"])
 
         def answers_at(threshold: float) -> list[str]:
             return [answer if doubt <= threshold else "" for answer, doubt in zip(best, doubts, strict=True)]

@@ -8,8 +8,6 @@ from tfbert.training.objective import Batch
 
 
 class TagModel(HeadModel):
-    """transformers' BertForTokenClassification."""
-
     def call(self, inputs: Batch, training: bool = False) -> tf.Tensor:
         return self.project(self.encoder(inputs, training=training), inputs, training)
 

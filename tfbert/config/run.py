@@ -1,23 +1,12 @@
-"""Settings. Each field is one flag of the command line and one key of a YAML config."""
+"""The settings that every training run has."""
 
 import dataclasses
-import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from tfbert.config.options import Settings, option
 from tfbert.errors import UserError, suggestion
-
-__all__ = [
-    "BatchSettings",
-    "ClassifySettings",
-    "PretrainSettings",
-    "QASettings",
-    "ReadingSettings",
-    "TagSettings",
-    "TrainSettings",
-    "option",
-]
 
 LAMB_VARIANTS = ("default", "addons", "gluonnlp", "gluonnlp-bias-corrected")
 BACKENDS = ("auto", "horovod", "tensorflow", "local")
@@ -31,71 +20,11 @@ PRESET_SHAPES = {  # (layers, hidden size), as in Google's published models
 }
 
 
-@dataclasses.dataclass(frozen=True)
-class Option:
-    """What is known of a setting besides its name, type and default."""
-
-    help: str
-    metavar: str | None = None
-    choices: Sequence[str] = ()
-    minimum: float | None = None
-    maximum: float | None = None
-    word: str | None = None  # Allowed in place of a number.
-    flags: str | None = None  # Where it is not the field's name.
-    # True where the value may change when a run resumes: it does not decide the result, or only its content does.
-    free: bool = False
-    reading: bool = False  # It says how to read the files at hand, so a model does not remember it.
-
-
-def option(default: Any, help: str, **details: Any) -> Any:
-    return dataclasses.field(default=default, metadata={"option": Option(help, **details)})
-
-
-def reading_option(default: Any, help: str, **details: Any) -> Any:
-    return option(default, help, free=True, reading=True, **details)
-
-
-def reading_defaults(group: Any) -> dict[str, Any]:
-    """Those of a group's settings that say how to read files."""
-    return {field.name: field.default for field in dataclasses.fields(group) if field.metadata["option"].reading}
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Settings:
-    """Checks each field against its `Option`."""
-
-    def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            details, value, name = field.metadata["option"], getattr(self, field.name), flag(field.name)
-            if value is None or value == details.word:
-                continue
-            if details.word and isinstance(value, str):
-                raise UserError(f"{name} must be a whole number or {details.word}, not {value!r}.")
-            if details.choices and value not in details.choices:
-                hint = suggestion(str(value), details.choices)
-                raise UserError(f"{name} must be one of {', '.join(details.choices)}, not {value!r}.{hint}")
-            if isinstance(value, float) and not math.isfinite(value):
-                raise UserError(f"{name} must be a finite number, not {value}.")
-            if details.minimum is not None and value < details.minimum:
-                raise UserError(f"{name} must be at least {details.minimum}, not {value}.")
-            if details.maximum is not None and value > details.maximum:
-                raise UserError(f"{name} must be at most {details.maximum}, not {value}.")
-
-    def decisive(self) -> dict[str, Any]:
-        """The values that make a run this run and no other."""
-        fields = [field for field in dataclasses.fields(self) if not field.metadata["option"].free]
-        return {field.name: getattr(self, field.name) for field in fields}
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DataSettings(Settings):
     train: Sequence[str] = option((), "Training files, folders or globs.", metavar="FILES", free=True)
     eval: Sequence[str] = option((), "Held-out files, folders or globs.", metavar="FILES", free=True)
-    max_length: int = option(128, "The most tokens in a sequence, with [CLS] and [SEP].", minimum=5)
+    max_length: int = option(128, "The most tokens in a sequence, with the special ones.", minimum=5)
     cache_dir: str | None = option(
         None, "Where prepared stores are kept.  [default: $TFBERT_CACHE, or ~/.cache/tfbert]", metavar="DIR", free=True
     )
@@ -268,111 +197,17 @@ class TrainSettings(NamedTuple):
     @classmethod
     def of(cls, **values: Any) -> "TrainSettings":
         """From the flags' names, as in `TrainSettings.of(init_from="model", train="a.csv", output="run")`."""
-        groups = cls.__annotations__.values()
-        owners = {field.name: group for group in groups for field in dataclasses.fields(group)}
-        if unknown := sorted(values.keys() - owners.keys()):
-            raise UserError(f"A run has no setting {unknown[0]!r}.{suggestion(unknown[0], owners)}")
+        names = {name for group in cls.__annotations__.values() for name in group.names()}
+        if unknown := sorted(values.keys() - names):
+            raise UserError(f"A run has no setting {unknown[0]!r}.{suggestion(unknown[0], names)}")
         values = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in values.items()}
         for name in values.keys() & {"train", "eval"}:
             values[name] = (
                 (values[name],) if isinstance(values[name], str) else tuple(map(os.fspath, values[name] or ()))
             )
-        return cls(*(group(**{name: values[name] for name in values if owners[name] is group}) for group in groups))
+        return cls.pick(values)
 
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ReadingSettings(Settings):
-    encoding: str | None = reading_option(
-        None, "Of files that are not UTF-8.  [default: windows-1252, if the text fits it]", metavar="NAME"
-    )
-    skip_bad_records: bool = reading_option(
-        False, "Count a record that cannot be read, and go on.", flags="--skip-bad-records"
-    )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        try:
-            fits = self.encoding is None or b"a,\n+\\u".decode(self.encoding) == "a,\n+\\u"
-        except (LookupError, ValueError):
-            fits = False
-        if not fits:
-            raise UserError(
-                f"--encoding must extend ASCII, as windows-1251 and shift_jis do, and {self.encoding!r} is none such. "
-                "UTF-16 is known by its byte-order mark."
-            )
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class TableSettings(ReadingSettings):
-    sheet: str | None = reading_option(None, "Of an xlsx file.  [default: the one with a table]", metavar="NAME")
-    quoted_tsv: bool | None = reading_option(
-        None, "Whether quotes in TSV enclose cells, as in CSV.  [default: as the file shows]"
-    )
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class CorpusSettings(TableSettings):
-    text_field: str = option("text", "The field or column that holds a document.", metavar="NAME")
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class PretrainSettings(CorpusSettings):
-    nsp: bool = option(True, "Train next-sentence prediction beside the masked LM.")
-    short_seq_prob: float = option(0.0, "The share of sequences cut at a random shorter length.", minimum=0, maximum=1)
-    mask_prob: float = option(0.15, "The share of tokens to predict.", minimum=1e-9, maximum=1)
-    max_predictions: int | None = option(None, "The most tokens to predict in one sequence.", minimum=1)
-    whole_word_mask: bool = option(False, "Mask all pieces of a word together.")
-    redraw_masks: bool = option(
-        False, "For TFRecords: draw masks anew in each epoch, as for text.", flags="--redraw-masks/--keep-masks"
-    )
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ClassifySettings(TableSettings):
-    text_column: str | None = option(None, "A name, or a number from 1.  [default: by its usual name]", metavar="C")
-    text_pair_column: str | None = option(None, "The second text of a pair.", metavar="C")
-    label_column: str | None = option(None, "A name, or a number from 1.  [default: by its usual name]", metavar="C")
-    header: bool | None = option(None, "Whether the first row names the columns.  [default: unless given by number]")
-    regression: bool = option(False, "Labels are numbers to predict, not classes.")
-    decimal_comma: bool | None = reading_option(
-        None, "A score of 1,250 is one and a quarter.  [default: as the file shows]", flags="--decimal-comma"
-    )
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class WindowSettings(ReadingSettings):
-    overlap: int = option(128, "Tokens shared by two windows over a long text; at most half a window.", minimum=0)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class TagSettings(WindowSettings):
-    word_column: str | None = option(None, "A number from 1, or a field.  [default: the first; tokens]", metavar="C")
-    tag_column: str | None = option(None, "A number from 1, or a field.  [default: the last; tags]", metavar="C")
-    tag_names: str | None = option(None, "Names for tags that are numbers, in order: O,B-PER,I-PER.", metavar="NAMES")
-    keep_tags: bool = reading_option(False, "Train on tags as they are written, not as IOB2.", flags="--keep-tags")
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class QASettings(WindowSettings):
-    max_question_length: int = option(64, "Tokens kept of a question; at most half a sequence.", minimum=1)
-    max_answer_length: int = option(30, "The most tokens in a predicted answer.", minimum=1)
-    n_best: int = option(1, "Above 1, predictions list so many answers.", minimum=1, maximum=1000, free=True)
-    no_answer_threshold: float | None = option(
-        None, "Abstain where log P(no answer) - log P(best answer) is above it.  [default: tuned on --eval]"
-    )
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class InferenceSettings(Settings):
-    embed: bool = option(False, "Answer with embeddings, whatever the model's head.", flags="--embed")
-    top_k: int = option(5, "Tokens to offer for a mask.", minimum=1)
-    pooling: str = option(
-        "mean", "An embedding is the mean over tokens, or the vector of [CLS].", choices=("mean", "cls")
-    )
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ExportSettings(InferenceSettings):
-    tokenizer: bool = option(True, "Without it, all signatures take token ids.")
-    pair: bool | None = option(None, "Whether a classifier takes text_pair too.  [default: as it was trained]")
-    max_characters: int = option(100_000, "Only so many characters of a text are read.", minimum=1, maximum=10**7)
+    @classmethod
+    def pick(cls, values: Mapping[str, Any]) -> "TrainSettings":
+        """From those of the values that belong to a run."""
+        return cls(*(group.pick(values) for group in cls.__annotations__.values()))

@@ -1,0 +1,1 @@
+"""The commands as Python functions, for scripts and notebooks. `tfbert` itself offers their names."""

@@ -1,0 +1,51 @@
+"""`pretrain` and `finetune`."""
+
+import gc
+import os
+from typing import Any
+
+import click
+
+from tfbert.api.keywords import as_arguments, like_a_command, stated_in
+from tfbert.api.model import Model
+from tfbert.api.tables import as_files
+from tfbert.cli import runtime
+from tfbert.cli import training as commands
+from tfbert.config import TrainSettings
+from tfbert.distributed import connect
+from tfbert.errors import TfbertError, UserError, suggestion
+
+
+def pretrain(**keywords: Any) -> Model:
+    """Runs or resumes `tfbert pretrain`, with its flags as keywords. `train` and `eval` may be tables in memory."""
+    return _train("pretrain", ["pretrain"], commands.pretrain, keywords)
+
+
+def finetune(task: str, **keywords: Any) -> Model:
+    """Runs or resumes `tfbert finetune TASK`, with its flags as keywords. `train` and `eval` may be tables in memory.
+
+    `task` is "classify", "tag" or "qa".
+    """
+    known = commands.finetune.commands
+    if not isinstance(task, str) or task not in known:
+        raise UserError(f"The task must be one of {', '.join(known)}, not {task!r}.{suggestion(str(task), known)}")
+    return _train(task, ["finetune", task], known[task], keywords)
+
+
+def _train(task: str, words: list[str], command: click.Command, keywords: dict[str, Any]) -> Model:
+    with like_a_command(), as_files(keywords) as with_paths:
+        arguments = as_arguments(command, with_paths)
+        stated = stated_in(command, arguments)
+        settings, own = TrainSettings.pick(stated), commands.TASK_SETTINGS[task].pick(stated)
+        settings.require_start()
+        job = settings.compute
+        if exit_code := runtime.run_as_workers(job, [*words, *arguments]):
+            kind = UserError if exit_code == UserError.exit_code else TfbertError
+            raise kind(f"The workers ended with exit code {exit_code}. Their message is above.")
+        if exit_code is None:
+            from tfbert.tasks import TASKS
+            from tfbert.workflows.train import train
+
+            train(TASKS[task](own), settings, connect(job.comm_backend, job.peer_timeout, job.compress_allreduce))
+            gc.collect()  # The next run needs this one's memory.
+    return Model(os.path.abspath(os.path.expanduser(settings.run.output)))

@@ -1,0 +1,37 @@
+"""Settings. Each field is one flag of the command line and one key of a YAML config."""
+
+from tfbert.config.inference import ExportSettings, InferenceSettings
+from tfbert.config.options import Settings, flag, option, reading_defaults
+from tfbert.config.run import (
+    BACKENDS,
+    LAMB_VARIANTS,
+    PRESET_SHAPES,
+    BatchSettings,
+    ComputeSettings,
+    DataSettings,
+    JobSettings,
+    ModelSettings,
+    OptimizerSettings,
+    RunSettings,
+    TrainSettings,
+)
+from tfbert.config.tasks import (
+    ClassifySettings,
+    CorpusSettings,
+    PretrainSettings,
+    QASettings,
+    ReadingSettings,
+    TableSettings,
+    TagSettings,
+)
+
+__all__ = [
+    "BatchSettings",
+    "ClassifySettings",
+    "PretrainSettings",
+    "QASettings",
+    "ReadingSettings",
+    "TagSettings",
+    "TrainSettings",
+    "option",
+]

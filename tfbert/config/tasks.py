@@ -1,0 +1,98 @@
+"""The settings and the defaults of each task, and of the readers of its files."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from tfbert.config.options import Settings, option, reading_option
+from tfbert.errors import UserError
+
+# Where a task's runs depart from the fields' own defaults. They are here so that `--help` needs no TensorFlow.
+FINETUNING_DEFAULTS: Mapping[str, Any] = {"optimizer": "adamw", "keep_best": True}
+TAG_DEFAULTS = {**FINETUNING_DEFAULTS, "label_word_parts": True}
+QA_DEFAULTS = {**FINETUNING_DEFAULTS, "max_length": 384}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ReadingSettings(Settings):
+    encoding: str | None = reading_option(
+        None, "Of files that are not UTF-8.  [default: windows-1252, if the text fits it]", metavar="NAME"
+    )
+    skip_bad_records: bool = reading_option(
+        False, "Count a record that cannot be read, and go on.", flags="--skip-bad-records"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            fits = self.encoding is None or b"a,\n+\\u".decode(self.encoding) == "a,\n+\\u"
+        except (LookupError, ValueError):
+            fits = False
+        if not fits:
+            raise UserError(
+                f"--encoding must extend ASCII, as windows-1251 and shift_jis do, and {self.encoding!r} is none such. "
+                "UTF-16 is known by its byte-order mark."
+            )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TableSettings(ReadingSettings):
+    sheet: str | None = reading_option(None, "Of an xlsx file.  [default: the one with a table]", metavar="NAME")
+    quoted_tsv: bool | None = reading_option(
+        None, "Whether quotes in TSV enclose cells, as in CSV.  [default: as the file shows]"
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CorpusSettings(TableSettings):
+    text_field: str = option("text", "The field or column that holds a document.", metavar="NAME")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PretrainSettings(CorpusSettings):
+    nsp: bool = option(True, "Train next-sentence prediction beside the masked LM.")
+    short_seq_prob: float = option(0.0, "The share of sequences cut at a random shorter length.", minimum=0, maximum=1)
+    mask_prob: float = option(0.15, "The share of tokens to predict.", minimum=1e-9, maximum=1)
+    max_predictions: int | None = option(None, "The most tokens to predict in one sequence.", minimum=1)
+    whole_word_mask: bool = option(False, "Mask all pieces of a word together.")
+    redraw_masks: bool = option(
+        False, "For TFRecords: draw masks anew in each epoch, as for text.", flags="--redraw-masks/--keep-masks"
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClassifySettings(TableSettings):
+    text_column: str | None = option(None, "A name, or a number from 1.  [default: by its usual name]", metavar="C")
+    text_pair_column: str | None = option(None, "The second text of a pair.", metavar="C")
+    label_column: str | None = option(None, "A name, or a number from 1.  [default: by its usual name]", metavar="C")
+    header: bool | None = option(None, "Whether the first row names the columns.  [default: unless given by number]")
+    regression: bool = option(False, "Labels are numbers to predict, not classes.")
+    decimal_comma: bool | None = reading_option(
+        None, "A score of 1,250 is one and a quarter.  [default: as the file shows]", flags="--decimal-comma"
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class WindowSettings(ReadingSettings):
+    overlap: int = option(128, "Tokens shared by two windows over a long text; at most half a window.", minimum=0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TagSettings(WindowSettings):
+    word_column: str | None = option(None, "A number from 1, or a field.  [default: the first; tokens]", metavar="C")
+    tag_column: str | None = option(None, "A number from 1, or a field.  [default: the last; tags]", metavar="C")
+    tag_names: str | None = option(None, "Names for tags that are numbers, in order: O,B-PER,I-PER.", metavar="NAMES")
+    keep_tags: bool = reading_option(False, "Train on tags as they are written, not as IOB2.", flags="--keep-tags")
+    label_word_parts: bool = reading_option(
+        False, "Where the tokenizer splits a word, as at a hyphen, train each part to continue its entity."
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class QASettings(WindowSettings):
+    max_question_length: int = option(64, "Tokens kept of a question; at most half a sequence.", minimum=1)
+    max_answer_length: int = option(30, "The most tokens in a predicted answer.", minimum=1)
+    n_best: int = option(1, "Above 1, predictions list so many answers.", minimum=1, maximum=1000, free=True)
+    no_answer_threshold: float | None = option(
+        None, "Abstain where log P(no answer) - log P(best answer) is above it.  [default: tuned on --eval]"
+    )

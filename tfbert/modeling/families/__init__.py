@@ -1,0 +1,27 @@
+"""The model families. Each is one module, and one line of `FAMILIES`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tfbert.errors import UserError
+from tfbert.modeling.architecture import EncoderConfig
+from tfbert.modeling.families import bert
+from tfbert.modeling.family import Family
+
+FAMILIES: dict[str, Family] = {  # By the `model_type` of config.json.
+    "bert": bert.FAMILY,
+}
+DEFAULT_FAMILY = bert.FAMILY  # Of a config.json that names none.
+preset_config = bert.BertConfig.preset
+
+
+def family_of(config: EncoderConfig) -> Family:
+    return FAMILIES[config.model_type]
+
+
+def family_named_in(content: Mapping[str, Any], source: str) -> Family:
+    """`content` is that of a config.json."""
+    kind = str(content.get("model_type", DEFAULT_FAMILY.config.model_type))
+    if kind not in FAMILIES:
+        raise UserError(f"{source} is a {kind!r} model, and tfbert loads only {', '.join(map(repr, FAMILIES))} models.")
+    return FAMILIES[kind]

@@ -1,0 +1,37 @@
+"""All that the rest of the package may know of a model family."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from tfbert.errors import UserError
+from tfbert.modeling.architecture import EncoderConfig
+from tfbert.modeling.encoder import Encoder
+
+
+class HeadLayout(NamedTuple):
+    """A head as transformers stores it."""
+
+    architecture: str  # transformers' class.
+    name: str  # Of its last layer, whose weights' names start with it.
+    known_by: tuple[str, ...]  # The weights by which a folder is known to hold it.
+    # Takes (config, seed, dtype). For "masked_lm" it makes the whole head; else a layer before the last, if any.
+    layer: Callable[..., Any] | None = None
+
+
+class Family(NamedTuple):
+    title: str
+    architecture: str  # transformers' class for the bare encoder.
+    config: type[EncoderConfig]
+    encoder: Callable[..., Encoder]  # Takes (config, seed, dtype).
+    heads: Mapping[str, HeadLayout]  # For "sequence", "token", "span", "masked_lm" and "next_sentence".
+    embeddings_prefix: str  # How the names of the embeddings' weights start.
+    layers_prefix: str  # And those of the layers; the layer's number follows.
+    no_decay: tuple[str, ...]  # Patterns for the weights that are exempt from weight decay.
+    redundant: str  # A pattern for stored buffers and second names of tied weights, which need not be loaded.
+    weight_name: Callable[[str], str]  # From a weight's name in any published file to that of its variable.
+    initialize_locally: Callable[[Any], None] | None = None  # Takes the encoder, for `--init local`.
+
+    def head(self, kind: str) -> HeadLayout:
+        if kind not in self.heads:
+            raise UserError(f"A {self.title} model has no {kind.replace('_', '-')} head.")
+        return self.heads[kind]

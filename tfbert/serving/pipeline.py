@@ -1,0 +1,94 @@
+"""The one path from texts to answers. Preparing, scoring, `predict` and the SavedModel all run its steps."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfbert.serving.chunks import Tensors
+from tfbert.serving.texts import Strings, Texts
+from tfbert.text.framing import clip_pair, frame
+
+
+class Pipeline:
+    """Each task has a subclass. An item is a text or a pair, and a row is a sequence for the model.
+
+    All steps but `show` and `count` are TensorFlow ops. An answer's tensors have a row for each item, as a server's
+    batching and its REST API need.
+    """
+
+    task: str
+    inputs: tuple[str, ...] = ("text",)
+    details: Mapping[str, Any] = {}  # For clients: it is written to assets.extra/tfbert.json.
+    unserved: tuple[str, ...] = ()  # Parts of an answer that the SavedModel leaves out.
+
+    def frame(self, max_length: int, *texts: Texts) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+        """At least one row for each item, in order, with its `item`; and for each item, whether it lost tokens."""
+        template, whole = texts[0].vocabulary.template, [text.ids for text in texts]
+        room = template.room(max_length, pair=len(texts) > 1)
+        kept = clip_pair(whole[0], whole[1], room) if texts[1:] else [whole[0].clipped(room)]
+        lengths = tf.add_n([ids.lengths for ids in whole])
+        return frame(template, *kept) | {"item": tf.range(tf.size(lengths))}, lengths > room
+
+    def forward(self, model: Any, rows: Tensors) -> tf.Tensor:
+        return model(rows)
+
+    def reduce(self, rows: Tensors, outputs: tf.Tensor) -> Any:
+        """The little that `decode` needs of some rows and the model's outputs: a tensor, or a dict of them."""
+        return outputs
+
+    def decode(self, reduced: Any, items: tf.Tensor, count: tf.Tensor | int) -> Tensors:
+        """The answers of `count` items. `items` says to which of them each row belongs."""
+        raise NotImplementedError
+
+    def quote(self, answers: Tensors, *texts: Strings) -> Tensors:
+        """The answers with the parts of their texts that they point at."""
+        return answers
+
+    def show(self, answer: Mapping[str, Any]) -> dict[str, Any]:
+        """One item's answer, in Python's own types, as `predict` prints it."""
+        raise NotImplementedError
+
+    def count(self, max_length: int, texts: int, found: Mapping[str, np.ndarray]) -> dict[str, int]:
+        """What to tell the user of items of so many `texts`. `found` has each one's `truncated` and its `rows`."""
+        return {
+            "pairs" if texts > 1 else "texts": len(found["rows"]),
+            f"clipped to {max_length} tokens": int(found["truncated"].sum()),
+            "read in several windows": int((found["rows"] > 1).sum()),
+        }
+
+    def logits(self, model: Any, rows: Tensors) -> Tensors:
+        """From token ids to what the model's class in transformers gives, under the same names."""
+        return {"logits": model(rows)}
+
+
+class Embedding(Pipeline):
+    """Its model is a bare encoder."""
+
+    task = "embed"
+
+    def __init__(self, pooling: str) -> None:
+        self._pooling = pooling
+
+    def forward(self, model: Any, rows: Tensors) -> tf.Tensor:
+        if self._pooling == "cls":
+            return model(rows, positions=tf.zeros_like(rows["input_ids"][:, :1]))[:, 0]
+        mask = tf.cast(rows["attention_mask"], tf.float32)[..., None]
+        return tf.math.divide_no_nan(tf.reduce_sum(model(rows) * mask, 1), tf.reduce_sum(mask, 1))
+
+    def decode(self, reduced: tf.Tensor, items: tf.Tensor, count: tf.Tensor | int) -> Tensors:
+        return {"embedding": reduced}
+
+    def show(self, answer: Mapping[str, Any]) -> dict[str, Any]:
+        return {"embedding": answer["embedding"]}
+
+    def logits(self, model: Any, rows: Tensors) -> Tensors:
+        return {"last_hidden_state": model(rows)}
+
+
+def by_item(answers: Tensors) -> list[dict[str, Any]]:
+    """Each item's answer, in Python's own types."""
+    as_text = np.vectorize(bytes.decode, otypes=[object])
+    columns = ((as_text(x.numpy()) if x.dtype == tf.string else x.numpy()).tolist() for x in answers.values())
+    return [dict(zip(answers, values, strict=True)) for values in zip(*columns, strict=True)]

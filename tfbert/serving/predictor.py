@@ -1,0 +1,70 @@
+"""Answers records in this process, from the graph that an export has too."""
+
+import collections
+import functools
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+import tensorflow as tf
+
+from tfbert.readers.records import Record
+from tfbert.serving.pipeline import by_item
+from tfbert.serving.served import Served
+from tfbert.serving.texts import Texts
+from tfbert.streams import in_groups
+from tfbert.text.loading import tokenizer_for
+from tfbert.text.words import as_tensor
+
+_GROUP_CHARACTERS = 2**20  # That are tokenized at once.
+
+
+class Predictor(Protocol):
+    def check(self, record: Record) -> object:
+        """Raises BadRecord for a record that it could not answer."""
+
+    def __call__(self, records: Sequence[Record], batch_size: int) -> list[dict[str, Any]]:
+        """A prediction for each record."""
+
+    def describe(self) -> str:
+        """Counts of what was read and clipped so far."""
+
+
+class GraphPredictor:
+    """`check` gives a record's texts, in the order of the pipeline's inputs."""
+
+    def __init__(self, served: Served, check: Callable[[Record], Sequence[str]] | None = None) -> None:
+        self.check = check or (lambda record: [record.text("text")])
+        self._served, self.counts, tokenizer = served, collections.Counter[str](), tokenizer_for(served.vocabulary)
+
+        @functools.cache
+        def graph(texts: int, batch_size: int) -> Any:
+            def answer(*columns: tf.Tensor) -> Any:
+                return served.answer(*(Texts(column, tokenizer) for column in columns), batch_size=batch_size)
+
+            return tf.function(answer, input_signature=[tf.TensorSpec([None], tf.string)] * texts, autograph=False)
+
+        self._graph = graph
+
+    def __call__(self, records: Sequence[Record], batch_size: int) -> list[dict[str, Any]]:
+        pipeline, predictions = self._served.pipeline, list[dict[str, Any]]()
+        for group in in_requests([*map(self.check, records)]):
+            columns = [*map(as_tensor, zip(*group, strict=True))]
+            answers = self._graph(len(columns), batch_size)(*columns)
+            found = {name: values.numpy() for name, values in answers.items()}
+            self.counts.update(pipeline.count(self._served.max_length, len(columns), found))
+            predictions += map(pipeline.show, by_item(answers))
+        return predictions
+
+    def describe(self) -> str:
+        return describe_counts(self.counts)
+
+
+def in_requests(items: Sequence[Sequence[str]]) -> list[list[Sequence[str]]]:
+    """Groups of items that have equally many texts, and a bounded number of characters."""
+    alike = (group for _, group in itertools.groupby(items, len))
+    return [part for group in alike for part in in_groups(group, _GROUP_CHARACTERS, lambda item: sum(map(len, item)))]
+
+
+def describe_counts(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)

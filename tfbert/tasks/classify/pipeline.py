@@ -1,0 +1,36 @@
+"""From texts or pairs to labels or values."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfbert.serving.chunks import Tensors
+from tfbert.serving.pipeline import Pipeline
+
+
+class ClassifyPipeline(Pipeline):
+    """With one label it is a regression."""
+
+    task = "classify"
+
+    def __init__(self, labels: Sequence[str], pair: bool) -> None:
+        self._labels, self.inputs = labels, ("text", "text_pair")[: 1 + pair]
+        self.details = {"labels": list(labels), "pair": pair}
+
+    def decode(self, reduced: tf.Tensor, items: tf.Tensor, count: tf.Tensor | int) -> Tensors:
+        if len(self._labels) == 1:
+            return {"value": reduced[:, 0]}
+        probabilities, labels = tf.nn.softmax(tf.cast(reduced, tf.float64)), tf.constant(self._labels)
+        return {
+            "label": tf.gather(labels, tf.argmax(reduced, 1)),
+            "score": tf.reduce_max(probabilities, 1),
+            "probabilities": probabilities,
+            "labels": tf.tile(labels[None], [count, 1]),
+        }
+
+    def show(self, answer: Mapping[str, Any]) -> dict[str, Any]:
+        if "value" in answer:
+            return {"value": answer["value"]}
+        probabilities = dict(zip(answer["labels"], answer["probabilities"], strict=True))
+        return {"label": answer["label"], "score": answer["score"], "probabilities": probabilities}

@@ -1,0 +1,144 @@
+"""The base of the tasks that ship. Their steps are those of a `Pipeline`, so they score what they serve."""
+
+import abc
+import collections
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import tensorflow as tf
+
+from tfbert.config import ExportSettings
+from tfbert.data.examples import Features
+from tfbert.modeling import ModelFolder
+from tfbert.modeling.families import family_of
+from tfbert.modeling.starting_point import StartingPoint
+from tfbert.readers.finding import Files, find_files
+from tfbert.serving import Served
+from tfbert.serving.chunks import Tensors
+from tfbert.serving.pipeline import Pipeline, by_item
+from tfbert.serving.predictor import GraphPredictor, Predictor, in_requests
+from tfbert.serving.texts import Strings, Texts
+from tfbert.streams import in_groups
+from tfbert.tasks.finetuning.rows import Counts, Row, RowExamples
+from tfbert.tasks.finetuning.sources import Source, Spool
+from tfbert.tasks.finetuning.task import REVISION, Finetuning, Item
+from tfbert.text.protocols import AnyTokenizer, AnyVocabulary
+from tfbert.text.words import as_tensor
+
+
+class PipelineTask(Finetuning[Item]):
+    """A subclass adds labels to the rows of `encode`, and scores the answers of `decoded`. Its items can be pickled."""
+
+    _surveyed: tuple[Source, Spool, int] | None = None  # The training items, and how many records were skipped.
+
+    @abc.abstractmethod
+    def pipeline(self) -> Pipeline: ...
+
+    @abc.abstractmethod
+    def texts_of(self, item: Item) -> Sequence[str]:
+        """In the order of the pipeline's inputs."""
+
+    @property
+    def _is_extended(self) -> bool:
+        """A user's subclass may have changed any step in Python, so none may be remembered or passed over."""
+        return not type(self).__module__.startswith("tfbert.")
+
+    def surveyed(self, paths: Sequence[Path], start: StartingPoint, max_length: int, cache: str | None) -> Self:
+        if type(self).survey is not Finetuning.survey:
+            return super().surveyed(paths, start, max_length, cache)
+        family, source = family_of(start.config), Source(paths, cache)
+        blank = self.with_head(self._blank_head(family, max_length))
+
+        def describe(items: Iterator[Item]) -> dict[str, Any]:
+            return blank._describe(blank._as_trained(items, start.vocabulary), paths, start.folder)
+
+        def spool_and_describe() -> dict[str, Any]:
+            spool, before = Spool(), self.reading.skipped
+            found = describe(items := map(spool.keep, blank.read(paths)))
+            collections.deque(items, maxlen=0)  # The head may not have needed them all.
+            blank._surveyed = source, spool, self.reading.skipped - before
+            return found
+
+        recipe = [self.name, REVISION, dataclasses.asdict(self.settings), start.vocabulary.digest]
+        recipe.append(self._starting_head(start.folder))
+        found = describe(blank.read(paths)) if self._is_extended else source.remembered(recipe, spool_and_describe)
+        task = blank.with_head(blank.head | found)
+        task.fresh_weights = task._fresh_weights(family, start.folder)
+        return task
+
+    def _as_trained(self, items: Iterator[Item], vocabulary: AnyVocabulary) -> Iterator[Item]:
+        """The items, and any more that have the labels which `encode` will add."""
+        return items
+
+    def examples(
+        self, files: Files, vocabulary: AnyVocabulary, max_length: int, seed: int | None = 0, cache: str | None = None
+    ) -> RowExamples:
+        if seed is None or not self._surveyed or self._surveyed[0].paths != find_files(files):
+            return super().examples(files, vocabulary, max_length, seed, cache)
+        (source, spool, skipped), self._surveyed = self._surveyed, None
+        store = self._store(source, spool.__iter__, skipped, vocabulary, max_length)
+        return RowExamples(store, lambda: self.read(source.unchanged_paths()))
+
+    def encode(
+        self, items: Sequence[Item], tokenizer: AnyTokenizer, max_length: int, counts: Counts
+    ) -> list[list[Row]]:
+        pipeline, encoded = self.pipeline(), []
+        for group in in_requests([*map(self.texts_of, items)]):
+            texts = [Texts(as_tensor(column), tokenizer) for column in zip(*group, strict=True)]
+            framed, truncated = tf.nest.map_structure(np.asarray, pipeline.frame(max_length, *texts))
+            lengths, sizes = framed.pop("attention_mask").sum(1), np.bincount(framed.pop("item"))
+            counts.update(pipeline.count(max_length, len(texts), {"truncated": truncated, "rows": sizes}))
+            rows = (
+                {name: values[index, :length] if values.ndim > 1 else values[index] for name, values in framed.items()}
+                for index, length in enumerate(lengths)
+            )
+            encoded += [list(itertools.islice(rows, size)) for size in sizes]
+        return encoded
+
+    def condense(self, row: Features, logits: np.ndarray) -> Any:
+        return self._condense({name: np.asarray(values)[None] for name, values in row.items()}, logits[None])[0]
+
+    def condense_batch(self, batch: Features, logits: np.ndarray) -> list[Any]:
+        return (super().condense_batch if self._is_extended else self._condense)(batch, logits)
+
+    def _condense(self, batch: Features, logits: np.ndarray) -> list[Any]:
+        found = self.pipeline().reduce(tf.nest.map_structure(tf.constant, batch), tf.constant(logits))
+        rows = zip(*map(np.asarray, tf.nest.flatten(found)), strict=True)
+        return [tf.nest.pack_sequence_as(found, row) for row in rows]
+
+    def decode(self, item: Item, condensed: Sequence[Any]) -> dict[str, Any]:
+        pipeline, texts = self.pipeline(), (Strings(as_tensor([text])) for text in self.texts_of(item))
+        return pipeline.show(by_item(pipeline.quote(self._decode([condensed]), *texts))[0])
+
+    def decoded(self, results: Iterable[tuple[Item, Sequence[Any]]]) -> Iterator[tuple[Any, Sequence[Any], Any]]:
+        """Each item and its condensed rows, with the pipeline's answer."""
+        for group in in_groups(results, 256):
+            items, condensed = zip(*group, strict=True)
+            yield from zip(items, condensed, by_item(self._decode(condensed)), strict=True)
+
+    def _decode(self, condensed: Sequence[Sequence[Any]]) -> Tensors:
+        rows = tf.nest.map_structure(_stacked, *itertools.chain.from_iterable(condensed))
+        items = np.repeat(np.arange(len(condensed), dtype=np.int32), [*map(len, condensed)])
+        return self.pipeline().decode(rows, tf.constant(items), len(condensed))
+
+    def served(self, folder: ModelFolder, max_length: int | None, settings: ExportSettings) -> Served:
+        model, max_length = self.loaded(folder, max_length)
+        return Served(model, folder.vocabulary(), self.pipeline(), max_length, settings)
+
+    def predictor(self, folder: ModelFolder, max_length: int | None, top_k: int) -> Predictor:
+        if self._is_extended:
+            return super().predictor(folder, max_length, top_k)
+        served = PipelineTask.served(self, folder, max_length, ExportSettings())
+        return GraphPredictor(served, lambda record: self.texts_of(self.parse(record)))
+
+
+def _stacked(*rows: np.ndarray) -> tf.Tensor:
+    """Rows from batches of different lengths, padded with zeros."""
+    stacked = np.zeros((len(rows), *map(max, zip(*(row.shape for row in rows), strict=True))), rows[0].dtype)
+    for index, row in enumerate(rows):
+        stacked[index, ...][tuple(map(slice, row.shape))] = row
+    return tf.constant(stacked)

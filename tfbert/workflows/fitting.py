@@ -1,0 +1,137 @@
+"""The fourth stage of a run: training, from the newest checkpoint to the last step."""
+
+import contextlib
+from pathlib import Path
+from typing import NamedTuple
+
+import keras
+import tensorflow as tf
+
+from tfbert import files
+from tfbert.config import TrainSettings
+from tfbert.console import Progress, clock, log
+from tfbert.data import Cursor
+from tfbert.data.dataset import laid_out
+from tfbert.distributed import Communicator
+from tfbert.modeling.families import family_of
+from tfbert.modeling.folder import describe_model
+from tfbert.modeling.layers import keras_policy
+from tfbert.modeling.weights import count_parameters
+from tfbert.run_folder import RunFolder
+from tfbert.tasks import Evaluation
+from tfbert.training import Objective, Trainer
+from tfbert.training.best_score import BestScore
+from tfbert.training.callbacks import Every, Profiler, Reporter, StopOnDivergence
+from tfbert.training.checkpoints import Checkpoints, Position
+from tfbert.training.metrics import MetricsLog
+from tfbert.workflows.checkpointing import Checkpointer
+from tfbert.workflows.describing import all_settings
+from tfbert.workflows.evaluator import Evaluator
+from tfbert.workflows.planning import Run
+from tfbert.workflows.tuning import make_optimizer, xla_pays
+
+
+class Fitted(NamedTuple):
+    model: Objective  # On rank 0, the one to keep.
+    step: int
+    evaluation: Evaluation | None = None
+
+
+def fit(run: Run, ranks: Communicator, folder: RunFolder) -> Fitted:
+    with ranks.together():
+        trainer = _make_trainer(run, ranks)
+
+    def describe(path: Path) -> None:
+        card = run.card._replace(note="This is a checkpoint, which may be from any step of its run.")
+        describe_model(path, trainer.objective, run.start.config, run.start.vocabulary, card)
+
+    checkpoints = Checkpoints(folder.checkpoints, trainer, describe, run.settings.run.keep_checkpoints)
+    done, cursor, best = ranks.on_rank_zero(checkpoints.restore)
+    _introduce(run, trainer, done)
+    ranks.on_rank_zero(lambda: folder.note_start(done, ranks.size, all_settings(run.data.task, run.settings)))
+    evaluator = Evaluator(run, trainer, best) if run.evaluations else None
+    if evaluator:
+        evaluator.resume(checkpoints, done)
+    if done < run.steps and not best.has_run_out_of(run.settings.run.patience):
+        _run_steps(run, trainer, _rehearsed_dataset(run, trainer, done, cursor), evaluator, checkpoints, folder)
+    if evaluator:
+        return Fitted(trainer.objective, *evaluator.conclude(checkpoints))
+    return Fitted(trainer.objective, run.steps)
+
+
+def memory_advice(settings: TrainSettings) -> str:
+    advice = "Lower --micro-batch-tokens" if settings.batch.accumulate == "auto" else "Raise --accumulate"
+    return f"{advice}{'' if settings.run.recompute else ', or add --recompute'}; the result stays as it is."
+
+
+def _make_trainer(run: Run, ranks: Communicator) -> Trainer:
+    settings, task, config = run.settings, run.data.task, run.start.config
+    model = task.model(config, settings.run.seed, keras_policy(settings.compute.precision))
+    run.start.initialize(model, task.fresh_weights)
+    model.encoder.recompute = settings.run.recompute
+    if (xla := settings.run.xla) is None:
+        xla = xla_pays(config, run.data.buckets, run.steps, getattr(task.settings, "mask_prob", 0))
+    trainer = Trainer(model, ranks, settings.optimizer.max_grad_norm, settings.run.seed, xla)
+    trainer.compile(make_optimizer(settings.optimizer, run.steps, config.num_hidden_layers, family_of(config)))
+    return trainer
+
+
+def _introduce(run: Run, trainer: Trainer, done: int) -> None:
+    batch, ranks, micro_batches = run.settings.batch, trainer.communicator, run.layout.micro_batches
+    log.info(run.layout.describe())
+    log.info(
+        f"{count_parameters(trainer.objective):,} parameters, {'cased' if run.start.vocabulary.cased else 'uncased'}, "
+        f"{run.settings.compute.precision}, {'XLA' if trainer.xla else 'no XLA'}, {trainer.optimizer.name}. "
+        f"{run.steps:,} steps ({run.steps / run.data.buckets.steps_per_epoch:.2f} epochs) of "
+        f"{batch.total_batch_size:,} sequences: {ranks.size} {ranks.name} worker(s) x {micro_batches} micro-batch(es)."
+    )
+    if batch.accumulate != "auto" and ranks.size * micro_batches > batch.total_batch_size:
+        log.warning("There are more micro-batches than sequences, so some only pad. Lower --accumulate.")
+    if done:
+        log.info(f"Resuming after step {done:,}.")
+
+
+def _rehearsed_dataset(run: Run, trainer: Trainer, done: int, cursor: Cursor | None) -> tf.data.Dataset:
+    """Its largest shape has run once, so that a run that cannot fit fails now, and not at some late step."""
+    dataset = laid_out(run.layout, run.plan, trainer.communicator.rank, done, run.steps, cursor)
+    log.info(f"Running the largest shape first. If memory runs out: {memory_advice(run.settings)}")
+    largest = run.layout.largest()
+    rehearsals = len(largest) if run.layout.shapes > 1 else 0  # A lone shape runs first anyway.
+    for index in range(max(trainer.communicator.gather(rehearsals))):  # Ranks may differ in --accumulate.
+        trainer.rehearse(largest[index % len(largest)], dataset.element_spec)
+    return dataset
+
+
+def _run_steps(
+    run: Run,
+    trainer: Trainer,
+    dataset: tf.data.Dataset,
+    evaluator: Evaluator | None,
+    checkpoints: Checkpoints,
+    folder: RunFolder,
+) -> None:
+    settings, ranks, done = run.settings.run, trainer.communicator, run.steps - len(dataset)
+    callbacks: list[keras.callbacks.Callback] = [StopOnDivergence()]
+    if evaluator:
+        callbacks.append(Every(evaluator.interval, run.steps, evaluator.evaluate))
+    metrics = reporter = None
+
+    def save(step: int) -> None:
+        assert metrics
+        metrics.sync()  # First, so that no checkpoint is ahead of the log.
+        checkpoints.save(Position(step, run.plan.cursor(step), evaluator.best if evaluator else BestScore()))
+
+    with contextlib.ExitStack() as stack:
+        if ranks.rank == 0:
+            stack.enter_context(files.naming(folder.path))
+            metrics = stack.enter_context(contextlib.closing(MetricsLog(folder, done)))
+            progress = stack.enter_context(Progress("Training", run.steps, done))
+            callbacks.append(reporter := Reporter(metrics, progress, settings.log_every, run.steps))
+            if settings.profile:
+                callbacks.append(stack.enter_context(contextlib.closing(Profiler(folder.tensorboard, run.steps))))
+        checkpointer = Checkpointer(ranks, settings, run.steps, save, evaluator, checkpoints.writer)
+        with checkpointer.guarding():
+            trainer.fit(dataset, callbacks=[*callbacks, checkpointer], verbose=0)
+    if reporter:
+        speed = reporter.tokens / reporter.seconds
+        log.info(f"Trained on {reporter.tokens:,} tokens in {clock(reporter.seconds)}: {speed:,.0f} tokens/s.")

@@ -1,0 +1,70 @@
+"""The third stage of a run: its batches, its steps and its evaluations."""
+
+import math
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tfbert.config import TrainSettings
+from tfbert.data import Plan
+from tfbert.data.layout import Layout
+from tfbert.distributed import Communicator
+from tfbert.errors import UserError
+from tfbert.modeling import Card
+from tfbert.modeling.starting_point import StartingPoint
+from tfbert.workflows.describing import model_card
+from tfbert.workflows.evaluate import held_out_dataset
+from tfbert.workflows.prepare import PreparedData
+from tfbert.workflows.resolving import Request, require_same_run
+
+
+class Evaluations(NamedTuple):
+    dataset: tf.data.Dataset
+    interval: int  # In steps; 0 for the end only.
+    metric: str  # It decides what is best.
+    rescores: bool  # The run began under other defaults, so its best score may have been measured otherwise.
+
+
+class Run(NamedTuple):
+    settings: TrainSettings
+    start: StartingPoint
+    data: PreparedData
+    plan: Plan
+    layout: Layout
+    steps: int
+    evaluations: Evaluations | None  # None without held-out data.
+    card: Card
+    identity: dict[str, Any]  # All that decides the result.
+
+
+def plan_run(request: Request, data: PreparedData, ranks: Communicator) -> Run:
+    settings, run = request.settings, request.settings.run
+    with ranks.together(patient=True):
+        layout = data.layout(settings.batch, ranks.size)
+        epochs = run.epochs or data.task.default_epochs
+        steps = run.steps or max(math.ceil(round(epochs * data.buckets.steps_per_epoch, 6)), 1)
+        card = model_card(data, settings, steps)
+    # Evaluating takes no more memory than training. Ranks may differ in --accumulate, but must follow one plan.
+    rows = min(ranks.gather(layout.longest_rows))
+    with ranks.together(patient=True):
+        evaluations = _evaluations(request, data, rows, ranks)
+    train, held_out = data.train.store.fingerprint, data.held_out.store.fingerprint if data.held_out else None
+    require_same_run(ranks, {"training data": train, "held-out data": held_out})
+    choice = [held_out, evaluations.interval] if evaluations and run.chooses_by_score else None
+    identity = {"held-out data or --eval-every, which choose the model,": choice, "training data": train}
+    plan = Plan(data.train.lengths, data.buckets, run.seed)
+    return Run(settings, request.start, data, plan, layout, steps, evaluations, card, request.identity | identity)
+
+
+def _evaluations(request: Request, data: PreparedData, rows: int, ranks: Communicator) -> Evaluations | None:
+    run, names = request.settings.run, [*data.task.score_names, "loss"]
+    if not data.held_out:
+        if run.patience or run.best_metric:
+            raise UserError("--patience and --best-metric need --eval FILES.")
+        return None
+    if (metric := run.best_metric or names[0]) not in names:
+        raise UserError(f"--best-metric must be one of {', '.join(names)}, not {metric!r}.")
+    usual_interval = data.buckets.steps_per_epoch if run.chooses_by_score else 0
+    dataset = held_out_dataset(data.held_out, rows, request.settings.data.max_length, ranks)
+    interval = usual_interval if run.eval_every is None else run.eval_every
+    return Evaluations(dataset, interval, metric, rescores=run.keep_best and request.defaults != request.task.defaults)

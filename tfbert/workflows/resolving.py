@@ -1,0 +1,69 @@
+"""The first stage of a run: what was asked for, with every default filled in and the starting model found."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+from tfbert.config import TrainSettings, flag, reading_defaults
+from tfbert.console import log
+from tfbert.distributed import Communicator
+from tfbert.errors import UserError
+from tfbert.modeling.starting_point import StartingPoint
+from tfbert.readers.finding import refuse_as_input
+from tfbert.run_folder import RunFolder, differences
+from tfbert.tasks import Task
+
+
+class Request(NamedTuple):
+    task: Task  # It has no head yet.
+    settings: TrainSettings
+    defaults: dict[str, Any]  # Those of the task's that the run goes by.
+    start: StartingPoint
+    identity: dict[str, Any]  # All that decides the result, except the data.
+
+
+def resolve(task: Task, settings: TrainSettings, ranks: Communicator, folder: RunFolder) -> Request:
+    defaults = ranks.on_rank_zero(lambda: _defaults(task, settings, folder))
+    with ranks.together(patient=True):
+        settings = TrainSettings._make(group.with_defaults(defaults) for group in settings)
+        task = task.with_head(task.head)
+        task.settings = task.settings.with_defaults(defaults)
+        start = StartingPoint.resolve(settings.model, settings.data)
+        ours = {"--output": folder.path, "--vocab": settings.model.vocab, "--cache-dir": settings.data.cache_dir}
+        refuse_as_input([*settings.data.train, *settings.data.eval], ours)
+        identity = {"task": task.name, **decisive_flags(task, settings), **start.identity(settings.data.cache_dir)}
+        if ranks.rank == 0:  # What can be refused now should not wait until the data is prepared.
+            folder.resumes(identity)
+    # These may change when a run resumes, but they decide when and how the ranks communicate.
+    shared = {name: getattr(settings.run, name) for name in ("eval_every", "checkpoint_every")}
+    shared["compress_allreduce"] = settings.compute.compress_allreduce
+    require_same_run(ranks, identity | {flag(name): value for name, value in shared.items()})
+    return Request(task, settings, defaults, start, identity)
+
+
+def decisive_flags(task: Task, settings: TrainSettings) -> dict[str, Any]:
+    values = {name: value for group in (*settings, task.settings) for name, value in group.decisive().items()}
+    values |= {name: getattr(task.settings, name) for name in reading_defaults(task.settings)}
+    return {flag(name): value for name, value in values.items()}
+
+
+def _defaults(task: Task, settings: TrainSettings, folder: RunFolder) -> dict[str, Any]:
+    """The task's defaults, or for a run that has begun, those that it began with."""
+    usual = {field.name: field.default for group in (*settings, task.settings) for field in dataclasses.fields(group)}
+    if unknown := sorted(task.defaults.keys() - usual.keys()):
+        raise UserError(f"The {task.name} task has a default for {unknown[0]!r}, which is no setting.")
+    record = folder.read_record() if folder.has_progress else {}
+    if record.get("task") != task.name:
+        return dict(task.defaults)
+    if "task_defaults" in record:
+        return {name: usual[name] for name in task.defaults} | record["task_defaults"]
+    # Such a record is from when `tfbert.train` went by the fields' own defaults.
+    kept = {name: usual[name] for name in task.defaults if record["settings"].get(name, usual[name]) == usual[name]}
+    for name, value in kept.items():
+        log.info(f"Unless it is given, {flag(name)} stays {value}, as when this run began.")
+    return {**task.defaults, **kept}
+
+
+def require_same_run(ranks: Communicator, own: dict[str, Any]) -> None:
+    for rank, theirs in enumerate(everyone := ranks.gather(own)):
+        if changes := differences(everyone[0], theirs):
+            raise UserError(f"Rank {rank} was given another run than rank 0: {changes}.", on_all_ranks=True)

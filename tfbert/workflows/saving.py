@@ -1,0 +1,36 @@
+"""The last stage of a run: its scores, and then its model."""
+
+from typing import Any
+
+from tfbert import files
+from tfbert.console import log
+from tfbert.modeling import save_model
+from tfbert.run_folder import RunFolder, is_score
+from tfbert.workflows.fitting import Fitted
+from tfbert.workflows.planning import Run
+from tfbert.workflows.prepare import PreparedData
+
+
+def save(run: Run, fitted: Fitted, folder: RunFolder) -> None:
+    (model, step, evaluation), card = fitted, run.card
+    if evaluation and run.data.held_out:
+        if evaluation.predictions is not None:
+            files.write_json(folder.predictions, evaluation.predictions)
+        scores, fingerprint = files.json_safe(evaluation.scores), run.data.held_out.store.fingerprint
+        files.write_json(folder.scores, {"step": step, **scores, "data_fingerprint": fingerprint})
+        shown = {name: scores[name] for name in scores if is_score(name)}
+        card = card._replace(scores=shown, note=f"This is the model after step {step:,}.")
+    with files.publishing(folder.model) as partial:
+        save_model(partial, model, run.start.config, run.start.vocabulary, card, evaluation.tuned if evaluation else {})
+    log.info(f"The model is in {folder.model}")
+
+
+def final_scores(data: PreparedData, folder: RunFolder) -> dict[str, Any] | None:
+    """eval.json, if it is of the held-out data that was given this time."""
+    if data.held_out is None:
+        return None
+    scores = files.read_json(folder.scores) if folder.scores.exists() else {}
+    if scores.get("data_fingerprint") == data.held_out.store.fingerprint:
+        return scores
+    log.warning(f"The run was not scored on these --eval files. `tfbert evaluate {folder.path}` does that.")
+    return None
