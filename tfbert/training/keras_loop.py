@@ -76,7 +76,7 @@ class KerasLoop(keras.Model):
     def _is_new(self, batch: Batch) -> int:
         """1 the first time that micro-batches of this shape are met, else 0."""
         before = len(self._shapes_met)
-        self._shapes_met.add(repr([batch[name].shape[1:] for name in sorted(batch)]))
+        self._shapes_met.add(repr([tuple(batch[name].shape[1:]) for name in sorted(batch)]))
         return len(self._shapes_met) - before
 
     def _timed_step(self, iterator: tf.data.Iterator) -> Logs:
