@@ -117,7 +117,7 @@ def test_a_long_record_loses_the_end_of_its_longer_segment(tmp_path, first, seco
     np.testing.assert_array_equal(found["masked_lm_weights"].sum(1), staying.sum(1))
 
 
-def test_both_namings_train_to_the_same_weights_in_buckets(cli, toy, tmp_path, eagerly):
+def test_both_namings_train_to_the_same_weights_in_buckets(cli, toy, tmp_path):
     held_out = write_records(tmp_path / "held-out", some_records(40, seed=1))
     flags = [*toy.flags()[2:], "--eval", held_out, "--steps", 60, "--learning-rate", 2e-2, "--log-every", 1]
     for name, names, layout in (("google", None, []), ("garden", GARDEN, ["--accumulate", 2])):
