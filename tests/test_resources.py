@@ -1,3 +1,4 @@
+import joblib
 import pytest
 
 from tfbert import resources
@@ -16,20 +17,19 @@ def host(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("own", "launcher", "ranks", "files", "expected"),
+    ("own", "launcher", "ranks", "quota", "expected"),
     [
-        (32, 32, 8, {}, 4),
-        (4, 32, 8, {}, 4),  # Bound to cores of its own.
-        (16, 32, 8, {}, 4),  # Bound to a socket.
-        (2, 2, 3, {}, 1),
-        (64, 64, 2, {"cpu.max": "800000 100000\n"}, 4),
-        (64, 64, 1, {"cpu.max": "max 100000\n"}, 64),
-        (64, 64, 1, {"cpu/cpu.cfs_quota_us": "250000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 3),
-        (64, 64, 1, {"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 64),
+        (32, 32, 8, None, 4),
+        (4, 32, 8, None, 4),  # Bound to cores of its own.
+        (16, 32, 8, None, 4),  # Bound to a socket.
+        (2, 2, 3, None, 1),
+        (64, 64, 2, 8, 4),
+        (64, 64, 1, 3, 3),
     ],
 )
-def test_a_rank_s_part_of_the_cores(host, own, launcher, ranks, files, expected):
-    host(own, launcher, files)
+def test_a_rank_s_part_of_the_cores(host, monkeypatch, own, launcher, ranks, quota, expected):
+    host(own, launcher)
+    monkeypatch.setattr(joblib, "cpu_count", lambda: quota or own)
     assert resources.usable_cores(ranks) == expected
 
 

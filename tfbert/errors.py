@@ -1,8 +1,9 @@
 """Errors that are shown to the user as one message, without a traceback."""
 
+import contextlib
 import difflib
 import errno
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 __all__ = ["BadRecord", "PeerLost", "Stopped", "TfbertError", "UserError"]
 
@@ -25,6 +26,10 @@ class UserError(TfbertError, ValueError):
 
 class BadRecord(UserError):
     """A mistake in one record of a file, which leaves the others as they are."""
+
+
+class Diverged(TfbertError):
+    """Training has left no model worth keeping."""
 
 
 class PeerLost(TfbertError):
@@ -56,6 +61,18 @@ def explain(error: TfbertError | OSError) -> TfbertError:
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         message += " Make room, and give the same command again: what was saved before is whole."
     return UserError(message) if mistake else TfbertError(message)
+
+
+@contextlib.contextmanager
+def reading_errors(what: str) -> Iterator[None]:
+    """Goes around a library that reads a user's file. Each passes on whatever its own parsers raise."""
+    try:
+        yield
+    except (TfbertError, MemoryError):
+        raise
+    except Exception as error:
+        cause = " ".join(str(getattr(error, "strerror", None) or error).split())
+        raise UserError(f"Cannot read {what}: {cause[:200].rstrip('.')}.") from error
 
 
 def suggestion(word: str, known: Iterable[str], likeness: float = 0.6) -> str:

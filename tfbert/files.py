@@ -5,6 +5,7 @@ import hashlib
 import json
 import math
 import os
+import re
 import shutil
 import time
 import uuid
@@ -121,13 +122,13 @@ def discard(folder: Path) -> None:
     shutil.rmtree(folder.rename(_partial(folder)))
 
 
-def partials(parent: Path, name: str = "*") -> Iterable[Path]:
+def partials(parent: Path, name: str) -> Iterable[Path]:
     """What is being written in `parent`, or was when its writer was killed."""
-    return parent.glob(f".{name}.*{PARTIAL_SUFFIX}")
+    return parent.glob(f".{name}.{'[0-9a-f]' * 8}{PARTIAL_SUFFIX}")
 
 
-def remove_partials(parent: Path, name: str = "*") -> None:
-    """Clears what killed writers left in `parent`. The caller must hold the lock that keeps live writers out."""
+def remove_partials(parent: Path, name: str) -> None:
+    """Clears what killed writers of `name` left. The caller must hold the lock that keeps live writers out."""
     for path in partials(parent, name):
         if path.is_dir():
             shutil.rmtree(path)
@@ -182,8 +183,8 @@ def remembered_digest(path: Path, cache: Path) -> str:
     # A small file that is new could be rewritten within one tick of the file clock. A tiny one is as quick as its note.
     if status.st_size < (2**24 if time.time() - status.st_ctime < 10 else 2**16):
         return file_digest(path)
-    if note.exists():
-        return note.read_text()
+    if note.exists() and re.fullmatch(b"[0-9a-f]{64}", noted := note.read_bytes()):
+        return noted.decode()
     found = file_digest(path)
     with contextlib.suppress(OSError):  # A cache of finished stores may be read-only.
         write_text(note, found)

@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import math
 import os
 import re
 from pathlib import Path
@@ -26,11 +25,11 @@ def _cores_of(process: int) -> set[int]:
 
 def usable_cores(ranks_on_host: int = 1) -> int:
     """This rank's part of the cores. A launcher may have bound it to some of those that the launcher itself has."""
-    own = visible_cores()
-    shared = max(len(_cores_of(os.getppid())), own)
-    quota = _numbers("cpu.max") or _numbers("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
-    if len(quota) == 2:
-        shared = min(shared, math.ceil(quota[0] / quota[1]))
+    import joblib
+
+    own = joblib.cpu_count()
+    has_quota = own < visible_cores()  # It is the container's, and so all ranks'.
+    shared = own if has_quota else max(len(_cores_of(os.getppid())), own)
     return max(min(own, shared // ranks_on_host), 1)
 
 
@@ -66,10 +65,10 @@ def _memory_limit() -> list[int]:
     return _numbers("memory.max") or _numbers("memory/memory.limit_in_bytes")
 
 
-def _numbers(*names: str) -> list[int]:
-    """What files of the control group (version 2 or 1) hold; nothing where they set no limit."""
+def _numbers(name: str) -> list[int]:
+    """What a file of the control group (version 2 or 1) holds; nothing where it sets no limit."""
     try:
-        words = [word for name in names for word in (_CGROUP / name).read_text().split()]
+        words = (_CGROUP / name).read_text().split()
     except OSError:
         return []
     return [*map(int, words)] if all(word.isdigit() for word in words) else []

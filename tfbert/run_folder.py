@@ -13,16 +13,33 @@ from typing import Any
 import filelock
 
 from tfbert import files
+from tfbert.console import log
 from tfbert.errors import UserError
 from tfbert.version import __version__
 
 FORMAT_VERSION = 1
+CHECKPOINT_VERSION = 1
+CHECKPOINT_INDEX = "checkpoint.json"
 
 
 def checkpoint_folders(folder: Path) -> list[Path]:
     """The published checkpoints, oldest first."""
     found = [path for path in folder.glob("step-*") if re.fullmatch(r"step-\d+", path.name)]
     return sorted(found, key=lambda path: int(path.name.removeprefix("step-")))
+
+
+def sound_index(checkpoint: Path) -> dict[str, Any] | None:
+    """What a checkpoint says of itself, or None if it is damaged or missing."""
+    try:
+        index = files.read_json(checkpoint / CHECKPOINT_INDEX)
+    except UserError:
+        return None
+    files.check_format(checkpoint / CHECKPOINT_INDEX, index.get("format_version", 1), CHECKPOINT_VERSION)
+    digests, checksum = index.pop("sha256", {}), index.pop("checksum", None)
+    if checksum != files.digest(index) or not digests:
+        return None
+    paths = {checkpoint / name: digest for name, digest in digests.items()}
+    return index if all(path.is_file() and files.file_digest(path) == paths[path] for path in paths) else None
 
 
 def is_score(name: str) -> bool:
@@ -37,6 +54,7 @@ class RunFolder:
         self.checkpoints, self.model = self.path / "checkpoints", self.path / "model"
         self.metrics, self.tensorboard = self.path / "metrics.jsonl", self.path / "tensorboard"
         self.predictions, self.starts = self.path / "predictions.json", self.path / "starts.jsonl"
+        self._results = [self.scores, self.predictions, self.checkpoints, self.model, self.metrics, self.starts]
         self._lock = filelock.FileLock(self.path / ".lock", timeout=0)
 
     @property
@@ -48,28 +66,37 @@ class RunFolder:
     def has_progress(self) -> bool:
         return self.finished or bool(checkpoint_folders(self.checkpoints))
 
+    @property
+    def is_run(self) -> bool:
+        """A model folder may hold another tool's run.json."""
+        return self.record.is_file() and (self.has_progress or not (self.path / "config.json").is_file())
+
     def read_record(self) -> dict[str, Any]:
         record = files.read_json(self.record)
+        if not all(isinstance(record.get(key), dict) for key in ("settings", "identity")):
+            raise UserError(f"{self.record} is not the record of a tfbert run. Choose another folder.")
         files.check_format(self.record, record.get("format_version"), FORMAT_VERSION)
         return record
 
     def newest_model(self) -> Path:
-        """The final model, or while there is none, the newest checkpoint."""
+        """The final model, or while there is none, the newest sound checkpoint."""
         self.read_record()
         if self.finished:
             return self.model
-        if checkpoints := checkpoint_folders(self.checkpoints):
-            return checkpoints[-1]
-        raise UserError(f"The run in {self.path} has no model or checkpoint yet.")
+        for checkpoint in reversed(checkpoint_folders(self.checkpoints)):
+            if sound_index(checkpoint):
+                return checkpoint
+            log.warning(f"{checkpoint} is damaged.")
+        raise UserError(f"The run in {self.path} has no model or {'sound ' * self.has_progress}checkpoint yet.")
 
     def claim(self, wait_seconds: float = 0) -> None:
         """Keeps other jobs out until `release`, or until this process ends, however it ends."""
         if self.path.is_file():
             raise UserError(f"--output must be a folder, and {self.path} is a file.")
-        if not self.record.exists():
-            ours = [self.scores, self.predictions, self.checkpoints, self.model, self.metrics, self.starts]
-            if taken := [path.name for path in ours if path.exists()]:
-                raise UserError(f"{self.path} holds {taken[0]} but no run.json. Choose another --output.")
+        if self.record.exists():
+            self.read_record()
+        elif taken := [path.name for path in self._results if path.exists()]:
+            raise UserError(f"{self.path} holds {taken[0]} but no run.json. Choose another --output.")
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             self._lock.acquire(wait_seconds)
@@ -89,11 +116,17 @@ class RunFolder:
         Returns:
             Whether the run has finished already.
         """
-        files.remove_partials(self.path)
+        for path in [self.record, *self._results]:
+            files.remove_partials(self.path, path.name)
         if not self.resumes(identity):
             record = {"format_version": FORMAT_VERSION, **details, "identity": identity, "versions": _versions()}
             files.write_json(self.record, record)
             self.starts.unlink(missing_ok=True)
+        elif not self.finished and self.read_record().get("lengths") not in (None, details.get("lengths")):
+            raise UserError(
+                f"This tfbert reads the training files otherwise than the one that began {self.path}, whose prepared "
+                f"store is gone. Choose another --output (--init-from {self.path} starts from its weights)."
+            )
         return self.finished
 
     def note_start(self, step: int, workers: int, settings: Mapping[str, Any]) -> None:

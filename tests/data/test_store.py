@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import VOCABULARY, toy_text
 from tfbert import files, streams
-from tfbert.data import Store
+from tfbert.data import Store, store
 from tfbert.data.store import Shard
 from tfbert.errors import UserError
 from tfbert.tasks import Pretraining
@@ -83,11 +83,40 @@ def test_input_that_changes_while_it_is_read_is_not_stored(source):
     assert not list(source.cache.glob("stores/*/store.json"))
 
 
-def test_damage_and_a_newer_format_are_refused(source):
+@pytest.mark.parametrize("checked_bytes", [0, 2**30])
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        ("shard-00000.safetensors", lambda content: b""),
+        ("shard-00000.safetensors", lambda content: content[:-3] + bytes(3)),
+        ("shard-00000.safetensors", lambda content: bytes(16) + content[16:]),
+        ("store.json", lambda content: bytes(len(content))),
+        ("store.json", lambda content: content.replace(b'"n": 3', b'"n": 4')),
+    ],
+)
+def test_a_damaged_store_is_built_again_once(source, monkeypatch, name, damage, checked_bytes):
+    monkeypatch.setattr(store, "_ALWAYS_CHECKED_BYTES", checked_bytes)
+    path = source.prepare().folder / name
+    path.write_bytes(damage(sound := path.read_bytes()))
+    with ThreadPoolExecutor(4) as pool:
+        assert [*map(len, pool.map(source.prepare, ["recipe"] * 4))] == [3] * 4
+    assert (source.builds, path.read_bytes()) == (2, sound)
+
+
+def test_other_code_or_another_extension_gets_a_new_store_and_a_begun_run_keeps_its_own(source, monkeypatch):
+    first = source.prepare()
+    monkeypatch.setattr(store, "preparing_code", lambda: "mended")
+    assert (
+        Store.prepare([source.path], "recipe", source.shards, source.cache, begun=first.folder.name).folder
+        == first.folder
+    )
+    assert (source.prepare().fingerprint, source.builds) == (first.fingerprint, 2)
+    source.path = source.path.rename(source.path.with_suffix(".csv"))
+    assert (source.prepare().fingerprint, source.builds) == (first.fingerprint, 3)
+
+
+def test_a_newer_format_is_refused(source):
     folder = source.prepare().folder
-    (folder / "shard-00001.safetensors").write_bytes(b"")
-    with pytest.raises(UserError, match="damaged"):
-        source.prepare()
     (folder / "store.json").write_text(json.dumps({"format_version": 2}))
     with pytest.raises(UserError, match="Upgrade tfbert"):
         source.prepare()

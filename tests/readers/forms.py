@@ -11,7 +11,7 @@ from tfbert.readers.reading import Reading
 from tfbert.readers.squad import read_questions
 from tfbert.readers.tagged import read_tagged
 
-TEXT = "Zoë’s café – “naïve”"
+TEXT = "Zoë’s café is in the old town – she calls it “naïve” and the others agree"
 
 
 def read(kind, path, **settings):
@@ -49,6 +49,6 @@ CLEAN = {  # By file name: the reader, the content, and what must be found.
     "a.jsonl": ("corpus", f'{{"text": "One."}}\n{{"text": "{TEXT}"}}\n', [("One.", True), (TEXT, True)]),
     "a.csv": ("classify", f'text,label\n"a,\nb",x\n{TEXT},é\n', [("a,\nb", None, "x"), (TEXT, None, "é")]),
     "a.tsv": ("regress", f'text\tscore\n"a\t1\n{TEXT}\t0,5\n', [('"a', None, "1.0"), (TEXT, None, "0.5")]),
-    "a.conll": ("tag", "a O\n\nZoë B-PER\ncafé O\n", [(["a"], ["O"]), (["Zoë", "café"], ["B-PER", "O"])]),
+    "a.conll": ("tag", "a O\n\nRenée B-PER\ncafé O\n", [(["a"], ["O"]), (["Renée", "café"], ["B-PER", "O"])]),
     "a.json": ("qa", json.dumps(_NESTED, indent=1, ensure_ascii=False) + "\n", [("a", "Who?", TEXT, [("Zoë", 0)])]),
 }

@@ -12,6 +12,7 @@ import pytest
 
 from tests.readers.forms import CLEAN, TEXT, read
 from tfbert.config import ReadingSettings
+from tfbert.console import recording
 from tfbert.errors import UserError
 from tfbert.readers import containers
 from tfbert.text import Vocabulary
@@ -73,13 +74,15 @@ def test_the_first_accent_may_stand_anywhere(tmp_path, encoding, before):
         ("shift_jis", "とても良い映画でした。"),
         ("gbk", "这是一部很好的电影。"),
         ("windows-1250", "Był to bardzo ładny film, mogą państwo."),
-        ("mac_roman", "Un café très réussi."),
+        ("windows-1254", "Bugün dışarı çıktık."),
     ],
 )
-def test_other_encodings_are_not_taken_for_windows_1252(tmp_path, encoding, text):
+def test_other_encodings_are_read_with_a_warning_unless_they_are_given(tmp_path, encoding, text):
     (path := tmp_path / "a.txt").write_bytes(f"First.\n{text}\n".encode(encoding))
-    with pytest.raises(UserError, match=r"a\.txt, line 2: not UTF-8.*--encoding"):
-        read("corpus", path)
+    with recording() as messages:
+        assert read("corpus", path)[0][1] == (text, False)
+    assert ["give --encoding" in message for _, message in messages] == [True]
+    assert read("corpus", path, encoding="latin-1")[0][1][0] == text.encode(encoding).decode("latin-1")
     assert read("corpus", path, encoding=encoding)[0][1] == (text, False)
     path.write_text(text)
     assert read("corpus", path, encoding=encoding)[0] == [(text, True)]

@@ -151,7 +151,7 @@ def test_tagged_sentences(write, name, text, settings):
         ("a.conll", "1 a O\n2 b O\n3 c O\n", "--word-column"),
         ("a.conll", "7 a O\n\n8 b O\n", "holds numbers.*--word-column"),
         ("a.conll", "O who\nB-ACTOR tom\n", "holds tags.*--word-column"),
-        ("a.conll", "a B-NP B-PER _\n", "columns 2 and 3.*--tag-column"),
+        ("a.conll", "a B-LOC B-PER _\n", "columns 2 and 3.*--tag-column"),
         ("a.conll", "a NN O\nb O\n", "line 2: 2 columns"),
         ("a.jsonl", '{"tokens": ["a"], "tags": []}', "1 words, but 0 tags"),
         ("a.jsonl", '{"tokens": ["a"], "tags": [3]}', "--tag-names"),
@@ -175,11 +175,12 @@ def test_nested_and_flat_questions_are_the_same_and_errors_know_their_line(write
     for text in (json.dumps(nested), flat, json.dumps(nested, indent=1)):
         found = list(read_questions(write("a.json", text), unique_ids=True))
         assert [question[:4] for question in found] == [("a", "q", " x", [("x", 1)]), ("b", "r", " x", [])]
+    twice = read_questions(write("twice.json", f"{flat}\n{flat}"), unique_ids=True)
+    assert [question.id for question in twice] == ["a", "b", "a#2", "b#2"]
     assert "a.json, line 20: question b" in str(found[1].error("problem"))
     for text, message in (
         ('{"data": [{"paragraphs": 1}]}', "SQuAD's layout"),
         (json.dumps(nested).replace("true", '"false"'), "question b: is_impossible must be true or false"),
-        (f"{flat}\n{flat}", "line 3: the id 'a'"),
     ):
         with pytest.raises(UserError, match=message):
             list(read_questions(write("a.json", text), unique_ids=True))

@@ -65,3 +65,19 @@ def test_a_text_that_reads_total_is_otherwise_kept(tmp_path, rows):
     (path := tmp_path / "a.csv").write_text(f"text,label\n{rows}")
     found, skipped = read("classify", path)
     assert (len(found), skipped) == (4, 0)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "content"),
+    [
+        ("corpus", "a.jsonl", '{"body": "a"}\n' * 3),
+        ("regress", "a.csv", "text,label\na,x\nb,y\n"),
+        ("tag", "a.jsonl", '{"tokens": ["a"], "tags": [1]}\n' * 3),
+        ("qa", "a.jsonl", '{"question": "q"}\n' * 3),
+    ],
+)
+def test_skipping_is_not_offered_where_it_would_leave_nothing(tmp_path, kind, name, content):
+    (path := tmp_path / name).write_text(content)
+    with pytest.raises(UserError, match=r"line \d") as raised:
+        read(kind, path)
+    assert "--skip-bad-records" not in str(raised.value)

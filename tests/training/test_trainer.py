@@ -11,7 +11,7 @@ from tfbert.errors import TfbertError
 from tfbert.modeling import BertEncoder
 from tfbert.optimizers import AdamW
 from tfbert.training import Losses, Objective, Trainer, loss_scale
-from tfbert.training.callbacks import StopOnDivergence
+from tfbert.training.divergence import StopOnDivergence
 from tfbert.workflows.tuning import make_optimizer
 
 
@@ -75,9 +75,9 @@ def test_pitfall_7_a_nan_skips_one_update_and_the_next_is_clean(dataset):
 def test_a_run_that_keeps_skipping_is_stopped():
     callback = StopOnDivergence()
     for step in range(1, 60):
-        callback.after_step(step, {"skipped": step != 30})
+        callback.after_step(step, {"loss": 1.0, "skipped": step != 30})
     with pytest.raises(TfbertError, match="30 steps, up to step 60"):
-        callback.after_step(60, {"skipped": True})
+        callback.after_step(60, {"loss": 1.0, "skipped": True})
 
 
 def test_pitfall_9_one_dense_float32_average_an_update(dataset):

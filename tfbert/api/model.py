@@ -16,7 +16,7 @@ from tfbert.config import JobSettings, ReadingSettings
 from tfbert.errors import UserError
 from tfbert.readers.lines import Line
 from tfbert.readers.reading import Reading
-from tfbert.run_folder import RunFolder
+from tfbert.run_folder import RunFolder, checkpoint_folders
 
 _BATCH_SIZE = 32
 
@@ -77,8 +77,8 @@ class Model:
     def _written_at(self) -> int | None:
         """A run may go on, or be made again, while its model is open."""
         run = RunFolder(self.name)
-        config = (run.newest_model() if run.record.is_file() else run.path) / "config.json"
-        return config.stat().st_mtime_ns if config.is_file() else None
+        configs = [folder / "config.json" for folder in (run.path, run.model, *checkpoint_folders(run.checkpoints))]
+        return max((config.stat().st_mtime_ns for config in configs if config.is_file()), default=None)
 
     def embed(self, texts: Any, **keywords: Any) -> np.ndarray:
         """A float32 vector for each text, whatever the model's head."""

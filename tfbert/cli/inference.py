@@ -17,12 +17,13 @@ from tfbert.distributed.launcher import launched_rank
 from tfbert.errors import UserError
 from tfbert.readers import limits
 from tfbert.readers.finding import find_files
+from tfbert.readers.json_files import read_object
 from tfbert.readers.reading import Reading
-from tfbert.readers.records import read_object
 from tfbert.readers.squad import read_questions
-from tfbert.scoring.answers import score_answers
+from tfbert.scoring.answers import as_scored, score_answers
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
+_FOR_TRAINING = ["regression", "scale_labels", "label_word_parts", "respell_tags"]
 _batch_size = click.option(
     "--batch-size", type=click.IntRange(1), default=32, show_default=True, help="Sequences at once on each worker."
 )
@@ -32,7 +33,7 @@ _max_length = click.option("--max-length", type=int, help="The most tokens in a 
 @click.command(cls=Command)
 @click.argument("model")
 @options(config.DataSettings, config.ComputeSettings, without=["train", "synthetic_data", "compress_allreduce"])
-@options(*TASK_SETTINGS.values(), without=["regression", "label_word_parts"])
+@options(*TASK_SETTINGS.values(), without=_FOR_TRAINING, max_answer_length=None)
 @_batch_size
 @cased_option
 @click.option("--predictions", type=_FILE, help="Write the answers of a qa model here, in SQuAD's format.")
@@ -59,7 +60,13 @@ def evaluate(model: str, batch_size: int, predictions: Path | None, **values: An
 @click.option("--output", type=_FILE, help="Write here, where horovodrun adds no prefixes.  [default: standard output]")
 @_max_length
 @cased_option
-@options(config.InferenceSettings, config.QASettings, config.JobSettings, without=["compress_allreduce"])
+@options(
+    config.InferenceSettings,
+    config.QASettings,
+    config.JobSettings,
+    without=["compress_allreduce"],
+    max_answer_length=None,
+)
 @_batch_size
 def predict(model: str, path: Path | None, output: Path | None, batch_size: int, **values: Any) -> None:
     """Print a prediction for each JSON line, in order.
@@ -95,7 +102,9 @@ def predict(model: str, path: Path | None, output: Path | None, batch_size: int,
 @click.option("--output", required=True, metavar="DIR", help="The folder that a server watches. It gets a new version.")
 @_max_length
 @cased_option
-@options(config.ExportSettings, config.QASettings, without=["n_best", "encoding", "skip_bad_records"])
+@options(
+    config.ExportSettings, config.QASettings, without=["n_best", "encoding", "skip_bad_records"], max_answer_length=None
+)
 def export(model: str, output: str, **values: Any) -> None:
     """Write a SavedModel that goes from strings to answers, check it, and print its folder.
 
@@ -134,8 +143,8 @@ def score_qa(data: str, predictions: Path, **values: Any) -> None:
     """
     reading = Reading(config.ReadingSettings(**values))
     predicted = read_object(predictions, reading, limits.JSON_CHARACTERS)
-    questions = read_questions(find_files(data), unique_ids=True, reading=reading)
-    accepted = {found.id: [answer.text for answer in found.answers] for found in questions}
+    questions = list(read_questions(find_files(data), unique_ids=True, reading=reading))
+    accepted = {found.id: [as_scored(answer.text, found.context) for answer in found.answers] for found in questions}
     reading.tell_total()
     if not accepted.keys() & predicted.keys():
         raise UserError(f"{predictions} answers no question of {data}. It must map question ids to answers.")
@@ -143,4 +152,5 @@ def score_qa(data: str, predictions: Path, **values: Any) -> None:
         raise UserError(f"{predictions}: the answer to {wrong[0]} is not a string.")
     if missing := [name for name in accepted if name not in predicted]:
         log.warning(f"{len(missing):,} questions, such as {missing[0]}, have no prediction and count as wrong.")
-    runtime.print_json(score_answers([predicted.get(name) for name in accepted], list(accepted.values())))
+    answers = [as_scored(predicted[found.id], found.context) if found.id in predicted else None for found in questions]
+    runtime.print_json(score_answers(answers, list(accepted.values())))

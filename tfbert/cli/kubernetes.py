@@ -69,7 +69,8 @@ def _check(command: click.Command, arguments: list[str]) -> Mapping[str, Any]:
     if given.get("comm_backend") not in (None, "auto", "horovod"):
         raise UserError("An MPIJob's ranks talk through Horovod: leave out --comm-backend.")
     for name in ("output", "predictions"):
-        path = posixpath.normpath(posixpath.join(MOUNT, given.get(name) or ""))
+        path = str(given.get(name) or "")
+        path = path if path.startswith("~") else posixpath.normpath(posixpath.join(MOUNT, path))  # The pod's own home.
         if not PurePosixPath(path).is_relative_to(MOUNT):
             raise UserError(f"--{name} {path} would be lost with its pod. Give a relative path, or one in {MOUNT}.")
     return given

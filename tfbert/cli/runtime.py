@@ -82,4 +82,4 @@ def print_json(result: Any) -> None:
     """One line on standard output. Text stays readable where the stream can carry it."""
     readable = json.dumps(result, ensure_ascii=False)
     fits = readable.encode(sys.stdout.encoding or "ascii", "replace") == readable.encode("utf-8", "surrogatepass")
-    print(readable if fits else json.dumps(result), flush=True)
+    print(readable if fits and not console.CONTROL_CODES.search(readable) else json.dumps(result), flush=True)

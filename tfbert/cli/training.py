@@ -11,7 +11,7 @@ from tfbert import config
 from tfbert.cli import runtime
 from tfbert.cli.config_file import config_option, recipes
 from tfbert.cli.options import Command, build, options, stated
-from tfbert.config.tasks import FINETUNING_DEFAULTS, QA_DEFAULTS, TAG_DEFAULTS
+from tfbert.config.tasks import CLASSIFY_DEFAULTS, QA_DEFAULTS, TAG_DEFAULTS
 from tfbert.distributed.launcher import launched_rank
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ FINETUNING = {
         config.QASettings, QA_DEFAULTS, "Find answers in contexts.", "--train train.json --eval dev.json"
     ),
     "classify": FinetuningCommand(
-        config.ClassifySettings, FINETUNING_DEFAULTS, "Label or score texts or pairs.", "--train a.csv --eval b.csv"
+        config.ClassifySettings, CLASSIFY_DEFAULTS, "Label or score texts or pairs.", "--train a.csv --eval b.csv"
     ),
     "tag": FinetuningCommand(config.TagSettings, TAG_DEFAULTS, "Label words.", "--train train.conll --eval dev.conll"),
 }

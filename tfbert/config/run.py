@@ -9,6 +9,7 @@ from tfbert.config.options import Settings, option
 from tfbert.errors import UserError, suggestion
 
 LAMB_VARIANTS = ("default", "addons", "gluonnlp", "gluonnlp-bias-corrected")
+MAX_STEPS = 10**15
 BACKENDS = ("auto", "horovod", "tensorflow", "local")
 PRESET_SHAPES = {  # (layers, hidden size), as in Google's published models
     "tiny": (2, 128),
@@ -140,9 +141,12 @@ class ComputeSettings(JobSettings):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RunSettings(Settings):
     output: str = option("", "The run folder. The same command again resumes it.", metavar="RUN", free=True)
-    steps: int | None = option(None, "Length of the run in optimizer updates.", minimum=1)
+    steps: int | None = option(None, "Length of the run in optimizer updates.", minimum=1, maximum=MAX_STEPS)
     epochs: float | None = option(
-        None, "Length of the run in passes over the data.  [default: 1 to pre-train, 3 to fine-tune]", minimum=1e-9
+        None,
+        "Length of the run in passes over the data.  [default: 1 to pre-train, 3 to fine-tune]",
+        minimum=1e-9,
+        maximum=10**9,
     )
     seed: int = option(0, "Decides initial weights, data order, masks and dropout.", minimum=0, maximum=2**32 - 1)
     xla: bool | None = option(None, "Compile the step with XLA.  [default: where it pays]", free=True)
@@ -170,6 +174,8 @@ class RunSettings(Settings):
         super().__post_init__()
         if not self.output:
             raise UserError("Give --output RUN, the folder for this run.")
+        if "://" in self.output:
+            raise UserError(f"--output must be a folder on a disk, not {self.output}.")
         if self.steps and self.epochs:
             raise UserError("Give --steps or --epochs, not both.")
 

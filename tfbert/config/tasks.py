@@ -7,16 +7,19 @@ from typing import Any
 from tfbert.config.options import Settings, option, reading_option
 from tfbert.errors import UserError
 
+USUAL_ANSWER_LENGTH = 30
+
 # Where a task's runs depart from the fields' own defaults. They are here so that `--help` needs no TensorFlow.
 FINETUNING_DEFAULTS: Mapping[str, Any] = {"optimizer": "adamw", "keep_best": True}
-TAG_DEFAULTS = {**FINETUNING_DEFAULTS, "label_word_parts": True}
-QA_DEFAULTS = {**FINETUNING_DEFAULTS, "max_length": 384}
+CLASSIFY_DEFAULTS = {**FINETUNING_DEFAULTS, "scale_labels": True}
+TAG_DEFAULTS = {**FINETUNING_DEFAULTS, "label_word_parts": True, "respell_tags": True}
+QA_DEFAULTS = {**FINETUNING_DEFAULTS, "max_length": 384, "max_answer_length": None}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ReadingSettings(Settings):
     encoding: str | None = reading_option(
-        None, "Of files that are not UTF-8.  [default: windows-1252, if the text fits it]", metavar="NAME"
+        None, "Of files that are not UTF-8.  [default: as the text shows]", metavar="NAME"
     )
     skip_bad_records: bool = reading_option(
         False, "Count a record that cannot be read, and go on.", flags="--skip-bad-records"
@@ -70,6 +73,7 @@ class ClassifySettings(TableSettings):
     decimal_comma: bool | None = reading_option(
         None, "A score of 1,250 is one and a quarter.  [default: as the file shows]", flags="--decimal-comma"
     )
+    scale_labels: bool = reading_option(False, "Standardise scores that are far from 1 in size, for training alone.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -79,19 +83,26 @@ class WindowSettings(ReadingSettings):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TagSettings(WindowSettings):
-    word_column: str | None = option(None, "A number from 1, or a field.  [default: the first; tokens]", metavar="C")
-    tag_column: str | None = option(None, "A number from 1, or a field.  [default: the last; tags]", metavar="C")
+    word_column: str | None = option(None, "A name, or a number from 1.  [default: the first; tokens]", metavar="C")
+    tag_column: str | None = option(
+        None, "A name, or a number from 1.  [default: the one with entities; tags]", metavar="C"
+    )
     tag_names: str | None = option(None, "Names for tags that are numbers, in order: O,B-PER,I-PER.", metavar="NAMES")
     keep_tags: bool = reading_option(False, "Train on tags as they are written, not as IOB2.", flags="--keep-tags")
     label_word_parts: bool = reading_option(
         False, "Where the tokenizer splits a word, as at a hyphen, train each part to continue its entity."
     )
+    respell_tags: bool = reading_option(False, "Find the entities in tags such as PERSON, b-per, PER_B and a bare E.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class QASettings(WindowSettings):
     max_question_length: int = option(64, "Tokens kept of a question; at most half a sequence.", minimum=1)
-    max_answer_length: int = option(30, "The most tokens in a predicted answer.", minimum=1)
+    max_answer_length: int | None = option(
+        USUAL_ANSWER_LENGTH,
+        "The most tokens in a predicted answer.  [default: 30, or what 99% of the training answers need]",
+        minimum=1,
+    )
     n_best: int = option(1, "Above 1, predictions list so many answers.", minimum=1, maximum=1000, free=True)
     no_answer_threshold: float | None = option(
         None, "Abstain where log P(no answer) - log P(best answer) is above it.  [default: tuned on --eval]"

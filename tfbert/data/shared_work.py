@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -58,7 +59,8 @@ class SharedWork:
                 with filelock.FileLock(f"{path}.lock", timeout=-1 if wait else 0):
                     if not path.exists():
                         with files.replacing(path) as partial:
-                            partial.write_bytes(safetensors.numpy.save(make(item)))
+                            content = safetensors.numpy.save(make(item))
+                            partial.write_bytes(content + _checksum(content))
 
         def attempt(numbered: tuple[int, A]) -> tuple[Path, A]:
             number, item = numbered
@@ -69,7 +71,8 @@ class SharedWork:
 
         def collect(path: Path, item: A) -> Piece:
             ensure(path, item, wait=True)  # Whoever was making it may have been killed.
-            return safetensors.numpy.load(path.read_bytes())
+            stored = path.read_bytes()
+            return safetensors.numpy.load(stored[:-4]) if _checksum(stored[:-4]) == stored[-4:] else make(item)
 
         waiting: collections.deque[tuple[Path, A]] = collections.deque()
         for attempted in mapper(attempt, enumerate(items)):
@@ -78,3 +81,7 @@ class SharedWork:
                 yield collect(*waiting.popleft())
         while waiting:
             yield collect(*waiting.popleft())
+
+
+def _checksum(content: bytes) -> bytes:
+    return zlib.crc32(content).to_bytes(4) if content else b"none"

@@ -3,9 +3,9 @@
 import collections
 import contextlib
 import functools
+import importlib.metadata
 import json
 import mmap
-import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -19,12 +19,14 @@ from tfbert import files
 from tfbert.console import log
 from tfbert.data.shared_work import Needless, SharedWork
 from tfbert.errors import UserError
+from tfbert.readers.containers import suffix
 from tfbert.readers.finding import name_files
 
 FORMAT_VERSION = 1
 _MANIFEST = "store.json"
 _OPEN_SHARDS = 256  # Each holds a file descriptor, and 1,024 is a common limit.
 _RESIDENT_SHARDS = 8  # A larger store would make the process grow with the corpus.
+_ALWAYS_CHECKED_BYTES = 2**30  # The shards of a larger store are read through again only if they have been written to.
 _DTYPES = {"U8": "<u1", "U16": "<u2", "I32": "<i4", "I64": "<i8", "F32": "<f4"}
 
 Arrays = Mapping[str, np.ndarray]
@@ -35,26 +37,37 @@ class Shard(NamedTuple):
     totals: Mapping[str, Any]  # Counts, or arrays of them, that are summed over the shards.
 
 
+class _Damaged(UserError):
+    pass
+
+
+@functools.cache
+def preparing_code() -> str:
+    """A digest of the code that turns files into examples. What other code has prepared may be wrong."""
+    package = Path(files.__file__).parent
+    sources = sorted(path for part in ("readers", "tasks", "text") for path in (package / part).rglob("*.py"))
+    return files.digest([importlib.metadata.version("chardet"), *map(files.file_digest, sources)])
+
+
 class Store:
     """Examples numbered from 0.
 
     Attributes:
-        fingerprint: A digest of the inputs' content, the vocabulary and the settings.
+        fingerprint: A digest of the inputs' content, the vocabulary and the settings. The folder's name adds one of
+            all else that decides the content.
         histogram: How many examples have each length.
         totals: The sums of the shards' totals.
     """
 
     def __init__(self, folder: Path) -> None:
-        manifest = files.read_json(folder / _MANIFEST)
-        files.check_format(folder / _MANIFEST, manifest.get("format_version"), FORMAT_VERSION)
+        manifest = _checked_manifest(folder)
         self.folder, self.fingerprint, self.totals = folder, manifest["fingerprint"], manifest["totals"]
         self.histogram = np.array(manifest["histogram"], np.int64)
         self._paths = [folder / shard["file"] for shard in manifest["shards"]]
         self._first_ids = np.cumsum([0, *(shard["examples"] for shard in manifest["shards"])])
-        for path, shard in zip(self._paths, manifest["shards"], strict=True):
-            if not path.is_file() or path.stat().st_size != shard["bytes"]:
-                raise UserError(f"The prepared store is damaged at {path}. Delete {folder} to have it built again.")
         self._mapped = functools.lru_cache(_OPEN_SHARDS)(self._map_shard)
+        for number in range(min(len(self._paths), _OPEN_SHARDS)):  # What is mapped outlasts a cache that is cleared.
+            self._mapped(number)
 
     def __len__(self) -> int:
         return int(self._first_ids[-1])
@@ -67,8 +80,9 @@ class Store:
         build: Callable[[], Iterable[Shard]],
         cache: str | Path | None = None,
         variant: str = "",
+        begun: str | None = None,
     ) -> Self:
-        """Opens the store for these files and this recipe, building it first where there is none.
+        """Opens the store for these files and this recipe, building it first where there is no sound one.
 
         Of several processes that ask at once, one builds and the others wait.
 
@@ -78,8 +92,9 @@ class Store:
             build: Gives the shards.
             cache: The folder for stores, if not the usual one.
             variant: Tells apart stores that hold the same examples in other arrays, and so share a fingerprint.
+            begun: The name of the store on which a run began. It keeps that one, whichever code has prepared it.
         """
-        return cls._prepare(paths, recipe, lambda _: build(), cache, helping=False, variant=variant)
+        return cls._prepare(paths, recipe, lambda _: build(), cache, variant, begun, helping=False)
 
     @classmethod
     def prepare_together(
@@ -88,9 +103,11 @@ class Store:
         recipe: Any,
         build: Callable[[SharedWork], Iterable[Shard]],
         cache: str | Path | None = None,
+        variant: str = "",
+        begun: str | None = None,
     ) -> Self:
         """As `prepare`, but all processes that ask at once call `build`, which splits its work among them."""
-        return cls._prepare(paths, recipe, build, cache, helping=True)
+        return cls._prepare(paths, recipe, build, cache, variant, begun, helping=True)
 
     @classmethod
     def _prepare(
@@ -99,8 +116,9 @@ class Store:
         recipe: Any,
         build: Callable[[SharedWork], Iterable[Shard]],
         cache: str | Path | None,
+        variant: str,
+        begun: str | None,
         helping: bool,
-        variant: str = "",
     ) -> Self:
         cache = files.cache_folder(cache)
 
@@ -108,20 +126,37 @@ class Store:
             return files.digest([FORMAT_VERSION, recipe, [files.remembered_digest(path, cache) for path in paths]])
 
         fingerprint = fingerprint_now()
-        folder = cache / "stores" / (fingerprint[:24] + variant)
+        key = files.digest([preparing_code(), variant, [*map(suffix, paths)]])
+        folder = cache / "stores" / f"{fingerprint[:24]}-{key[:12]}"
+        own = [folder.with_name(begun)] if begun and begun.startswith(fingerprint[:24]) else []
         work = SharedWork(folder.with_name(f".{folder.name}.pieces"), goal=folder)
-        if not folder.exists():
-            log.info(f"Preparing {name_files(paths) if paths else 'synthetic data'}")
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            with _as_writer(folder, work, lambda: build(work) if helping else ()):
-                if not folder.exists():
-                    files.remove_partials(folder.parent, folder.name)
-                    with files.publishing(folder) as partial:
-                        _write(partial, fingerprint, build(work))
-                        if fingerprint_now() != fingerprint:
-                            raise UserError("An input file changed while it was being read. Run the command again.")
+        for found in filter(Path.exists, [*own, folder]):
+            if (store := cls._open_or_discard(found)) is not None:
+                return store
+        log.info(f"Preparing {name_files(paths) if paths else 'synthetic data'}")
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with _as_writer(folder, work, lambda: build(work) if helping else ()):
+            if not folder.exists():
+                files.remove_partials(folder.parent, folder.name)
+                with files.publishing(folder) as partial:
+                    _write(partial, fingerprint, build(work))
+                    if fingerprint_now() != fingerprint:
+                        raise UserError("An input file changed while it was being read. Run the command again.")
         shutil.rmtree(work.folder, ignore_errors=True)
         return cls(folder)
+
+    @classmethod
+    def _open_or_discard(cls, folder: Path) -> Self | None:
+        with contextlib.suppress(_Damaged):
+            return cls(folder)
+        with filelock.FileLock(f"{folder}.lock"):  # Another process may have built it again meanwhile.
+            try:
+                return cls(folder)
+            except _Damaged as error:
+                if folder.exists():
+                    log.warning(f"{error} It is built again.")
+                    files.discard(folder)
+        return None
 
     def by_shard(self, ids: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         """For each shard that has some of `ids`: its number, where they are in `ids`, and where in the shard."""
@@ -153,6 +188,27 @@ class Store:
         }
 
 
+def _checked_manifest(folder: Path) -> dict[str, Any]:
+    """Stores from before there were checksums have their shards' sizes and headers checked."""
+    path, manifest = folder / _MANIFEST, {}
+    with contextlib.suppress(UserError):
+        manifest = files.read_json(path)
+    files.check_format(path, manifest.get("format_version", FORMAT_VERSION), FORMAT_VERSION)
+    checksum = manifest.pop("checksum", None)
+    if "shards" not in manifest or checksum not in (None, files.digest(manifest)):
+        raise _Damaged(f"The prepared store is damaged at {path}.")
+    is_large = sum(shard["bytes"] for shard in manifest["shards"]) > _ALWAYS_CHECKED_BYTES
+    digest = (lambda path: files.remembered_digest(path, folder.parents[1])) if is_large else files.file_digest
+    for shard in manifest["shards"]:
+        path = folder / shard["file"]
+        with contextlib.suppress(FileNotFoundError, safetensors.SafetensorError):
+            safetensors.safe_open(path, "numpy").keys()
+            if path.stat().st_size == shard["bytes"] and ("sha256" not in shard or digest(path) == shard["sha256"]):
+                continue
+        raise _Damaged(f"The prepared store is damaged at {path}.")
+    return manifest
+
+
 @contextlib.contextmanager
 def _as_writer(folder: Path, work: SharedWork, helping: Callable[[], Iterable[Shard]]) -> Iterator[None]:
     """Holds the store's lock. If another process has it, this one first goes through `helping`."""
@@ -178,9 +234,8 @@ def _write(folder: Path, fingerprint: str, shards: Iterable[Shard]) -> None:
     entries = []
     for number, shard in enumerate(shards):
         path = folder / f"shard-{number:05d}.safetensors"
-        path.write_bytes(safetensors.numpy.save(dict(shard.arrays)))
-        lengths = shard.arrays["lengths"]
-        entries.append({"file": path.name, "examples": len(lengths), "bytes": os.path.getsize(path)})
+        size, lengths = path.write_bytes(safetensors.numpy.save(dict(shard.arrays))), shard.arrays["lengths"]
+        entries.append({"file": path.name, "examples": len(lengths), "bytes": size, "sha256": files.file_digest(path)})
         counts = np.bincount(lengths, minlength=len(histogram))
         histogram = counts + np.pad(histogram, (0, len(counts) - len(histogram)))
         totals |= {name: totals.get(name, 0) + value for name, value in shard.totals.items()}
@@ -193,4 +248,4 @@ def _write(folder: Path, fingerprint: str, shards: Iterable[Shard]) -> None:
         "histogram": histogram.tolist(),
         "totals": {name: np.asarray(value).tolist() for name, value in totals.items()},
     }
-    files.write_text(folder / _MANIFEST, json.dumps(manifest))
+    files.write_text(folder / _MANIFEST, json.dumps(manifest | {"checksum": files.digest(manifest)}))

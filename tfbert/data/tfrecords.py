@@ -1,5 +1,6 @@
 """Reads the TFRecords of Google's create_pretraining_data.py, and of Model Garden's, as checked arrays."""
 
+import contextlib
 import gzip
 import zlib
 from collections.abc import Iterator
@@ -8,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import masked_crc32c
 
 from tfbert.errors import UserError
-from tfbert.readers.containers import is_empty, tfrecord_compression
 from tfbert.text.protocols import AnyVocabulary
 
 _GROUP = 1024
@@ -31,6 +32,25 @@ class Records(NamedTuple):
     lengths: np.ndarray  # With [CLS] and each [SEP].
     first: np.ndarray  # The length of segment 0, with [CLS] and its [SEP].
     is_random: np.ndarray  # The next-sentence label; -1 where there is none.
+
+
+def tfrecord_compression(path: Path) -> str | None:
+    """TensorFlow's name for a TFRecord file's compression, "" or "GZIP"; None for any other file.
+
+    Such a file has no magic number, but it begins with a length and the checksum of that length.
+    """
+    for compression, opener in (("", open), ("GZIP", gzip.open)):
+        with contextlib.suppress(gzip.BadGzipFile, EOFError, zlib.error), opener(path, "rb") as file:
+            if len(start := file.read(12)) == 12 and masked_crc32c(start[:8]) == int.from_bytes(start[8:], "little"):
+                return compression
+    return None
+
+
+def is_empty(path: Path) -> bool:
+    """Also if it is gzip of nothing."""
+    with contextlib.suppress(gzip.BadGzipFile, EOFError, zlib.error), gzip.open(path) as file:
+        return not file.read(1)
+    return False
 
 
 def read_records(path: Path, vocabulary: AnyVocabulary) -> Iterator[Records]:

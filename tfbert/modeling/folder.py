@@ -76,6 +76,7 @@ class ModelFolder:
         # The config comes first, so that another architecture is refused before its weights are fetched.
         cls(_download(name, ["config.json"]), name)
         wanted = ["config.json", "vocab.txt", "tokenizer.json", "tokenizer_config.json"]
+        wanted += ["added_tokens.json", "special_tokens_map.json"]
         path = _download(name, [*wanted, WEIGHTS, _SHARD_INDEX] if with_weights else wanted)
         if with_weights and (path / _SHARD_INDEX).is_file() and not (path / WEIGHTS).is_file():
             path = _download(name, [*wanted, _SHARD_INDEX, *shard_names(path / _SHARD_INDEX)])
@@ -173,7 +174,7 @@ class ModelFolder:
 def find_model(name: str, with_weights: bool = True) -> ModelFolder:
     """Opens a run folder, a model folder or a Hugging Face name."""
     run = RunFolder(name)
-    if not run.record.is_file():
+    if not run.is_run:
         return ModelFolder.find(name, with_weights)
     path = run.newest_model()
     if not run.finished:

@@ -11,8 +11,8 @@ from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.families import DEFAULT_FAMILY, family_named_in, family_of, preset_config
 from tfbert.modeling.folder import ModelFolder, check_vocabulary, find_model
 from tfbert.readers import limits
+from tfbert.readers.json_files import read_object
 from tfbert.readers.reading import Reading
-from tfbert.readers.records import read_object
 from tfbert.text import Vocabulary
 from tfbert.text.loading import read_vocabulary
 from tfbert.text.protocols import AnyVocabulary

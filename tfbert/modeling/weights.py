@@ -12,6 +12,7 @@ import keras
 import numpy as np
 import safetensors
 import safetensors.numpy
+import tensorflow as tf
 
 from tfbert.errors import TfbertError, UserError
 from tfbert.modeling.weight_files import WeightFiles
@@ -28,6 +29,16 @@ def named_weights(model: keras.layers.Layer) -> dict[str, keras.Variable]:
     if len(named) < len(model.weights):
         raise ValueError(f"Two variables of {model.name} have the same name; give their layers different names.")
     return named
+
+
+def units_of(model: keras.layers.Layer) -> Mapping[str, tuple[float, float]]:
+    """A model's `stored_units()` may give a weight a factor and an offset, which make a file's value of its own."""
+    return getattr(model, "stored_units", dict)()
+
+
+def stored_values(model: keras.layers.Layer) -> dict[str, tf.Tensor]:
+    values = {name: tf.identity(variable.value) for name, variable in named_weights(model).items()}
+    return values | {name: values[name] * factor + offset for name, (factor, offset) in units_of(model).items()}
 
 
 def count_parameters(model: keras.layers.Layer) -> int:
@@ -49,7 +60,7 @@ def write_tensors(path: Path, tensors: Mapping[str, np.ndarray]) -> None:
 
 
 def save_weights(model: keras.layers.Layer, path: Path) -> None:
-    write_tensors(path, {name: variable.numpy() for name, variable in named_weights(model).items()})
+    write_tensors(path, stored_values(model))
 
 
 def load_weights(model: keras.layers.Layer, stored: WeightFiles, fresh: tuple[str, ...] = ()) -> LoadReport:
@@ -60,6 +71,8 @@ def load_weights(model: keras.layers.Layer, stored: WeightFiles, fresh: tuple[st
         value, shape = stored.read(name), tuple(variables[name].shape)
         if value.shape != shape:
             raise UserError(f"{name} has shape {value.shape} in {stored.path}, but its config makes it {shape}.")
+        if name in (units := units_of(model)):
+            value = (value.astype(np.float64) - units[name][1]) / units[name][0]
         variables[name].assign(value.astype(np.float32, copy=False))
     return LoadReport(*([name for name in names if name not in loaded] for names in (variables, stored.shapes)))
 

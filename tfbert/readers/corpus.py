@@ -5,12 +5,15 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from more_itertools import spy
+
 from tfbert.config import CorpusSettings
 from tfbert.errors import UserError
 from tfbert.readers import containers
+from tfbert.readers.json_files import is_json, json_records
 from tfbert.readers.lines import Line, first_piece
 from tfbert.readers.reading import Reading
-from tfbert.readers.records import Record, find_name, is_json, json_records
+from tfbert.readers.records import Record, find_name, tell_columns
 from tfbert.readers.tables import Header, read_table
 
 PASSAGE_CHARACTERS = 2**16
@@ -50,6 +53,9 @@ def read_corpus(
 
 
 def _from_records(records: Iterable[Record], field: str, reading: Reading) -> Iterator[Passage]:
+    sample, records = spy(records)
+    if sample and (name := find_name(field, sample[0].fields)):
+        tell_columns(reading, {"text": name}, sample[0].fields)
     for text in reading.sift(lambda record: record.text(field, "--text-field names another."), records):
         yield from _passages(text, opens_document=True)
 

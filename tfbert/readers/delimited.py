@@ -45,8 +45,11 @@ def delimited_rows(
         if delimiter == "\t" and quoted_tsv is None and '"' in line.text:  # Up to here, both readings are the same.
             quoted_tsv = _is_quoted_tsv(path, reading, fit.width)
             if quoted_tsv:
-                message = f"{path} quotes its cells as a spreadsheet does. --no-quoted-tsv keeps the quotes."
-                reading.tell("quotes", message)
+                reading.tell(
+                    "quotes", f"{path} quotes its cells as a spreadsheet does. --no-quoted-tsv keeps the quotes."
+                )
+            else:
+                reading.tell("quotes", f"The quotes in {path} are read as text. With --quoted-tsv they enclose cells.")
         if delimiter != "\t" or quoted_tsv:
             yield from (row for row, _ in _quoted_rows(itertools.chain([line], lines), delimiter, fit.is_spaced))
         else:
@@ -86,21 +89,24 @@ def _fit(sample: Sequence[Line], delimiter: str, is_header: IsHeader) -> _Fit:
 
 def _is_quoted_tsv(path: Path, reading: Reading, width: int) -> bool:
     """In GLUE's files a quote is a plain character, while spreadsheets and pandas quote cells as in CSV."""
-    misfits = bare = doubled = 0
-    has_quotes, commas_alone, headed = False, True, False
+    misfits = bare = doubled = rows = 0
+    has_quotes, commas_alone = False, True
+    enclosed = set(range(width))  # The columns that have quotes around every cell below the first row.
     for line in _of_bounded_width(read_lines(path, reading), "\t"):
-        fits = line.text.count("\t") + 1 == width
+        cells = line.text.split("\t")
+        fits = len(cells) == width
         misfits += not fits and bool(line.text.strip())
         if '"' in line.text or (commas_alone and "," in line.text):
-            cells = line.text.split("\t")
             quoted = [cell for cell in cells if _QUOTED.fullmatch(cell)]
             has_quotes |= '"' in line.text
             bare += sum('"' in cell for cell in cells) - len(quoted)
             doubled += sum('""' in cell[1:-1] for cell in quoted)
             commas_alone &= quoted == [cell for cell in cells if "," in cell]  # As Excel quotes.
-            if fits and not headed and width > 1 and quoted == cells:
+            if fits and not rows and width > 1 and quoted == cells:
                 return True
-        headed |= fits
+        if fits and rows and line.text.strip():
+            enclosed = {column for column in enclosed if cells[column][:1] == cells[column][1:][-1:] == '"'}
+        rows += fits and bool(line.text.strip())
     if has_quotes and (misfits or (width == 1 and bare)):  # Tabs or line breaks inside quotes would explain them.
         others, is_multiline, doubtful = 0, False, None
         for row, count in _quoted_rows(read_lines(path, reading), "\t"):
@@ -113,7 +119,7 @@ def _is_quoted_tsv(path: Path, reading: Reading, width: int) -> bool:
             )
         if others != misfits or (is_multiline and not others):
             return others <= misfits
-    return doubled > bare or (has_quotes and commas_alone and not bare)
+    return (rows > 2 and bool(enclosed)) or doubled > bare or (has_quotes and commas_alone and not bare)
 
 
 def _quoted_rows(lines: Iterable[Line], delimiter: str, is_spaced: bool = False) -> Iterator[tuple[Row, int]]:
@@ -144,6 +150,7 @@ def _quoted_rows(lines: Iterable[Line], delimiter: str, is_spaced: bool = False)
             return
         except csv.Error as error:
             cells, flaw = [taken[0].text], f'not valid CSV ({error}). Inside a quoted cell, write a quote as "".'
+            flaw += " --no-quoted-tsv reads all quotes as text." if delimiter == "\t" else ""
             if (reread := reread + len(taken)) <= 10 * taken[-1].number:  # Else it could take quadratic time.
                 again.extendleft(reversed(taken[1:]))
             else:

@@ -3,8 +3,10 @@
 import glob
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+
+from more_itertools import always_iterable, unique_everseen
 
 from tfbert.errors import UserError
 
@@ -15,20 +17,19 @@ _LITTER = re.compile(r"\.|~\$|(__MACOSX|Thumbs\.db|desktop\.ini)$", re.IGNORECAS
 
 def find_files(patterns: Files) -> list[Path]:
     """The files that paths, folders and globs name, each once, in an order that is the same on every machine."""
-    found: dict[Path, Path] = {}
-    for pattern in map(os.path.expanduser, [patterns] if isinstance(patterns, str | Path) else patterns):
-        matches = [pattern] if os.path.exists(pattern) else _matches(pattern)
-        paths = [path for match in matches for path in _files_under(Path(match))]
-        if not paths:
-            raise UserError(f"There are no files in {pattern}." if matches else f"No file matches {pattern!r}.")
-        for path in paths:
-            found.setdefault(path.resolve(), path)
-    return list(found.values())
+    found = (path for pattern in always_iterable(patterns) for path in _expand(os.path.expanduser(pattern)))
+    return list(unique_everseen(found, key=Path.resolve))
 
 
-def _matches(pattern: str) -> list[str]:
-    matches = sorted(glob.glob(pattern, recursive=True))  # It gives hidden files only where they are asked for.
-    return [match for match in matches if not _LITTER.match(Path(match).name.lstrip("."))]
+def _expand(pattern: str) -> list[Path]:
+    if os.path.exists(pattern):
+        matches = [Path(pattern)]
+    else:  # Not fsspec's glob, which passes over linked folders. This one gives hidden files only when asked.
+        globbed = map(Path, sorted(glob.glob(pattern, recursive=True)))
+        matches = [match for match in globbed if not _LITTER.match(match.name.lstrip("."))]
+    if not (paths := [path for match in matches for path in _files_under(match)]):
+        raise UserError(f"There are no files in {pattern}." if matches else f"No file matches {pattern!r}.")
+    return paths
 
 
 def _files_under(path: Path) -> list[Path]:
@@ -44,10 +45,9 @@ def name_files(paths: Sequence[Path]) -> str:
     return str(paths[0]) + (f" and {len(paths) - 1} more" if paths[1:] else "")
 
 
-def refuse_as_input(patterns: Sequence[str], ours: Mapping[str, str | Path | None]) -> None:
+def refuse_as_input(patterns: Sequence[str], ours: dict[str, str | Path | None]) -> None:
     """Keeps what tfbert writes, or reads as something else, from being taken for data. `ours` goes by flag."""
-    inputs = [Path(pattern).expanduser().resolve() for pattern in patterns]
-    inputs += [path.resolve() for path in find_files(patterns)]
+    inputs = [Path(given).expanduser().resolve() for given in [*patterns, *find_files(patterns)]]
     for flag, path in ours.items():
         resolved = Path(path or "/").expanduser().resolve()
         for found in filter(resolved.is_relative_to, inputs):

@@ -10,6 +10,10 @@ from tfbert.readers.records import Record, show
 
 _FORMULA_ERROR = re.compile(r"#(N/A|VALUE!|REF!|DIV/0!|NUM!|NAME\?|NULL!|SPILL!|CALC!)")
 _COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
+_LIST = re.compile(
+    r"\[.*(,|\d\.?\s+\d|['\"]\s+['\"]).*\]|\{.*,.*\}|\((.*['\"].*,.*|[\d\s]+,[\d\s,]*)\)|\d+(, ?\d+){2,}", re.DOTALL
+)
+SEVERAL_LABELS = "tfbert's classifier gives a text one label. Keep one, or train a model for each."
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
@@ -18,6 +22,8 @@ def label_of(record: Record, column: str) -> str:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     label = unicodedata.normalize("NFC", str(value).strip())
+    if isinstance(value, list) or (isinstance(value, str) and len(label) < 10_000 and _LIST.fullmatch(label)):
+        raise record.line.refusal(f"{column!r} holds a list of several labels, {show(value)}, and {SEVERAL_LABELS}")
     if (
         not isinstance(value, str | int | float)
         or (isinstance(value, float) and not math.isfinite(value))

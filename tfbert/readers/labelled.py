@@ -1,20 +1,25 @@
 """Reads labelled texts from tables, finding the columns by flag or by their usual names."""
 
 import collections
-import logging
+import contextlib
+import functools
 import math
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from more_itertools import spy
+
 from tfbert.config import ClassifySettings
-from tfbert.errors import suggestion
+from tfbert.errors import UserError, suggestion
+from tfbert.readers import containers
+from tfbert.readers.label_layouts import class_folders, fasttext_records, folder_records, is_fasttext
 from tfbert.readers.label_values import Numbers, class_name, label_of
-from tfbert.readers.lines import Line
+from tfbert.readers.lines import Line, first_piece, whole_lines
 from tfbert.readers.reading import Reading
-from tfbert.readers.records import Record, find_name, name_key
-from tfbert.readers.tables import Header, read_table
+from tfbert.readers.records import SAMPLE_RECORDS, Record, find_name, name_key, prose_columns, tell_columns
+from tfbert.readers.tables import Header, read_table, text_table
 
 _TEXTS = (  # Pairs first.
     ("text", "text_pair"),
@@ -26,14 +31,17 @@ _TEXTS = (  # Pairs first.
     ("text1", "text2"),
     ("text_a", "text_b"),
     ("query", "passage"),
+    ("sentence_a", "sentence_b"),
     *((name,) for name in ("text", "sentence", "review", "content", "comment", "tweet", "message")),
 )
+_SECOND = ("pair", "b", "2")  # After the text's own name, as in text_b.
 _LABELS = (
     *("gold_label", "label", "labels", "is_duplicate", "quality"),
     *("class", "category", "sentiment", "target", "score"),
 )
 _TOTAL = re.compile(r"((grand )?total|sum):?|", re.IGNORECASE)  # Or no text at all.
 _TEXT_KEYS, _LABEL_KEYS = {name_key(name) for names in _TEXTS for name in names}, {*map(name_key, _LABELS)}
+Source = Callable[[Reading], Iterator[Record]]
 
 
 class Columns(NamedTuple):
@@ -53,14 +61,36 @@ class LabelledText(NamedTuple):
 def read_labelled(
     paths: Iterable[Path], settings: ClassifySettings, reading: Reading | None = None
 ) -> Iterator[LabelledText]:
-    reading = reading or Reading(settings)
-    for path in paths:
-        yield from (_scored if settings.regression else _classed)(path, settings, reading)
+    reading, paths = reading or Reading(settings), list(paths)
+    sources = [functools.partial(_records, path, settings) for path in paths]
+    if in_class_folders(paths, settings):
+        sources = [functools.partial(folder_records, paths)]
+    for records in sources:
+        yield from (_scored if settings.regression else _classed)(records, settings, reading)
 
 
-def _scored(path: Path, settings: ClassifySettings, reading: Reading) -> Iterator[LabelledText]:
+def in_class_folders(paths: Sequence[Path], settings: ClassifySettings) -> bool:
+    """Whether each file is one text, whose folder is its label, and not a table."""
+    if _given(settings) or not (in_folders := class_folders(paths)):
+        return False
+    with contextlib.suppress(UserError):
+        sample = next(_records(in_folders[0], settings, Reading(settings, quiet=True)), None)
+        return not (sample and _find_columns(sample, settings))
+    return True
+
+
+def _records(path: Path, settings: ClassifySettings, reading: Reading) -> Iterator[Record]:
+    if containers.is_parquet(path) or containers.is_workbook(path) or _given(settings):
+        return read_table(path, settings, reading, _header(settings))
+    first, pieces = first_piece(path, reading)
+    if first and is_fasttext(path, first):
+        return fasttext_records(whole_lines(pieces), reading)
+    return text_table(path, first, pieces, settings, reading, _header(settings)) if first else iter(())
+
+
+def _scored(records: Source, settings: ClassifySettings, reading: Reading) -> Iterator[LabelledText]:
     again = reading.aside()
-    number = Numbers(settings.decimal_comma, lambda: (item.label or "" for item in _items(path, settings, again)))
+    number = Numbers(settings.decimal_comma, lambda: (item.label or "" for item in _items(records, settings, again)))
     total, count = 0.0, 0
 
     def scored(item: LabelledText) -> LabelledText:
@@ -72,12 +102,12 @@ def _scored(path: Path, settings: ClassifySettings, reading: Reading) -> Iterato
         total, count = total + value, count + 1
         return item._replace(label=repr(value))
 
-    return reading.sift(scored, _items(path, settings, reading))
+    return reading.sift(scored, _items(records, settings, reading))
 
 
-def _classed(path: Path, settings: ClassifySettings, reading: Reading) -> Iterator[LabelledText]:
+def _classed(records: Source, settings: ClassifySettings, reading: Reading) -> Iterator[LabelledText]:
     first, footer, counts = None, None, collections.Counter[str | None]()
-    for item in _items(path, settings, reading):
+    for item in _items(records, settings, reading):
         if footer:
             yield footer  # It was not the last row after all.
         item = item._replace(label=(label := class_name(item.label or "")))
@@ -94,13 +124,16 @@ def _classed(path: Path, settings: ClassifySettings, reading: Reading) -> Iterat
         raise first.line.refusal(f"no other row has the label {first.label!r}. Give --header or --no-header.")
 
 
-def _items(path: Path, settings: ClassifySettings, reading: Reading) -> Iterator[LabelledText]:
+def _items(source: Source, settings: ClassifySettings, reading: Reading) -> Iterator[LabelledText]:
+    sample, records = spy(source(reading), SAMPLE_RECORDS)
     columns: Columns | None = None
     names: Collection[str] = ()
 
     def item(record: Record) -> LabelledText:
         nonlocal columns, names
-        columns = columns or _find_columns(record, settings)
+        if not columns:
+            columns = _find_columns(record, settings)
+            _tell_columns(columns, [record, *sample], reading)
         if not record.is_row and record.fields.keys() != names and record.fields.keys() >= {*filter(None, columns)}:
             if (found := _find_columns(record, settings)) != columns:
                 raise record.line.refusal(
@@ -110,16 +143,27 @@ def _items(path: Path, settings: ClassifySettings, reading: Reading) -> Iterator
             names = record.fields.keys()
         text, pair, label = columns
         if not record.text(text).strip():
-            reading.tell("blank", f"{record.line.where}: {text!r} is empty.", logging.WARNING)
+            reading.warn("blank", f"{record.line.where}: {text!r} is empty.")
         return LabelledText(
             record.line, record.text(text), pair and record.text(pair), label_of(record, label), columns
         )
 
-    return reading.sift(item, read_table(path, settings, reading, _header(settings)))
+    return reading.sift(item, records)
+
+
+def _tell_columns(columns: Columns, sample: Sequence[Record], reading: Reading) -> None:
+    tell_columns(reading, dict(zip(("text", "second text", "label"), columns, strict=True)), sample[0].fields)
+    if prose := ", ".join(repr(name[:40]) for name in prose_columns(sample) if name not in columns):
+        remedy = "--text-column and --text-pair-column choose the two texts that the model reads."
+        reading.warn("prose", f"The text in {prose} is not used. {remedy}")
+
+
+def _given(settings: ClassifySettings) -> list[str]:
+    return [name for name in (settings.text_column, settings.text_pair_column, settings.label_column) if name]
 
 
 def _header(settings: ClassifySettings) -> Header:
-    given = [name for name in (settings.text_column, settings.text_pair_column, settings.label_column) if name]
+    given = _given(settings)
     named = [name for name in given if not name.isdecimal()]
 
     def is_known(cells: Sequence[str]) -> bool:
@@ -162,7 +206,8 @@ def _find_columns(record: Record, settings: ClassifySettings) -> Columns:
     if text is None:
         usual = ([find_name(name, names) for name in together] for together in _TEXTS)
         text, second, *_ = [*next(filter(all, usual), []), None, None]
-        pair = pair or second
+        seconds = filter(None, (find_name(f"{text}_{ending}", names) for ending in _SECOND))
+        pair = pair or second or next((name for name in seconds if record.fields[name]), None)
     label = label or next(filter(None, (find_name(name, names) for name in _LABELS)), None)
     if text is None or label is None:
         kind = "text" if text is None else "label"

@@ -13,12 +13,8 @@ SHEET_ROWS = 2**20  # Excel's own.
 UNPACKED_BYTES, UNPACKED_RATIO = 2**26, 200  # Text packs about 3 to 20 times.
 
 
-def is_swollen(unpacked: int, packed: int) -> bool:
-    return unpacked > UNPACKED_RATIO * packed
-
-
 def check_unpacking(source: str, unpacked: int, packed: int) -> None:
-    if unpacked > UNPACKED_BYTES and is_swollen(unpacked, packed):
+    if unpacked > UNPACKED_BYTES and unpacked > UNPACKED_RATIO * packed:
         raise UserError(
             f"{source} unpacks to more than {UNPACKED_RATIO} times its size, which real data does not. "
             "If you trust it, give it as plain text."

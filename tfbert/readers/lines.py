@@ -1,17 +1,20 @@
 """A text file as numbered lines."""
 
+import io
 import itertools
-import logging
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tfbert.errors import BadRecord, UserError
+from tfbert.errors import BadRecord, UserError, reading_errors
 from tfbert.readers import containers, limits
-from tfbert.readers.decoding import Decoder
+from tfbert.readers.decoding import decode
 from tfbert.readers.reading import Reading
 
 PIECE_CHARACTERS = 2**16
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_SEEMS_UTF8 = re.compile("[ßÇÈÉ][‘’“”…–—«»]")  # As in "Spaß…", whose last two bytes are one character of UTF-8.
 
 
 class Line(NamedTuple):
@@ -41,22 +44,37 @@ class Line(NamedTuple):
 
 def read_pieces(path: Path | None, reading: Reading) -> Iterator[Line]:
     """The lines of a file, or of standard input for None. A long one comes in pieces, so memory is bounded."""
-    source, number, rest = str(path or "standard input"), 1, ""
-    decoder, goes_on = Decoder(source, reading), False
-    try:
-        for block in decoder.decode(containers.read_chunks(path, source)):
-            *ended, rest = (rest + block).split("\n")
+    source, number, rest, encoding, goes_on = str(path or "standard input"), 1, "", "utf-8", False
+    breaks = io.IncrementalNewlineDecoder(None, translate=True)
+
+    def piece(text: str, goes_on: bool = False) -> Line:
+        return Line(source, number, text, "line", _flaw(text, encoding, reading), goes_on)
+
+    with reading_errors(source):
+        for block, encoding in decode(containers.read_chunks(path, source), source, reading):  # noqa: B007
+            *ended, rest = (rest + breaks.decode(block)).split("\n")
             for text in ended:
-                yield Line(source, number, text, "line", decoder.flaw(text))
+                yield piece(text)
                 number, goes_on = number + 1, False
             if len(rest) >= PIECE_CHARACTERS:
-                yield Line(source, number, rest, "line", decoder.flaw(rest), goes_on := True)
+                yield piece(rest, goes_on := True)
                 rest = ""
-    except (*containers.DAMAGE, UnicodeError) as error:
-        where = f" after line {number - 1}" if number > 1 else ""
-        raise UserError(f"Cannot read {source}{where}: {getattr(error, 'strerror', None) or error}.") from error
-    if rest or goes_on:
-        yield Line(source, number, rest, "line", decoder.flaw(rest))
+    if breaks.decode("", final=True) or rest or goes_on:
+        yield piece(rest)
+
+
+def _flaw(text: str, encoding: str, reading: Reading) -> str:
+    if "\0" in text:
+        return "holds a NUL character, so the file is binary, damaged, or UTF-16 without its mark. Save it as UTF-8."
+    if text.isascii():
+        return ""
+    if _UNDECODED.search(text):
+        return f"not {encoding.upper()} text. Save the file as UTF-8, or give its --encoding, such as windows-1251."
+    if not (encoding.startswith("utf") or reading.settings.encoding):  # Files may have been joined.
+        raw = (text := _SEEMS_UTF8.sub("", text)).encode(encoding, "replace")
+        if len(raw) == len(text) and not raw.isascii() and "\ufffd" not in raw.decode("utf-8", "replace"):
+            return f"UTF-8 in a file that is otherwise {encoding.title()}. Save all as UTF-8, or give --encoding."
+    return ""
 
 
 def first_piece(path: Path, reading: Reading) -> tuple[Line | None, Iterator[Line]]:
@@ -64,27 +82,26 @@ def first_piece(path: Path, reading: Reading) -> tuple[Line | None, Iterator[Lin
     pieces = itertools.dropwhile(lambda line: not line.text.strip(), read_pieces(path, reading))
     first = next(pieces, None)
     if first is None:
-        reading.tell("empty", f"{path} is empty.", logging.WARNING)
+        reading.warn("empty", f"{path} is empty.")
     elif first.text.count("\0") > len(first.text) // 4:  # No record of such a file would be sound.
         raise first.refusal(first.flaw)
     return first, itertools.chain([first] if first else [], pieces)
 
 
-def whole_lines(pieces: Iterable[Line], limit: int = limits.RECORD_CHARACTERS) -> Iterator[Line]:
-    texts: list[str] = []
-    size, flaw = 0, ""
-    for piece in pieces:
-        if not (texts or piece.goes_on):
-            # Files that were joined keep their byte-order marks.
-            yield piece._replace(text=piece.text[1:]) if piece.text.startswith("\ufeff") else piece
-            continue
-        texts.append(piece.text)
-        size, flaw = size + len(piece.text), flaw or piece.flaw
-        if size > limit:
-            raise piece.refusal(f"longer than the limit of {limit:,} characters.")
-        if not piece.goes_on:
-            yield piece._replace(text="".join(texts).removeprefix("\ufeff"), flaw=flaw)
-            texts, size, flaw = [], 0, ""
+def whole_lines(pieces: Iterable[Line]) -> Iterator[Line]:
+    """Without the byte-order marks that joined files keep."""
+    parts: list[Line] = []
+    size = 0
+    for line in pieces:
+        if parts or line.goes_on:
+            parts.append(line)
+            if (size := size + len(line.text)) > limits.RECORD_CHARACTERS:
+                raise line.refusal(f"longer than the limit of {limits.RECORD_CHARACTERS:,} characters.")
+            if line.goes_on:
+                continue
+            line = line._replace(text="".join(part.text for part in parts), flaw=max(part.flaw for part in parts))
+            parts, size = [], 0
+        yield line._replace(text=line.text[1:]) if line.text.startswith("\ufeff") else line
 
 
 def read_lines(path: Path | None, reading: Reading) -> Iterator[Line]:
@@ -93,17 +110,14 @@ def read_lines(path: Path | None, reading: Reading) -> Iterator[Line]:
 
 def whole_text(pieces: Iterable[Line], limit: int) -> str:
     """For files that are one thing, of which no line can be skipped. Every line ends in a line feed."""
-    blocks, texts, size = [], [], 0
+    text = io.StringIO()
     for piece in pieces:
         if piece.flaw:
             raise piece.refusal(piece.flaw)
-        texts.append(piece.text if piece.goes_on else f"{piece.text}\n")
-        if (size := size + len(texts[-1])) > limit:
+        text.write(piece.text if piece.goes_on else f"{piece.text}\n")
+        if text.tell() > limit:
             raise UserError(f"{piece.source} is read whole, and is longer than the limit of {limit:,} characters.")
-        if len(texts) == 1024:  # A short line takes many times its size as an object.
-            blocks.append("".join(texts))
-            texts = []
-    return "".join(blocks + texts)
+    return text.getvalue()
 
 
 def read_text(path: Path, limit: int) -> str:

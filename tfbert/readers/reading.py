@@ -1,6 +1,8 @@
 """What becomes of bad records, and of what a reader has to tell."""
 
-import collections
+import contextlib
+import copy
+import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
@@ -13,31 +15,31 @@ A = TypeVar("A")
 B = TypeVar("B")
 SKIPPED = "bad records skipped"
 _TOLD_OF_A_KIND = 10
+_LOOK_AHEAD = 100
 
 
 class Reading:
-    """One for all passes over a command's files, so that nothing is told twice.
+    """One for all passes over a command's files, so that nothing is told twice. `skipped` counts over all of them."""
 
-    Attributes:
-        skipped: The bad records that have been passed over, in all passes.
-    """
-
-    def __init__(self, settings: ReadingSettings | None = None) -> None:
-        self.settings, self.skipped = settings or ReadingSettings(), 0
-        self._told: dict[str, set[str]] = collections.defaultdict(set)
+    def __init__(self, settings: ReadingSettings | None = None, quiet: bool = False) -> None:
+        self.settings, self.skipped, self._quiet = settings or ReadingSettings(), 0, quiet
+        self._told: dict[str, str] = {}  # Each message's kind.
 
     def tell(self, kind: str, message: str, level: int = logging.INFO) -> None:
-        told = self._told[kind]
-        if message not in told and len(told) < _TOLD_OF_A_KIND:
-            told.add(message)
-            log.log(level, message + (" No more of this kind will be shown." if len(told) == _TOLD_OF_A_KIND else ""))
+        left = _TOLD_OF_A_KIND - [*self._told.values()].count(kind)
+        if message not in self._told and left and not self._quiet:
+            self._told[message] = kind
+            log.log(level, message + (" No more of this kind will be shown." if left == 1 else ""))
+
+    def warn(self, kind: str, message: str) -> None:
+        self.tell(kind, message, logging.WARNING)
 
     def skip(self, error: BadRecord) -> None:
         """Counts a bad record, or raises its error."""
         if not self.settings.skip_bad_records:
             raise UserError(f"{error} --skip-bad-records would count it and go on.") from error
         self.skipped += 1
-        self.tell("skipped", f"Skipped {error}", logging.WARNING)
+        self.warn("skipped", f"Skipped {error}")
 
     def tell_total(self) -> None:
         """For a command that makes one pass."""
@@ -45,17 +47,26 @@ class Reading:
             log.warning(f"{self.skipped:,} {SKIPPED}.")
 
     def sift(self, convert: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
-        """`map`, in which an item that raises BadRecord is skipped."""
-        for item in items:
+        """`map`, in which an item that raises BadRecord is skipped. That is not offered where it would leave nothing."""
+        for number, item in enumerate(items := iter(items)):
             try:
                 converted = convert(item)
             except BadRecord as error:
+                if not (self.settings.skip_bad_records or number or _any_is_sound(convert, items)):
+                    raise UserError(str(error)) from error
                 self.skip(error)
             else:
                 yield converted
 
     def aside(self) -> "Reading":
         """For a pass in the middle of another, which must not add to that one's count."""
-        other = Reading(self.settings)
-        other._told = self._told
-        return other
+        return copy.copy(self)
+
+
+def _any_is_sound(convert: Callable[[A], object], items: Iterator[A]) -> bool:
+    with contextlib.suppress(UserError):
+        for item in itertools.islice(items, _LOOK_AHEAD):
+            with contextlib.suppress(BadRecord):
+                convert(item)
+                return True
+    return False

@@ -1,19 +1,19 @@
-"""Records with named fields: JSON Lines, a JSON array of objects, and Parquet."""
+"""Records with named fields, and Parquet's."""
 
 import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfbert.errors import UserError, suggestion
-from tfbert.readers import containers, limits
-from tfbert.readers.lines import Line, first_piece, whole_lines, whole_text
+from tfbert.errors import UserError, reading_errors, suggestion
+from tfbert.readers import limits
+from tfbert.readers.lines import Line
 from tfbert.readers.reading import Reading
 
-_SPACE = re.compile(r"\s*")
-_TOO_DEEP = f"the JSON is nested too deeply: the limit is {limits.NESTING} levels."
+SAMPLE_RECORDS = 20
+_PROSE = re.compile(r"[^\W\d]\S*( +\S+){2}|[\u0e00-\u0e7f\u3040-\u9fff]{8}")  # Three words, or a script without spaces.
 
 
 def name_key(name: str) -> str:
@@ -55,105 +55,29 @@ def show(value: Any) -> str:
     return json.dumps(value, default=str)[:40]
 
 
-def is_json(path: Path, first: Line) -> bool:
-    starts_so = re.match(r'\s*(\[?\s*\{\s*"[^"]*"\s*:|[\[{\s]+$)', first.text[:1000])
-    return containers.suffix(path) in (".jsonl", ".ndjson", ".json") or bool(starts_so)
+def tell_columns(reading: Reading, used: Mapping[str, str | None], names: Iterable[str]) -> None:
+    """`used` goes by role."""
+    unused = ", ".join(repr(name[:40]) for name in itertools.islice((n for n in names if n not in used.values()), 20))
+    roles = ", ".join(f"{role} {name!r}" for role, name in used.items() if name)
+    reading.tell("columns", f"Columns: {roles}." + (f" Not used: {unused}." if unused else ""))
 
 
-def json_records(first: Line, pieces: Iterable[Line], reading: Reading) -> Iterator[Record]:
-    """JSON Lines, which are streamed; or an array or indented objects, which are read whole."""
-    if re.match(r"\s*(\[|\{\s*$)", first.text):
-        values = json_values(first, whole_text(pieces, limits.JSON_CHARACTERS))
-        return reading.sift(lambda found: as_record(*found), values)
-    return reading.sift(parse_record, (line for line in whole_lines(pieces) if line.text.strip()))
-
-
-def parse_record(line: Line) -> Record:
-    text = line.sound_text()
-    try:
-        value = json.loads(text)
-    except json.JSONDecodeError as error:
-        raise line.error(f"not a JSON object ({error.msg} at column {error.colno}); each line must be one.") from error
-    except (ValueError, RecursionError) as error:
-        raise line.error(_cause(error)) from error
-    if text.count("[") + text.count("{") > limits.NESTING and _is_too_deep(value):
-        raise line.error(_TOO_DEEP)
-    return as_record(line, value)
-
-
-def as_record(line: Line, value: Any) -> Record:
-    if not isinstance(value, dict):
-        raise line.error(f'not a JSON object such as {{"text": "..."}}, but {show(value)}.')
-    return Record(line, value)
-
-
-def json_values(first: Line, text: str) -> Iterator[tuple[Line, Any]]:
-    """The items of an array, or else the values that follow each other, with the line on which each begins."""
-    decode, line, counted = json.JSONDecoder().raw_decode, first._replace(text=""), 0
-
-    def after_space(place: int) -> int:
-        found = _SPACE.match(text, place)
-        return found.end() if found else place
-
-    try:
-        place, closing = after_space(0), ""
-        if text.startswith("[", place):
-            place, closing = after_space(place + 1), "]"
-        while text[place : place + 1] != closing:
-            line, counted = line._replace(number=line.number + text.count("\n", counted, place)), place
-            value, place = decode(text, place)
-            if _is_too_deep(value):
-                raise RecursionError
-            yield line, value
-            if closing and not text.startswith("]", place := after_space(place)):
-                if not text.startswith(",", place):
-                    raise json.JSONDecodeError("Expecting ',' or ']'", text, place)
-                place += 1
-            place = after_space(place)
-        if (place := after_space(place + len(closing))) < len(text):
-            raise json.JSONDecodeError("Extra data", text, place)
-    except json.JSONDecodeError as error:
-        line = first._replace(number=first.number + error.lineno - 1)
-        raise line.refusal(f"not valid JSON ({error.msg} at column {error.colno}).") from error
-    except (ValueError, RecursionError) as error:
-        raise line.refusal(_cause(error)) from error
-
-
-def read_object(path: Path, reading: Reading, limit: int) -> dict[str, Any]:
-    """A file that is one JSON object."""
-    first, pieces = first_piece(path, reading)
-    text = whole_text(pieces, limit)
-    values = list(itertools.islice(json_values(first, text), 2)) if first and text.lstrip().startswith("{") else []
-    if len(values) != 1:
-        raise UserError(f"{path} must hold one JSON object.")
-    return values[0][1]
-
-
-def _cause(error: Exception) -> str:
-    return _TOO_DEEP if isinstance(error, RecursionError) else "the JSON holds too long a number."
-
-
-def _is_too_deep(value: Any) -> bool:
-    level = [value]
-    for _ in range(limits.NESTING + 1):
-        if not (level := [item for item in level if isinstance(item, dict | list)]):
-            return False
-        level = [inner for item in level for inner in (item.values() if isinstance(item, dict) else item)]
-    return True
+def prose_columns(sample: Sequence[Record]) -> list[str]:
+    """Those that hold sentences in a third of these records."""
+    names = itertools.islice(sample[0].fields, 1000)
+    cells = {name: [record.fields.get(name) for record in sample] for name in names}
+    texts = {name: [cell[:200] for cell in found if isinstance(cell, str)] for name, found in cells.items()}
+    return [name for name in texts if 3 * sum(bool(_PROSE.search(text)) for text in texts[name]) >= len(sample)]
 
 
 def parquet_records(path: Path) -> Iterator[Record]:
-    import pyarrow
     import pyarrow.parquet
 
-    try:
-        with pyarrow.parquet.ParquetFile(path) as file:
-            groups = map(file.metadata.row_group, range(file.num_row_groups))
-            packed, unpacked, numbers = path.stat().st_size, 0, itertools.count(1)
-            limits.check_unpacking(str(path), sum(group.total_byte_size for group in groups), packed)
-            for batch in file.iter_batches(64):  # A repeated value is stored once, and swells only here.
-                limits.check_unpacking(str(path), unpacked := unpacked + batch.nbytes, packed)
-                for fields in batch.to_pylist():
-                    yield Record(Line(str(path), next(numbers), "", unit="row"), fields, is_row=True)
-    except (pyarrow.ArrowException, OSError, UnicodeError, OverflowError) as error:
-        raise UserError(f"Cannot read {path} as Parquet: {' '.join(str(error).split())}") from error
+    with reading_errors(f"{path} as Parquet"), pyarrow.parquet.ParquetFile(path) as file:
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        packed, unpacked, numbers = path.stat().st_size, 0, itertools.count(1)
+        limits.check_unpacking(str(path), sum(group.total_byte_size for group in groups), packed)
+        for batch in file.iter_batches(64):  # A repeated value is stored once, and swells only here.
+            limits.check_unpacking(str(path), unpacked := unpacked + batch.nbytes, packed)
+            for fields in batch.to_pylist():
+                yield Record(Line(str(path), next(numbers), "", unit="row"), fields, is_row=True)

@@ -1,6 +1,5 @@
 """The rows of an xlsx workbook, as the text that a CSV export of it would hold."""
 
-import contextlib
 import datetime
 import itertools
 import warnings
@@ -9,7 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tfbert.errors import UserError
+from more_itertools import take
+
+from tfbert.errors import UserError, reading_errors
 from tfbert.readers import limits
 from tfbert.readers.delimited import SAMPLE_ROWS, IsHeader, Row
 from tfbert.readers.lines import Line
@@ -20,19 +21,13 @@ def sheet_rows(path: Path, name: str | None, is_header: IsHeader) -> Iterator[Ro
     """Without a `name`, the one visible sheet that holds a table is read. Rows end at their last cell."""
     import openpyxl
 
-    try:
-        with zipfile.ZipFile(path) as archive:
-            limits.check_unpacking(str(path), sum(part.file_size for part in archive.infolist()), path.stat().st_size)
-        with path.open("rb") as file:  # Given a path, openpyxl would go by its extension.
-            with warnings.catch_warnings(action="ignore"):  # Of styles that it does not know.
-                book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
-            with contextlib.closing(book):
-                for sheet in _choose(path, list(book.worksheets), name, is_header):
-                    yield from _rows(path, sheet)
-    except UserError:
-        raise
-    except Exception as error:  # openpyxl passes on whatever its zip, XML and number parsers raise.
-        raise UserError(f"Cannot read {path} as an xlsx workbook: {' '.join(str(error).split())[:200]}") from error
+    with reading_errors(f"{path} as an xlsx workbook"), path.open("rb") as file:  # A path would need the extension.
+        parts = zipfile.ZipFile(file).infolist()
+        limits.check_unpacking(str(path), sum(part.file_size for part in parts), path.stat().st_size)
+        with warnings.catch_warnings(action="ignore"):  # Of styles that it does not know.
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
+        for sheet in _choose(path, list(book.worksheets), name, is_header):
+            yield from _rows(path, sheet)
 
 
 def _choose(path: Path, sheets: list[Any], name: str | None, is_header: IsHeader) -> list[Any]:
@@ -42,7 +37,7 @@ def _choose(path: Path, sheets: list[Any], name: str | None, is_header: IsHeader
             raise UserError(f"{path} has no sheet {name!r}. Its sheets are {', '.join(map(repr, titles))}.")
         return [titles[title]]
     visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
-    starts = {sheet: list(itertools.islice(_rows(path, sheet), SAMPLE_ROWS)) for sheet in visible}
+    starts = {sheet: take(SAMPLE_ROWS, (row for row in _rows(path, sheet) if row.filled)) for sheet in visible}
     headed = [sheet for sheet, rows in starts.items() if any(is_header(row.cells) for row in rows)]
     if len(tables := headed or [sheet for sheet, rows in starts.items() if rows]) > 1:
         raise UserError(f"{path} has the sheets {', '.join(repr(sheet.title) for sheet in tables)}. Give --sheet.")
@@ -60,8 +55,7 @@ def _rows(path: Path, sheet: Any) -> Iterator[Row]:
         line = Line(f"{path}, sheet {sheet.title!r}", number, "", unit="row")
         if number > limits.SHEET_ROWS:
             raise line.refusal(f"beyond the limit of {limits.SHEET_ROWS:,} rows.")
-        if (row := Row(line, [*map(_as_text, values)])).filled:
-            yield row
+        yield Row(line, [*map(_as_text, values)])
 
 
 def _as_text(value: Any) -> str:

@@ -1,5 +1,6 @@
-"""Reads questions: SQuAD 1.1 and 2.0 JSON, and the flat records in which Hugging Face data sets are saved."""
+"""Reads questions: SQuAD 1.1 and 2.0 JSON, any level of it alone, MRQA's lines, and tables."""
 
+import collections
 import functools
 import itertools
 import json
@@ -8,13 +9,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfbert.errors import BadRecord, UserError
+from tfbert.config import TableSettings
+from tfbert.errors import BadRecord
 from tfbert.readers import containers, limits
+from tfbert.readers.json_files import is_json, json_values
 from tfbert.readers.lines import Line, first_piece, whole_text
 from tfbert.readers.reading import Reading
-from tfbert.readers.records import Record, json_records, json_values, parquet_records, show
+from tfbert.readers.records import find_name, show
+from tfbert.readers.tables import Header, read_table, text_table
 
 Complaint = Callable[[str], BadRecord]  # Words a problem with a question's file and line.
+_HEADER = Header(lambda cells: all(find_name(name, cells) for name in ("question", "context")))
 _LOCATED = 100  # So many questions of a nested file get their own line, each for a search through the file.
 
 
@@ -29,49 +34,50 @@ class Question(NamedTuple):
     context: str  # Exactly as given: stripping it would shift the answers.
     answers: Sequence[Answer]  # Empty for an unanswerable question.
     error: Complaint
+    answer_tokens: int = 0  # In the first answer, where they have been counted.
 
 
 def read_questions(
     paths: Iterable[Path], unique_ids: bool = False, reading: Reading | None = None
 ) -> Iterator[Question]:
-    """Questions without an id get their number."""
-    reading, seen, numbers = reading or Reading(), set(), itertools.count()
+    """Questions without an id get their number. With `unique_ids`, the second that has the id 7 gets 7#2."""
+    reading, seen, numbers = reading or Reading(), collections.Counter[str](), itertools.count()
 
     def question(found: tuple[dict[str, Any], Complaint]) -> Question:
         (fields, error), number = found, next(numbers)
-        name = str(number if fields.get("id") is None else fields["id"])
-        if name in seen:
-            twice = error(f"the id {name!r} is used twice, and predictions are kept by id. Score each file by itself.")
-            raise UserError(str(twice))  # Neither of the two is the bad one.
+        name = str(next((fields[key] for key in ("id", "qid") if fields.get(key) is not None), number))
         if missing := [key for key in ("question", "context") if not isinstance(fields.get(key), str)]:
             raise error(f"{missing[0]!r} is missing, or is not a string.")
         answers = _answers(fields, error)
         if unique_ids:
-            seen.add(name)
+            seen[name] += 1
+        if seen[name] > 1:
+            reading.warn("ids", f"Several questions have the id {name!r}. Each is scored, and the second is {name}#2.")
+            name = f"{name}#{seen[name]}"
         return Question(name, fields["question"], fields["context"], answers, error)
 
     return reading.sift(question, (found for path in paths for found in _entries(path, reading)))
 
 
 def _entries(path: Path, reading: Reading) -> Iterator[tuple[dict[str, Any], Complaint]]:
-    records: Iterable[Record] = ()
-    if containers.is_parquet(path):
-        records = parquet_records(path)
+    if containers.is_parquet(path) or containers.is_workbook(path):
+        records = read_table(path, TableSettings(), reading, _HEADER)
     else:
         first, pieces = first_piece(path, reading)
-        if first and _is_flat(path, first):
-            records = json_records(first, pieces, reading)
-        elif first:
-            yield from _nested(first, whole_text(pieces, limits.JSON_CHARACTERS))
-    yield from ((record.fields, record.line.error) for record in records)
+        if first is None:
+            return iter(())
+        if _is_one_document(path, first):
+            return _nested(first, whole_text(pieces, limits.JSON_CHARACTERS))
+        records = text_table(path, first, pieces, TableSettings(), reading, _HEADER)
+    return ((fields, record.line.error) for record in records for fields in _questions_in(record.fields, record.line))
 
 
-def _is_flat(path: Path, first: Line) -> bool:
-    """Whether each line is a question."""
+def _is_one_document(path: Path, first: Line) -> bool:
+    """Otherwise each line or row is a record."""
     if re.search(r'"(data|paragraphs)"\s*:\s*\[', first.text):
-        return False
+        return True
     is_record = re.match(r'\s*\{\s*"', first.text) and (first.goes_on or first.text.rstrip().endswith("}"))
-    return bool(is_record) or containers.suffix(path) in (".jsonl", ".ndjson")
+    return is_json(path, first) and not is_record and containers.suffix(path) not in (".jsonl", ".ndjson")
 
 
 def _nested(first: Line, text: str) -> Iterator[tuple[dict[str, Any], Complaint]]:
@@ -85,20 +91,20 @@ def _nested(first: Line, text: str) -> Iterator[tuple[dict[str, Any], Complaint]
         return line.error(f"question {str(name)[:80]}: {problem}")
 
     for line, value in json_values(first, text):
-        try:
-            flat = [fields for entry in value.get("data", [value]) for fields in _flattened(entry)]
-        except (KeyError, TypeError, AttributeError) as cause:
-            raise UserError(
-                f"{first.source} does not have SQuAD's layout of data, paragraphs, context and qas ({cause!r})."
-            ) from cause
-        for fields in flat:
+        for fields in _questions_in(value, line):
             yield fields, functools.partial(error, line, fields.get("id", fields.get("question")))
 
 
-def _flattened(entry: Any) -> list[dict[str, Any]]:
-    if "paragraphs" not in entry:
-        return [{**entry}]
-    return [{**qa, "context": part.get("context")} for part in entry["paragraphs"] for qa in part["qas"]]
+def _questions_in(entry: Any, line: Line, context: Any = None) -> list[dict[str, Any]]:
+    """Each with its context, from a whole data set, an article, a paragraph or a question."""
+    if not isinstance(entry, dict):
+        raise line.refusal(f"not SQuAD's layout of data, paragraphs, context and qas, at {show(entry)}.")
+    level = next((key for key in ("data", "paragraphs", "qas") if key in entry and "question" not in entry), None)
+    if level:
+        inner = entry[level] if isinstance(entry[level], list) else [entry[level]]
+        return [found for part in inner for found in _questions_in(part, line, entry.get("context"))]
+    fields = {key.lower(): value for key, value in entry.items()} | ({} if context is None else {"context": context})
+    return [] if fields.keys() == {"header"} else [fields]  # MRQA's files begin so.
 
 
 def _answers(fields: dict[str, Any], error: Complaint) -> list[Answer]:
@@ -107,16 +113,18 @@ def _answers(fields: dict[str, Any], error: Complaint) -> list[Answer]:
     if impossible:
         return []
     try:
-        given = fields["answers"]
-        if isinstance(given, dict):
-            if not isinstance(given["text"], list):
-                raise TypeError  # A string would be read as an answer for each letter.
+        given = next(fields[key] for key in ("answers", "answer", "answer_text") if key in fields)
+        if isinstance(given, str):
+            given = {"text": given, "answer_start": fields.get("answer_start")}
+        if isinstance(given, dict) and isinstance(given["text"], list):
             starts = given.get("answer_start") or [None] * len(given["text"])
             answers = [Answer(*pair) for pair in zip(given["text"], starts, strict=True)]
         else:
-            answers = [Answer(answer["text"], answer.get("answer_start")) for answer in given]
-        answers = [Answer(text, None if start is None else int(start)) for text, start in answers if text.strip()]
-    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as cause:
+            listed = [given] if isinstance(given, dict) else given
+            entries = ({"text": entry} if isinstance(entry, str) else entry for entry in listed)
+            answers = [Answer(entry["text"], entry.get("answer_start")) for entry in entries]
+        answers = [Answer(text, None if start in (None, "") else int(start)) for text, start in answers if text.strip()]
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError, StopIteration) as cause:
         forms = '[{"text": "...", "answer_start": 0}] or {"text": ["..."], "answer_start": [0]}'
         raise error(f'"answers" must be {forms}.') from cause
     if not answers and impossible is False:

@@ -2,7 +2,6 @@
 
 import collections
 import itertools
-import logging
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,9 +9,10 @@ from typing import NamedTuple
 from tfbert.config import TableSettings
 from tfbert.readers import containers
 from tfbert.readers.delimited import SAMPLE_ROWS, IsHeader, Row, delimited_rows
-from tfbert.readers.lines import first_piece, whole_lines
+from tfbert.readers.json_files import is_json, json_records
+from tfbert.readers.lines import Line, first_piece, whole_lines
 from tfbert.readers.reading import Reading
-from tfbert.readers.records import Record, is_json, json_records, name_key, parquet_records
+from tfbert.readers.records import Record, name_key, parquet_records
 from tfbert.readers.sheets import sheet_rows
 
 _TITLE_ROWS = 30
@@ -33,8 +33,13 @@ def read_table(path: Path, settings: TableSettings, reading: Reading, header: He
     if containers.is_workbook(path):
         return _records(sheet_rows(path, settings.sheet, header.is_known), reading, header, is_grid=True)
     first, pieces = first_piece(path, reading)
-    if first is None:
-        return iter(())
+    return text_table(path, first, pieces, settings, reading, header) if first else iter(())
+
+
+def text_table(
+    path: Path, first: Line, pieces: Iterator[Line], settings: TableSettings, reading: Reading, header: Header
+) -> Iterator[Record]:
+    """`read_table` for a text file that has been opened."""
     if is_json(path, first):
         return json_records(first, pieces, reading)
     rows = delimited_rows(path, whole_lines(pieces), reading, header.is_known, settings.quoted_tsv)
@@ -61,7 +66,7 @@ def _records(rows: Iterable[Row], reading: Reading, header: Header, is_grid: boo
         width = len(names) if len(names) > len(repeated) else _usual_width(sample, repeated)
         if width > len(names) and not is_grid:
             message = f"{sample[0].line.source} has rows with more cells than its header. The last are empty"
-            reading.tell("wide", f"{message}; check that no cell holds the delimiter without quotes.", logging.WARNING)
+            reading.warn("wide", f"{message}; check that no cell holds the delimiter without quotes.")
 
     def record(row: Row) -> Record:
         row.line.sound_text()

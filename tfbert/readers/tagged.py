@@ -1,15 +1,22 @@
-"""Reads tagged sentences from CoNLL columns, JSON or Parquet."""
+"""Reads tagged sentences from CoNLL columns, tables with a row for each word, or records with lists."""
 
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+
+from more_itertools import spy
 
 from tfbert.config import TagSettings
 from tfbert.readers import containers
 from tfbert.readers.conll import TaggedSentence, read_conll
+from tfbert.readers.delimited import SAMPLE_ROWS, Row, delimited_rows
+from tfbert.readers.json_files import is_json, json_records
 from tfbert.readers.lines import Line, first_piece, whole_lines
 from tfbert.readers.reading import Reading
-from tfbert.readers.records import Record, find_name, is_json, json_records, parquet_records
+from tfbert.readers.records import Record, find_name, name_key, parquet_records, tell_columns
+from tfbert.readers.sheets import sheet_rows
+from tfbert.readers.tag_columns import SENTENCE_NAME, TAG, is_header
 
 _WORDS = ("tokens", "words")
 _TAGS = ("tags", "ner_tags", "labels", "ner")
@@ -22,28 +29,64 @@ def read_tagged(
     names = settings.tag_names.split(",") if settings.tag_names else []
 
     def named(sentence: TaggedSentence) -> TaggedSentence:
-        return sentence._replace(tags=[*map(_named, sentence.lines, sentence.tags, itertools.repeat(names))])
+        pairs = zip(sentence.lines, sentence.tags, strict=True)
+        return sentence._replace(tags=[_named(line, tag, names, has_names) for line, tag in pairs])
 
     for path in paths:
-        yield from reading.sift(named, (found for found in _sentences(path, settings, reading) if found.words))
+        sample, sentences = spy((found for found in _sentences(path, settings, reading) if found.words), SAMPLE_ROWS)
+        has_names = any(TAG.match(tag) for sentence in sample for tag in sentence.tags)
+        yield from reading.sift(named, sentences)
 
 
 def _sentences(path: Path, settings: TagSettings, reading: Reading) -> Iterator[TaggedSentence]:
+    if containers.is_workbook(path):
+        return _from_rows(sheet_rows(path, None, is_header), settings, reading)
     if containers.is_parquet(path):
-        records = parquet_records(path)
-    else:
-        first, pieces = first_piece(path, reading)
-        if not (first and is_json(path, first)):
-            return read_conll(whole_lines(pieces), settings, reading)
-        records = json_records(first, pieces, reading)
-    return reading.sift(lambda record: _from_record(record, settings), records)
+        return _from_records(parquet_records(path), settings, reading)
+    first, pieces = first_piece(path, reading)
+    if first and is_json(path, first):
+        return _from_records(json_records(first, pieces, reading), settings, reading)
+    sample, pieces = spy(pieces, SAMPLE_ROWS)
+    if first and _is_csv(path, [line.text for line in sample if line.text.strip()]):
+        return _from_rows(delimited_rows(path, whole_lines(pieces), reading, is_header, None), settings, reading)
+    return read_conll(whole_lines(pieces), settings, reading)
 
 
-def _named(line: Line, tag: str, names: Sequence[str]) -> str:
+def _is_csv(path: Path, start: Sequence[str]) -> bool:
+    """`start` are the first lines. CoNLL's columns are sometimes saved under the name of a CSV."""
+    delimited = sum("\t" not in text and bool(re.search("[,;]", text)) for text in start)
+    is_named_so = containers.suffix(path) == ".csv" and delimited > len(start) / 2
+    return is_named_so or is_header(re.split("[,;]", start[0]))
+
+
+def _from_rows(rows: Iterable[Row], settings: TagSettings, reading: Reading) -> Iterator[TaggedSentence]:
+    sample, rows = spy(rows, SAMPLE_ROWS)
+    place = next((place for place, row in enumerate(sample) if is_header(row.cells)), 0)  # It may have a title.
+    lines = (
+        row.line._replace(text="\t".join(" ".join(cell.split()) for cell in row.cells))
+        for row in itertools.islice(rows, place, None)
+    )
+    return read_conll(lines, settings, reading)
+
+
+def _from_records(records: Iterable[Record], settings: TagSettings, reading: Reading) -> Iterator[TaggedSentence]:
+    sample, records = spy(records)
+    fields = sample[0].fields if sample else {}
+    has_ids = any(SENTENCE_NAME.fullmatch(name_key(name)) for name in fields)
+    if has_ids and is_header([*fields]) and not any(isinstance(value, list) for value in fields.values()):
+        cells = ((found.line, [found.fields.get(name) for name in fields]) for found in records)
+        rows = (Row(line, ["" if value is None else str(value) for value in values]) for line, values in cells)
+        return _from_rows(itertools.chain([Row(sample[0].line, [*fields])], rows), settings, reading)
+    return reading.sift(lambda record: _from_lists(record, settings, reading), records)
+
+
+def _named(line: Line, tag: str, names: Sequence[str], among_names: bool) -> str:
     if not (tag := tag.strip()):
         raise line.error("a word has an empty tag.")
     if not tag.isdecimal():
         return tag
+    if tag == "0" and among_names and not names:
+        return "O"
     if len(tag) > 9 or int(tag) >= len(names):
         raise line.error(
             f"the tag {tag[:40]} is a number without a name. Give all in order, as in --tag-names O,B-PER,I-PER."
@@ -51,16 +94,17 @@ def _named(line: Line, tag: str, names: Sequence[str]) -> str:
     return names[int(tag)].strip()
 
 
-def _from_record(record: Record, settings: TagSettings) -> TaggedSentence:
-    def listed(given: str | None, usual: Sequence[str], flag: str) -> list[str]:
+def _from_lists(record: Record, settings: TagSettings, reading: Reading) -> TaggedSentence:
+    def listed(given: str | None, usual: Sequence[str], flag: str) -> tuple[str | None, list[str]]:
         name = given or next((name for name in usual if find_name(name, record.fields)), usual[0])
         values = record.get(name, f"{flag} names another.")
         if not isinstance(values, list) or not all(type(value) in (str, int) for value in values):
             raise record.line.error(f"{name!r} must be a list of strings.")
-        return [str(value) for value in values]
+        return find_name(name, record.fields), [str(value) for value in values]
 
-    words = listed(settings.word_column, _WORDS, "--word-column")
-    tags = listed(settings.tag_column, _TAGS, "--tag-column")
+    word_column, words = listed(settings.word_column, _WORDS, "--word-column")
+    tag_column, tags = listed(settings.tag_column, _TAGS, "--tag-column")
     if len(words) != len(tags):
         raise record.line.error(f"{len(words)} words, but {len(tags)} tags.")
+    tell_columns(reading, {"words": word_column, "tags": tag_column}, record.fields)
     return TaggedSentence([record.line] * len(words), words, tags)

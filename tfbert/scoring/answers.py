@@ -5,9 +5,25 @@ import itertools
 import re
 import statistics
 import string
+import unicodedata
 from collections.abc import Sequence
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+# Thai, Lao, Myanmar, Khmer, kana and Chinese characters.
+_UNSPACED = re.compile(
+    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003134f]"
+)
+
+
+def as_scored(answer: str, context: str) -> str:
+    """In a context whose script has no spaces, each character counts as a word, and no script's punctuation counts.
+
+    The context decides, so that English which quotes a Chinese name keeps the official script's scores.
+    """
+    if len(_UNSPACED.findall(start := context[:1000])) <= len(re.findall(r"[^\W\d]+", _UNSPACED.sub(" ", start))):
+        return answer
+    plain = "".join(character for character in answer if unicodedata.category(character)[0] != "P")
+    return _UNSPACED.sub(r" \g<0> ", plain)
 
 
 def _words(answer: str) -> list[str]:

@@ -1,10 +1,14 @@
 """Scores for classification and regression."""
 
+import collections
+import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 
-def score_classes(predicted: Sequence[str], gold: Sequence[str], labels: Sequence[str]) -> dict[str, float]:
+def score_classes(
+    predicted: Sequence[Hashable], gold: Sequence[Hashable], labels: Sequence[Hashable]
+) -> dict[str, float]:
     """`f1` is that of the second label where there are two, as in GLUE, and otherwise the mean over labels."""
     from sklearn import metrics
 
@@ -12,11 +16,20 @@ def score_classes(predicted: Sequence[str], gold: Sequence[str], labels: Sequenc
         macro = metrics.f1_score(gold, predicted, average="macro")
         scores = {
             "accuracy": metrics.accuracy_score(gold, predicted),
-            "f1": metrics.f1_score(gold, predicted, labels=labels[1:], average="macro") if len(labels) == 2 else macro,
+            "f1": metrics.f1_score(gold, predicted, labels=[labels[1]], average="macro") if len(labels) == 2 else macro,
             "macro_f1": macro,
-            "matthews": metrics.matthews_corrcoef(gold, predicted),
+            "matthews": _matthews(predicted, gold),
         }
     return {name: 100 * float(value) for name, value in scores.items()}
+
+
+def _matthews(predicted: Sequence[Hashable], gold: Sequence[Hashable]) -> float:
+    """scikit-learn's needs memory for every pair of labels."""
+    ours, theirs, count = collections.Counter(predicted), collections.Counter(gold), len(gold)
+    right = sum(found == wanted for found, wanted in zip(predicted, gold, strict=True))
+    covariance = right * count - sum(ours[label] * theirs[label] for label in ours)
+    variances = [count**2 - sum(number**2 for number in side.values()) for side in (ours, theirs)]
+    return covariance / math.sqrt(math.prod(variances)) if all(variances) else 0.0
 
 
 def score_values(predicted: Sequence[float], gold: Sequence[float]) -> dict[str, float]:

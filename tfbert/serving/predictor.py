@@ -6,8 +6,10 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
+import numpy as np
 import tensorflow as tf
 
+from tfbert.errors import UserError
 from tfbert.readers.records import Record
 from tfbert.serving.pipeline import by_item
 from tfbert.serving.served import Served
@@ -52,6 +54,8 @@ class GraphPredictor:
             columns = [*map(as_tensor, zip(*group, strict=True))]
             answers = self._graph(len(columns), batch_size)(*columns)
             found = {name: values.numpy() for name, values in answers.items()}
+            if any(values.dtype.kind == "f" and np.isnan(values).any() for values in found.values()):
+                raise UserError("The model's outputs are not numbers. It is damaged, or its training has diverged.")
             self.counts.update(pipeline.count(self._served.max_length, len(columns), found))
             predictions += map(pipeline.show, by_item(answers))
         return predictions

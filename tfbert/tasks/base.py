@@ -2,16 +2,18 @@
 
 import abc
 import copy
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
+import numpy as np
 import tensorflow as tf
 
 from tfbert.config import ExportSettings, ReadingSettings, reading_defaults
-from tfbert.data.examples import StoredExamples
+from tfbert.data.examples import Features, StoredExamples
 from tfbert.data.store import Shard
-from tfbert.errors import UserError
+from tfbert.errors import Diverged, UserError
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.starting_point import StartingPoint
@@ -21,6 +23,8 @@ from tfbert.serving import Served
 from tfbert.serving.predictor import Predictor
 from tfbert.text.protocols import AnyVocabulary
 from tfbert.training import Objective, Trainer
+
+_TOKENS_SHOWN = 30  # At each end of an example.
 
 
 class Evaluation(NamedTuple):
@@ -42,6 +46,7 @@ class Task(abc.ABC):
     defaults: ClassVar[Mapping[str, Any]] = {}  # For the settings that the user leaves out, its own and its run's.
     prepares_together: ClassVar[bool] = False  # Ranks share the work. Otherwise rank 0 does it, and the others wait.
     fresh_weights: tuple[str, ...] = ()  # Starts of the names of weights that must not be loaded.
+    begun_store: str | None = None  # The name of the store on which its run began.
 
     def __init__(self, settings: ReadingSettings | None = None) -> None:
         self.settings = (settings or self.settings_type()).with_defaults(self.defaults)
@@ -62,6 +67,9 @@ class Task(abc.ABC):
 
     def survey(self, files: Files, max_length: int, start: ModelFolder | None = None) -> None:  # noqa: B027
         """Works out the head from the training files, and from the model that training starts from."""
+
+    def glance_at(self, paths: Sequence[Path]) -> None:  # noqa: B027
+        """Raises a fault in the first records of held-out files, which are read only after the training files."""
 
     def adopt(self, folder: ModelFolder) -> Self:
         """Takes on the head of a trained model."""
@@ -101,6 +109,19 @@ class Task(abc.ABC):
         if last:
             yield last._replace(totals={**last.totals, SKIPPED: self.reading.skipped - before})
 
+    def show_example(self, examples: StoredExamples, vocabulary: AnyVocabulary) -> str:
+        first = np.zeros(1, np.int64)
+        batch = examples.load(first, int(examples.lengths(first)[0]), 0)
+        row = {name: values[0] for name, values in batch.items()}
+        tokens, label = self._labelled(row, [vocabulary.tokens[index] for index in row["input_ids"]])
+        if len(tokens) > 2 * _TOKENS_SHOWN:
+            tokens[_TOKENS_SHOWN:-_TOKENS_SHOWN] = ["..."]
+        return " ".join(tokens) + (f" -> {label}" if label else "")
+
+    def _labelled(self, row: Features, tokens: list[str]) -> tuple[list[str], str]:
+        """A row's tokens with their labels, and the label of the whole row."""
+        return tokens, ""
+
     def synthetic_examples(
         self, count: int, vocabulary: AnyVocabulary, max_length: int, seed: int, cache: str | None
     ) -> StoredExamples:
@@ -113,7 +134,16 @@ class Task(abc.ABC):
 
     def score(self, trainer: Trainer, examples: StoredExamples, dataset: tf.data.Dataset, tune: bool) -> Evaluation:
         """Scores over all ranks' shares of held-out examples. `tune` allows fitting thresholds to them."""
-        return Evaluation(trainer.evaluate(dataset))
+        return Evaluation(self._losses(trainer, dataset))
+
+    def _losses(self, trainer: Trainer, dataset: tf.data.Dataset, collect: Callable[..., None] | None = None) -> Any:
+        if math.isnan((losses := trainer.evaluate(dataset, collect=collect))["loss"]):
+            raise Diverged(
+                "The model's outputs are not numbers, so it has no scores. It has diverged, as from too high a "
+                "--learning-rate, or needs --precision float32.",
+                on_all_ranks=True,
+            )
+        return losses
 
     def baselines(self, train: StoredExamples, held_out: StoredExamples) -> dict[str, float]:
         """What guessing without a model scores."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -9,7 +10,6 @@ from typing import Any, Self
 import numpy as np
 
 from tfbert import files
-from tfbert.console import log
 from tfbert.errors import UserError
 from tfbert.readers import limits
 from tfbert.readers.lines import read_text
@@ -18,6 +18,10 @@ from tfbert.text.template import Template
 
 SPECIAL_TOKENS = PAD, UNK, CLS, SEP, MASK = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 CONTINUATION = "##"
+# transformers' classes that tokenize as BERT's does, and those that only run a tokenizer.json.
+_CLASSES = re.compile(
+    r"((Distil|Mobile|Conv|Squeeze|Retri)?Bert|Electra|LayoutLM|Lxmert|Realm|DPR\w+|PreTrained)Tokenizer(Fast)?|TokenizersBackend"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,8 +84,8 @@ class Vocabulary:
     @classmethod
     def from_folder(cls, folder: str | Path, cased: bool | None = None) -> Self:
         """Reads a model folder's vocab.txt, or else its tokenizer.json. `cased` overrules the folder's settings."""
-        path, settings_path = Path(folder) / "vocab.txt", Path(folder) / "tokenizer_config.json"
-        settings = files.read_json(settings_path) if settings_path.exists() else {}
+        path, settings = Path(folder) / "vocab.txt", _read_if_there(Path(folder) / "tokenizer_config.json")
+        _refuse_other_tokenizers(Path(folder), settings)
         if path.exists():
             tokens = _read_tokens(path)
         else:  # transformers 5 writes no vocab.txt.
@@ -93,9 +97,7 @@ class Vocabulary:
         normalization = Normalization(
             not cased, not cased if strip is None else strip, settings.get("tokenize_chinese_chars", True)
         )
-        added = {entry.get("content") for entry in settings.get("added_tokens_decoder", {}).values()}
-        if added := added - set(SPECIAL_TOKENS):
-            log.warning(f"{settings_path} adds {len(added)} tokens to the vocabulary; tfbert reads them as plain text.")
+        _refuse_added_tokens(Path(folder), settings)
         return cls(tokens, normalization, str(path))
 
     def save_tokens(self, path: Path) -> None:
@@ -117,6 +119,33 @@ class Vocabulary:
         files.write_json(folder / "tokenizer_config.json", settings)
 
 
+def _read_if_there(path: Path) -> dict[str, Any]:
+    return files.read_json(path) if path.exists() else {}
+
+
+def _refuse_other_tokenizers(folder: Path, settings: dict[str, Any]) -> None:
+    named = settings.get("tokenizer_class") or _read_if_there(folder / "config.json").get("tokenizer_class")
+    if named and not _CLASSES.fullmatch(str(named)):
+        raise UserError(f"The tokenizer of {folder} is a {named}, which tfbert cannot reproduce. Use another model.")
+    if settings.get("do_basic_tokenize") is False or set(settings.get("never_split") or ()) - set(SPECIAL_TOKENS):
+        key = "do_basic_tokenize" if settings.get("do_basic_tokenize") is False else "never_split"
+        raise UserError(f"The tokenizer of {folder} sets {key}, which tfbert cannot reproduce. Use another model.")
+
+
+def _refuse_added_tokens(folder: Path, settings: dict[str, Any]) -> None:
+    """Each version of transformers lists them elsewhere."""
+    added = [*_read_if_there(folder / "added_tokens.json"), *settings.get("added_tokens_decoder", {}).values()]
+    added += _read_if_there(folder / "tokenizer.json").get("added_tokens", [])
+    for listing in (settings, _read_if_there(folder / "special_tokens_map.json")):
+        added += listing.get("additional_special_tokens") or []
+    names = {entry.get("content") if isinstance(entry, dict) else entry for entry in added} - set(SPECIAL_TOKENS)
+    if names:
+        raise UserError(
+            f"The tokenizer of {folder} has added tokens ({', '.join(sorted(map(repr, names))[:5])}), which tfbert "
+            "would split into pieces. Use a model that has none."
+        )
+
+
 def _read_tokens(path: Path) -> list[str]:
     text = read_text(path, limits.VOCABULARY_CHARACTERS).rstrip(" \t\n")
     # Not splitlines(): published vocabularies hold tokens such as U+2028, at which it would split and shift the ids.
@@ -136,7 +165,6 @@ def _read_tokenizer_json(path: Path) -> tuple[list[str], dict[str, Any]]:
         "handle_chinese_chars": "tokenize_chinese_chars",
     }
     settings = {name: normalizer[key] for key, name in names.items() if key in normalizer}
-    settings["added_tokens_decoder"] = dict(enumerate(content.get("added_tokens", [])))
     return [by_id.get(index, "") for index in range(max(by_id, default=0) + 1)], settings
 
 

@@ -13,12 +13,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfbert.console import Progress, log
-from tfbert.errors import TfbertError
 from tfbert.optimizers import LAMB
 from tfbert.training.keras_loop import StepCost
 from tfbert.training.metrics import MetricsLog
-
-MAX_SKIPPED_IN_A_ROW = 30  # float16's loss scale needs 15 of them to come all the way down.
 
 
 class StepCallback(keras.callbacks.Callback):
@@ -49,23 +46,6 @@ class Every(StepCallback):
     def after_step(self, step: int, logs: dict[str, Any]) -> None:
         if is_due(step, self._interval, self._last):
             self._action(step, logs)
-
-
-class StopOnDivergence(StepCallback):
-    def __init__(self) -> None:
-        super().__init__()
-        self._in_a_row = 0
-
-    def after_step(self, step: int, logs: dict[str, Any]) -> None:
-        self._in_a_row = self._in_a_row + 1 if logs["skipped"] else 0
-        if self._in_a_row == 1 and "loss_scale" not in logs:  # With loss scaling, a skipped step is routine.
-            log.warning(f"Step {step} was skipped, as its gradient is not finite.")
-        if self._in_a_row >= MAX_SKIPPED_IN_A_ROW:
-            raise TfbertError(
-                f"The gradient has not been finite for {self._in_a_row} steps, up to step {step}. "
-                "Start a new run with a lower --learning-rate, or with --precision float32.",
-                on_all_ranks=True,
-            )
 
 
 class Reporter(StepCallback):

@@ -1,6 +1,6 @@
 """Checkpoints: written whole, published by one rename, and only then are older ones pruned."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,14 +15,13 @@ from tfbert.errors import UserError
 from tfbert.modeling import weights
 from tfbert.modeling.folder import WEIGHTS
 from tfbert.modeling.weight_files import Safetensors
-from tfbert.run_folder import checkpoint_folders
+from tfbert.run_folder import CHECKPOINT_INDEX, CHECKPOINT_VERSION, checkpoint_folders, sound_index
 from tfbert.streams import Background
 from tfbert.training.best_score import BestScore
 from tfbert.training.trainer import Trainer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = CHECKPOINT_VERSION
 _STATE = "trainer.safetensors"
-_INDEX = "checkpoint.json"
 
 
 class Position(NamedTuple):
@@ -31,15 +30,17 @@ class Position(NamedTuple):
     step: int = 0
     cursor: Cursor | None = None
     best: BestScore = BestScore()
+    losses: Sequence[float] = ()  # By which divergence is told.
 
     def as_json(self) -> dict[str, Any]:
-        return {"step": self.step, "cursor": self.cursor and self.cursor._asdict(), "standing": self.best._asdict()}
+        cursor = self.cursor and self.cursor._asdict()
+        return {"step": self.step, "cursor": cursor, "standing": self.best._asdict(), "losses": list(self.losses)}
 
 
 def _read_index(folder: Path) -> dict[str, Any]:
     """Empty if it is damaged."""
     try:
-        return files.read_json(folder / _INDEX)
+        return files.read_json(folder / CHECKPOINT_INDEX)
     except UserError:
         return {}
 
@@ -61,12 +62,9 @@ class Checkpoints:
     def save(self, position: Position) -> None:
         """Unless memory is short, it takes a snapshot and leaves the rest to the `writer`."""
         self.writer.wait()  # One snapshot at a time.
-        variables = {WEIGHTS: weights.named_weights(self._trainer.objective), _STATE: self._state()}
         with tf.device("CPU:0"):  # There it copies nothing until a variable changes.
-            snapshot = {
-                file: {name: tf.identity(variable.value) for name, variable in named.items()}
-                for file, named in variables.items()
-            }
+            state = {name: tf.identity(variable.value) for name, variable in self._state().items()}
+            snapshot = {WEIGHTS: weights.stored_values(self._trainer.objective), _STATE: state}
         # The next update would copy every variable. Dying of that, a run would do so again after each restart.
         size = sum(4 * tensor.shape.num_elements() for tensors in snapshot.values() for tensor in tensors.values())
         if resources.free_memory() < 2 * size:
@@ -81,7 +79,7 @@ class Checkpoints:
                 weights.write_tensors(partial / file, snapshot.pop(file))
             index = {"format_version": FORMAT_VERSION, **position.as_json()}
             digests = {name: files.file_digest(partial / name) for name in (WEIGHTS, _STATE)}
-            files.write_json(partial / _INDEX, index | {"sha256": digests, "checksum": files.digest(index)})
+            files.write_json(partial / CHECKPOINT_INDEX, index | {"sha256": digests, "checksum": files.digest(index)})
         folders = checkpoint_folders(self._folder)
         kept = folders[-self._keep :]
         # A run that resumes from any of them may want to end with what was its best model then.
@@ -89,16 +87,19 @@ class Checkpoints:
         for old in set(folders).difference(kept):
             files.discard(old)
 
-    def load(self, step: int) -> None:
-        if self._load(self._path(step)) is None:
-            raise UserError(f"{self._path(step)}, the best model of this run, is damaged or missing.")
+    def load(self, step: int) -> bool:
+        """False, with nothing loaded, if that checkpoint is damaged or missing."""
+        return self._load(self._path(step)) is not None
+
+    def is_sound(self, step: int) -> bool:
+        return sound_index(self._path(step)) is not None
 
     def _path(self, step: int) -> Path:
         return self._folder / f"step-{step:08d}"
 
     def restore(self) -> Position:
         """Loads the newest sound checkpoint. If there has been none, the position is the run's start."""
-        files.remove_partials(self._folder)
+        files.remove_partials(self._folder, "step-*")
         damaged: list[Path] = []
         for folder in reversed(checkpoint_folders(self._folder)):
             position = self._load(folder)
@@ -114,19 +115,14 @@ class Checkpoints:
         return Position()
 
     def _load(self, folder: Path) -> Position | None:
-        index = _read_index(folder)
-        files.check_format(folder / _INDEX, index.get("format_version", FORMAT_VERSION), FORMAT_VERSION)
-        digests, checksum = index.pop("sha256", {}), index.pop("checksum", None)
-        paths = (folder / WEIGHTS, folder / _STATE)
-        if checksum != files.digest(index) or not all(
-            path.is_file() and files.file_digest(path) == digests.get(path.name) for path in paths
-        ):
+        if not (index := sound_index(folder)):
             return None
         weights.load_weights(self._trainer.objective, Safetensors(folder / WEIGHTS))
         with safetensors.safe_open(folder / _STATE, "numpy") as file:
             for name, variable in self._state().items():
                 variable.assign(file.get_tensor(name))
-        return Position(index["step"], Cursor(**index["cursor"]), BestScore(**index.get("standing", {})))
+        best = BestScore(**index.get("standing", {}))
+        return Position(index["step"], Cursor(**index["cursor"]), best, index.get("losses", ()))
 
     def _state(self) -> dict[str, keras.Variable]:
         """Everything but the model's weights, under names that do not depend on the order of variables."""
@@ -134,7 +130,9 @@ class Checkpoints:
         state = {"steps_done": trainer.steps_done}
         if trainer.loss_scale is not None:
             state |= {f"loss_scale/{variable.name}": variable for variable in trainer.loss_scale.weights}
-        names = {id(variable): name for name, variable in weights.named_weights(trainer.objective).items()}
+        named = weights.named_weights(trainer.objective)
+        state |= {f"unscaled/{name}": named[name] for name in weights.units_of(trainer.objective)}  # Without rounding.
+        names = {id(variable): name for name, variable in named.items()}
         for variable in trainer.objective.trainable_weights:
             slots = trainer.optimizer.slots(variable)
             state |= {f"{slot}/{names[id(variable)]}": value for slot, value in slots.items()}

@@ -11,6 +11,7 @@ from tfbert.distributed import Communicator
 from tfbert.errors import HostsChanged, PeerLost, Stopped
 from tfbert.streams import Background
 from tfbert.training.callbacks import StepCallback, is_due
+from tfbert.training.divergence import StopOnDivergence, check_weights
 from tfbert.training.interruptions import Interruptions
 from tfbert.workflows.evaluator import Evaluator
 
@@ -26,10 +27,11 @@ class Checkpointer(StepCallback):
         save: Callable[[int], None],
         evaluator: Evaluator | None,
         writer: Background,
+        divergence: StopOnDivergence,
     ) -> None:
         super().__init__()
         self._ranks, self._interval, self._last = ranks, run.checkpoint_every, last
-        self._save, self._evaluator, self._writer = save, evaluator, writer
+        self._save, self._evaluator, self._writer, self._divergence = save, evaluator, writer, divergence
         self._interruptions = Interruptions(ranks, run.checkpoint_minutes)
         self._unsaved = 0  # A step that has been evaluated and logged, but has no checkpoint.
 
@@ -53,9 +55,12 @@ class Checkpointer(StepCallback):
         # If the last checkpoint could not be written, saving again raises that error, and on every rank.
         evaluates_next = bool(evaluator and is_due(step + 1, evaluator.interval, self._last))
         interrupts = self._interruptions.exchange(evaluates_next, must_save=self._writer.failed)
-        planned = is_due(step, self._interval, self._last) or (evaluator and evaluator.needs_checkpoint(step))
-        if planned or any(interrupts):
-            leaving = interrupts.stop or interrupts.hosts_changed or step == self._last or self.model.stop_training
+        if ends := step == self._last or self.model.stop_training:
+            self._divergence.check_end(step)
+        leaving = ends or interrupts.stop or interrupts.hosts_changed
+        # While the loss has exploded, a routine checkpoint would push out the good ones.
+        routine = (is_due(step, self._interval, self._last) or any(interrupts)) and not self._divergence.has_exploded
+        if leaving or routine or (evaluator and evaluator.needs_checkpoint(step)):
             self._ranks.on_rank_zero(lambda: self._save_now(wait=bool(leaving)))
         if interrupts.stop and (self._interruptions.received or not self._ranks.elastic):
             raise self._stopped(interrupts.stop, step)
@@ -68,6 +73,7 @@ class Checkpointer(StepCallback):
 
     def _save_now(self, wait: bool) -> None:
         step, self._unsaved = self._unsaved, 0
+        check_weights(self.model.objective, step)
         self._save(step)
         if wait:
             self._writer.wait()

@@ -27,6 +27,7 @@ def run_details(data: PreparedData, settings: TrainSettings, workers: int, steps
         "workers": workers,
         "total_steps": steps,
         "data_fingerprint": data.train.store.fingerprint,
+        "store": data.train.store.folder.name,
         "buckets": dataclasses.asdict(data.buckets),
         "lengths": data.train.histogram.tolist(),
     }

@@ -21,12 +21,21 @@ class Evaluator:
         self._latest: tuple[int, Evaluation] | None = None
 
     def resume(self, checkpoints: Checkpoints, done: int) -> None:
-        """Makes the best score so far comparable with those to come."""
-        if self._rescores and (step := self.best.best_step):
-            self._trainer.communicator.on_rank_zero(lambda: checkpoints.load(step))
+        """Makes sure that the best model so far is there, and that its score is comparable with those to come."""
+        ranks, step = self._trainer.communicator, self.best.best_step
+        if not (step and self._settings.keep_best):
+            return
+        if step != done and not ranks.on_rank_zero(lambda: checkpoints.is_sound(step)):
+            log.warning(
+                f"The best model so far, of step {step:,}, is damaged or missing. That of step {done:,} takes its place."
+            )
+            self._trainer.synchronize()
+            self.best = BestScore().after(done, self._metric, self._score(done).scores[self._metric])
+        elif self._rescores:
+            ranks.on_rank_zero(lambda: checkpoints.load(step))
             self._trainer.synchronize()
             self.best = self.best._replace(best_score=self._score(step).scores[self._metric])
-            self._trainer.communicator.on_rank_zero(lambda: checkpoints.load(done))
+            ranks.on_rank_zero(lambda: checkpoints.load(done))
 
     def evaluate(self, step: int, logs: dict[str, Any]) -> None:
         began = time.perf_counter()
@@ -47,10 +56,12 @@ class Evaluator:
         """Leaves the trainer with the model to keep, and returns that model's step and scores."""
         ranks = self._trainer.communicator
         step = ranks.gather(int(self._trainer.steps_done.numpy()))[0]
-        if self._settings.keep_best and 0 < self.best.best_step < step:
-            step = self.best.best_step
-            log.info(f"Keeping the model of step {step:,}, which had the best {self._metric}.")
-            ranks.on_rank_zero(lambda: checkpoints.load(step))
+        if self._settings.keep_best and 0 < (best := self.best.best_step) < step:
+            if ranks.on_rank_zero(lambda: checkpoints.load(best)):
+                log.info(f"Keeping the model of step {best:,}, which had the best {self._metric}.")
+                step = best
+            else:
+                log.warning(f"The best model, of step {best:,}, is damaged or missing. Keeping the last one.")
         if self._latest and self._latest[0] == step:
             return self._latest
         self._trainer.synchronize()

@@ -13,16 +13,18 @@ from tfbert.console import Progress, clock, log
 from tfbert.data import Cursor
 from tfbert.data.dataset import laid_out
 from tfbert.distributed import Communicator
+from tfbert.errors import Diverged
 from tfbert.modeling.families import family_of
 from tfbert.modeling.folder import describe_model
 from tfbert.modeling.layers import keras_policy
 from tfbert.modeling.weights import count_parameters
-from tfbert.run_folder import RunFolder
+from tfbert.run_folder import RunFolder, checkpoint_folders
 from tfbert.tasks import Evaluation
 from tfbert.training import Objective, Trainer
 from tfbert.training.best_score import BestScore
-from tfbert.training.callbacks import Every, Profiler, Reporter, StopOnDivergence
+from tfbert.training.callbacks import Every, Profiler, Reporter
 from tfbert.training.checkpoints import Checkpoints, Position
+from tfbert.training.divergence import StopOnDivergence, check_weights
 from tfbert.training.metrics import MetricsLog
 from tfbert.workflows.checkpointing import Checkpointer
 from tfbert.workflows.describing import all_settings
@@ -46,17 +48,22 @@ def fit(run: Run, ranks: Communicator, folder: RunFolder) -> Fitted:
         describe_model(path, trainer.objective, run.start.config, run.start.vocabulary, card)
 
     checkpoints = Checkpoints(folder.checkpoints, trainer, describe, run.settings.run.keep_checkpoints)
-    done, cursor, best = ranks.on_rank_zero(checkpoints.restore)
+    done, cursor, best, losses = ranks.on_rank_zero(checkpoints.restore)
     _introduce(run, trainer, done)
     ranks.on_rank_zero(lambda: folder.note_start(done, ranks.size, all_settings(run.data.task, run.settings)))
     evaluator = Evaluator(run, trainer, best) if run.evaluations else None
-    if evaluator:
-        evaluator.resume(checkpoints, done)
-    if done < run.steps and not best.has_run_out_of(run.settings.run.patience):
-        _run_steps(run, trainer, _rehearsed_dataset(run, trainer, done, cursor), evaluator, checkpoints, folder)
-    if evaluator:
-        return Fitted(trainer.objective, *evaluator.conclude(checkpoints))
-    return Fitted(trainer.objective, run.steps)
+    try:
+        if evaluator:
+            evaluator.resume(checkpoints, done)
+        if done < run.steps and not best.has_run_out_of(run.settings.run.patience):
+            dataset = _rehearsed_dataset(run, trainer, done, cursor)
+            _run_steps(run, trainer, dataset, evaluator, StopOnDivergence(losses), checkpoints, folder)
+        fitted = Fitted(trainer.objective, *(evaluator.conclude(checkpoints) if evaluator else (run.steps, None)))
+        ranks.on_rank_zero(lambda: check_weights(fitted.model, fitted.step))
+    except Diverged as error:
+        kept = [f" The last good checkpoint is {path}." for path in checkpoint_folders(folder.checkpoints)[-1:]]
+        raise Diverged("".join([str(error), *kept]), on_all_ranks=True) from error
+    return fitted
 
 
 def memory_advice(settings: TrainSettings) -> str:
@@ -107,11 +114,12 @@ def _run_steps(
     trainer: Trainer,
     dataset: tf.data.Dataset,
     evaluator: Evaluator | None,
+    divergence: StopOnDivergence,
     checkpoints: Checkpoints,
     folder: RunFolder,
 ) -> None:
     settings, ranks, done = run.settings.run, trainer.communicator, run.steps - len(dataset)
-    callbacks: list[keras.callbacks.Callback] = [StopOnDivergence()]
+    callbacks: list[keras.callbacks.Callback] = [divergence]
     if evaluator:
         callbacks.append(Every(evaluator.interval, run.steps, evaluator.evaluate))
     metrics = reporter = None
@@ -119,7 +127,8 @@ def _run_steps(
     def save(step: int) -> None:
         assert metrics
         metrics.sync()  # First, so that no checkpoint is ahead of the log.
-        checkpoints.save(Position(step, run.plan.cursor(step), evaluator.best if evaluator else BestScore()))
+        best = evaluator.best if evaluator else BestScore()
+        checkpoints.save(Position(step, run.plan.cursor(step), best, divergence.losses))
 
     with contextlib.ExitStack() as stack:
         if ranks.rank == 0:
@@ -129,7 +138,7 @@ def _run_steps(
             callbacks.append(reporter := Reporter(metrics, progress, settings.log_every, run.steps))
             if settings.profile:
                 callbacks.append(stack.enter_context(contextlib.closing(Profiler(folder.tensorboard, run.steps))))
-        checkpointer = Checkpointer(ranks, settings, run.steps, save, evaluator, checkpoints.writer)
+        checkpointer = Checkpointer(ranks, settings, run.steps, save, evaluator, checkpoints.writer, divergence)
         with checkpointer.guarding():
             trainer.fit(dataset, callbacks=[*callbacks, checkpointer], verbose=0)
     if reporter:

@@ -38,10 +38,11 @@ def open_trained(name: str, given: Mapping[str, Any], folder: ModelFolder | None
     if foreign := sorted(given.keys() - own - {"max_length", "cased"}):
         raise UserError(f"{flag(foreign[0])} does not apply to {name}, which is a {task_type.name} model.")
     values = task_type.settings_of(folder)
-    if run.record.is_file():
+    if run.is_run:
         record = run.read_record()
         inherited = record["settings"].keys() - reading_defaults(task_type.settings_type).keys()
-        values |= {key: record["settings"][key] for key in inherited if flag(key) in record["identity"]}
+        stated = {key: record["settings"][key] for key in inherited if flag(key) in record["identity"]}
+        values |= {key: value for key, value in stated.items() if value is not None}
     values |= given
     if "max_length" in values:
         folder.config.check_length(DataSettings(max_length=values["max_length"]).max_length)

@@ -7,12 +7,13 @@ from typing import Any
 
 from tfbert.console import log
 from tfbert.distributed import Communicator
-from tfbert.errors import BadRecord
+from tfbert.errors import BadRecord, UserError
 from tfbert.modeling.folder import find_model
 from tfbert.modeling.google import named_checkpoint
+from tfbert.readers.json_files import parse_record
 from tfbert.readers.lines import Line, read_lines
 from tfbert.readers.reading import Reading
-from tfbert.readers.records import Record, parse_record
+from tfbert.readers.records import Record
 from tfbert.serving.predictor import Predictor
 from tfbert.streams import in_groups
 from tfbert.text.loading import read_vocabulary, tokenizer_for
@@ -20,6 +21,7 @@ from tfbert.text.words import as_tensor
 
 Source = Path | list[Line] | None  # None is standard input.
 _BATCHES_A_GROUP = 16  # A rank sorts so many by length at a time.
+_LONG_LINE = 2**12  # Characters.
 
 
 def predict(
@@ -59,7 +61,10 @@ def tokenize(model: str, path: Path | None, cased: bool | None, reading: Reading
 
 
 def _read(source: Source, size: int, check: Callable[[Record], object], reading: Reading) -> Iterator[list[Record]]:
-    """A bad record that is skipped keeps its place, with its message as its line's flaw."""
+    """A bad record that is skipped keeps its place, with its message as its line's flaw.
+
+    One that is not skipped is raised only when those before it have been taken.
+    """
 
     def checked(line: Line) -> Record:
         record = Record(line, {})
@@ -72,7 +77,20 @@ def _read(source: Source, size: int, check: Callable[[Record], object], reading:
 
     typed = source is None and sys.stdin.isatty()  # Someone at a keyboard wants each answer at once.
     lines = source if isinstance(source, list) else read_lines(source, reading)
-    yield from in_groups((checked(line) for line in lines if line.text.strip()), 1 if typed else size)
+    failures: list[UserError] = []
+
+    def up_to_a_failure() -> Iterator[Record]:
+        try:
+            yield from (checked(line) for line in lines if line.text.strip())
+        except UserError as error:
+            failures.append(error)
+
+    # A long text takes the place of several short ones.
+    yield from in_groups(
+        up_to_a_failure(), 1 if typed else size, lambda record: 1 + len(record.line.text) // _LONG_LINE
+    )
+    if failures:
+        raise failures[0]
     reading.tell_total()
 
 

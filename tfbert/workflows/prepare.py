@@ -17,6 +17,7 @@ from tfbert.tasks import Task
 from tfbert.workflows.resolving import Request
 
 _SYNTHETIC_SEQUENCES = 4096
+_SLOW_TO_READ = 2**20  # Bytes.
 
 
 class PreparedData(NamedTuple):
@@ -50,6 +51,8 @@ def prepare_data(
     train_files, eval_files = find_files(() if data.synthetic_data else data.train), find_files(data.eval)
     if shared := {path.resolve() for path in train_files} & {path.resolve() for path in eval_files}:
         log.warning(f"{min(shared)} is in both --train and --eval, so the scores are not held-out scores.")
+    if sum(path.stat().st_size for path in train_files) > _SLOW_TO_READ:
+        task.glance_at(eval_files)
     task = task.surveyed(train_files, start, data.max_length, data.cache_dir)
     held_out = (
         task.examples(eval_files, start.vocabulary, data.max_length, None, data.cache_dir) if eval_files else None
@@ -61,6 +64,7 @@ def prepare_data(
     else:
         train = task.examples(train_files, start.vocabulary, data.max_length, seed, data.cache_dir)
     log.info(f"Training data: {train.describe()}")
+    log.info(f"One example, as the model sees it: {task.show_example(train, start.vocabulary)}")
     if held_out:
         log.info(f"Held-out data: {held_out.describe()}")
     buckets = Buckets.for_lengths(train.histogram, batch, data.max_length)

@@ -22,11 +22,13 @@ class Request(NamedTuple):
 
 
 def resolve(task: Task, settings: TrainSettings, ranks: Communicator, folder: RunFolder) -> Request:
-    defaults = ranks.on_rank_zero(lambda: _defaults(task, settings, folder))
+    record = ranks.on_rank_zero(lambda: folder.read_record() if folder.has_progress else {})
+    defaults = ranks.on_rank_zero(lambda: _defaults(task, settings, record))
     with ranks.together(patient=True):
         settings = TrainSettings._make(group.with_defaults(defaults) for group in settings)
         task = task.with_head(task.head)
         task.settings = task.settings.with_defaults(defaults)
+        task.begun_store = record.get("store") or record.get("data_fingerprint", "")[:24]
         start = StartingPoint.resolve(settings.model, settings.data)
         ours = {"--output": folder.path, "--vocab": settings.model.vocab, "--cache-dir": settings.data.cache_dir}
         refuse_as_input([*settings.data.train, *settings.data.eval], ours)
@@ -46,12 +48,11 @@ def decisive_flags(task: Task, settings: TrainSettings) -> dict[str, Any]:
     return {flag(name): value for name, value in values.items()}
 
 
-def _defaults(task: Task, settings: TrainSettings, folder: RunFolder) -> dict[str, Any]:
+def _defaults(task: Task, settings: TrainSettings, record: dict[str, Any]) -> dict[str, Any]:
     """The task's defaults, or for a run that has begun, those that it began with."""
     usual = {field.name: field.default for group in (*settings, task.settings) for field in dataclasses.fields(group)}
     if unknown := sorted(task.defaults.keys() - usual.keys()):
         raise UserError(f"The {task.name} task has a default for {unknown[0]!r}, which is no setting.")
-    record = folder.read_record() if folder.has_progress else {}
     if record.get("task") != task.name:
         return dict(task.defaults)
     if "task_defaults" in record:

@@ -73,7 +73,8 @@ def _attempt(
             fitted = fit(run, ranks, folder)
             ranks.on_rank_zero(lambda: save(run, fitted, folder))
             tuned = dict(fitted.evaluation.tuned if fitted.evaluation else {})
-        learnt = {name: value for name, value in vars(data.task).items() if name not in ("settings", "fresh_weights")}
+        of_this_run = ("settings", "fresh_weights", "begun_store")
+        learnt = {name: value for name, value in vars(data.task).items() if name not in of_this_run}
         vars(task).update(learnt, head=data.task.head | tuned)  # For the caller, who may go on to use the task.
         return ranks.on_rank_zero(lambda: final_scores(data, folder))
     except tf.errors.ResourceExhaustedError as error:

@@ -7,22 +7,31 @@ import tensorflow as tf
 
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.families import family_of
+from tfbert.tasks.finetuning.labels import LABEL_SCALE
 from tfbert.tasks.finetuning.model import HeadModel
 from tfbert.training import Losses
 from tfbert.training.objective import Batch
 
 
 class ClassifyModel(HeadModel):
-    """It reads the first token. With one output it is a regression."""
+    """It reads the first token. With one output it is a regression, whose head may work in standardised units."""
 
     def __init__(self, config: EncoderConfig, seed: int, dtype: str, head: Mapping[str, Any]) -> None:
         layout = family_of(config).head("sequence")
         super().__init__(config, seed, dtype, layout.name, len(head["id2label"]), head)
         self.pooler = layout.layer(config, seed, dtype) if layout.layer else tf.identity
+        self._is_scaled = LABEL_SCALE in head
+        self._mean, self._spread = head.get(LABEL_SCALE, (0.0, 1.0))
+
+    def stored_units(self) -> dict[str, tuple[float, float]]:
+        """In a file the head gives the scores themselves, so that transformers does too."""
+        units = {f"{self.head.name}.weight": (self._spread, 0.0), f"{self.head.name}.bias": (self._spread, self._mean)}
+        return units if self._is_scaled else {}
 
     def call(self, inputs: Batch, training: bool = False) -> tf.Tensor:
         first = self.encoder(inputs, positions=tf.zeros_like(inputs["input_ids"][:, :1]), training=training)
-        return self.project(self.pooler(first[:, 0])[:, None], inputs, training)[:, 0]
+        logits = self.project(self.pooler(first[:, 0])[:, None], inputs, training)[:, 0]
+        return logits * self._spread + self._mean if self._is_scaled else logits
 
     def count_labels(self, batch: Batch) -> dict[str, tf.Tensor]:
         return {"label": tf.math.count_nonzero(batch["attention_mask"][..., 0])}
@@ -30,7 +39,8 @@ class ClassifyModel(HeadModel):
     def sum_losses(self, batch: Batch, training: bool) -> Losses:
         logits = self(batch, training=training)
         if logits.shape[-1] == 1:
-            losses = tf.square(logits[:, 0] - batch["label"])
+            errors = tf.where(batch["attention_mask"][:, 0] > 0, logits[:, 0] - batch["label"], 0.0)
+            losses = tf.square(errors / self._spread if training else errors)
         else:
             losses = tf.nn.sparse_softmax_cross_entropy_with_logits(batch["label"], logits)
         return Losses(

@@ -18,12 +18,17 @@ class ClassifyPipeline(Pipeline):
         self._labels, self.inputs = labels, ("text", "text_pair")[: 1 + pair]
         self.details = {"labels": list(labels), "pair": pair}
 
+    @staticmethod
+    def best(logits: tf.Tensor) -> tf.Tensor:
+        """The number of each row's label."""
+        return tf.argmax(logits, 1)
+
     def decode(self, reduced: tf.Tensor, items: tf.Tensor, count: tf.Tensor | int) -> Tensors:
         if len(self._labels) == 1:
             return {"value": reduced[:, 0]}
         probabilities, labels = tf.nn.softmax(tf.cast(reduced, tf.float64)), tf.constant(self._labels)
         return {
-            "label": tf.gather(labels, tf.argmax(reduced, 1)),
+            "label": tf.gather(labels, self.best(reduced)),
             "score": tf.reduce_max(probabilities, 1),
             "probabilities": probabilities,
             "labels": tf.tile(labels[None], [count, 1]),

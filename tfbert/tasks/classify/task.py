@@ -1,25 +1,29 @@
 """The classification task."""
 
 import dataclasses
-import re
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tfbert.config import ClassifySettings, ExportSettings
-from tfbert.console import log
+from tfbert.config.tasks import CLASSIFY_DEFAULTS
+from tfbert.console import log, printable
+from tfbert.data.examples import Features
 from tfbert.errors import UserError
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.architecture import EncoderConfig
-from tfbert.readers.labelled import LabelledText, read_labelled
-from tfbert.readers.lines import Line
+from tfbert.readers.labelled import LabelledText, in_class_folders, read_labelled
 from tfbert.readers.records import Record
 from tfbert.scoring.classes import score_classes, score_values
 from tfbert.serving import Served
 from tfbert.tasks.base import Evaluation
+from tfbert.tasks.classify.labels import classes_of, scale_of
 from tfbert.tasks.classify.model import ClassifyModel
 from tfbert.tasks.classify.pipeline import ClassifyPipeline
-from tfbert.tasks.finetuning.labels import Labels, collect_labels
+from tfbert.tasks.finetuning.labels import LABEL_SCALE, Labels, collect_labels
 from tfbert.tasks.finetuning.pipeline_task import PipelineTask
 from tfbert.tasks.finetuning.rows import Counts, Row
 from tfbert.text.protocols import AnyTokenizer
@@ -29,6 +33,7 @@ class Classify(PipelineTask[LabelledText]):
     name = "classify"
     settings_type = ClassifySettings
     settings: ClassifySettings
+    defaults = CLASSIFY_DEFAULTS
     head_kind = "sequence"
 
     @property
@@ -66,15 +71,19 @@ class Classify(PipelineTask[LabelledText]):
         return [item.text] if item.text_pair is None else [item.text, item.text_pair]
 
     def describe_head(self, items: Iterable[LabelledText], start: Mapping[str, Any]) -> dict[str, Any]:
-        items = iter(items)
-        first = next(items)
-        roles = zip(("text", "second text", "label"), first.columns, strict=True)
-        log.info("Columns: " + ", ".join(f"{role} {column!r}" for role, column in roles if column))
-        head = {"tfbert_text_pair": first.text_pair is not None}
-        if self.settings.regression:
-            return head | {"problem_type": "regression", "id2label": {"0": "LABEL_0"}, "label2id": {"LABEL_0": 0}}
-        labels = (_class_of(item) for group in ([first], items) for item in group)
-        return head | {"problem_type": "single_label_classification"} | collect_labels(labels, start)
+        first = next(items := iter(items))
+        items, head = itertools.chain([first], items), {"tfbert_text_pair": first.text_pair is not None}
+        if not self.settings.regression:
+            return head | {"problem_type": "single_label_classification"} | collect_labels(classes_of(items), start)
+        scale = scale_of(items, start.get(LABEL_SCALE)) if self.settings.scale_labels else None
+        regression = {"problem_type": "regression", "id2label": {"0": "LABEL_0"}, "label2id": {"LABEL_0": 0}}
+        return head | regression | ({LABEL_SCALE: scale} if scale else {})
+
+    def _named_labels(self, paths: Sequence[Path]) -> list[str]:
+        return [path.absolute().parent.name for path in paths] if in_class_folders(paths, self.settings) else []
+
+    def _labelled(self, row: Features, tokens: list[str]) -> tuple[list[str], str]:
+        return tokens, f"{row['label']:g}" if self.regression else printable(self.head["id2label"][str(row["label"])])
 
     def model(self, config: EncoderConfig, seed: int = 0, dtype: str = "float32") -> ClassifyModel:
         if self.head.get("problem_type") == "multi_label_classification":
@@ -108,21 +117,20 @@ class Classify(PipelineTask[LabelledText]):
                 row["label"] = float(item.label) if self.regression else labels.id(item.label, item.line)
         return encoded
 
+    def _condense_to_score(self, batch: Features, logits: np.ndarray) -> list[Any]:
+        """Only the answer, as the logits of thousands of labels for every row would fill the memory."""
+        if self._is_extended or self.regression:
+            return self.condense_batch(batch, logits)
+        return self.pipeline().best(logits).numpy().tolist()
+
     def measure(self, results: Iterable[tuple[LabelledText, Sequence[Any]]], tune: bool) -> Evaluation:
-        found = self.decoded(results)
         if self.regression:
-            values = [(answer["value"], float(item.label or "")) for item, _, answer in found]
+            values = [(answer["value"], float(item.label or "")) for item, _, answer in self.decoded(results)]
             return Evaluation(score_values(*zip(*values, strict=True)))
-        labels = Labels(self.head)
-        classes = [(answer["label"], labels.names[labels.id(item.label or "", item.line)]) for item, _, answer in found]
+        labels, best = Labels(self.head), self.pipeline().best
+        classes = [
+            (found if isinstance(found, int) else int(best([found])[0]), labels.id(item.label or "", item.line))
+            for item, [found] in results
+        ]
         predicted, gold = zip(*classes, strict=True)
-        return Evaluation(score_classes(predicted, gold, labels.names))
-
-
-def _class_of(item: LabelledText) -> tuple[Line, str]:
-    assert item.label is not None
-    if re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", item.label):
-        raise item.line.refusal(
-            f"the label {item.label!r} looks like a score, not a class. Give --regression for scores."
-        )
-    return item.line, item.label
+        return Evaluation(score_classes(predicted, gold, range(len(labels.names))))

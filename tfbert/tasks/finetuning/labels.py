@@ -5,12 +5,14 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tfbert.console import log
+from tfbert.console import log, printable
 from tfbert.errors import UserError, suggestion
 from tfbert.readers.label_values import class_name
 from tfbert.readers.lines import Line
 
 MAX_LABELS = 50_000
+LABEL_SCALE = "tfbert_label_scale"  # The mean and the spread by which a regression's labels are standardised.
+_SUGGESTIONS = 10  # Each takes a search through all labels.
 
 
 def collect_labels(found: Iterable[tuple[Line, str]], start: Mapping[str, Any]) -> dict[str, Any]:
@@ -29,7 +31,7 @@ def collect_labels(found: Iterable[tuple[Line, str]], start: Mapping[str, Any]) 
             )
         if len(spellings) > MAX_LABELS:
             raise line.refusal(f"there are more than {MAX_LABELS:,} different labels. Is this the right column?")
-    shown = ", ".join(f"{label} ({count:,})" for label, count in counts.most_common(20))
+    shown = ", ".join(f"{printable(label)} ({count:,})" for label, count in counts.most_common(20))
     log.info(f"{len(counts):,} labels: {shown}{', ...' if len(counts) > 20 else ''}")
     if len(counts) > 2 and (placeholders := counts.keys() & {"-", "-1"}):
         log.warning(f"{min(placeholders)!r} is trained as a class. If it means no label, take those rows out.")
@@ -53,9 +55,12 @@ class Labels:
         if all(name == f"LABEL_{index}" for name, index in self.ids.items()):  # transformers' default names.
             self.ids |= {str(index): index for index in range(len(self.names))}
         self.ids = {class_name(name): index for name, index in self.ids.items()} | self.ids
+        self._unseen = 0
 
     def id(self, label: str, line: Line) -> int:
         if label not in self.ids:
             known = ", ".join(self.names[:20]) + (", ..." if self.names[20:] else "")
-            raise line.error(f"the label {label!r} was not seen in training ({known}).{suggestion(label, self.names)}")
+            self._unseen += 1
+            hint = suggestion(label, self.names) if self._unseen <= _SUGGESTIONS else ""
+            raise line.error(f"the label {label!r} was not seen in training ({printable(known)}).{hint}")
         return self.ids[label]

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
+from more_itertools import take
 
 from tfbert.config import ExportSettings
 from tfbert.data.examples import Features
@@ -17,6 +18,7 @@ from tfbert.modeling import ModelFolder
 from tfbert.modeling.families import family_of
 from tfbert.modeling.starting_point import StartingPoint
 from tfbert.readers.finding import Files, find_files
+from tfbert.readers.reading import Reading
 from tfbert.serving import Served
 from tfbert.serving.chunks import Tensors
 from tfbert.serving.pipeline import Pipeline, by_item
@@ -28,6 +30,8 @@ from tfbert.tasks.finetuning.sources import Source, Spool
 from tfbert.tasks.finetuning.task import REVISION, Finetuning, Item
 from tfbert.text.protocols import AnyTokenizer, AnyVocabulary
 from tfbert.text.words import as_tensor
+
+_GLANCE = 100  # Items.
 
 
 class PipelineTask(Finetuning[Item]):
@@ -47,6 +51,11 @@ class PipelineTask(Finetuning[Item]):
         """A user's subclass may have changed any step in Python, so none may be remembered or passed over."""
         return not type(self).__module__.startswith("tfbert.")
 
+    def glance_at(self, paths: Sequence[Path]) -> None:
+        if not self._is_extended:
+            (headless := self.with_head({})).reading = Reading(self.settings, quiet=True)
+            take(_GLANCE, headless.read(paths))
+
     def surveyed(self, paths: Sequence[Path], start: StartingPoint, max_length: int, cache: str | None) -> Self:
         if type(self).survey is not Finetuning.survey:
             return super().surveyed(paths, start, max_length, cache)
@@ -65,7 +74,11 @@ class PipelineTask(Finetuning[Item]):
 
         recipe = [self.name, REVISION, dataclasses.asdict(self.settings), start.vocabulary.digest]
         recipe.append(self._starting_head(start.folder))
-        found = describe(blank.read(paths)) if self._is_extended else source.remembered(recipe, spool_and_describe)
+        found = (
+            describe(blank.read(paths))
+            if self._is_extended
+            else source.remembered(recipe, spool_and_describe, self.reading)
+        )
         task = blank.with_head(blank.head | found)
         task.fresh_weights = task._fresh_weights(family, start.folder)
         return task
@@ -80,7 +93,7 @@ class PipelineTask(Finetuning[Item]):
         if seed is None or not self._surveyed or self._surveyed[0].paths != find_files(files):
             return super().examples(files, vocabulary, max_length, seed, cache)
         (source, spool, skipped), self._surveyed = self._surveyed, None
-        store = self._store(source, spool.__iter__, skipped, vocabulary, max_length)
+        store = self._store(source, spool.__iter__, skipped, vocabulary, max_length, self.begun_store)
         return RowExamples(store, lambda: self.read(source.unchanged_paths()))
 
     def encode(

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from tfbert import files
-from tfbert.console import log, recording
+from tfbert.console import recording
+from tfbert.data.store import preparing_code
 from tfbert.errors import UserError
-from tfbert.version import __version__
+from tfbert.readers.reading import Reading
 
 
 class Source:
@@ -26,20 +27,22 @@ class Source:
                 raise UserError(f"{path} has changed since the command started. Run the command again.")
         return self.paths
 
-    def remembered(self, recipe: Any, survey: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    def remembered(self, recipe: Any, survey: Callable[[], dict[str, Any]], reading: Reading) -> dict[str, Any]:
         """What `survey` finds in the files. A later call with the same recipe repeats that, and its messages."""
-        key = files.digest([__version__, recipe, [*map(str, self.paths)], self._digests])
+        key = files.digest([preparing_code(), recipe, [*map(str, self.paths)], self._digests])
         path = self.cache / "surveys" / f"{key[:24]}.json"
         with contextlib.suppress(UserError, OSError):  # A missing or damaged one is made again.
             stored = files.read_json(path)
-            for level, message in stored["messages"]:
-                log.log(level, message)
-            return stored["found"]
+            if stored.pop("checksum", None) == files.digest(stored):
+                for level, message in stored["messages"]:
+                    reading.tell(message, message, level)
+                return stored["found"]
         with recording() as messages:
             found = survey()
         self.unchanged_paths()
         with contextlib.suppress(OSError):  # A cache of finished stores may be read-only.
-            files.write_json(path, {"found": found, "messages": messages})
+            stored = {"found": found, "messages": messages}
+            files.write_json(path, stored | {"checksum": files.digest(stored)})
         return found
 
 

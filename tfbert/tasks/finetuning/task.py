@@ -21,6 +21,7 @@ from tfbert.readers.records import Record
 from tfbert.serving.predictor import Predictor
 from tfbert.streams import in_groups
 from tfbert.tasks.base import Evaluation, Task
+from tfbert.tasks.finetuning.labels import LABEL_SCALE
 from tfbert.tasks.finetuning.row_predictor import RowPredictor
 from tfbert.tasks.finetuning.rows import Counts, Row, RowExamples, to_shard
 from tfbert.tasks.finetuning.sources import Source
@@ -41,7 +42,6 @@ class Finetuning(Task, Generic[Item]):
     head_kind: ClassVar[str | None] = None
     architecture: ClassVar[str]
     head_name: ClassVar[str]
-    _store_variant: ClassVar[str] = ""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -90,6 +90,10 @@ class Finetuning(Task, Generic[Item]):
         rows = ({name: values[index] for name, values in batch.items()} for index in range(len(logits)))
         return [*map(self.condense, rows, logits)]
 
+    def _condense_to_score(self, batch: Features, logits: np.ndarray) -> list[Any]:
+        """What `measure` gets. It is kept for every held-out row."""
+        return self.condense_batch(batch, logits)
+
     def check_held_out(self, paths: Sequence[Path]) -> None:
         """Refuses, before training starts, what only scoring would stumble on."""
 
@@ -116,7 +120,7 @@ class Finetuning(Task, Generic[Item]):
 
     def _fresh_weights(self, family: Family, start: ModelFolder | None) -> tuple[str, ...]:
         before = self._starting_head(start)
-        fits = before is not None and before.get("id2label") == self.head.get("id2label")
+        fits = before is not None and all(before.get(key) == self.head.get(key) for key in ("id2label", LABEL_SCALE))
         return self.fresh_weights if fits else (f"{self.layout(family).name}.",)
 
     def adopt(self, folder: ModelFolder) -> Self:
@@ -133,10 +137,21 @@ class Finetuning(Task, Generic[Item]):
         def items() -> Iterable[Item]:
             return self.read(source.unchanged_paths()) if held_out is None else held_out
 
-        return RowExamples(self._store(source, items, self.reading.skipped - before, vocabulary, max_length), items)
+        skipped, begun = self.reading.skipped - before, None if seed is None else self.begun_store
+        return RowExamples(self._store(source, items, skipped, vocabulary, max_length, begun), items)
+
+    def _named_labels(self, paths: Sequence[Path]) -> list[str]:
+        """The labels that are in the files' paths, and not in their content."""
+        return []
 
     def _store(
-        self, source: Source, items: Callable[[], Iterable[Item]], skipped: int, vocabulary: AnyVocabulary, length: int
+        self,
+        source: Source,
+        items: Callable[[], Iterable[Item]],
+        skipped: int,
+        vocabulary: AnyVocabulary,
+        length: int,
+        begun: str | None,
     ) -> Store:
         def build() -> Iterator[Shard]:
             tokenizer, counts, numbers = tokenizer_for(vocabulary), Counts(), itertools.count()
@@ -148,7 +163,8 @@ class Finetuning(Task, Generic[Item]):
 
         recipe = self.recipe(self.name, REVISION, vocabulary.digest, length, self.settings.decisive(), self.head)
         shards = self.counting_skipped(build(), skipped)
-        store = Store.prepare(source.unchanged_paths(), recipe, lambda: shards, source.cache, self._store_variant)
+        paths, kind = source.unchanged_paths(), f"{type(self).__module__}.{type(self).__qualname__}"
+        store = Store.prepare(paths, recipe + self._named_labels(paths), lambda: shards, source.cache, kind, begun)
         if not len(store):
             raise UserError(f"There are no examples in {name_files(source.paths)}.")
         return store
@@ -159,10 +175,10 @@ class Finetuning(Task, Generic[Item]):
 
         def collect(batch: Features, logits: np.ndarray) -> None:
             real = batch["example_id"] >= 0
-            condensed = self.condense_batch({name: values[real] for name, values in batch.items()}, logits[real])
+            condensed = self._condense_to_score({name: values[real] for name, values in batch.items()}, logits[real])
             mine.extend(zip(batch["example_id"][real].tolist(), batch["item"][real].tolist(), condensed, strict=True))
 
-        losses = trainer.evaluate(dataset, collect=collect)
+        losses = self._losses(trainer, dataset, collect)
         rows = sorted(itertools.chain.from_iterable(trainer.communicator.gather(mine)), key=lambda row: row[0])
         by_item = ([found for *_, found in group] for _, group in itertools.groupby(rows, lambda row: row[1]))
         found = trainer.communicator.on_rank_zero(

@@ -14,6 +14,7 @@ from tfbert.data.shared_work import Piece, SharedWork
 from tfbert.data.store import Shard
 from tfbert.readers.corpus import Passage, split_sentences
 from tfbert.streams import in_groups, map_on_cores
+from tfbert.tasks.pretraining.chinese_words import joined_characters
 from tfbert.tasks.pretraining.pairing import partners
 from tfbert.text.protocols import AnyTokenizer, AnyVocabulary
 from tfbert.text.words import as_tensor
@@ -31,6 +32,7 @@ class Run(NamedTuple):
     tokens: np.ndarray
     sentence_lengths: np.ndarray
     opens_document: np.ndarray  # For each sentence.
+    joined: np.ndarray = np.zeros(0, np.uint8)  # For each token, as `joined_characters` gives it; or nothing.
 
 
 def token_dtype(vocabulary: AnyVocabulary) -> type:
@@ -53,10 +55,11 @@ def cut_corpus(
 
     def tokenize(batches: list[list[Passage]]) -> Piece:
         sentences, opens = zip(*map(_sentences, batches), strict=True)
-        ids = to_ids(as_tensor(itertools.chain.from_iterable(sentences)))
+        ids = to_ids(as_tensor(texts := [*itertools.chain.from_iterable(sentences)]))
         edges, splits = np.cumsum([*map(len, sentences)])[:-1], ids.row_splits.numpy()
         tokens = np.split(ids.values.numpy().astype(dtype), splits[edges])
-        runs = map(Run, tokens, np.split(np.diff(splits), edges), opens)
+        joined = joined_characters(texts, splits, tokenizer) if settings.whole_word_mask else np.zeros(0, np.uint8)
+        runs = map(Run, tokens, np.split(np.diff(splits), edges), opens, np.split(joined, splits[edges]))
         return {f"{index}/{name}": array for index, run in enumerate(runs) for name, array in run._asdict().items()}
 
     def cut(numbered: tuple[int, Run]) -> Piece:
@@ -123,6 +126,8 @@ def cut_shard(number: int, run: Run, vocabulary: AnyVocabulary, max_length: int,
         "random_pairs": np.count_nonzero(partners(arrays, indices, 0, 0, number) != indices),
         "token_counts": np.bincount(run.tokens, minlength=len(vocabulary)),
     }
+    if run.joined.any():
+        arrays["joined"], totals["joined"] = run.joined, np.count_nonzero(run.joined)
     return Shard(arrays, totals)
 
 

@@ -16,8 +16,11 @@ class Masker:
         self._ordinary[list(vocabulary.special_ids)] = False
         self._ordinary_ids = np.flatnonzero(self._ordinary)
 
-    def __call__(self, tokens: np.ndarray, example_ids: np.ndarray, epoch: int) -> Features:
-        """Masks padded sequences [rows, length]. The `masked_lm_*` features have as many slots as `length` can need."""
+    def __call__(self, tokens: np.ndarray, example_ids: np.ndarray, epoch: int, joined: ArrayLike = False) -> Features:
+        """Masks padded sequences [rows, length]. The `masked_lm_*` features have as many slots as `length` can need.
+
+        `joined` marks tokens that go on with a word, although the vocabulary does not say so.
+        """
         rows, length = tokens.shape
         keys = (hashing.Purpose.MASK, self._seed, epoch, example_ids[:, None])
         maskable = self._ordinary[tokens]
@@ -26,7 +29,7 @@ class Masker:
 
         chosen = np.zeros_like(maskable)
         if self._settings.whole_word_mask:
-            continues = self._vocabulary.continues_word[tokens] & np.roll(maskable, 1, axis=1)
+            continues = np.logical_or(self._vocabulary.continues_word[tokens], joined) & np.roll(maskable, 1, axis=1)
             chosen = _choose_words(maskable, continues, priority, budget)
         # Single pieces: always, or where no word is short enough.
         none = ~chosen.any(1)

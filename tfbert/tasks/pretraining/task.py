@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from more_itertools import take
 
 from tfbert.config import ExportSettings, PretrainSettings
 from tfbert.console import log
@@ -12,19 +13,20 @@ from tfbert.data import Store
 from tfbert.data.examples import StoredExamples
 from tfbert.data.shared_work import SharedWork
 from tfbert.data.store import Shard
+from tfbert.data.tfrecords import is_empty, tfrecord_compression
 from tfbert.errors import UserError
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.architecture import EncoderConfig
-from tfbert.readers.containers import is_empty, tfrecord_compression
 from tfbert.readers.corpus import read_corpus
 from tfbert.readers.finding import Files, find_files, name_files
 from tfbert.serving import Served
 from tfbert.serving.predictor import GraphPredictor, Predictor
 from tfbert.tasks.base import Task
 from tfbert.tasks.pretraining import records
-from tfbert.tasks.pretraining.cutting import REVISION, cut_corpus
+from tfbert.tasks.pretraining.cutting import REVISION, SHARD_TOKENS, cut_corpus
 from tfbert.tasks.pretraining.examples import MaskedExamples, PretrainingExamples
 from tfbert.tasks.pretraining.model import PretrainingModel
+from tfbert.tasks.pretraining.next_sentence import pairing_problem
 from tfbert.tasks.pretraining.pipeline import FillMaskPipeline
 from tfbert.tasks.pretraining.record_examples import RecordExamples
 from tfbert.tasks.pretraining.synthetic import random_shards
@@ -32,6 +34,7 @@ from tfbert.text.loading import tokenizer_for
 from tfbert.text.protocols import AnyVocabulary
 
 _MANY_UNKNOWN = 0.05
+_SAMPLE_PASSAGES = 200
 
 
 class Pretraining(Task):
@@ -54,6 +57,8 @@ class Pretraining(Task):
         if (share := examples.unknown_share()) > _MANY_UNKNOWN:
             unknown, source = vocabulary.tokens[vocabulary.unk_id], name_files(paths)
             log.warning(f"{share:.0%} of the tokens in {source} are {unknown}. Do the vocabulary and its casing fit?")
+        if self.settings.whole_word_mask and (problem := examples.whole_word_problem()):
+            log.warning(f"--whole-word-mask can do nothing in {name_files(paths)}: {problem}.")
         return examples
 
     def _from_records(
@@ -63,7 +68,9 @@ class Pretraining(Task):
         if (vocabulary.template.added(), vocabulary.template.added(pair=True)) != (2, 3):
             raise UserError("TFRecords frame their text otherwise than this model's tokenizer. Give the text itself.")
         recipe = ["tfrecords", records.REVISION, vocabulary.tokens, max_length]
-        store = Store.prepare(paths, recipe, lambda: records.to_shards(paths, vocabulary, max_length), cache)
+        store = Store.prepare(
+            paths, recipe, lambda: records.to_shards(paths, vocabulary, max_length), cache, begun=self.begun_store
+        )
         if settings.nsp and not 0 < store.totals["random_pairs"] < store.totals["pairs"]:
             problem = (
                 "all have the same next_sentence_labels" if store.totals["pairs"] else "have no next_sentence_labels"
@@ -82,17 +89,32 @@ class Pretraining(Task):
     ) -> PretrainingExamples:
         settings, source = self.settings, name_files(paths)
 
+        # This also names the columns where the store is there already.
+        sample = take(_SAMPLE_PASSAGES, read_corpus(paths, settings, self.reading.aside()))
+
         def build(work: SharedWork) -> Iterator[Shard]:
             passages = read_corpus(paths, settings, self.reading)
-            return self.counting_skipped(cut_corpus(passages, tokenizer_for(vocabulary), max_length, settings, work))
+            shards = cut_corpus(passages, tokenizer_for(vocabulary), max_length, settings, work)
+            return self.counting_skipped(warning_early(shards))
+
+        def warning_early(shards: Iterator[Shard]) -> Iterator[Shard]:
+            """The verdict needs the whole corpus, which may take hours."""
+            for number, shard in enumerate(shards):
+                if settings.nsp and not number and len(shard.arrays["tokens"]) >= SHARD_TOKENS:
+                    if problem := pairing_problem(shard.totals, len(shard.arrays["lengths"]), sample):
+                        log.warning(
+                            f"If {source} goes on as it begins, it will be refused: {problem}, or use --no-nsp."
+                        )
+                yield shard
 
         cuts = (settings.text_field, settings.nsp, settings.short_seq_prob)
         recipe = self.recipe(self.name, REVISION, vocabulary.digest, max_length, *cuts)
-        store = Store.prepare_together(paths, recipe, build, cache)
+        variant, begun = "words" * settings.whole_word_mask, None if seed is None else self.begun_store
+        store = Store.prepare_together(paths, recipe, build, cache, variant, begun)
         if not len(store):
             raise UserError(f"There is no text in {source}.")
         examples = PretrainingExamples(store, vocabulary, settings, seed or 0)
-        if problem := examples.next_sentence_problem():
+        if settings.nsp and (problem := pairing_problem(store.totals, len(store), sample)):
             _report_degenerate(
                 f"Next-sentence prediction is degenerate on {source} ({examples.describe()}): {problem}, "
                 "or use --no-nsp.",

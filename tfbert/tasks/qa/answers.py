@@ -9,8 +9,10 @@ from tfbert.errors import BadRecord
 from tfbert.readers.squad import Question
 from tfbert.tasks.finetuning.rows import Counts, Row
 
+_SPACE = r"[\s\u00ad\u200b-\u200f\ufeff]"  # Also those that have no width.
 
-def add_answer(question: Question, rows: Sequence[Row], counts: Counts) -> None:
+
+def add_answer(question: Question, rows: Sequence[Row], longest: int, counts: Counts) -> None:
     """Gives the rows `answer_first` and `answer_last`, which are 0 where the answer is not whole, and `has_span`."""
     shifts, places = [row.pop("shift") for row in rows], [np.flatnonzero(row["token_ends"]) for row in rows]
     tokens = [in_row - shift for in_row, shift in zip(places, shifts, strict=True)]
@@ -23,12 +25,14 @@ def add_answer(question: Question, rows: Sequence[Row], counts: Counts) -> None:
     inside = [first <= last and first in held and last in held for held in tokens]
     for row, shift, holds in zip(rows, shifts, inside, strict=True):
         row |= {"answer_first": holds * (first + shift), "answer_last": holds * (last + shift), "has_span": any(inside)}
+    counts[f"answers of more than --max-answer-length {longest}, which cannot be given"] += last - first >= longest
     counts["unanswerable"] += not question.answers
     counts["answers that fit no window and are left out of the span loss"] += bool(question.answers) and not any(inside)
 
 
 def with_findable_answer(question: Question) -> Question:
-    if question.answers and (text := question.answers[0].text.strip()) not in question.context:
+    text = question.answers[0].text.strip() if question.answers else ""
+    if text not in question.context and not _however_spaced(text).search(question.context):
         raise question.error(f"the answer {text[:80]!r} is not in its context.")
     return question._replace(error=BadRecord)  # Its own holds on to the whole file.
 
@@ -37,13 +41,32 @@ def _answer_tokens(question: Question, starts: np.ndarray, ends: np.ndarray, cou
     """The first and last token of the first answer, which is checked against the context; (-1, -1) without one."""
     if not question.answers:
         return -1, -1
-    text, start = with_findable_answer(question).answers[0]
-    if start is None or start < 0 or not question.context.startswith(text, start):
-        stated, text = start or 0, text.strip()
-        places = [match.start() for match in re.finditer(re.escape(text), question.context)]
-        start = min(places, key=lambda place: abs(place - stated))
-        counts["answers found at another place than their answer_start"] += 1
+    text, start = _locate(with_findable_answer(question), counts)
     first, last = int(np.searchsorted(ends, start, side="right")), int(np.searchsorted(starts, start + len(text))) - 1
     if first > last or question.context[starts[first] : ends[last]] != text.strip():
         counts["answers that do not fall on token boundaries"] += 1
     return first, last
+
+
+def _locate(question: Question, counts: Counts) -> tuple[str, int]:
+    """The first answer as its context spells it, and where."""
+    context, (text, start) = question.context, question.answers[0]
+    is_placed = start is not None and start >= 0
+    if is_placed and context.startswith(text, start):
+        return text, start or 0
+    stated, text = start or 0, text.strip()
+    here = _however_spaced(text).match(context, stated) if is_placed else None
+    if here and here[0] != text:
+        matches = [here]
+    else:
+        matches = [*re.finditer(re.escape(text), context)] or [*_however_spaced(text).finditer(context)]
+    found = min(matches, key=lambda match: abs(match.start() - stated))
+    if found[0] == text:
+        counts["answers found at another place than their answer_start"] += 1
+    else:
+        counts["answers mended, whose spaces differed from their context's"] += 1
+    return found[0], found.start()
+
+
+def _however_spaced(text: str) -> re.Pattern[str]:
+    return re.compile(f"{_SPACE}*+".join(map(re.escape, re.sub(_SPACE, "", text) or text)))

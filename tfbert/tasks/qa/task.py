@@ -6,20 +6,26 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tfbert.config import QASettings
-from tfbert.config.tasks import QA_DEFAULTS
+from tfbert.config.tasks import QA_DEFAULTS, USUAL_ANSWER_LENGTH
+from tfbert.console import log
+from tfbert.data.examples import Features
 from tfbert.errors import UserError
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.readers.records import Record
 from tfbert.readers.squad import Question, read_questions
-from tfbert.scoring.answers import best_threshold, score_answers
+from tfbert.scoring.answers import as_scored, best_threshold, score_answers
+from tfbert.streams import in_groups
 from tfbert.tasks.base import Evaluation
 from tfbert.tasks.finetuning.pipeline_task import PipelineTask
 from tfbert.tasks.finetuning.rows import Counts, Row
 from tfbert.tasks.qa.answers import add_answer, with_findable_answer
 from tfbert.tasks.qa.model import THRESHOLD, QuestionAnsweringModel
 from tfbert.tasks.qa.pipeline import AnswerPipeline
-from tfbert.text.protocols import AnyTokenizer
+from tfbert.text.loading import tokenizer_for
+from tfbert.text.protocols import AnyTokenizer, AnyVocabulary
 
 
 class QuestionAnswering(PipelineTask[Question]):
@@ -39,6 +45,11 @@ class QuestionAnswering(PipelineTask[Question]):
         given = self.settings.no_answer_threshold
         return self.head.get(THRESHOLD, math.inf) if given is None else given
 
+    @property
+    def _longest_answer(self) -> int:
+        trained = self.head.get("tfbert_settings", {}).get("max_answer_length", USUAL_ANSWER_LENGTH)
+        return self.settings.max_answer_length or trained
+
     def read(self, paths: Sequence[Path], unique_ids: bool = False) -> Iterator[Question]:
         return self.reading.sift(with_findable_answer, read_questions(paths, unique_ids, self.reading))
 
@@ -51,22 +62,36 @@ class QuestionAnswering(PipelineTask[Question]):
     def parse(self, record: Record) -> Question:
         return Question("", record.text("question"), record.text("context"), (), record.line.error)
 
+    def _as_trained(self, items: Iterator[Question], vocabulary: AnyVocabulary) -> Iterator[Question]:
+        for group in in_groups(items, 512):
+            answers = tokenizer_for(vocabulary).ids(found.answers[0].text if found.answers else "" for found in group)
+            yield from (found._replace(answer_tokens=len(ids)) for found, ids in zip(group, answers, strict=True))
+
     def describe_head(self, items: Iterable[Question], start: Mapping[str, Any]) -> dict[str, Any]:
-        answerable = {bool(question.answers) for question in items}
-        if answerable == {False}:
+        lengths = np.array([question.answer_tokens if question.answers else -1 for question in items])
+        if (lengths < 0).all():
             raise UserError("No training question has an answer, so there is nothing to learn.")
-        settings = dataclasses.asdict(self.settings)
-        kept = {name: settings[name] for name in ("overlap", "max_question_length", "max_answer_length")}
-        return {"tfbert_settings": kept} | (
-            {THRESHOLD: settings["no_answer_threshold"] or 0.0} if False in answerable else {}
-        )
+        settings = self.settings
+        needed = int(np.quantile(lengths[lengths >= 0], 0.99, method="higher"))
+        longest = settings.max_answer_length or max(needed, USUAL_ANSWER_LENGTH)
+        if not settings.max_answer_length and longest > USUAL_ANSWER_LENGTH:
+            log.info(f"--max-answer-length is {longest}, which 99% of the training answers fit.")
+        kept = {"overlap": settings.overlap, "max_question_length": settings.max_question_length}
+        abstaining = {THRESHOLD: settings.no_answer_threshold or 0.0} if (lengths < 0).any() else {}
+        return {"tfbert_settings": kept | {"max_answer_length": longest}} | abstaining
+
+    def _labelled(self, row: Features, tokens: list[str]) -> tuple[list[str], str]:
+        answer = tokens[row["answer_first"] : row["answer_last"] + 1] if row["answer_first"] else ["no answer here"]
+        return tokens, " ".join(answer)
 
     def model(self, config: EncoderConfig, seed: int = 0, dtype: str = "float32") -> QuestionAnsweringModel:
         config.check_pairs(" A question and its context are one.")
         return QuestionAnsweringModel(config, seed, dtype, self.head)
 
     def pipeline(self) -> AnswerPipeline:
-        return AnswerPipeline(self.settings, self.threshold)
+        return AnswerPipeline(
+            dataclasses.replace(self.settings, max_answer_length=self._longest_answer), self.threshold
+        )
 
     def texts_of(self, item: Question) -> Sequence[str]:
         return [item.question, item.context]
@@ -76,27 +101,27 @@ class QuestionAnswering(PipelineTask[Question]):
     ) -> list[list[Row]]:
         encoded = super().encode(items, tokenizer, max_length, counts)
         for question, rows in zip(items, encoded, strict=True):
-            add_answer(question, rows, counts)
+            add_answer(question, rows, self._longest_answer, counts)
         return encoded
 
     def measure(self, results: Iterable[tuple[Question, Sequence[Any]]], tune: bool) -> Evaluation:
-        ids, accepted, best, doubts = [], [], [], []
+        ids, accepted, best, scored, doubts = [], [], [], [], []
         for question, _, found in self.decoded(results):
             ids.append(question.id)
-            accepted.append([answer.text for answer in question.answers])
+            accepted.append([as_scored(answer.text, question.context) for answer in question.answers])
             best.append(question.context[found["best_start"][0] : found["best_end"][0]])
+            scored.append(as_scored(best[-1], question.context))
             doubts.append(found["doubt"])
 
-        def answers_at(threshold: float) -> list[str]:
-            return [answer if doubt <= threshold else "" for answer, doubt in zip(best, doubts, strict=True)]
+        def kept(answers: Sequence[str], threshold: float) -> list[str]:
+            return [answer if doubt <= threshold else "" for answer, doubt in zip(answers, doubts, strict=True)]
 
         threshold, tuned = self.threshold, {}
         # Held-out data without unanswerable questions would teach the model never to abstain.
         if tune and THRESHOLD in self.head and self.settings.no_answer_threshold is None and not all(accepted):
-            tuned[THRESHOLD] = threshold = best_threshold(doubts, best, accepted)
-        answers = answers_at(threshold)
-        scores = score_answers(answers, accepted)
+            tuned[THRESHOLD] = threshold = best_threshold(doubts, scored, accepted)
+        scores = score_answers(kept(scored, threshold), accepted)
         if math.isfinite(threshold):
-            untuned = score_answers(answers_at(0.0), accepted)
+            untuned = score_answers(kept(scored, 0.0), accepted)
             scores |= {"untuned_exact": untuned["exact"], "untuned_f1": untuned["f1"], "no_answer_threshold": threshold}
-        return Evaluation(scores, tuned, dict(zip(ids, answers, strict=True)))
+        return Evaluation(scores, tuned, dict(zip(ids, kept(best, threshold), strict=True)))

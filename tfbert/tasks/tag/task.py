@@ -1,11 +1,16 @@
 """The tagging task."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from more_itertools import spy
+
 from tfbert.config import TagSettings
 from tfbert.config.tasks import TAG_DEFAULTS
+from tfbert.console import printable
+from tfbert.data.examples import Features
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.families import family_of
 from tfbert.readers.conll import TaggedSentence
@@ -19,10 +24,12 @@ from tfbert.tasks.finetuning.rows import Counts, Row
 from tfbert.tasks.tag import alignment
 from tfbert.tasks.tag.model import TagModel
 from tfbert.tasks.tag.pipeline import TagPipeline
+from tfbert.tasks.tag.schemes import respelling
 from tfbert.text.protocols import AnyTokenizer, AnyVocabulary
 
 Item = TaggedSentence | str  # Words with their tags, or a text to predict.
 _WORD_PARTS = "tfbert_label_word_parts"
+_SAMPLE_SENTENCES = 1000
 
 
 class Tag(PipelineTask[Item]):
@@ -31,7 +38,6 @@ class Tag(PipelineTask[Item]):
     settings: TagSettings
     defaults = TAG_DEFAULTS
     head_kind = "token"
-    _store_variant = "-words"  # A store of version 1 may lack the words' offsets, which scoring needs.
 
     @property
     def score_names(self) -> Sequence[str]:
@@ -50,7 +56,21 @@ class Tag(PipelineTask[Item]):
                     labels.id(tag, line)
             return sentence
 
-        return self.reading.sift(known, read_tagged(paths, self.settings, self.reading))
+        sentences = read_tagged(paths, self.settings, self.reading)
+        if self.settings.respell_tags and not keep:
+            sentences = itertools.chain.from_iterable(self._respelt(path, labels) for path in paths)
+        return self.reading.sift(known, sentences)
+
+    def _respelt(self, path: Path, labels: Labels | None) -> Iterator[TaggedSentence]:
+        sample, sentences = spy(read_tagged([path], self.settings, self.reading), _SAMPLE_SENTENCES)
+        tags = {tag for sentence in sample for tag in sentence.tags}
+        respell = respelling(tags)
+        # A model may have been trained on the tags as they are written.
+        if not respell or (labels and any(tag in labels.ids for tag in tags if respell(tag) not in (tag, "O"))):
+            return sentences
+        shown = ", ".join(f"{tag!r} as {respell(tag)!r}" for tag in sorted(tags) if respell(tag) != tag)
+        self.reading.tell("scheme", f"Tags are read as entities: {shown[:100]}. --keep-tags takes them as they are.")
+        return (sentence._replace(tags=[*map(respell, sentence.tags)]) for sentence in sentences)
 
     def parse(self, record: Record) -> str:
         return record.text("text")
@@ -64,6 +84,15 @@ class Tag(PipelineTask[Item]):
 
     def _as_trained(self, items: Iterator[Any], vocabulary: AnyVocabulary) -> Iterator[Item]:
         return alignment.with_word_parts(items, vocabulary) if self.settings.label_word_parts else items
+
+    def _labelled(self, row: Features, tokens: list[str]) -> tuple[list[str], str]:
+        tags = (
+            self.head["id2label"][str(tag)] if read else "O"
+            for tag, read in zip(row["tags"], row["is_read"], strict=True)
+        )
+        return [
+            token if tag == "O" else f"{token}/{printable(tag)}" for token, tag in zip(tokens, tags, strict=True)
+        ], ""
 
     def model(self, config: EncoderConfig, seed: int = 0, dtype: str = "float32") -> TagModel:
         name = self.layout(family_of(config)).name

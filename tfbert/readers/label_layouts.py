@@ -1,0 +1,53 @@
+"""Labelled texts that are not in a table: fastText's lines, and a folder for each class."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from tfbert.errors import UserError
+from tfbert.readers import containers, limits
+from tfbert.readers.finding import name_files
+from tfbert.readers.json_files import is_json
+from tfbert.readers.lines import Line, read_pieces, whole_text
+from tfbert.readers.reading import Reading
+from tfbert.readers.records import Record
+
+_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)")
+
+
+def is_fasttext(path: Path, first: Line) -> bool:
+    return bool(_FASTTEXT_LABEL.search(first.text)) and not is_json(path, first)
+
+
+def fasttext_records(lines: Iterable[Line], reading: Reading) -> Iterator[Record]:
+    def record(line: Line) -> Record:
+        if not (labels := _FASTTEXT_LABEL.findall(line.sound_text())):
+            raise line.error("this line has no __label__.")
+        text = _FASTTEXT_LABEL.sub("", line.text).strip()
+        return Record(line, {"text": text, "label": labels if labels[1:] else labels[0]}, is_row=True)
+
+    return reading.sift(record, (line for line in lines if line.text.strip()))
+
+
+def _root(paths: Sequence[Path]) -> Path:
+    return Path(os.path.commonpath([path.absolute().parent for path in paths]))
+
+
+def class_folders(paths: Sequence[Path]) -> list[Path]:
+    """The files that lie in folders below the one that holds them all, if they are named as texts are."""
+    root = _root(paths) if paths else None
+    inside = [path for path in paths if path.absolute().parent != root]
+    return inside if inside and containers.suffix(inside[0]) in (".txt", ".md", ".eml", "") else []
+
+
+def folder_records(paths: Sequence[Path], reading: Reading) -> Iterator[Record]:
+    root, texts = _root(paths), class_folders(paths)
+    if deep := [path for path in texts if path.absolute().parent.parent != root]:
+        raise UserError(f"{deep[0]} lies several folders below {root}. Give the folder that holds one for each class.")
+    if loose := sorted(set(paths).difference(texts)):
+        reading.warn("loose", f"Left out, as it is in no class's folder: {name_files(loose)}.")
+    reading.tell("folders", f"Each file in {root} is read as one text, and its folder as its label.")
+    for path in texts:
+        text = whole_text(read_pieces(path, reading), limits.RECORD_CHARACTERS).strip()
+        yield Record(Line(str(path), 1, ""), {"text": text, "label": path.absolute().parent.name}, is_row=True)

@@ -1,0 +1,118 @@
+"""Which of a CoNLL file's columns hold the words, the tags and the sentences' ids."""
+
+import re
+import statistics
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tfbert.config import TagSettings
+from tfbert.readers import limits
+from tfbert.readers.lines import Line
+from tfbert.readers.reading import Reading
+from tfbert.readers.records import find_name, name_key, tell_columns
+
+TAG = re.compile(r"O$|[BIESLUM][-_].")
+SENTENCE_NAME = re.compile(r"(sentence|sent|doc|document)(id|idx|index|#|no|num|number)|sentence")
+_WORD_NAME = re.compile(r'"?(word|token|form|text)s?"?', re.IGNORECASE)
+_TAG_NAME = re.compile(r'"?(tag|label|ner|ner_tag)s?"?', re.IGNORECASE)
+_CHUNK = re.compile(r"[BIES]-(NP|VP|PP)")
+Cells = Sequence[Sequence[str]]  # By column.
+
+
+class TagColumns(NamedTuple):
+    width: int
+    word: int
+    tag: int
+    ids: list[int]  # A sentence ends where one of them changes.
+    tabbed: bool
+    prefixed: bool  # The tags are such as B-PER.
+
+
+def is_header(cells: Sequence[str]) -> bool:
+    return all(any(name.fullmatch(cell.strip()) for cell in cells) for name in (_WORD_NAME, _TAG_NAME))
+
+
+def split_cells(line: Line, width: int = 0) -> list[str]:
+    """Tabs in a row count as one, unless the file's `width` shows that cells are blank."""
+    text = line.text.strip(" \t")
+    cells = re.split("\t+" if "\t" in text else " +", text, maxsplit=limits.COLUMNS)
+    if len(cells) < width and line.text.count("\t") == width - 1:
+        cells = line.text.split("\t")
+    elif len(cells) == width - 1 == 1 and line.text.startswith(" ") and TAG.match(text):
+        cells = ["", text]
+    return [cell.strip(" ") for cell in cells]
+
+
+def find_columns(
+    header: Line | None, sample: Sequence[Line], has_breaks: bool, settings: TagSettings, reading: Reading
+) -> TagColumns:
+    first, names = sample[0], [name.strip('"') for name in split_cells(header)] if header else []
+    width = max(statistics.mode(len(split_cells(line)) for line in sample), 2)
+    if header and header.text.count("\t") == statistics.mode(line.text.count("\t") for line in sample) >= width:
+        width = max(width, len(names))  # Most rows have a blank cell.
+    names = [""] * (width - len(names)) + names if 0 < len(names) <= width else [""] * width
+    rows = [cells for cells in (split_cells(line, width) for line in sample) if len(cells) == width]
+    columns = [[cells[index].strip('"') for cells in rows] for index in range(width)]
+
+    def given(column: str) -> int:
+        if name := find_name(column, names):
+            return names.index(name)
+        if not column.isdecimal() or not 1 <= int(column) <= width:
+            raise first.refusal(f"no column {column!r}: these columns have the numbers 1 to {width}.")
+        return int(column) - 1
+
+    word = given(settings.word_column) if settings.word_column else _word_column(first, names, columns)
+    tag = given(settings.tag_column) if settings.tag_column else _tag_column(first, columns, settings, reading)
+    ids = [index for index, name in enumerate(names) if SENTENCE_NAME.fullmatch(name_key(name))]
+    if not ids and all(map(str.isdecimal, columns[0])) and _comes_in_runs(columns[0]):
+        ids = [0]
+    ids = [] if has_breaks else [index for index in ids if index not in (word, tag)]
+    shown = [name or str(number) for number, name in enumerate(names, 1)]
+    tell_columns(reading, {"word": shown[word], "tag": shown[tag], "sentence": shown[ids[-1]] if ids else None}, shown)
+    return TagColumns(width, word, tag, ids, "\t" in first.text, all(map(TAG.match, columns[tag])))
+
+
+def _comes_in_runs(cells: Sequence[str]) -> bool:
+    return sum(map(str.__eq__, cells, cells[1:])) > len(cells) / 3
+
+
+def _word_column(first: Line, names: Sequence[str], columns: Cells) -> int:
+    """The one that the header names, or else the first, unless that plainly holds something else."""
+    word = next((index for index, name in enumerate(names) if _WORD_NAME.fullmatch(name)), 0)
+    cells, remedy = columns[word], "not words. Give --word-column and --tag-column."
+    if len(columns) > 2 and sum(map(str.isdecimal, cells)) > 0.9 * len(cells):
+        raise first.refusal(f"column {word + 1} holds numbers, {remedy}")
+    if _holds_prefixes(cells):
+        raise first.refusal(f"column {word + 1} holds tags, {remedy}")
+    if sum(cell.count(" ") > 3 for cell in cells) > len(cells) / 2:
+        raise first.refusal(f"column {word + 1} holds sentences, and tagging needs a line for each word.")
+    return word
+
+
+def _tag_column(first: Line, columns: Cells, settings: TagSettings, reading: Reading) -> int:
+    """The one that holds entities, or else the last. Of several, only a last that has the most is taken."""
+    last = len(columns) - 1
+    if settings.tag_names and all(map(str.isdecimal, columns[last])):
+        return last
+    tagged = {index: len(cells) - cells.count("O") for index, cells in enumerate(columns) if _holds_tags(cells)}
+    tagged = {index: count for index, count in tagged.items() if index and (count or index == last)}
+    entities = [index for index in tagged if not any(map(_CHUNK.fullmatch, columns[index]))]
+    if not (could := entities or list(tagged)) or could == [last]:
+        return last
+    numbers = " and ".join(str(index + 1) for index in could)
+    if could[1:] and tagged.get(last, 0) < max(tagged[index] for index in could):
+        raise first.refusal(f"columns {numbers} could each be the tags. Give --tag-column with one of them.")
+    doubt = f"of the columns {numbers} that hold tags" if could[1:] else "not the last"
+    reading.warn(
+        "tags", f"{first.source} is read with its tags in column {could[-1] + 1}, {doubt}. --tag-column names another."
+    )
+    return could[-1]
+
+
+def _holds_tags(cells: Sequence[str]) -> bool:
+    return _holds_prefixes(cells) or cells.count("O") > 0.3 * len(cells)
+
+
+def _holds_prefixes(cells: Sequence[str]) -> bool:
+    tags = sum(bool(TAG.match(cell)) for cell in cells)
+    return tags > max(cells.count("O"), 0.9 * len(cells))

@@ -1,0 +1,73 @@
+"""Tells a run that has broken from one that has had a bad step. All ranks know the same numbers, and stop together."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfbert.console import log
+from tfbert.errors import Diverged
+from tfbert.modeling.weights import named_weights
+from tfbert.training.callbacks import StepCallback
+from tfbert.training.objective import Objective
+
+MAX_SKIPPED_IN_A_ROW = 30  # float16's loss scale needs 15 of them to come all the way down.
+MAX_EXPLODED_IN_A_ROW = 200
+_RECENT = 5
+_EXPLODED = 10  # Times the first loss, or times 1 where that is more.
+_NOT_FINITE = 1e38  # Stands for such a loss, which JSON cannot hold.
+_LARGEST_WEIGHT = 65_504  # float16's largest number. A trained encoder's weights are in the tens.
+
+
+class StopOnDivergence(StepCallback):
+    """`losses` are the run's first finite loss and its most recent ones. A checkpoint keeps them."""
+
+    def __init__(self, losses: Sequence[float] = ()) -> None:
+        super().__init__()
+        self.losses = tuple(losses)
+        self._skipped = self._exploded = 0  # Steps in a row.
+
+    @property
+    def has_exploded(self) -> bool:
+        first, *recent = self.losses or (0.0,)
+        return bool(recent) and statistics.median_low(recent) > _EXPLODED * max(first, 1)
+
+    def after_step(self, step: int, logs: dict[str, Any]) -> None:
+        loss = float(logs["loss"]) if math.isfinite(logs["loss"]) else _NOT_FINITE
+        if self.losses or loss < _NOT_FINITE:
+            first, *recent = self.losses or (loss,)
+            self.losses = (first, *[*recent, loss][-_RECENT:])
+        self._skipped = self._skipped + 1 if logs["skipped"] else 0
+        self._exploded = self._exploded + 1 if self.has_exploded else 0
+        if self._skipped == 1 and "loss_scale" not in logs:  # With loss scaling, a skipped step is routine.
+            log.warning(f"Step {step} was skipped, as its gradient is not finite.")
+        if self._skipped >= MAX_SKIPPED_IN_A_ROW:
+            raise _diverged(f"The gradient has not been finite for {self._skipped} steps, up to step {step}.")
+        if self._exploded >= MAX_EXPLODED_IN_A_ROW:
+            self.check_end(step)
+
+    def check_end(self, step: int) -> None:
+        """Before the last checkpoint, so that the same command cannot go on from there to a model."""
+        if self.has_exploded:
+            loss = statistics.median_low(self.losses[1:])
+            now = "is not finite" if loss == _NOT_FINITE else f"is {loss:.3g}"
+            raise _diverged(
+                f"The run has diverged: its loss began at {self.losses[0]:.3g}, and {now} at step {step:,}."
+            )
+        if 2 * (applied := int(self.model.optimizer.iterations.numpy())) < step:
+            raise _diverged(f"Only {applied:,} of {step:,} updates were made: the others' gradients were not finite.")
+
+
+def check_weights(model: Objective, step: int) -> None:
+    """The loss tells of an update only one step later. A head may be as large as its labels are."""
+    encoder = {id(variable) for variable in getattr(model, "encoder", model).weights}
+    for name, variable in named_weights(model).items():
+        limit = _LARGEST_WEIGHT if id(variable) in encoder else math.inf
+        if variable.dtype == "float32" and not tf.reduce_all(tf.abs(variable.value) < limit):
+            raise _diverged(f"The run has diverged: at step {step:,}, {name} is huge or not a number.")
+
+
+def _diverged(cause: str) -> Diverged:
+    return Diverged(f"{cause} Start a new run with a lower --learning-rate, or with --precision float32.", True)
