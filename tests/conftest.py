@@ -11,12 +11,15 @@ import pytest
 from tfbert.cli.runtime import prepare_for_tensorflow
 
 prepare_for_tensorflow()
+# Optimising a toy's machine code takes far longer than all its steps. The demo's test compiles as users do.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true")
 pytest.register_assert_rewrite("tests.runs", "tests.support")
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell hides it from background jobs, and so from theirs.
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("seeded")
 
 NEED_ALL = ("slow", "peer", "cluster", "repeat")
+LONGEST = ("test_demo", "test_contract", "test_answers", "test_elastic", "test_any_layout", "test_pods", "test_peers")
 
 
 def pytest_addoption(parser):
@@ -28,6 +31,7 @@ def pytest_collection_modifyitems(config, items):
         heavy = [item for item in items if any(map(item.get_closest_marker, NEED_ALL))]
         config.hook.pytest_deselected(items=heavy)
         items[:] = [item for item in items if item not in heavy]
+    items.sort(key=lambda item: item.path.stem not in LONGEST)  # So that no process is left with one at the end.
 
 
 def pytest_collection_finish():

@@ -109,3 +109,13 @@ def test_a_bad_line_leaves_no_pieces_behind(tmp_path, monkeypatch):
     with pytest.raises(UserError, match="line 2001"):
         Pretraining().examples(path, VOCABULARY, 32, cache=str(tmp_path))
     assert not [path for path in (tmp_path / "stores").iterdir() if path.is_dir()]
+
+
+def test_a_damaged_piece_is_made_again(tmp_path):
+    def pieces():
+        work = SharedWork(tmp_path / "pieces", goal=tmp_path / "goal")
+        return [piece["n"].tolist() for piece in work.map(lambda n: {"n": np.full(9, n)}, [1, 2], str, 1)]
+
+    assert pieces() == [[1] * 9, [2] * 9]
+    (path := tmp_path / "pieces/1-2").write_bytes(path.read_bytes()[:-20] + bytes(20))
+    assert pieces() == [[1] * 9, [2] * 9]

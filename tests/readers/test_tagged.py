@@ -37,10 +37,12 @@ FILES = {
     "ids": ("a.tsv", table("sentence_id\twords\tlabels\n", "{}\t{}\t{}"), {}),
     "ids, by number": ("a.csv", table("sentence_id,words,labels\n", "{},{},{}"), NUMBERED),
     "ids, by name": ("a.csv", table("Title\n\nTag;Token;Sent ID\n", "{2};{1};{0}"), {"tag_column": "tag"}),
+    "ids last, and empty rows": ("a.csv", table("tag,word,sentence\n", "{2},{1},{0}\n,,"), {}),
     "ids without a header": ("a.tsv", table("", "{}\t{}\t{}"), NUMBERED),
     "an id at each first word": (
         "a.csv",
-        "Sentence #,Word,POS,Tag\nS 1,Mira,N,B-PER\n,Holt,N,I-PER\n,sails,V,O\nS 2,#ferry,N,O\n,to,P,O\n,Brill,N,B-LOC\n",
+        "Sentence #,Word,POS,Tag\n"
+        "S 1,Mira,N,B-PER\n,Holt,N,I-PER\n,sails,V,O\nS 2,#ferry,N,O\n,to,P,O\n,Brill,N,B-LOC\n",
         {},
     ),
     "empty rows": ("a.csv", "word,tag\n" + blocks("{1},{2}").replace("\n\n", "\n,\n"), {}),
@@ -60,6 +62,12 @@ def test_every_layout_gives_the_same_sentences(tmp_path, layout):
     name, text, settings = FILES[layout]
     (path := tmp_path / name).write_text(text)
     assert read("tag", path, **settings) == (SENTENCES, 0)
+
+
+def test_a_damaged_line_of_a_word_such_as_a_hashtag_is_no_comment(tmp_path):
+    (path := tmp_path / "a.txt").write_text(blocks("{1} {2}").replace("#ferry O", "#ferry O O"))
+    with pytest.raises(UserError, match="line 5: 3 columns"):
+        read("tag", path)
 
 
 def test_a_workbook_with_a_row_for_each_word(tmp_path):
@@ -90,6 +98,9 @@ def test_a_last_layer_that_has_the_most_entities_is_taken_with_a_warning(tmp_pat
 def test_a_table_of_texts_is_no_table_of_words(tmp_path):
     (path := tmp_path / "a.csv").write_text("text,label\nthe soup was far too salty,food\n")
     with pytest.raises(UserError, match="holds sentences"):
+        read("tag", path)
+    path.write_text(table("sentence_id,word\n", "{},{}"))
+    with pytest.raises(UserError, match="no column for the tags"):
         read("tag", path)
 
 

@@ -1,6 +1,9 @@
+import warnings
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn import metrics
 
 from tests.support import python
 from tfbert.scoring.answers import best_threshold, score_answer, score_answers
@@ -89,3 +92,11 @@ def test_classes_and_values():
 
 def test_tags_without_a_kind_still_make_whole_entities():
     assert score_tags([["B", "I", "O", "B"]], [["B", "I", "I", "B"]])["f1"] == 50
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), min_size=1))
+def test_matthews_is_scikit_learn_s(pairs):
+    predicted, gold = zip(*pairs, strict=True)
+    with warnings.catch_warnings(action="ignore"):
+        expected = 100 * metrics.matthews_corrcoef(gold, predicted)
+    assert score_classes(predicted, gold, range(4))["matthews"] == pytest.approx(expected)

@@ -1,6 +1,7 @@
 """Keeps TensorFlow's libraries from chatting as they load, which they do before they read TF_CPP_MIN_LOG_LEVEL."""
 
 import contextlib
+import gc
 import os
 import re
 import sys
@@ -15,7 +16,7 @@ _CHATTER = re.compile(rb"I0000 |WARNING: All log messages before absl::Initializ
 def hush_tensorflow(hidden: Sequence[str] = ()) -> None:
     """Applies to the import whenever it comes. Warnings and errors are still shown, once it has ended.
 
-    The `hidden` packages cannot be imported meanwhile.
+    The `hidden` packages cannot be imported meanwhile. With any, garbage collection pauses too.
     """
     if "tensorflow" not in sys.modules and hasattr(os, "memfd_create") and sys.__stderr__:
         sys.meta_path.insert(0, _Finder(hidden))
@@ -37,11 +38,16 @@ class _Finder:
 def _hiding(packages: Sequence[str]) -> Iterator[None]:
     absent: dict[str, Any] = {name: None for name in packages if name not in sys.modules}
     sys.modules.update(absent)
+    if pauses := bool(packages) and gc.isenabled():  # Each collection would go through all that has been imported.
+        gc.disable()
     try:
         yield
     finally:
         for name in absent:
             del sys.modules[name]
+        if pauses:
+            gc.freeze()
+            gc.enable()
 
 
 @contextlib.contextmanager

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import masked_crc32c
 
 from tfbert.errors import UserError
 from tfbert.text.protocols import AnyVocabulary
@@ -39,6 +38,8 @@ def tfrecord_compression(path: Path) -> str | None:
 
     Such a file has no magic number, but it begins with a length and the checksum of that length.
     """
+    from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import masked_crc32c
+
     for compression, opener in (("", open), ("GZIP", gzip.open)):
         with contextlib.suppress(gzip.BadGzipFile, EOFError, zlib.error), opener(path, "rb") as file:
             if len(start := file.read(12)) == 12 and masked_crc32c(start[:8]) == int.from_bytes(start[8:], "little"):

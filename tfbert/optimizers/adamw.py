@@ -1,5 +1,6 @@
 """AdamW as PyTorch computes it, which is also all of LAMB except the trust ratio."""
 
+import functools
 import math
 import re
 import warnings
@@ -125,8 +126,19 @@ class AdamW(keras.optimizers.Optimizer):
     def _unbiased(self, moment: Any, beta: float) -> Any:
         if beta == 0:
             return moment
-        # 1 - beta ** t, which float32 would get wrong in the fifth digit for beta = 0.999.
-        return moment * (-1 / ops.expm1(ops.cast(self.iterations + 1, moment.dtype) * math.log(beta)))
+        return moment * self._correction(beta, moment.dtype)
+
+    def _correction(self, beta: float, dtype: Any) -> Any:
+        """1 / (1 - beta ** t), which float32 would get wrong in the fifth digit for beta = 0.999."""
+        return -1 / ops.expm1(ops.cast(self.iterations + 1, dtype) * math.log(beta))
+
+    def _backend_update_step(self, *arguments: Any) -> None:
+        """All variables of one update share the corrections, so that it is traced sooner."""
+        self.__dict__["_correction"] = functools.cache(self._correction)
+        try:
+            super()._backend_update_step(*arguments)
+        finally:
+            self.__dict__.pop("_correction", None)  # Under a tf.distribute strategy, each replica comes here.
 
     def _apply_weight_decay(self, variables: Sequence[Any]) -> None:
         """Turns off Keras's separate decay: ours is part of the update, where LAMB's trust ratio sees it."""

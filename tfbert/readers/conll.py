@@ -16,6 +16,7 @@ from tfbert.readers.tag_columns import TAG, TagColumns, find_columns, is_header,
 _SAMPLE_LINES = 5000
 _LONG_SENTENCE = 1000
 _REMARK = re.compile(r"# (\S+ = |newdoc|newpar)")
+_MARKED = re.compile(r"#+(\s|$)|#[^\t]* [^\t]*\t")  # As a comment may be, and a word such as #tag is not.
 _CONLLU_SPAN = re.compile(r"\d+[-.]\d+(\t[^\t]*){9}$")  # Such as "del", which the lines of "de" and "el" follow.
 _QUOTED = re.compile(r'"(?:[^"]|"")++"')
 
@@ -31,7 +32,7 @@ def read_conll(lines: Iterable[Line], settings: TagSettings, reading: Reading) -
     lines = (line for line in lines if not (_REMARK.match(line.text) or _CONLLU_SPAN.match(line.text)))
     sample, lines = spy(itertools.dropwhile(_is_blank, lines), _SAMPLE_LINES)
     filled = [line for line in sample if not _is_blank(line)]
-    plain = [line for line in filled if not line.text.startswith("#")] or filled
+    plain = [line for line in filled if not _MARKED.match(line.text)] or filled
     header = next((line for line in filled[:1] + plain[:1] if is_header(split_cells(line))), None)
     if not (plain := [line for line in plain if line is not header]):
         return
@@ -78,13 +79,15 @@ def _groups(lines: Iterable[Line], columns: TagColumns) -> Iterator[list[Line]]:
 
 
 def _is_comment(line: Line, columns: TagColumns) -> bool:
-    """Above a sentence. A word such as #tag has a tag beside it, and stands in the words' column."""
-    if not line.text.startswith("#"):
+    """Above a sentence. The word "#" has a tag beside it, and stands in the words' column."""
+    if columns.tabbed and "\t" not in line.text:
+        return line.text.startswith("#")
+    if not _MARKED.match(line.text):
         return False
     if len(cells := split_cells(line, columns.width)) != columns.width or (columns.word > 0 and columns.tag > 0):
         return True
     tag = cells[columns.tag]
-    return " " in cells[0] or (columns.tabbed and "\t" not in line.text) or (columns.prefixed and not TAG.match(tag))
+    return " " in cells[0] or (columns.prefixed and not TAG.match(tag) and not tag.isupper())
 
 
 def _is_blank(line: Line) -> bool:

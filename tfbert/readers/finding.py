@@ -47,7 +47,7 @@ def name_files(paths: Sequence[Path]) -> str:
 
 def refuse_as_input(patterns: Sequence[str], ours: dict[str, str | Path | None]) -> None:
     """Keeps what tfbert writes, or reads as something else, from being taken for data. `ours` goes by flag."""
-    inputs = [Path(given).expanduser().resolve() for given in [*patterns, *find_files(patterns)]]
+    inputs = [given.expanduser().resolve() for given in [*map(Path, patterns), *find_files(patterns)]]
     for flag, path in ours.items():
         resolved = Path(path or "/").expanduser().resolve()
         for found in filter(resolved.is_relative_to, inputs):

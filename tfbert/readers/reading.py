@@ -47,7 +47,7 @@ class Reading:
             log.warning(f"{self.skipped:,} {SKIPPED}.")
 
     def sift(self, convert: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
-        """`map`, in which an item that raises BadRecord is skipped. That is not offered where it would leave nothing."""
+        """`map`, in which an item that raises BadRecord is skipped. That is offered only if some would be left."""
         for number, item in enumerate(items := iter(items)):
             try:
                 converted = convert(item)

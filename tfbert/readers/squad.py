@@ -121,7 +121,7 @@ def _answers(fields: dict[str, Any], error: Complaint) -> list[Answer]:
             answers = [Answer(*pair) for pair in zip(given["text"], starts, strict=True)]
         else:
             listed = [given] if isinstance(given, dict) else given
-            entries = ({"text": entry} if isinstance(entry, str) else entry for entry in listed)
+            entries: Iterable[Any] = ({"text": entry} if isinstance(entry, str) else entry for entry in listed)
             answers = [Answer(entry["text"], entry.get("answer_start")) for entry in entries]
         answers = [Answer(text, None if start in (None, "") else int(start)) for text, start in answers if text.strip()]
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError, StopIteration) as cause:

@@ -13,8 +13,8 @@ from tfbert.readers.records import find_name, name_key, tell_columns
 
 TAG = re.compile(r"O$|[BIESLUM][-_].")
 SENTENCE_NAME = re.compile(r"(sentence|sent|doc|document)(id|idx|index|#|no|num|number)|sentence")
-_WORD_NAME = re.compile(r'"?(word|token|form|text)s?"?', re.IGNORECASE)
-_TAG_NAME = re.compile(r'"?(tag|label|ner|ner_tag)s?"?', re.IGNORECASE)
+_WORD_NAME = re.compile("(word|token|form|text)s?", re.IGNORECASE)
+_TAG_NAME = re.compile("(tag|label|ner|nertag)s?")
 _CHUNK = re.compile(r"[BIES]-(NP|VP|PP)")
 Cells = Sequence[Sequence[str]]  # By column.
 
@@ -29,7 +29,10 @@ class TagColumns(NamedTuple):
 
 
 def is_header(cells: Sequence[str]) -> bool:
-    return all(any(name.fullmatch(cell.strip()) for cell in cells) for name in (_WORD_NAME, _TAG_NAME))
+    """It names the words, and the tags or the sentences."""
+    names = [name_key(cell[:100]).strip('"') for cell in cells]
+    has_words, has_tags, has_ids = (any(map(name.fullmatch, names)) for name in (_WORD_NAME, _TAG_NAME, SENTENCE_NAME))
+    return has_words and (has_tags or has_ids)
 
 
 def split_cells(line: Line, width: int = 0) -> list[str]:
@@ -62,11 +65,12 @@ def find_columns(
         return int(column) - 1
 
     word = given(settings.word_column) if settings.word_column else _word_column(first, names, columns)
-    tag = given(settings.tag_column) if settings.tag_column else _tag_column(first, columns, settings, reading)
     ids = [index for index, name in enumerate(names) if SENTENCE_NAME.fullmatch(name_key(name))]
-    if not ids and all(map(str.isdecimal, columns[0])) and _comes_in_runs(columns[0]):
+    if not (ids or has_breaks) and all(map(str.isdecimal, columns[0])) and _comes_in_runs(columns[0]):
         ids = [0]
-    ids = [] if has_breaks else [index for index in ids if index not in (word, tag)]
+    others = {index: cells for index, cells in enumerate(columns) if index not in (word, *ids)}
+    tag = given(settings.tag_column) if settings.tag_column else _tag_column(first, others, settings, reading)
+    ids = [index for index in ids if index not in (word, tag)]
     shown = [name or str(number) for number, name in enumerate(names, 1)]
     tell_columns(reading, {"word": shown[word], "tag": shown[tag], "sentence": shown[ids[-1]] if ids else None}, shown)
     return TagColumns(width, word, tag, ids, "\t" in first.text, all(map(TAG.match, columns[tag])))
@@ -89,13 +93,14 @@ def _word_column(first: Line, names: Sequence[str], columns: Cells) -> int:
     return word
 
 
-def _tag_column(first: Line, columns: Cells, settings: TagSettings, reading: Reading) -> int:
+def _tag_column(first: Line, columns: dict[int, list[str]], settings: TagSettings, reading: Reading) -> int:
     """The one that holds entities, or else the last. Of several, only a last that has the most is taken."""
-    last = len(columns) - 1
+    if (last := max(columns, default=None)) is None:
+        raise first.refusal("there is no column for the tags.")
     if settings.tag_names and all(map(str.isdecimal, columns[last])):
         return last
-    tagged = {index: len(cells) - cells.count("O") for index, cells in enumerate(columns) if _holds_tags(cells)}
-    tagged = {index: count for index, count in tagged.items() if index and (count or index == last)}
+    tagged = {index: len(cells) - cells.count("O") for index, cells in columns.items() if _holds_tags(cells)}
+    tagged = {index: count for index, count in tagged.items() if count or index == last}
     entities = [index for index in tagged if not any(map(_CHUNK.fullmatch, columns[index]))]
     if not (could := entities or list(tagged)) or could == [last]:
         return last

@@ -56,24 +56,28 @@ def _is_csv(path: Path, start: Sequence[str]) -> bool:
     """`start` are the first lines. CoNLL's columns are sometimes saved under the name of a CSV."""
     delimited = sum("\t" not in text and bool(re.search("[,;]", text)) for text in start)
     is_named_so = containers.suffix(path) == ".csv" and delimited > len(start) / 2
-    return is_named_so or is_header(re.split("[,;]", start[0]))
+    return is_named_so or ("\t" not in start[0] and is_header(re.split("[,;]", start[0])))
+
+
+def _names_sentences(names: Iterable[str]) -> bool:
+    return any(SENTENCE_NAME.fullmatch(name_key(name)) for name in names)
 
 
 def _from_rows(rows: Iterable[Row], settings: TagSettings, reading: Reading) -> Iterator[TaggedSentence]:
     sample, rows = spy(rows, SAMPLE_ROWS)
     place = next((place for place, row in enumerate(sample) if is_header(row.cells)), 0)  # It may have a title.
-    lines = (
-        row.line._replace(text="\t".join(" ".join(cell.split()) for cell in row.cells))
-        for row in itertools.islice(rows, place, None)
-    )
+    rows = itertools.islice(rows, place, None)
+    if sample and _names_sentences(sample[place].cells):  # Then an empty row ends none.
+        rows = (row for row in rows if row.filled)
+    lines = (row.line._replace(text="\t".join(" ".join(cell.split()) for cell in row.cells)) for row in rows)
     return read_conll(lines, settings, reading)
 
 
 def _from_records(records: Iterable[Record], settings: TagSettings, reading: Reading) -> Iterator[TaggedSentence]:
     sample, records = spy(records)
     fields = sample[0].fields if sample else {}
-    has_ids = any(SENTENCE_NAME.fullmatch(name_key(name)) for name in fields)
-    if has_ids and is_header([*fields]) and not any(isinstance(value, list) for value in fields.values()):
+    has_lists = any(isinstance(value, list) for value in fields.values())
+    if _names_sentences(fields) and is_header([*fields]) and not has_lists:
         cells = ((found.line, [found.fields.get(name) for name in fields]) for found in records)
         rows = (Row(line, ["" if value is None else str(value) for value in values]) for line, values in cells)
         return _from_rows(itertools.chain([Row(sample[0].line, [*fields])], rows), settings, reading)

@@ -62,7 +62,8 @@ class StopOnDivergence(StepCallback):
 
 def check_weights(model: Objective, step: int) -> None:
     """The loss tells of an update only one step later. A head may be as large as its labels are."""
-    encoder = {id(variable) for variable in getattr(model, "encoder", model).weights}
+    body: Any = getattr(model, "encoder", model)
+    encoder = {id(variable) for variable in body.weights}
     for name, variable in named_weights(model).items():
         limit = _LARGEST_WEIGHT if id(variable) in encoder else math.inf
         if variable.dtype == "float32" and not tf.reduce_all(tf.abs(variable.value) < limit):

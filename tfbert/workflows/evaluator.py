@@ -27,7 +27,7 @@ class Evaluator:
             return
         if step != done and not ranks.on_rank_zero(lambda: checkpoints.is_sound(step)):
             log.warning(
-                f"The best model so far, of step {step:,}, is damaged or missing. That of step {done:,} takes its place."
+                f"The best model, of step {step:,}, is damaged or missing. That of step {done:,} takes its place."
             )
             self._trainer.synchronize()
             self.best = BestScore().after(done, self._metric, self._score(done).scores[self._metric])

@@ -100,11 +100,10 @@ class Pretraining(Task):
         def warning_early(shards: Iterator[Shard]) -> Iterator[Shard]:
             """The verdict needs the whole corpus, which may take hours."""
             for number, shard in enumerate(shards):
-                if settings.nsp and not number and len(shard.arrays["tokens"]) >= SHARD_TOKENS:
-                    if problem := pairing_problem(shard.totals, len(shard.arrays["lengths"]), sample):
-                        log.warning(
-                            f"If {source} goes on as it begins, it will be refused: {problem}, or use --no-nsp."
-                        )
+                is_start = not number and len(shard.arrays["tokens"]) >= SHARD_TOKENS
+                problem = is_start and pairing_problem(shard.totals, len(shard.arrays["lengths"]), sample)
+                if problem and settings.nsp:
+                    log.warning(f"If {source} goes on as it begins, it will be refused: {problem}, or use --no-nsp.")
                 yield shard
 
         cuts = (settings.text_field, settings.nsp, settings.short_seq_prob)
