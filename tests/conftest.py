@@ -13,6 +13,7 @@ from tfbert.cli.runtime import prepare_for_tensorflow
 prepare_for_tensorflow()
 # Optimising a toy's machine code takes far longer than all its steps. The demo's test compiles as users do.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true")
+os.environ.setdefault("HOROVOD_CYCLE_TIME", "15")  # At the usual 3 ms, a rank that waits takes a seventh of a core.
 pytest.register_assert_rewrite("tests.runs", "tests.support")
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell hides it from background jobs, and so from theirs.
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)

@@ -25,7 +25,11 @@ CHECKPOINT_INDEX = "checkpoint.json"
 def checkpoint_folders(folder: Path) -> list[Path]:
     """The published checkpoints, oldest first."""
     found = [path for path in folder.glob("step-*") if re.fullmatch(r"step-\d+", path.name)]
-    return sorted(found, key=lambda path: int(path.name.removeprefix("step-")))
+    return sorted(found, key=step_of)
+
+
+def step_of(checkpoint: Path) -> int:
+    return int(checkpoint.name.removeprefix("step-"))
 
 
 def sound_index(checkpoint: Path) -> dict[str, Any] | None:
@@ -74,7 +78,7 @@ class RunFolder:
     def read_record(self) -> dict[str, Any]:
         record = files.read_json(self.record)
         if not all(isinstance(record.get(key), dict) for key in ("settings", "identity")):
-            raise UserError(f"{self.record} is not the record of a tfbert run. Choose another folder.")
+            raise UserError(f"{self.record} is damaged, or is not the record of a tfbert run. Choose another folder.")
         files.check_format(self.record, record.get("format_version"), FORMAT_VERSION)
         return record
 

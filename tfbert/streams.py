@@ -1,10 +1,12 @@
 """Work in streams and on threads, with a bounded amount in memory."""
 
 import collections
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from tfbert.errors import UserError
 from tfbert.resources import usable_cores
 
 A = TypeVar("A")
@@ -22,6 +24,22 @@ def in_groups(items: Iterable[A], limit: int, size: Callable[[A], int] = lambda 
             group, total = [], 0
     if group:
         yield group
+
+
+def look_ahead(items: Iterable[A], count: int) -> tuple[list[A], Iterator[A]]:
+    """The first items, and all of them. A fault among the first is raised only in its turn, after any earlier one."""
+    items, first = iter(items), []
+    try:
+        for item in itertools.islice(items, count):
+            first.append(item)
+    except UserError as error:
+        items = _raising(error)
+    return first, itertools.chain(first, items)
+
+
+def _raising(error: Exception) -> Iterator[Any]:
+    yield from ()
+    raise error
 
 
 def map_on_cores(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:

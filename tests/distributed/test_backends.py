@@ -83,7 +83,7 @@ def machine(monkeypatch):
     """TensorFlow's device configuration is a stand-in here: these tests need no GPU."""
     monkeypatch.setattr(tf, "config", mock.create_autospec(tf.config))
     monkeypatch.setattr(resources, "_cores_of", lambda _: set(range(8)))
-    monkeypatch.setattr(resources, "_numbers", lambda *_: [])
+    monkeypatch.setattr("joblib.cpu_count", lambda: 8)
     monkeypatch.delenv("TF_NUM_INTRAOP_THREADS", raising=False)
 
     def claim(gpus, local_rank, local_size):

@@ -26,6 +26,7 @@ def lines(header, line):
         ("a.tsv", lines("text\tlabel\n", '"{}"\t{}')),
         ("a.tsv", lines("text\tlabel\n", '"{}"\t"{}"')),
         ("a.txt", lines("", "__label__{1} {0}")),
+        ("a.txt", lines("", "__label__{1} , {0}")),
         ("a", lines("\n", "{0}\t__label__{1}")),
     ],
 )
@@ -49,10 +50,10 @@ def write_folders(root, *more):
 
 
 def test_a_folder_for_each_class(tmp_path):
-    paths = write_folders(tmp_path / "train", ("urls.txt", "no text"))
+    paths = write_folders(tmp_path / "train", ("urls.txt", "no text"), ("unsup/1.txt", "Who knows"))
     with recording() as messages:
         assert sorted(item[1:4] for item in read_labelled(paths, ClassifySettings())) == sorted(ROWS)
-    assert [text for level, text in messages if level == logging.WARNING and "urls.txt" in text]
+    assert [text for level, text in messages if level == logging.WARNING and "1.txt and 1 more" in text]
     with pytest.raises(UserError, match="several folders below"):
         list(read_labelled(paths + write_folders(tmp_path / "test"), ClassifySettings()))
 
@@ -62,12 +63,15 @@ def test_tables_in_folders_stay_tables(tmp_path):
         (tmp_path / year).mkdir()
         (tmp_path / year / "a.txt").write_text(lines("text\tlabel\n", "{}\t{}"))
     assert [item[1:4] for item in read_labelled(find_files(tmp_path), ClassifySettings())] == ROWS * 2
+    (tmp_path / "2020/a.txt").write_text(lines("body\tstars\n", "text\t{1}"))
+    with pytest.raises(UserError, match="--text-column"):
+        list(read_labelled(find_files(tmp_path), ClassifySettings()))
 
 
 @pytest.mark.parametrize("second", ["text_b", "Text 2", "text_pair"])
 def test_a_second_text_is_found(tmp_path, second):
-    (path := tmp_path / "a.csv").write_text(f"text,{second},label\nwho,me,1\nwho,you,0\n")
-    assert read("classify", path) == ([("who", "me", "1"), ("who", "you", "0")], 0)
+    (path := tmp_path / "a.csv").write_text(f"text,{second},label\nwho,,1\nwho,you,0\n")
+    assert read("classify", path) == ([("who", "", "1"), ("who", "you", "0")], 0)
 
 
 @pytest.mark.parametrize("prose", ["It leaves at noon.", "小船在星期三早上离开"])
@@ -110,5 +114,5 @@ def test_several_of_fasttext_s_labels_are_refused(tmp_path):
 
 
 def test_names_that_only_look_like_lists_are_classes(tmp_path):
-    labels = ["(0, 10]", "Health, Beauty", "North", "North East", "[other]"]
+    labels = ["(0, 10]", "1,000,000", "Health, Beauty", "North", "North East", "[other]"]
     assert survey(tmp_path / "a.jsonl", labels) == labels

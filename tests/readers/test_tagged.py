@@ -51,6 +51,11 @@ FILES = {
         "\n".join(json.dumps(dict(zip(("sentence_id", "words", "labels"), row, strict=True))) for row in ROWS),
         {},
     ),
+    "ids that are names": ("a.csv", table("word,tag,id\n", "{1},{2},s{0}"), {}),
+    "documents' ids": ("a.csv", "doc_id,word,tag\n" + blocks("d,{1},{2}"), {}),
+    "the sentence beside each word": ("a.csv", table("sentence_id,text,word,tag\n", "{0},a b,{1},{2}"), {}),
+    "numbered comments": ("a.txt", blocks("{1} {2}", "#1\n"), {}),
+    "comment in capitals": ("a.tsv", blocks("{1}\t{2}", "#\tCNN\n"), {}),
     "chunks before": ("a.txt", blocks("{1} NN B-NP {2}"), {}),
     "chunks after": ("a.txt", blocks("{1} {2} B-NP"), {}),
     "zero for O": ("a.txt", blocks("{1} {2}").replace(" O", " 0"), {}),
@@ -68,6 +73,13 @@ def test_a_damaged_line_of_a_word_such_as_a_hashtag_is_no_comment(tmp_path):
     (path := tmp_path / "a.txt").write_text(blocks("{1} {2}").replace("#ferry O", "#ferry O O"))
     with pytest.raises(UserError, match="line 5: 3 columns"):
         read("tag", path)
+
+
+@pytest.mark.parametrize("header", ["", "word\ttag\tpos\n"])
+def test_tags_before_the_parts_of_speech_are_found(tmp_path, header):
+    tags = ["PER", "PER", "LOC"] if header else ["b-per", "i-per", "o"]
+    (path := tmp_path / "a.tsv").write_text(header + "".join(f"#New York\t{tag}\tNN\n" for tag in tags))
+    assert read("tag", path) == ([(["#New York"] * 3, tags)], 0)
 
 
 def test_a_workbook_with_a_row_for_each_word(tmp_path):
@@ -114,6 +126,8 @@ SPELLINGS = [
     "B-PER M-PER E-PER O W-LOC W-ORG",
     "B-PER I-PER I-PER _ B-LOC B-ORG",
     "I-PER I-PER E-PER O E-LOC E-ORG",
+    "E-MAIL E-MAIL E-MAIL Other loc org",
+    "Begin-PER Inside-PER Inside-PER OTHER Begin-LOC Begin-ORG",
     "B I E O S S",
     "B I L O U U",
     "B I I O B B",
@@ -134,7 +148,7 @@ def test_every_spelling_of_a_scheme_gives_the_same_entities(tmp_path, tags):
     assert tags_read(tmp_path / "a", tags, Tag(TagSettings(keep_tags=True))) == tags.split()
 
 
-@pytest.mark.parametrize("tags", ["DET NOUN NOUN VERB", "n n v b e u o"])
+@pytest.mark.parametrize("tags", ["DET NOUN NOUN VERB", "n n v b e u o", "O V D A N N P N"])
 def test_parts_of_speech_stay_as_they_are(tmp_path, tags):
     assert tags_read(tmp_path / "a", tags, Tag()) == tags.split()
 

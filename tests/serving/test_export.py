@@ -135,14 +135,14 @@ def test_exports_at_once_get_a_number_each_and_clear_only_old_leftovers(tmp_path
             (folder / "saved_model.pb").write_text(str(index))
             return versions.publish(folder)
 
-    for name in (".version.old.partial", ".version.live.partial", "notes"):
+    for name in (".version.0000001d.partial", ".version.0000011e.partial", "notes"):
         (tmp_path / name).mkdir()
-    for name in (".version.old.partial", "notes"):
+    for name in (".version.0000001d.partial", "notes"):
         os.utime(tmp_path / name, (0, 0))
     with ThreadPoolExecutor(8) as pool:
         published = list(pool.map(export, range(24)))
     assert [(folder / "saved_model.pb").read_text() for folder in published] == [*map(str, range(24))]
-    assert set(os.listdir(tmp_path)) == {".version.live.partial", "notes", *map(str, range(1, 25))}
+    assert set(os.listdir(tmp_path)) == {".version.0000011e.partial", "notes", *map(str, range(1, 25))}
 
 
 def test_mistakes_are_named(cli, models, exported, tmp_path):

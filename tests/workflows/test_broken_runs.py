@@ -5,12 +5,14 @@ import shutil
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import tfbert
 from tests.labelled import LEARN, write_lines
 from tests.support import assert_same_weights, read_lines, read_weights
 from tfbert.errors import Diverged
 from tfbert.modeling import weights
+from tfbert.optimizers import WarmupDecay
 from tfbert.training.divergence import StopOnDivergence
 from tfbert.workflows.evaluator import Evaluator
 
@@ -30,25 +32,29 @@ def classify(cli, labelled, tmp_path, eagerly):
 
 @pytest.mark.parametrize(("rate", "cause"), [(1e30, "huge or not a number"), (300, "its loss began at 0.")])
 def test_a_run_that_diverges_fails_each_time_and_keeps_a_good_checkpoint(
-    classify, cli, labelled, tmp_path, rate, cause
+    classify, cli, labelled, tmp_path, monkeypatch, rate, cause
 ):
-    flags = [*BRIEFLY, "--learning-rate", rate, "--checkpoint-every", 1, "--warmup-ratio", 0.3]
+    monkeypatch.setattr(WarmupDecay, "__call__", lambda _, step: tf.where(step < 2, 1e-3, float(rate)))
+    flags = [*BRIEFLY, "--checkpoint-every", 1]
     for _ in ("first", "again"):
         outcome = classify(*flags)
         assert (outcome.code, outcome.out, outcome.err.count("Error:")) == (1, "", 1)
         assert cause in outcome.err
         assert "lower --learning-rate" in outcome.err
     assert not (tmp_path / "run/model").exists()
-    if "last good checkpoint" in outcome.err:
-        answers = cli("predict", tmp_path / "run", "--input", labelled["classify"].held_out).json_lines()
-        assert all(0 <= answer["score"] <= 1 for answer in answers)
-    else:
-        assert not list(tmp_path.glob("run/checkpoints/step-*"))
+    good = outcome.err.partition("The last good checkpoint is ")[2].strip().removesuffix(".")
+    [scores] = cli("evaluate", good, "--eval", labelled["classify"].held_out).json_lines()
+    assert scores["loss"] < 1
 
 
 @pytest.mark.parametrize(
     ("losses", "diverges"),
-    [([0.7, 0.5, 90, 80, 0.4, 0.3], False), ([0.01, 2, 3, 2, 4, 3], False), ([0.7, 0.5, 90, float("nan"), 50], True)],
+    [
+        ([0.7, 0.5, 90, 80, 0.4, 0.3], False),
+        ([0.01, 2, 3, 2, 4, 3], False),
+        ([0.7, 0.5, 90, float("nan"), 50], True),
+        ([0.7, 5000], True),
+    ],
 )
 def test_a_spike_is_no_divergence_and_resuming_forgets_nothing(losses, diverges):
     watch = StopOnDivergence()
@@ -89,6 +95,14 @@ def test_regression_works_at_any_scale_of_labels(cli, labelled, tmp_path, factor
     path.write_text(json.dumps(config))
     plain = tfbert.load(path.parent).predict(held_out)
     np.testing.assert_allclose([answer["value"] for answer in plain], values, rtol=0, atol=1e-4 * factor)
+
+
+@pytest.mark.parametrize(("factor", "offset", "kept"), [(50, 0, True), (1, 2020, False)])
+def test_a_starting_head_is_kept_unless_the_new_scores_are_out_of_its_reach(
+    cli, labelled, trained, tmp_path, eagerly, factor, offset, kept
+):
+    outcome = cli(*scaled(labelled, tmp_path, factor, offset)[0], "--init-from", trained("regress"), "--steps", 1)
+    assert (outcome.code, "New weights" not in outcome.err) == (0, kept)
 
 
 def test_a_scaled_regression_resumes_to_the_same_bits(cli, labelled, tmp_path, eagerly):

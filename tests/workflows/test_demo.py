@@ -11,7 +11,7 @@ from tfbert.workflows import demo
 def test_the_demo_beats_word_frequency_on_two_ranks_without_a_download(tmp_path):
     horovodrun()
     command = ["-m", "tfbert", "demo", "--steps", 700]  # Under half of its usual steps are enough for that.
-    outcome = run_job(command, tmp_path, {"HF_HUB_OFFLINE": "1", "XLA_FLAGS": ""})
+    outcome = run_job(command, tmp_path, {"HF_HUB_OFFLINE": "1", "XLA_FLAGS": "", "HOROVOD_CYCLE_TIME": "3"})
     assert outcome.code == 0, outcome.err
     scores = json.loads((tmp_path / "run/eval.json").read_text())
     assert scores["mlm_loss"] < scores["word_frequency_loss"] - 1

@@ -36,7 +36,7 @@ def test_a_spreadsheet_and_its_export_train_the_model_that_a_clean_file_does(fin
         outcome, run = finetune("classify", path)
         assert "3 is the header" in outcome.err
         assert_same_weights(read_weights(run), read_weights(expected), 0)
-    assert outcome.err.count("is read as Windows-1252: 'é'.") == 1
+    assert outcome.err.count(": 'é'. If that is wrong, give --encoding.") == 1
     finetune("classify", export, "--skip-bad-records")[0].assert_refused("--skip-bad-records was False")
 
 

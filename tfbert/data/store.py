@@ -27,6 +27,7 @@ _MANIFEST = "store.json"
 _OPEN_SHARDS = 256  # Each holds a file descriptor, and 1,024 is a common limit.
 _RESIDENT_SHARDS = 8  # A larger store would make the process grow with the corpus.
 _ALWAYS_CHECKED_BYTES = 2**30  # The shards of a larger store are read through again only if they have been written to.
+_PREPARING_PACKAGES = ("readers", "text", "scoring", "serving", "tasks", "data")
 _DTYPES = {"U8": "<u1", "U16": "<u2", "I32": "<i4", "I64": "<i8", "F32": "<f4"}
 
 Arrays = Mapping[str, np.ndarray]
@@ -45,7 +46,7 @@ class _Damaged(UserError):
 def preparing_code() -> str:
     """A digest of the code that turns files into examples. What other code has prepared may be wrong."""
     package = Path(files.__file__).parent
-    sources = sorted(path for part in ("readers", "tasks", "text") for path in (package / part).rglob("*.py"))
+    sources = sorted(path for part in _PREPARING_PACKAGES for path in (package / part).rglob("*.py"))
     return files.digest([importlib.metadata.version("chardet"), *map(files.file_digest, sources)])
 
 
@@ -129,6 +130,8 @@ class Store:
         key = files.digest([preparing_code(), variant, [*map(suffix, paths)]])
         folder = cache / "stores" / f"{fingerprint[:24]}-{key[:12]}"
         own = [folder.with_name(begun)] if begun and begun.startswith(fingerprint[:24]) else []
+        if begun and "-" not in begun:  # The run is from before names had a key, and so is its held-out store.
+            own = [folder.with_name(fingerprint[:24])]
         work = SharedWork(folder.with_name(f".{folder.name}.pieces"), goal=folder)
         for found in filter(Path.exists, [*own, folder]):
             if (store := cls._open_or_discard(found)) is not None:

@@ -14,9 +14,9 @@ from tfbert.readers.reading import Reading
 from tfbert.readers.tag_columns import TAG, TagColumns, find_columns, is_header, split_cells
 
 _SAMPLE_LINES = 5000
-_LONG_SENTENCE = 1000
+_LONG_SENTENCE = 500
 _REMARK = re.compile(r"# (\S+ = |newdoc|newpar)")
-_MARKED = re.compile(r"#+(\s|$)|#[^\t]* [^\t]*\t")  # As a comment may be, and a word such as #tag is not.
+_MARKED = re.compile(r"#+(\s|\d*$)|#[^\t]* [^\t]*\t")  # As a comment may be, and a word such as #tag is not.
 _CONLLU_SPAN = re.compile(r"\d+[-.]\d+(\t[^\t]*){9}$")  # Such as "del", which the lines of "de" and "el" follow.
 _QUOTED = re.compile(r'"(?:[^"]|"")++"')
 
@@ -32,9 +32,9 @@ def read_conll(lines: Iterable[Line], settings: TagSettings, reading: Reading) -
     lines = (line for line in lines if not (_REMARK.match(line.text) or _CONLLU_SPAN.match(line.text)))
     sample, lines = spy(itertools.dropwhile(_is_blank, lines), _SAMPLE_LINES)
     filled = [line for line in sample if not _is_blank(line)]
-    plain = [line for line in filled if not _MARKED.match(line.text)] or filled
+    plain = [line for line in filled if not _MARKED.match(line.text)]
     header = next((line for line in filled[:1] + plain[:1] if is_header(split_cells(line))), None)
-    if not (plain := [line for line in plain if line is not header]):
+    if not (plain := [line for line in plain if line is not header] or [line for line in filled if line is not header]):
         return
     has_breaks = any(map(_is_blank, sample[sample.index(plain[0]) : sample.index(plain[-1])]))
     columns = find_columns(header, plain, has_breaks, settings, reading)
@@ -86,8 +86,7 @@ def _is_comment(line: Line, columns: TagColumns) -> bool:
         return False
     if len(cells := split_cells(line, columns.width)) != columns.width or (columns.word > 0 and columns.tag > 0):
         return True
-    tag = cells[columns.tag]
-    return " " in cells[0] or (columns.prefixed and not TAG.match(tag) and not tag.isupper())
+    return not TAG.match(tag := cells[columns.tag]) and (columns.prefixed or (" " in cells[0] and " " in tag))
 
 
 def _is_blank(line: Line) -> bool:

@@ -20,7 +20,7 @@ def decode(chunks: Iterator[bytes], source: str, reading: Reading) -> Iterator[t
 
     sample += b"" if sample[-1:].isascii() else next(chunks, b"")  # A character may have been cut in two.
     found = chardet.detect(_without_damage(sample), encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True)
-    encoding = (found["encoding"] or "utf-8").lower()
+    encoding = (found["encoding"] or reading.settings.encoding or "utf-8").lower()
     if not encoding.startswith("utf"):
         encoding = reading.settings.encoding or encoding
         if not reading.settings.encoding:

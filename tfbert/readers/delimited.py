@@ -119,7 +119,7 @@ def _is_quoted_tsv(path: Path, reading: Reading, width: int) -> bool:
             )
         if others != misfits or (is_multiline and not others):
             return others <= misfits
-    return (rows > 2 and bool(enclosed)) or doubled > bare or (has_quotes and commas_alone and not bare)
+    return doubled > bare or (has_quotes and not bare and (commas_alone or (rows > 2 and bool(enclosed))))
 
 
 def _quoted_rows(lines: Iterable[Line], delimiter: str, is_spaced: bool = False) -> Iterator[tuple[Row, int]]:

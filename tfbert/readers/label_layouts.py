@@ -13,7 +13,8 @@ from tfbert.readers.lines import Line, read_pieces, whole_text
 from tfbert.readers.reading import Reading
 from tfbert.readers.records import Record
 
-_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)")
+_FASTTEXT_LABEL = re.compile(r"(?<![^\s,])__label__([^\s,]+)(?:\s*,)?")
+_UNLABELLED = re.compile("unsup(ervised)?|unlabell?ed", re.IGNORECASE)  # IMDB has such a folder.
 
 
 def is_fasttext(path: Path, first: Line) -> bool:
@@ -45,6 +46,7 @@ def folder_records(paths: Sequence[Path], reading: Reading) -> Iterator[Record]:
     root, texts = _root(paths), class_folders(paths)
     if deep := [path for path in texts if path.absolute().parent.parent != root]:
         raise UserError(f"{deep[0]} lies several folders below {root}. Give the folder that holds one for each class.")
+    texts = [path for path in texts if not _UNLABELLED.fullmatch(path.parent.name)]
     if loose := sorted(set(paths).difference(texts)):
         reading.warn("loose", f"Left out, as it is in no class's folder: {name_files(loose)}.")
     reading.tell("folders", f"Each file in {root} is read as one text, and its folder as its label.")

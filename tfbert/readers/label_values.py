@@ -10,10 +10,14 @@ from tfbert.readers.records import Record, show
 
 _FORMULA_ERROR = re.compile(r"#(N/A|VALUE!|REF!|DIV/0!|NUM!|NAME\?|NULL!|SPILL!|CALC!)")
 _COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
+GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
 _LIST = re.compile(
-    r"\[.*(,|\d\.?\s+\d|['\"]\s+['\"]).*\]|\{.*,.*\}|\((.*['\"].*,.*|[\d\s]+,[\d\s,]*)\)|\d+(, ?\d+){2,}", re.DOTALL
+    r"""\[.*(,|\d\.?\s+\d|['"]\s+['"]).*\]  # As JSON, Python or NumPy write one.
+    | \{.*,.*\} | \((.*['"].*,.*|[\d\s]+,[\d\s,]*)\)  # A set, or a tuple.
+    | \d+(,\ ?\d+){2,}""",
+    re.DOTALL | re.VERBOSE,
 )
-SEVERAL_LABELS = "tfbert's classifier gives a text one label. Keep one, or train a model for each."
+SEVERAL_LABELS = "tfbert's classifier gives a text one label. Keep one, or give each combination a plain name."
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
@@ -22,7 +26,8 @@ def label_of(record: Record, column: str) -> str:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     label = unicodedata.normalize("NFC", str(value).strip())
-    if isinstance(value, list) or (isinstance(value, str) and len(label) < 10_000 and _LIST.fullmatch(label)):
+    is_listed = isinstance(value, str) and _LIST.fullmatch(label[:200] + label[200:][-1:])
+    if isinstance(value, list) or (is_listed and not GROUPED_DIGITS.fullmatch(label)):
         raise record.line.refusal(f"{column!r} holds a list of several labels, {show(value)}, and {SEVERAL_LABELS}")
     if (
         not isinstance(value, str | int | float)

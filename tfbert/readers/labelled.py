@@ -1,7 +1,6 @@
 """Reads labelled texts from tables, finding the columns by flag or by their usual names."""
 
 import collections
-import contextlib
 import functools
 import math
 import re
@@ -9,17 +8,19 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from more_itertools import spy
+from more_itertools import take
 
 from tfbert.config import ClassifySettings
-from tfbert.errors import UserError, suggestion
+from tfbert.errors import suggestion
 from tfbert.readers import containers
+from tfbert.readers.json_files import is_json
 from tfbert.readers.label_layouts import class_folders, fasttext_records, folder_records, is_fasttext
 from tfbert.readers.label_values import Numbers, class_name, label_of
 from tfbert.readers.lines import Line, first_piece, whole_lines
 from tfbert.readers.reading import Reading
 from tfbert.readers.records import SAMPLE_RECORDS, Record, find_name, name_key, prose_columns, tell_columns
 from tfbert.readers.tables import Header, read_table, text_table
+from tfbert.streams import look_ahead
 
 _TEXTS = (  # Pairs first.
     ("text", "text_pair"),
@@ -73,10 +74,14 @@ def in_class_folders(paths: Sequence[Path], settings: ClassifySettings) -> bool:
     """Whether each file is one text, whose folder is its label, and not a table."""
     if _given(settings) or not (in_folders := class_folders(paths)):
         return False
-    with contextlib.suppress(UserError):
-        sample = next(_records(in_folders[0], settings, Reading(settings, quiet=True)), None)
-        return not (sample and _find_columns(sample, settings))
-    return True
+    if containers.is_parquet(path := in_folders[0]) or containers.is_workbook(path):
+        return False
+    first, pieces = first_piece(path, Reading(settings, quiet=True))
+    if first and (is_json(path, first) or is_fasttext(path, first)):
+        return False
+    rows = [re.split("[\t;,|]", line.text) for line in take(SAMPLE_RECORDS, pieces) if line.text.strip()]
+    is_grid = len(rows) > 2 and len({*map(len, rows)}) == 1 and len(rows[0]) > 1
+    return not (is_grid or any(map(_header(settings).is_known, rows)))
 
 
 def _records(path: Path, settings: ClassifySettings, reading: Reading) -> Iterator[Record]:
@@ -125,17 +130,17 @@ def _classed(records: Source, settings: ClassifySettings, reading: Reading) -> I
 
 
 def _items(source: Source, settings: ClassifySettings, reading: Reading) -> Iterator[LabelledText]:
-    sample, records = spy(source(reading), SAMPLE_RECORDS)
+    sample, records = look_ahead(source(reading), SAMPLE_RECORDS)
     columns: Columns | None = None
     names: Collection[str] = ()
 
     def item(record: Record) -> LabelledText:
         nonlocal columns, names
         if not columns:
-            columns = _find_columns(record, settings)
+            columns = _find_columns(record, [record, *sample], settings)
             _tell_columns(columns, [record, *sample], reading)
         if not record.is_row and record.fields.keys() != names and record.fields.keys() >= {*filter(None, columns)}:
-            if (found := _find_columns(record, settings)) != columns:
+            if (found := _find_columns(record, [record, *sample], settings)) != columns:
                 raise record.line.refusal(
                     f"this record has {[*filter(None, found)]}, and an earlier one only {[*filter(None, columns)]}. "
                     "Name the columns with --text-column, --text-pair-column and --label-column."
@@ -186,7 +191,7 @@ def _is_cola(cells: Sequence[object]) -> bool:
     return bool(re.fullmatch(r"[\w-]+\t[01]\t[*?]*\t[^\t]+", "\t".join(map(str, cells))))
 
 
-def _find_columns(record: Record, settings: ClassifySettings) -> Columns:
+def _find_columns(record: Record, sample: Sequence[Record], settings: ClassifySettings) -> Columns:
     names = list(record.fields)
     has = f"The columns are {', '.join(repr(name[:40]) for name in names[:20])}."
 
@@ -207,7 +212,7 @@ def _find_columns(record: Record, settings: ClassifySettings) -> Columns:
         usual = ([find_name(name, names) for name in together] for together in _TEXTS)
         text, second, *_ = [*next(filter(all, usual), []), None, None]
         seconds = filter(None, (find_name(f"{text}_{ending}", names) for ending in _SECOND))
-        pair = pair or second or next((name for name in seconds if record.fields[name]), None)
+        pair = pair or second or next((name for name in seconds if any(row.fields.get(name) for row in sample)), None)
     label = label or next(filter(None, (find_name(name, names) for name in _LABELS)), None)
     if text is None or label is None:
         kind = "text" if text is None else "label"

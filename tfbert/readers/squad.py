@@ -20,6 +20,7 @@ from tfbert.readers.tables import Header, read_table, text_table
 
 Complaint = Callable[[str], BadRecord]  # Words a problem with a question's file and line.
 _HEADER = Header(lambda cells: all(find_name(name, cells) for name in ("question", "context")))
+_ANSWERS = ("answers", "answer", "answer_text")
 _LOCATED = 100  # So many questions of a nested file get their own line, each for a search through the file.
 
 
@@ -99,11 +100,15 @@ def _questions_in(entry: Any, line: Line, context: Any = None) -> list[dict[str,
     """Each with its context, from a whole data set, an article, a paragraph or a question."""
     if not isinstance(entry, dict):
         raise line.refusal(f"not SQuAD's layout of data, paragraphs, context and qas, at {show(entry)}.")
-    level = next((key for key in ("data", "paragraphs", "qas") if key in entry and "question" not in entry), None)
+    level = next(
+        (key for key in ("data", "paragraphs", "qas", "questions") if key in entry and "question" not in entry), None
+    )
     if level:
         inner = entry[level] if isinstance(entry[level], list) else [entry[level]]
         return [found for part in inner for found in _questions_in(part, line, entry.get("context"))]
     fields = {key.lower(): value for key, value in entry.items()} | ({} if context is None else {"context": context})
+    if isinstance(detected := fields.get("detected_answers"), list) and isinstance(fields.get("answers"), list):
+        fields["answers"] = detected + fields["answers"]  # MRQA's others need not be in the context.
     return [] if fields.keys() == {"header"} else [fields]  # MRQA's files begin so.
 
 
@@ -113,7 +118,7 @@ def _answers(fields: dict[str, Any], error: Complaint) -> list[Answer]:
     if impossible:
         return []
     try:
-        given = next(fields[key] for key in ("answers", "answer", "answer_text") if key in fields)
+        given = next(fields[key] for key in _ANSWERS if key in fields)
         if isinstance(given, str):
             given = {"text": given, "answer_start": fields.get("answer_start")}
         if isinstance(given, dict) and isinstance(given["text"], list):

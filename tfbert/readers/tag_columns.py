@@ -1,5 +1,6 @@
 """Which of a CoNLL file's columns hold the words, the tags and the sentences' ids."""
 
+import itertools
 import re
 import statistics
 from collections.abc import Sequence
@@ -66,26 +67,31 @@ def find_columns(
 
     word = given(settings.word_column) if settings.word_column else _word_column(first, names, columns)
     ids = [index for index, name in enumerate(names) if SENTENCE_NAME.fullmatch(name_key(name))]
-    if not (ids or has_breaks) and all(map(str.isdecimal, columns[0])) and _comes_in_runs(columns[0]):
-        ids = [0]
+    if not (ids or has_breaks) and width > 2:
+        ids = [index for index, cells in enumerate(columns) if _holds_ids(cells) and not _holds_tags(cells)][:1]
     others = {index: cells for index, cells in enumerate(columns) if index not in (word, *ids)}
-    tag = given(settings.tag_column) if settings.tag_column else _tag_column(first, others, settings, reading)
+    tag = given(settings.tag_column) if settings.tag_column else _tag_column(first, names, others, settings, reading)
     ids = [index for index in ids if index not in (word, tag)]
     shown = [name or str(number) for number, name in enumerate(names, 1)]
     tell_columns(reading, {"word": shown[word], "tag": shown[tag], "sentence": shown[ids[-1]] if ids else None}, shown)
     return TagColumns(width, word, tag, ids, "\t" in first.text, all(map(TAG.match, columns[tag])))
 
 
-def _comes_in_runs(cells: Sequence[str]) -> bool:
-    return sum(map(str.__eq__, cells, cells[1:])) > len(cells) / 3
+def _holds_ids(cells: Sequence[str]) -> bool:
+    """Each value comes in one run, and the runs are several words long."""
+    runs = [cell for cell, _ in itertools.groupby(cells)]
+    return 1 < len(runs) == len(set(runs)) <= len(cells) / 2
 
 
 def _word_column(first: Line, names: Sequence[str], columns: Cells) -> int:
     """The one that the header names, or else the first, unless that plainly holds something else."""
-    word = next((index for index, name in enumerate(names) if _WORD_NAME.fullmatch(name)), 0)
+    named = [index for index, name in enumerate(names) if _WORD_NAME.fullmatch(name)]
+    word = min(named, key=lambda index: names[index].lower() == "text", default=0)  # That may be the sentence's.
     cells, remedy = columns[word], "not words. Give --word-column and --tag-column."
-    if len(columns) > 2 and sum(map(str.isdecimal, cells)) > 0.9 * len(cells):
-        raise first.refusal(f"column {word + 1} holds numbers, {remedy}")
+    are_numbers = sum(map(str.isdecimal, cells)) > 0.9 * len(cells)
+    are_ids = _holds_ids(cells) and all(cell[-1:].isdecimal() for cell in cells)
+    if len(columns) > 2 and (are_numbers or are_ids):
+        raise first.refusal(f"column {word + 1} holds numbers or ids, {remedy}")
     if _holds_prefixes(cells):
         raise first.refusal(f"column {word + 1} holds tags, {remedy}")
     if sum(cell.count(" ") > 3 for cell in cells) > len(cells) / 2:
@@ -93,29 +99,34 @@ def _word_column(first: Line, names: Sequence[str], columns: Cells) -> int:
     return word
 
 
-def _tag_column(first: Line, columns: dict[int, list[str]], settings: TagSettings, reading: Reading) -> int:
-    """The one that holds entities, or else the last. Of several, only a last that has the most is taken."""
-    if (last := max(columns, default=None)) is None:
+def _tag_column(
+    first: Line, names: Sequence[str], columns: dict[int, list[str]], settings: TagSettings, reading: Reading
+) -> int:
+    """The one that holds entities, or else the usual one: as named, or the last, if none has more."""
+    named = [index for index in columns if _TAG_NAME.fullmatch(name_key(names[index]))]
+    if (usual := max(named or columns, default=None)) is None:
         raise first.refusal("there is no column for the tags.")
-    if settings.tag_names and all(map(str.isdecimal, columns[last])):
-        return last
+    if settings.tag_names and all(map(str.isdecimal, columns[usual])):
+        return usual
     tagged = {index: len(cells) - cells.count("O") for index, cells in columns.items() if _holds_tags(cells)}
-    tagged = {index: count for index, count in tagged.items() if count or index == last}
+    tagged = {index: count for index, count in tagged.items() if count or index == usual}
     entities = [index for index in tagged if not any(map(_CHUNK.fullmatch, columns[index]))]
-    if not (could := entities or list(tagged)) or could == [last]:
-        return last
+    if not (could := entities or list(tagged)) or could == [usual]:
+        return usual
     numbers = " and ".join(str(index + 1) for index in could)
-    if could[1:] and tagged.get(last, 0) < max(tagged[index] for index in could):
+    if could[1:] and tagged.get(usual, 0) < max(tagged[index] for index in could):
         raise first.refusal(f"columns {numbers} could each be the tags. Give --tag-column with one of them.")
-    doubt = f"of the columns {numbers} that hold tags" if could[1:] else "not the last"
+    chosen = usual if usual in could else could[0]
+    doubt = f"of the columns {numbers} that hold tags" if could[1:] else f"not {usual + 1}"
     reading.warn(
-        "tags", f"{first.source} is read with its tags in column {could[-1] + 1}, {doubt}. --tag-column names another."
+        "tags", f"{first.source} is read with its tags in column {chosen + 1}, {doubt}. --tag-column names another."
     )
-    return could[-1]
+    return chosen
 
 
 def _holds_tags(cells: Sequence[str]) -> bool:
-    return _holds_prefixes(cells) or cells.count("O") > 0.3 * len(cells)
+    capitals = [cell.upper() for cell in cells]
+    return _holds_prefixes(capitals) or capitals.count("O") > 0.3 * len(cells)
 
 
 def _holds_prefixes(cells: Sequence[str]) -> bool:

@@ -17,6 +17,7 @@ from tfbert.readers.reading import Reading
 from tfbert.readers.records import Record, find_name, name_key, parquet_records, tell_columns
 from tfbert.readers.sheets import sheet_rows
 from tfbert.readers.tag_columns import SENTENCE_NAME, TAG, is_header
+from tfbert.streams import look_ahead
 
 _WORDS = ("tokens", "words")
 _TAGS = ("tags", "ner_tags", "labels", "ner")
@@ -33,7 +34,9 @@ def read_tagged(
         return sentence._replace(tags=[_named(line, tag, names, has_names) for line, tag in pairs])
 
     for path in paths:
-        sample, sentences = spy((found for found in _sentences(path, settings, reading) if found.words), SAMPLE_ROWS)
+        sample, sentences = look_ahead(
+            (found for found in _sentences(path, settings, reading) if found.words), SAMPLE_ROWS
+        )
         has_names = any(TAG.match(tag) for sentence in sample for tag in sentence.tags)
         yield from reading.sift(named, sentences)
 
@@ -60,7 +63,7 @@ def _is_csv(path: Path, start: Sequence[str]) -> bool:
 
 
 def _names_sentences(names: Iterable[str]) -> bool:
-    return any(SENTENCE_NAME.fullmatch(name_key(name)) for name in names)
+    return any(SENTENCE_NAME.fullmatch(key) and key.startswith("sent") for key in map(name_key, names))
 
 
 def _from_rows(rows: Iterable[Row], settings: TagSettings, reading: Reading) -> Iterator[TaggedSentence]:
@@ -100,7 +103,9 @@ def _named(line: Line, tag: str, names: Sequence[str], among_names: bool) -> str
 
 def _from_lists(record: Record, settings: TagSettings, reading: Reading) -> TaggedSentence:
     def listed(given: str | None, usual: Sequence[str], flag: str) -> tuple[str | None, list[str]]:
-        name = given or next((name for name in usual if find_name(name, record.fields)), usual[0])
+        name, *others = [given] if given else [name for name in usual if find_name(name, record.fields)] or usual[:1]
+        if others:
+            reading.warn("tags", f"{name!r} is read, and not {others[0]!r}. {flag} names another.")
         values = record.get(name, f"{flag} names another.")
         if not isinstance(values, list) or not all(type(value) in (str, int) for value in values):
             raise record.line.error(f"{name!r} must be a list of strings.")

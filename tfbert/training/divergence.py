@@ -24,21 +24,29 @@ _LARGEST_WEIGHT = 65_504  # float16's largest number. A trained encoder's weight
 class StopOnDivergence(StepCallback):
     """`losses` are the run's first finite loss and its most recent ones. A checkpoint keeps them."""
 
-    def __init__(self, losses: Sequence[float] = ()) -> None:
+    def __init__(self, losses: Sequence[float] = (), done: int = 0) -> None:
         super().__init__()
         self.losses = tuple(losses)
+        self.proven = done - 1  # The last step whose weights have given a sound loss.
         self._skipped = self._exploded = 0  # Steps in a row.
 
     @property
     def has_exploded(self) -> bool:
-        first, *recent = self.losses or (0.0,)
-        return bool(recent) and statistics.median_low(recent) > _EXPLODED * max(first, 1)
+        return bool(self.losses) and self._is_too_high(statistics.median_high(self.losses[1:]))
+
+    @property
+    def is_in_doubt(self) -> bool:
+        return self.has_exploded or (bool(self.losses) and self._is_too_high(self.losses[-1]))
+
+    def _is_too_high(self, loss: float) -> bool:
+        return loss > _EXPLODED * max(self.losses[0], 1)
 
     def after_step(self, step: int, logs: dict[str, Any]) -> None:
         loss = float(logs["loss"]) if math.isfinite(logs["loss"]) else _NOT_FINITE
         if self.losses or loss < _NOT_FINITE:
             first, *recent = self.losses or (loss,)
             self.losses = (first, *[*recent, loss][-_RECENT:])
+            self.proven = self.proven if self._is_too_high(loss) else step - 1
         self._skipped = self._skipped + 1 if logs["skipped"] else 0
         self._exploded = self._exploded + 1 if self.has_exploded else 0
         if self._skipped == 1 and "loss_scale" not in logs:  # With loss scaling, a skipped step is routine.
@@ -51,7 +59,7 @@ class StopOnDivergence(StepCallback):
     def check_end(self, step: int) -> None:
         """Before the last checkpoint, so that the same command cannot go on from there to a model."""
         if self.has_exploded:
-            loss = statistics.median_low(self.losses[1:])
+            loss = statistics.median_high(self.losses[1:])
             now = "is not finite" if loss == _NOT_FINITE else f"is {loss:.3g}"
             raise _diverged(
                 f"The run has diverged: its loss began at {self.losses[0]:.3g}, and {now} at step {step:,}."

@@ -58,8 +58,8 @@ class Checkpointer(StepCallback):
         if ends := step == self._last or self.model.stop_training:
             self._divergence.check_end(step)
         leaving = ends or interrupts.stop or interrupts.hosts_changed
-        # While the loss has exploded, a routine checkpoint would push out the good ones.
-        routine = (is_due(step, self._interval, self._last) or any(interrupts)) and not self._divergence.has_exploded
+        # While the loss is far too high, a routine checkpoint would push out the good ones.
+        routine = (is_due(step, self._interval, self._last) or any(interrupts)) and not self._divergence.is_in_doubt
         if leaving or routine or (evaluator and evaluator.needs_checkpoint(step)):
             self._ranks.on_rank_zero(lambda: self._save_now(wait=bool(leaving)))
         if interrupts.stop and (self._interruptions.received or not self._ranks.elastic):

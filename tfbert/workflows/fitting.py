@@ -18,7 +18,7 @@ from tfbert.modeling.families import family_of
 from tfbert.modeling.folder import describe_model
 from tfbert.modeling.layers import keras_policy
 from tfbert.modeling.weights import count_parameters
-from tfbert.run_folder import RunFolder, checkpoint_folders
+from tfbert.run_folder import RunFolder, checkpoint_folders, step_of
 from tfbert.tasks import Evaluation
 from tfbert.training import Objective, Trainer
 from tfbert.training.best_score import BestScore
@@ -52,16 +52,18 @@ def fit(run: Run, ranks: Communicator, folder: RunFolder) -> Fitted:
     _introduce(run, trainer, done)
     ranks.on_rank_zero(lambda: folder.note_start(done, ranks.size, all_settings(run.data.task, run.settings)))
     evaluator = Evaluator(run, trainer, best) if run.evaluations else None
+    divergence = StopOnDivergence(losses, done)
     try:
         if evaluator:
             evaluator.resume(checkpoints, done)
         if done < run.steps and not best.has_run_out_of(run.settings.run.patience):
             dataset = _rehearsed_dataset(run, trainer, done, cursor)
-            _run_steps(run, trainer, dataset, evaluator, StopOnDivergence(losses), checkpoints, folder)
+            _run_steps(run, trainer, dataset, evaluator, divergence, checkpoints, folder)
         fitted = Fitted(trainer.objective, *(evaluator.conclude(checkpoints) if evaluator else (run.steps, None)))
         ranks.on_rank_zero(lambda: check_weights(fitted.model, fitted.step))
     except Diverged as error:
-        kept = [f" The last good checkpoint is {path}." for path in checkpoint_folders(folder.checkpoints)[-1:]]
+        good = [path for path in checkpoint_folders(folder.checkpoints) if step_of(path) <= divergence.proven]
+        kept = [f" The last good checkpoint is {path}." for path in good[-1:]]
         raise Diverged("".join([str(error), *kept]), on_all_ranks=True) from error
     return fitted
 

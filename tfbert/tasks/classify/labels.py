@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from tfbert.console import log
-from tfbert.readers.label_values import SEVERAL_LABELS
+from tfbert.readers.label_values import GROUPED_DIGITS, SEVERAL_LABELS
 from tfbert.readers.labelled import LabelledText
 from tfbert.readers.lines import Line
 
+LABEL_SCALE = "tfbert_label_scale"  # The mean and the spread by which a regression's labels are standardised.
 _USUAL = 10  # A head that starts near 0 reaches scores up to this size.
 _EARLY = 1000  # Rows after which the labels are first checked.
 
@@ -35,6 +36,8 @@ def _refuse_joined(firsts: dict[str, Line]) -> list[str]:
     """Refuses a label that is made of others. Returns those that may be, such as "North East" or "sport|tennis"."""
     doubtful = []
     for label, line in firsts.items():
+        if GROUPED_DIGITS.fullmatch(label):
+            continue
         parts = re.split(r"\s*[,;|]\s*|(?<=\d)\s+(?=\d)", label.strip("[]"))
         if parts[1:] and (all(part in firsts for part in parts) or all(map(str.isdecimal, parts))):
             raise line.refusal(f"{label[:40]!r} is a list of several labels, and {SEVERAL_LABELS}")
@@ -56,3 +59,9 @@ def scale_of(items: Iterable[LabelledText], before: Sequence[float] | None) -> S
         f"The training loss is that of (score - {mean:.6g}) / {spread:.6g}. The model gives the scores themselves."
     )
     return [mean, spread]
+
+
+def suits_unscaled_head(scale: Sequence[float]) -> bool:
+    """Whether a head that was trained on scores as they are, whichever those were, is near enough to go on from."""
+    mean, spread = scale
+    return spread >= 1 and abs(mean) <= _USUAL * spread

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.families import family_of
-from tfbert.tasks.finetuning.labels import LABEL_SCALE
+from tfbert.tasks.classify.labels import LABEL_SCALE
 from tfbert.tasks.finetuning.model import HeadModel
 from tfbert.training import Losses
 from tfbert.training.objective import Batch

@@ -20,10 +20,10 @@ from tfbert.readers.records import Record
 from tfbert.scoring.classes import score_classes, score_values
 from tfbert.serving import Served
 from tfbert.tasks.base import Evaluation
-from tfbert.tasks.classify.labels import classes_of, scale_of
+from tfbert.tasks.classify.labels import LABEL_SCALE, classes_of, scale_of, suits_unscaled_head
 from tfbert.tasks.classify.model import ClassifyModel
 from tfbert.tasks.classify.pipeline import ClassifyPipeline
-from tfbert.tasks.finetuning.labels import LABEL_SCALE, Labels, collect_labels
+from tfbert.tasks.finetuning.labels import Labels, collect_labels
 from tfbert.tasks.finetuning.pipeline_task import PipelineTask
 from tfbert.tasks.finetuning.rows import Counts, Row
 from tfbert.text.protocols import AnyTokenizer
@@ -78,6 +78,10 @@ class Classify(PipelineTask[LabelledText]):
         scale = scale_of(items, start.get(LABEL_SCALE)) if self.settings.scale_labels else None
         regression = {"problem_type": "regression", "id2label": {"0": "LABEL_0"}, "label2id": {"LABEL_0": 0}}
         return head | regression | ({LABEL_SCALE: scale} if scale else {})
+
+    def _fits(self, before: Mapping[str, Any]) -> bool:
+        theirs, ours = before.get(LABEL_SCALE), self.head.get(LABEL_SCALE)
+        return super()._fits(before) and (theirs == ours or (theirs is None and suits_unscaled_head(ours or ())))
 
     def _named_labels(self, paths: Sequence[Path]) -> list[str]:
         return [path.absolute().parent.name for path in paths] if in_class_folders(paths, self.settings) else []

@@ -11,7 +11,6 @@ from tfbert.readers.label_values import class_name
 from tfbert.readers.lines import Line
 
 MAX_LABELS = 50_000
-LABEL_SCALE = "tfbert_label_scale"  # The mean and the spread by which a regression's labels are standardised.
 _SUGGESTIONS = 10  # Each takes a search through all labels.
 
 

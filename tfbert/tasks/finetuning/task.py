@@ -21,7 +21,6 @@ from tfbert.readers.records import Record
 from tfbert.serving.predictor import Predictor
 from tfbert.streams import in_groups
 from tfbert.tasks.base import Evaluation, Task
-from tfbert.tasks.finetuning.labels import LABEL_SCALE
 from tfbert.tasks.finetuning.row_predictor import RowPredictor
 from tfbert.tasks.finetuning.rows import Counts, Row, RowExamples, to_shard
 from tfbert.tasks.finetuning.sources import Source
@@ -120,8 +119,11 @@ class Finetuning(Task, Generic[Item]):
 
     def _fresh_weights(self, family: Family, start: ModelFolder | None) -> tuple[str, ...]:
         before = self._starting_head(start)
-        fits = before is not None and all(before.get(key) == self.head.get(key) for key in ("id2label", LABEL_SCALE))
-        return self.fresh_weights if fits else (f"{self.layout(family).name}.",)
+        return self.fresh_weights if before is not None and self._fits(before) else (f"{self.layout(family).name}.",)
+
+    def _fits(self, before: Mapping[str, Any]) -> bool:
+        """Whether training can go on from such a head."""
+        return before.get("id2label") == self.head.get("id2label")
 
     def adopt(self, folder: ModelFolder) -> Self:
         self.head = _head_of(folder)
@@ -137,8 +139,16 @@ class Finetuning(Task, Generic[Item]):
         def items() -> Iterable[Item]:
             return self.read(source.unchanged_paths()) if held_out is None else held_out
 
-        skipped, begun = self.reading.skipped - before, None if seed is None else self.begun_store
-        return RowExamples(self._store(source, items, skipped, vocabulary, max_length, begun), items)
+        skipped = self.reading.skipped - before
+        store = self._store(source, items, skipped, vocabulary, max_length, self.begun_store)
+        if held_out is not None and not self._can_score(store, len(held_out)):
+            store = self._store(source, items, skipped, vocabulary, max_length, begun=None)
+        return RowExamples(store, items)
+
+    def _can_score(self, store: Store, items: int) -> bool:
+        """Not if earlier code has prepared it, and found other items in the files."""
+        last = RowExamples(store, list).load(np.array([len(store) - 1]), 1, 0)
+        return last["item"][0] + 1 == items
 
     def _named_labels(self, paths: Sequence[Path]) -> list[str]:
         """The labels that are in the files' paths, and not in their content."""

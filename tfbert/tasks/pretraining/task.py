@@ -108,8 +108,8 @@ class Pretraining(Task):
 
         cuts = (settings.text_field, settings.nsp, settings.short_seq_prob)
         recipe = self.recipe(self.name, REVISION, vocabulary.digest, max_length, *cuts)
-        variant, begun = "words" * settings.whole_word_mask, None if seed is None else self.begun_store
-        store = Store.prepare_together(paths, recipe, build, cache, variant, begun)
+        variant = "words" if settings.whole_word_mask else ""
+        store = Store.prepare_together(paths, recipe, build, cache, variant, self.begun_store)
         if not len(store):
             raise UserError(f"There is no text in {source}.")
         examples = PretrainingExamples(store, vocabulary, settings, seed or 0)

@@ -1,22 +1,23 @@
 """The tagging task."""
 
+import collections
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from more_itertools import spy
-
 from tfbert.config import TagSettings
 from tfbert.config.tasks import TAG_DEFAULTS
 from tfbert.console import printable
 from tfbert.data.examples import Features
+from tfbert.data.store import Store
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.families import family_of
 from tfbert.readers.conll import TaggedSentence
 from tfbert.readers.records import Record
 from tfbert.readers.tagged import read_tagged
 from tfbert.scoring.entities import holds_iob2, score_entities, to_iob2
+from tfbert.streams import look_ahead
 from tfbert.tasks.base import Evaluation
 from tfbert.tasks.finetuning.labels import Labels, collect_labels
 from tfbert.tasks.finetuning.pipeline_task import PipelineTask
@@ -62,9 +63,9 @@ class Tag(PipelineTask[Item]):
         return self.reading.sift(known, sentences)
 
     def _respelt(self, path: Path, labels: Labels | None) -> Iterator[TaggedSentence]:
-        sample, sentences = spy(read_tagged([path], self.settings, self.reading), _SAMPLE_SENTENCES)
-        tags = {tag for sentence in sample for tag in sentence.tags}
-        respell = respelling(tags)
+        sample, sentences = look_ahead(read_tagged([path], self.settings, self.reading), _SAMPLE_SENTENCES)
+        tags = collections.Counter(tag for sentence in sample for tag in sentence.tags)
+        respell = respelling(tags, str(path))
         # A model may have been trained on the tags as they are written.
         if not respell or (labels and any(tag in labels.ids for tag in tags if respell(tag) not in (tag, "O"))):
             return sentences
@@ -84,6 +85,10 @@ class Tag(PipelineTask[Item]):
 
     def _as_trained(self, items: Iterator[Any], vocabulary: AnyVocabulary) -> Iterator[Item]:
         return alignment.with_word_parts(items, vocabulary) if self.settings.label_word_parts else items
+
+    def _can_score(self, store: Store, items: int) -> bool:
+        """A store of version 1 may lack the words' offsets."""
+        return super()._can_score(store, items) and "token/word_ends" in store.shard(0)
 
     def _labelled(self, row: Features, tokens: list[str]) -> tuple[list[str], str]:
         tags = (
