@@ -22,6 +22,7 @@ class Pipeline:
     inputs: tuple[str, ...] = ("text",)
     details: Mapping[str, Any] = {}  # For clients: it is written to assets.extra/tfbert.json.
     unserved: tuple[str, ...] = ()  # Parts of an answer that the SavedModel leaves out.
+    unshown: tuple[str, ...] = ()  # Parts that only the SavedModel has.
 
     def frame(self, max_length: int, *texts: Texts) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
         """At least one row for each item, in order, with its `item`; and for each item, whether it lost tokens."""

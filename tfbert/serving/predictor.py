@@ -42,7 +42,8 @@ class GraphPredictor:
         @functools.cache
         def graph(texts: int, batch_size: int) -> Any:
             def answer(*columns: tf.Tensor) -> Any:
-                return served.answer(*(Texts(column, tokenizer) for column in columns), batch_size=batch_size)
+                found = served.answer(*(Texts(column, tokenizer) for column in columns), batch_size=batch_size)
+                return {name: values for name, values in found.items() if name not in served.pipeline.unshown}
 
             return tf.function(answer, input_signature=[tf.TensorSpec([None], tf.string)] * texts, autograph=False)
 

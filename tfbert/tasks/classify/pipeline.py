@@ -13,6 +13,7 @@ class ClassifyPipeline(Pipeline):
     """With one label it is a regression."""
 
     task = "classify"
+    unshown = ("labels",)
 
     def __init__(self, labels: Sequence[str], pair: bool) -> None:
         self._labels, self.inputs = labels, ("text", "text_pair")[: 1 + pair]
@@ -37,5 +38,5 @@ class ClassifyPipeline(Pipeline):
     def show(self, answer: Mapping[str, Any]) -> dict[str, Any]:
         if "value" in answer:
             return {"value": answer["value"]}
-        probabilities = dict(zip(answer["labels"], answer["probabilities"], strict=True))
+        probabilities = dict(zip(self._labels, answer["probabilities"], strict=True))
         return {"label": answer["label"], "score": answer["score"], "probabilities": probabilities}
