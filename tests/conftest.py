@@ -20,7 +20,16 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 NEED_ALL = ("slow", "peer", "cluster", "repeat")
-LONGEST = ("test_demo", "test_contract", "test_answers", "test_elastic", "test_any_layout", "test_pods", "test_peers")
+LONGEST = (
+    "test_demo",
+    "test_every_family",
+    "test_contract",
+    "test_answers",
+    "test_elastic",
+    "test_any_layout",
+    "test_pods",
+    "test_peers",
+)
 
 
 def pytest_addoption(parser):

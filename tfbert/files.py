@@ -145,17 +145,20 @@ def free_of_wildcards(path: Path) -> Path:
 
 def read_json(path: Path) -> dict[str, Any]:
     """Reads a file that holds one JSON object."""
+    if not isinstance(content := read_json_value(path), dict):
+        raise UserError(f"{path} must hold a JSON object.")
+    return content
+
+
+def read_json_value(path: Path) -> Any:
     try:
-        content = json.loads(path.read_bytes())
+        return json.loads(path.read_bytes())
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
     except ValueError as error:
         raise UserError(f"{path} is not valid JSON: {error}.") from error
     except RecursionError as error:
         raise UserError(f"{path} is nested too deeply.") from error
-    if not isinstance(content, dict):
-        raise UserError(f"{path} must hold a JSON object.")
-    return content
 
 
 def check_format(path: Path, found: Any, known: int) -> None:

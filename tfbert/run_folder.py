@@ -82,7 +82,7 @@ class RunFolder:
         files.check_format(self.record, record.get("format_version"), FORMAT_VERSION)
         return record
 
-    def newest_model(self) -> Path:
+    def newest_model(self, quietly: bool = False) -> Path:
         """The final model, or while there is none, the newest sound checkpoint."""
         self.read_record()
         if self.finished:
@@ -90,7 +90,8 @@ class RunFolder:
         for checkpoint in reversed(checkpoint_folders(self.checkpoints)):
             if sound_index(checkpoint):
                 return checkpoint
-            log.warning(f"{checkpoint} is damaged.")
+            if not quietly:
+                log.warning(f"{checkpoint} is damaged.")
         raise UserError(f"The run in {self.path} has no model or {'sound ' * self.has_progress}checkpoint yet.")
 
     def claim(self, wait_seconds: float = 0) -> None:

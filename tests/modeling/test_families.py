@@ -37,9 +37,9 @@ def plain(toy, tmp_path_factory):
         patch.setenv("TFBERT_CACHE", str(folder / "cache"))
         start = {"model": folder / "config.json", "vocab": toy.vocab, "train": toy.train, **SHORT}
         with pytest.raises(tfbert.UserError, match="A Plain model has no next-sentence head"):
-            tfbert.pretrain(**start, output=folder / "refused")
+            tfbert.pretrain(**start, nsp=True, output=folder / "refused")
         with without_graphs():
-            model = tfbert.pretrain(**start, nsp=False, steps=3, output=folder / "run")
+            model = tfbert.pretrain(**start, steps=3, output=folder / "run")
         yield model
 
 

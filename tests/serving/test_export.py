@@ -19,8 +19,9 @@ from tfbert import files
 from tfbert.config import ExportSettings
 from tfbert.errors import TfbertError
 from tfbert.modeling import BertEncoder, save_model
+from tfbert.modeling.sentence_modules import SentenceModules
 from tfbert.serving import Served, checks, replay, saved_model, versions
-from tfbert.serving.pipeline import Embedding
+from tfbert.serving.embedding import Embedding
 from tfbert.workflows.models import open_served
 
 IDS = {"input_ids": [[2, 7, 8, 3]], "attention_mask": [[1, 1, 1, 1]], "token_type_ids": [[0, 0, 0, 0]]}
@@ -114,7 +115,7 @@ def test_pitfall_21_a_graph_that_would_fail_in_the_server_is_not_published(tmp_p
             return {"logits": step(rows["input_ids"])}
 
     with pytest.raises(TfbertError, match=message):
-        saved_model.export_model(bare(Faulty("mean")), tmp_path)
+        saved_model.export_model(bare(Faulty(SentenceModules())), tmp_path)
     assert not os.listdir(tmp_path)
 
 
@@ -125,7 +126,7 @@ def test_a_watching_server_sees_nothing_before_the_checks_have_passed(tmp_path, 
 
     monkeypatch.setattr(checks, "check_ops", lose_the_weights)
     with pytest.raises(TfbertError, match="does not run in a fresh process"):
-        saved_model.export_model(bare(Embedding("mean")), tmp_path)
+        saved_model.export_model(bare(Embedding(SentenceModules())), tmp_path)
     assert not os.listdir(tmp_path)
 
 

@@ -27,23 +27,38 @@ cased_option = click.option(
 @click.option("--train", multiple=True, required=True, metavar="FILES", help="Corpus files, folders or globs.")
 @click.option("--size", type=click.IntRange(16), required=True, help="The number of tokens.")
 @click.option("--output", type=click.Path(dir_okay=False, path_type=Path), required=True, help="The file to write.")
-@click.option("--cased/--uncased", default=False, show_default=True, help="Keep case and accents.")
+@click.option(
+    "--kind",
+    type=click.Choice(["wordpiece", "bpe"]),
+    default="wordpiece",
+    show_default=True,
+    help="wordpiece writes one token a line; bpe is byte-level, and writes a tokenizer.json.",
+)
+@click.option("--cased/--uncased", default=None, help="Keep case and accents.  [default: only for bpe]")
 @options(config.CorpusSettings)
-def vocab(train: tuple[str, ...], size: int, output: Path, cased: bool, **corpus: Any) -> None:
-    """Learn a WordPiece vocabulary.
+def vocab(train: tuple[str, ...], size: int, output: Path, kind: str, cased: bool | None, **corpus: Any) -> None:
+    """Learn a tokenizer for a new model.
 
     \b
     tfbert vocab --train texts/ --size 30000 --output vocab.txt
+    tfbert vocab --kind bpe --train texts/ --size 30000 --output tokenizer.json
     """
     from tfbert.readers.corpus import read_corpus
     from tfbert.readers.finding import find_files, refuse_as_input
     from tfbert.text import learn_vocabulary
+    from tfbert.text.learning_bpe import learn_byte_pairs
+    from tfbert.text.protocols import AnyVocabulary
 
     paths = find_files(train)
     refuse_as_input(train, {"--output": output})
     output.parent.mkdir(parents=True, exist_ok=True)
     reading = Reading(settings := config.CorpusSettings(**corpus))
-    vocabulary = learn_vocabulary((passage.text for passage in read_corpus(paths, settings, reading)), size, cased)
+    texts = (passage.text for passage in read_corpus(paths, settings, reading))
+    vocabulary: AnyVocabulary = (
+        learn_byte_pairs(texts, size, cased is not False)
+        if kind == "bpe"
+        else learn_vocabulary(texts, size, bool(cased))
+    )
     reading.tell_total()
     vocabulary.save_tokens(output)
     log.info(f"Wrote {len(vocabulary):,} tokens to {output}")

@@ -50,7 +50,7 @@ def train_settings(values: Mapping[str, Any]) -> config.TrainSettings:
 @options(*PRETRAINING)
 @config_option()
 def pretrain(**values: Any) -> None:
-    """Pre-train BERT on plain text, JSON Lines, tables or TFRecords.
+    """Pre-train an encoder on plain text, JSON Lines, tables or TFRecords.
 
     \b
     tfbert pretrain --init-from google-bert/bert-base-uncased --train texts/ --output runs/mine
@@ -116,7 +116,7 @@ def _prepare(values: Mapping[str, Any]) -> "PreparedData":
     from tfbert.workflows.prepare import prepare_data
 
     start = StartingPoint.resolve(model, data, with_weights=False)
-    return prepare_data(Pretraining(own), start, data, batch)
+    return prepare_data(Pretraining(own).suited_to(start, {}), start, data, batch)
 
 
 @click.command(cls=Command)

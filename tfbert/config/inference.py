@@ -3,6 +3,7 @@
 import dataclasses
 
 from tfbert.config.options import Settings, option
+from tfbert.errors import UserError
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -10,8 +11,18 @@ class InferenceSettings(Settings):
     embed: bool = option(False, "Answer with embeddings, whatever the model's head.", flags="--embed")
     top_k: int = option(5, "Tokens to offer for a mask.", minimum=1)
     pooling: str = option(
-        "mean", "An embedding is the mean over tokens, or the first token's vector.", choices=("mean", "cls")
+        "mean",
+        "An embedding is the tokens' mean or maximum, or the first one's vector. A sentence-transformers model says.",
+        choices=("mean", "cls", "max"),
     )
+    normalize: bool | None = option(None, "Scale embeddings to length 1.  [default: as the model says, else not]")
+    prompt: str | None = option(None, "Put before each text to embed.  [default: the model's own]", metavar="TEXT")
+    prompt_name: str | None = option(None, "One of the model's prompts, such as query.", metavar="NAME")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.prompt is not None and self.prompt_name is not None:
+            raise UserError("Give --prompt or --prompt-name, not both.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -71,6 +71,9 @@ class Settings:
         fields = [field for field in dataclasses.fields(self) if not field.metadata["option"].free]
         return {field.name: getattr(self, field.name) for field in fields}
 
+    def was_given(self, name: str) -> bool:
+        return name in vars(self)["_given"]
+
     @classmethod
     def names(cls) -> set[str]:
         return {field.name for field in dataclasses.fields(cls)}

@@ -38,14 +38,19 @@ class DataSettings(Settings):
 class ModelSettings(Settings):
     init_from: str | None = option(
         None,
-        "Start from a Hugging Face name, a model or run folder, or a checkpoint of Google's.",
+        "Start from a Hugging Face NAME[@REVISION], a model or run folder, or a checkpoint of Google's.",
         metavar="MODEL",
         free=True,
     )
     model: str | None = option(
         None, f"Start from scratch: {', '.join(PRESET_SHAPES)}, or a config.json.", metavar="SIZE", free=True
     )
-    vocab: str | None = option(None, "The vocabulary of a model from scratch.", metavar="FILE", free=True)
+    vocab: str | None = option(
+        None, "For a model from scratch: a vocab.txt, a tokenizer.json or a model's folder.", metavar="FILE", free=True
+    )
+    add_tokens: str | None = option(
+        None, "Words, one a line, that become tokens. Each starts from its pieces' mean.", metavar="FILE", free=True
+    )
     init: str = option(
         "bert", "How a model from scratch starts. With local, small ones learn sooner.", choices=("bert", "local")
     )

@@ -53,7 +53,7 @@ class CorpusSettings(TableSettings):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PretrainSettings(CorpusSettings):
-    nsp: bool = option(True, "Train next-sentence prediction beside the masked LM.")
+    nsp: bool = option(True, "Train next-sentence prediction beside the masked LM, where the family has that head.")
     short_seq_prob: float = option(0.0, "The share of sequences cut at a random shorter length.", minimum=0, maximum=1)
     mask_prob: float = option(0.15, "The share of tokens to predict.", minimum=1e-9, maximum=1)
     max_predictions: int | None = option(None, "The most tokens to predict in one sequence.", minimum=1)

@@ -1,10 +1,18 @@
 """What every family's config says of a model's shape, under the names of a Hugging Face config.json."""
 
 import dataclasses
+import operator
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 from tfbert.errors import UserError
+
+ACTIVATIONS = ("gelu", "gelu_new", "gelu_pytorch_tanh", "relu", "silu")
+
+
+def alias(field: str) -> Any:
+    """The usual name for a field that a family calls otherwise."""
+    return property(operator.attrgetter(field))
 
 
 class EncoderConfig:
@@ -14,6 +22,16 @@ class EncoderConfig:
     model_type: ClassVar[str]
     # Keys with which transformers' model computes something else, and the one value that we compute.
     fixed_keys: ClassVar[Mapping[str, Any]] = {}
+    # Those that the config of a model from scratch must state.
+    shape_keys: ClassVar[tuple[str, ...]] = (
+        "num_hidden_layers",
+        "hidden_size",
+        "num_attention_heads",
+        "intermediate_size",
+    )
+    # Those under which transformers keeps the ids of a sequence's first and last tokens.
+    first_token_keys: ClassVar[tuple[str, ...]] = ()
+    last_token_keys: ClassVar[tuple[str, ...]] = ()
 
     vocab_size: int
     hidden_size: int
@@ -25,14 +43,21 @@ class EncoderConfig:
     type_vocab_size: int
     initializer_range: float
     layer_norm_eps: float
+    classifier_pooling: str = "cls"  # Or "mean": what a head for whole sequences reads.
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
-            if field.type is int and (type(value) is not int or value < 1):
-                raise UserError(f"{field.name} must be a whole number of at least 1, not {value!r}.")
-            if field.type is float and (not isinstance(value, int | float) or not 0 <= value < 1):
+            least = 0 if field.name.endswith("_id") else 1
+            if field.type is int and (type(value) is not int or value < least):
+                raise UserError(f"{field.name} must be a whole number of at least {least}, not {value!r}.")
+            is_share = field.type is float or (field.type == float | None and value is not None)
+            if is_share and (not isinstance(value, int | float) or not 0 <= value < 1):
                 raise UserError(f"{field.name} must be a number in [0, 1), not {value!r}.")
+            if field.type is bool and type(value) is not bool:
+                raise UserError(f"{field.name} must be true or false, not {value!r}.")
+            if field.name.endswith(("_act", "activation")) and value not in ACTIVATIONS:
+                raise UserError(f"{field.name} must be one of {', '.join(ACTIVATIONS)}, not {value!r}.")
         if self.hidden_size % self.num_attention_heads:
             raise UserError(
                 f"hidden_size ({self.hidden_size}) must be a multiple of num_attention_heads "
@@ -57,11 +82,23 @@ class EncoderConfig:
         rates = {field.name: rate for field in dataclasses.fields(self) if "dropout" in field.name}
         return self if rate is None else dataclasses.replace(self, **rates)
 
+    @property
+    def max_length(self) -> int:
+        """The most tokens in a sequence."""
+        return self.max_position_embeddings
+
+    @property
+    def head_range(self) -> float:
+        """The deviation with which the last layer of a fine-tuning head starts."""
+        return self.initializer_range
+
+    def head_dropout(self, kind: str) -> float:
+        """The rate before that layer."""
+        return 0 if kind == "span" else self.hidden_dropout_prob
+
     def check_length(self, max_length: int) -> None:
-        if max_length > self.max_position_embeddings:
-            raise UserError(
-                f"--max-length is {max_length}, but the model has {self.max_position_embeddings} positions."
-            )
+        if max_length > self.max_length:
+            raise UserError(f"--max-length is {max_length}, but the model has {self.max_length} positions.")
 
     def check_pairs(self, remedy: str = "") -> None:
         """A family whose tokenizers give both texts one token type overrides this."""

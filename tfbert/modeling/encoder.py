@@ -25,10 +25,12 @@ class Encoder(NamedLayer):
         embeddings: A layer from (ids, types, segments) to vectors, with the table of tokens as its `words`.
         blocks: Layers from (vectors, segments) to the vectors of all tokens, or of `segments.wanted`.
         recompute: If set before training starts, a layer's activations are computed again for its gradient.
+        longest: If set, no batch is longer, which spares short ones the graph for long texts.
     """
 
     config_type: ClassVar[type[EncoderConfig]]
     recompute = False
+    longest: int | None = None
 
     def call(
         self, inputs: Mapping[str, tf.Tensor], positions: tf.Tensor | None = None, training: bool = False
@@ -54,15 +56,20 @@ class Encoder(NamedLayer):
         ids = tf.cast(inputs["input_ids"], tf.int32)
         types = tf.cast(inputs.get("token_type_ids", tf.zeros_like(ids)), tf.int32)
         keys = fold(self.row_keys(inputs)[:, None], tf.range(tf.shape(ids)[1])) if training else None
-        segments = (PackedSegments if "packed_tokens" in inputs else Segments)(inputs, keys)
+        longest = self.longest or self.config.max_length
+        segments = (PackedSegments if "packed_tokens" in inputs else Segments)(inputs, keys, longest)
         x = self.embeddings(segments.computed(ids), segments.computed(types), segments=segments)
         for block in self.blocks[:-1]:
             layer = functools.partial(block.__call__, segments=segments)
             x = recomputed(layer, x) if self.recompute and training else layer(x)
         # The last layer's gradient comes next anyway, so its activations may as well stay.
         if wanted is not None:
-            return self.blocks[-1](x, segments=segments.only(wanted))
-        return segments.by_example(self.blocks[-1](x, segments=segments))
+            return self.finish(self.blocks[-1](x, segments=segments.only(wanted)))
+        return segments.by_example(self.finish(self.blocks[-1](x, segments=segments)))
+
+    def finish(self, x: tf.Tensor) -> tf.Tensor:
+        """What follows the last layer."""
+        return x
 
     def row_keys(self, inputs: Mapping[str, tf.Tensor]) -> tf.Tensor:
         """A dropout key for each row."""
@@ -77,3 +84,9 @@ class Encoder(NamedLayer):
     def from_config(cls, config: dict[str, Any]) -> Self:
         arguments = dict(config)
         return cls(cls.config_type(**arguments.pop("config")), **arguments)
+
+
+def bound_length(model: Any, max_length: int) -> None:
+    """Tells a model's encoder, before it is traced, that no batch will be longer."""
+    if isinstance(encoder := getattr(model, "encoder", None), Encoder):
+        encoder.longest = max_length

@@ -16,6 +16,7 @@ class HeadLayout(NamedTuple):
     known_by: tuple[str, ...]  # The weights by which a folder is known to hold it.
     # Takes (config, seed, dtype). For "masked_lm" it makes the whole head; else a layer before the last, if any.
     layer: Callable[..., Any] | None = None
+    drops_input: bool = False  # Whether dropout comes before that layer, as well as after it.
 
 
 class Family(NamedTuple):
@@ -30,6 +31,9 @@ class Family(NamedTuple):
     redundant: str  # A pattern for stored buffers and second names of tied weights, which need not be loaded.
     weight_name: Callable[[str], str]  # From a weight's name in any published file to that of its variable.
     initialize_locally: Callable[[Any], None] | None = None  # Takes the encoder, for `--init local`.
+    token_weights: tuple[str, ...] = ()  # Those with a row for each token, which `--add-tokens` extends.
+    tied_decoder: str = ""  # A second name of the first of those, which may be the only one in a file.
+    shared_weights: tuple[str, ...] = ()  # How the names start of the encoder's weights outside embeddings and layers.
 
     def head(self, kind: str) -> HeadLayout:
         if kind not in self.heads:

@@ -12,12 +12,13 @@ import keras
 from tfbert import files
 from tfbert.console import log
 from tfbert.errors import UserError
-from tfbert.modeling import google, weights
+from tfbert.modeling import google, hub, sentence_modules, weights
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.card import Card, write_card
 from tfbert.modeling.families import family_named_in, family_of
-from tfbert.modeling.weight_files import Safetensors, WeightFiles, shard_names
+from tfbert.modeling.weight_files import Safetensors, WeightFiles, WithAddedTokens, shard_names
 from tfbert.run_folder import RunFolder
+from tfbert.text import tokenizer_files
 from tfbert.text.loading import read_vocabulary
 from tfbert.text.protocols import AnyVocabulary
 
@@ -25,7 +26,6 @@ FORMAT_VERSION = 1
 WEIGHTS = "model.safetensors"
 _SHARD_INDEX = f"{WEIGHTS}.index.json"
 _PICKLED = ("pytorch_model*.bin", "*.pt", "*.pth")
-_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
 class ModelFolder:
@@ -39,12 +39,15 @@ class ModelFolder:
         content: All of config.json.
         family, config: The kind of model, and its architecture.
         cased: What the user says of the casing. It overrules the folder's own settings.
+        commit: That of a model from Hugging Face.
     """
 
     def __init__(self, path: Path, name: str | None = None) -> None:
         self.name, self._checkpoint = name or str(path), google.named_checkpoint(path)
         self.path = path.parent if self._checkpoint else path
         self.cased: bool | None = None
+        self.commit: str | None = None
+        self._vocabularies: dict[bool | None, AnyVocabulary] = {}
         if not self._checkpoint and not self._safetensors():
             self._checkpoint = google.only_checkpoint(path)
         configs = [found for found in (self.path / google.CONFIG, self.path / "config.json") if found.is_file()]
@@ -65,26 +68,32 @@ class ModelFolder:
 
     @classmethod
     def find(cls, name: str | Path, with_weights: bool = True) -> Self:
-        """Opens a folder or a checkpoint, or else downloads the model of that name from Hugging Face."""
+        """Opens a folder or a checkpoint, or else downloads NAME or NAME@REVISION from Hugging Face."""
         path = Path(name).expanduser()
         if path.is_dir() or google.named_checkpoint(path):
             return cls(path)
         if path.exists():
             raise UserError(f"{name} is a file. Give the model's folder.")
-        if not _HUB_NAME.fullmatch(name := str(name)):
+        if not hub.is_hub_name(name := str(name)):
             raise UserError(f"There is no model folder {name}.")
         # The config comes first, so that another architecture is refused before its weights are fetched.
-        cls(_download(name, ["config.json"]), name)
-        wanted = ["config.json", "vocab.txt", "tokenizer.json", "tokenizer_config.json"]
-        wanted += ["added_tokens.json", "special_tokens_map.json"]
-        path = _download(name, [*wanted, WEIGHTS, _SHARD_INDEX] if with_weights else wanted)
+        cls(path := hub.download(name, ["config.json"]), name)
+        wanted, commit = ["config.json", *tokenizer_files.NAMES], path.name
+        wanted += [WEIGHTS, _SHARD_INDEX, *sentence_modules.FILES] if with_weights else []
+        path = hub.download(name, wanted, commit)
+        more = sentence_modules.module_files(path) if with_weights else []
         if with_weights and (path / _SHARD_INDEX).is_file() and not (path / WEIGHTS).is_file():
-            path = _download(name, [*wanted, _SHARD_INDEX, *shard_names(path / _SHARD_INDEX)])
-        return cls(path, name)
+            more += shard_names(path / _SHARD_INDEX)
+        folder = cls(hub.download(name, [*wanted, *more], commit) if more else path, name)
+        folder.commit = commit
+        return folder
 
     def vocabulary(self, cased: bool | None = None) -> AnyVocabulary:
-        if not any((self.path / name).is_file() for name in ("vocab.txt", "tokenizer.json")):
-            raise UserError(f"{self.name} has no vocab.txt or tokenizer.json. Save the model's tokenizer there too.")
+        if not any((self.path / name).is_file() for name in ("vocab.txt", "tokenizer.json", "vocab.json")):
+            raise UserError(
+                f"{self.name} has no vocab.txt or tokenizer.json. Save the model's tokenizer there too, as "
+                "transformers' `AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER)` does."
+            )
         cased = self.cased if cased is None else cased
         settings = self.path / "tokenizer_config.json"
         if (
@@ -96,9 +105,10 @@ class ModelFolder:
                 f"{self.name} is a checkpoint in Google's format, which does not record its casing. "
                 "Give --uncased if it was trained with do_lower_case, or else --cased."
             )
-        vocabulary = read_vocabulary(self.path, cased)
-        check_vocabulary(vocabulary, self.config, self.name)
-        return vocabulary
+        if cased not in self._vocabularies:
+            self._vocabularies[cased] = read_vocabulary(self.path, cased)
+        check_vocabulary(self._vocabularies[cased], self.config, self.name)
+        return self._vocabularies[cased]
 
     def _safetensors(self) -> Path | None:
         return next(filter(Path.is_file, (self.path / WEIGHTS, self.path / _SHARD_INDEX)), None)
@@ -108,7 +118,10 @@ class ModelFolder:
         if self._checkpoint:
             return google.GoogleCheckpoint(self._checkpoint)
         if path := self._safetensors():
-            return Safetensors(path, self.family.weight_name)
+            stored = Safetensors(path, self.family.weight_name)
+            if self.family.tied_decoder and self.content.get("tie_word_embeddings", True):
+                stored.tie(self.family.token_weights[0], self.family.tied_decoder)
+            return stored
         raise UserError(self._how_to_convert())
 
     def _how_to_convert(self) -> str:
@@ -137,9 +150,15 @@ class ModelFolder:
     def weight_shape(self, name: str) -> list[int] | None:
         return self.weight_files.shapes.get(name)
 
-    def load_into(self, model: keras.layers.Layer, fresh: tuple[str, ...] = ()) -> weights.LoadReport:
-        """Loads weights to train from, and logs the new and the unused. Names that start as in `fresh` stay new."""
-        report = self._load(model, fresh)
+    def load_into(
+        self, model: keras.layers.Layer, fresh: tuple[str, ...] = (), pieces: Mapping[int, list[int]] = {}
+    ) -> weights.LoadReport:
+        """Loads weights to train from, and logs the new and the unused. Names that start as in `fresh` stay new.
+
+        `pieces` has, for each added token, the ids from whose mean it starts.
+        """
+        stored = WithAddedTokens(self.weight_files, self.family.token_weights, pieces) if pieces else self.weight_files
+        report = self._load(model, fresh, stored)
         if report.new:
             log.info(f"New weights, not from {self.name}: {weights.summarize(report.new)}")
         if report.unused:
@@ -148,7 +167,7 @@ class ModelFolder:
 
     def load_whole(self, model: keras.layers.Layer) -> None:
         """Loads weights to predict with, of which none may be missing."""
-        missing, unused = self._load(model, ())
+        missing, unused = self._load(model, (), self.weight_files)
         if missing:
             raise UserError(f"{self.name} lacks {weights.summarize(missing)}, so its answers would mean nothing.")
         if surplus := [name for name in unused if name.startswith(self.family.layers_prefix)]:
@@ -156,19 +175,23 @@ class ModelFolder:
                 f"The config of {self.name} has no place for {weights.summarize(surplus)}. Is it the model's own?"
             )
 
-    def _load(self, model: keras.layers.Layer, fresh: tuple[str, ...]) -> weights.LoadReport:
+    def _load(self, model: keras.layers.Layer, fresh: tuple[str, ...], stored: WeightFiles) -> weights.LoadReport:
         family, names = self.family, weights.named_weights(model).keys()
         uses_masked_lm = self.weight_names.intersection(names).issuperset(family.head("masked_lm").known_by)
         if uses_masked_lm and self.content.get("tie_word_embeddings") is False:
             raise UserError(f"{self.name} has an untied masked-LM decoder, and tfbert's is tied to the embeddings.")
-        encoder = (family.embeddings_prefix, family.layers_prefix)
+        encoder = (family.embeddings_prefix, family.layers_prefix, *family.shared_weights)
         if missing := [name for name in names - self.weight_names if name.startswith(encoder)]:  # Only heads may be.
             raise UserError(
                 f"{self.weight_files.path} does not hold the {family.title} that its config describes: "
                 f"it lacks {weights.summarize(missing)}."
             )
-        new, unused = weights.load_weights(model, self.weight_files, fresh)
+        new, unused = weights.load_weights(model, stored, fresh)
         return weights.LoadReport(new, [name for name in unused if not re.search(family.redundant, name)])
+
+
+def is_on_disk(name: str) -> bool:
+    return (path := Path(name).expanduser()).exists() or bool(google.named_checkpoint(path))
 
 
 def find_model(name: str, with_weights: bool = True) -> ModelFolder:
@@ -208,17 +231,14 @@ def describe_model(
 ) -> None:
     """Writes all of a model folder but its weights."""
     head = {**getattr(model, "head_config", dict)(), **tuned}
-    content = {"model_type": config.model_type, **dataclasses.asdict(config), "pad_token_id": vocabulary.pad_id, **head}
+    framing = [*vocabulary.template.before, *vocabulary.template.after]
+    ids = dict.fromkeys(config.first_token_keys, framing[0]) | dict.fromkeys(config.last_token_keys, framing[-1])
+    content = {"model_type": config.model_type, **dataclasses.asdict(config)}
+    content = content | {"pad_token_id": content.get("pad_token_id", vocabulary.pad_id)} | ids | head
     files.write_json(folder / "config.json", content | {"tfbert_format_version": FORMAT_VERSION})
-    vocabulary.save(folder, config.max_position_embeddings)
-    write_card(folder, card, family_of(config), content, weights.count_parameters(model), vocabulary.cased)
-
-
-def _download(name: str, wanted: list[str]) -> Path:
-    import huggingface_hub
-
-    try:
-        return Path(huggingface_hub.snapshot_download(name, allow_patterns=wanted))
-    except Exception as error:  # The hub's client raises its own errors, OSErrors and those of its HTTP library.
-        reason = str(error).strip().partition("\n")[0]
-        raise UserError(f"{name} is not a folder here, and Hugging Face did not give it: {reason}") from error
+    vocabulary.save(folder, config.max_length)
+    if config.type_vocab_size == 1:  # Else transformers' tokenizer may give token types, which its model cannot take.
+        settings = files.read_json(path := folder / "tokenizer_config.json")
+        files.write_json(path, settings | {"model_input_names": ["input_ids", "attention_mask"]})
+    shape = {"num_hidden_layers": config.num_hidden_layers, "hidden_size": config.hidden_size}
+    write_card(folder, card, family_of(config), content | shape, weights.count_parameters(model), vocabulary.cased)

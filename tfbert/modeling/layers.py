@@ -13,8 +13,6 @@ import tensorflow as tf
 from tfbert import hashing
 from tfbert.modeling.products import product
 
-ACTIVATIONS = ("gelu", "gelu_new", "gelu_pytorch_tanh", "relu")
-
 
 class NamedLayer(keras.layers.Layer):
     """A layer that makes its variables at once. Their first values depend on `seed` and their names alone."""
@@ -26,12 +24,18 @@ class NamedLayer(keras.layers.Layer):
 
     def part(self, suffix: str) -> dict[str, Any]:
         """The arguments that make a layer a part of this one."""
-        return {"config": self.config, "name": f"{self.name}.{suffix}", "seed": self.seed, "dtype": self.dtype_policy}
+        return self.named(f"{self.name}.{suffix}")
 
-    def parameter(self, suffix: str, shape: tuple[int, ...], initializer: Any = None) -> keras.Variable:
+    def named(self, name: str) -> dict[str, Any]:
+        """As `part`, for a layer whose name does not begin with this one's."""
+        return {"config": self.config, "name": name, "seed": self.seed, "dtype": self.dtype_policy}
+
+    def parameter(
+        self, suffix: str, shape: tuple[int, ...], initializer: Any = None, deviation: float | None = None
+    ) -> keras.Variable:
         name = f"{self.name}.{suffix}"
         initializer = initializer or keras.initializers.TruncatedNormal(
-            stddev=self.config.initializer_range, seed=seed_for(name, self.seed)
+            stddev=deviation or self.config.initializer_range, seed=seed_for(name, self.seed)
         )
         return self.add_weight(name=name, shape=shape, initializer=initializer, dtype="float32", autocast=False)
 
@@ -40,25 +44,36 @@ def seed_for(name: str, seed: int) -> int:
     return int(hashing.below(2**31 - 1, hashing.Purpose.INITIALIZE, seed, zlib.crc32(name.encode())))
 
 
-def linear(x: tf.Tensor, weight: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+def linear(x: tf.Tensor, weight: tf.Tensor, bias: tf.Tensor | None) -> tf.Tensor:
     """[tokens, inputs] to [tokens, outputs], for a weight of shape [outputs, inputs]."""
     widens = weight.shape[0] > weight.shape[1]
-    return product(x, tf.cast(weight, x.dtype), transpose_y=True, widens=widens) + tf.cast(bias, x.dtype)
+    x = product(x, tf.cast(weight, x.dtype), transpose_y=True, widens=widens)
+    return x if bias is None else x + tf.cast(bias, x.dtype)
+
+
+def tied_logits(x: tf.Tensor, word_embeddings: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+    """Not `linear`: with so few tokens and so large a weight, its transpositions would cost more than they save."""
+    logits = tf.matmul(x, tf.cast(word_embeddings, x.dtype), transpose_b=True) + tf.cast(bias, x.dtype)
+    return tf.cast(logits, tf.float32)
 
 
 def activate(x: tf.Tensor, name: str) -> tf.Tensor:
     if name == "relu":
         return tf.nn.relu(x)
+    if name == "silu":
+        return x * tf.sigmoid(x)
     if name == "gelu":
         return 0.5 * x * (1 + tf.math.erf(x * 0.5**0.5))
     return tf.nn.gelu(x, approximate=True)
 
 
 class Dense(NamedLayer):
-    def __init__(self, inputs: int, outputs: int, **part: Any) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, bias: bool = True, deviation: float | None = None, **part: Any
+    ) -> None:
         super().__init__(**part)
-        self.weight = self.parameter("weight", (outputs, inputs))
-        self.bias = self.parameter("bias", (outputs,), "zeros")
+        self.weight = self.parameter("weight", (outputs, inputs), deviation=deviation)
+        self.bias = self.parameter("bias", (outputs,), "zeros") if bias else None
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
         return linear(x, self.weight, self.bias)
@@ -71,16 +86,17 @@ def project(x: tf.Tensor, *layers: Dense) -> list[tf.Tensor]:
 
 
 class LayerNorm(NamedLayer):
-    def __init__(self, **part: Any) -> None:
+    def __init__(self, bias: bool = True, **part: Any) -> None:
         super().__init__(**part)
         self.weight = self.parameter("weight", (self.config.hidden_size,), "ones")
-        self.bias = self.parameter("bias", (self.config.hidden_size,), "zeros")
+        self.bias = self.parameter("bias", (self.config.hidden_size,), "zeros") if bias else None
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
         x = tf.cast(x, tf.float32)  # BERT's epsilon, 1e-12, is 0 in float16.
         centred = x - tf.reduce_mean(x, -1, keepdims=True)
         scale = tf.math.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + self.config.layer_norm_eps)
-        return tf.cast(centred * scale * self.weight + self.bias, self.compute_dtype)
+        x = centred * scale * self.weight
+        return tf.cast(x if self.bias is None else x + self.bias, self.compute_dtype)
 
 
 def keras_policy(precision: str) -> str:

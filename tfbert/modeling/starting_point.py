@@ -1,11 +1,13 @@
 """What a run starts from: a trained model, or a shape and a vocabulary."""
 
 import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
 from tfbert import files
 from tfbert.config import PRESET_SHAPES, DataSettings, ModelSettings
+from tfbert.console import log
 from tfbert.errors import UserError, suggestion
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.families import DEFAULT_FAMILY, family_named_in, family_of, preset_config
@@ -14,8 +16,11 @@ from tfbert.readers import limits
 from tfbert.readers.json_files import read_object
 from tfbert.readers.reading import Reading
 from tfbert.text import Vocabulary
+from tfbert.text.adding import add_tokens, read_new_tokens
 from tfbert.text.loading import read_vocabulary
 from tfbert.text.protocols import AnyVocabulary
+
+VOCABULARY_KEY, WEIGHTS_KEY = "vocabulary or its casing", "weights to start from"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +29,10 @@ class StartingPoint:
     vocabulary: AnyVocabulary
     folder: ModelFolder | None  # None from scratch.
     init: str = "bert"
+    pieces: Mapping[int, list[int]] = dataclasses.field(default_factory=dict)  # For each added token, its old ids.
+    commit: str | None = None  # Of a model from Hugging Face.
+    # Where the folder is a run's own checkpoint, the digest of the weights from which that run began.
+    begun_from: str | None = None
 
     @classmethod
     def resolve(cls, settings: ModelSettings, data: DataSettings, with_weights: bool = True) -> Self:
@@ -39,12 +48,27 @@ class StartingPoint:
                 vocabulary = Vocabulary.made_up(DEFAULT_FAMILY.config.vocab_size)
             config = _new_config(settings.model or "tiny", vocabulary, max_length)
         config.check_length(max_length)
-        return cls(config.with_dropout(settings.dropout), vocabulary, folder, settings.init)
+        pieces: Mapping[int, list[int]] = {}
+        if tokens := tokens_to_add(settings):
+            vocabulary, pieces = add_tokens(vocabulary, tokens)
+            config = dataclasses.replace(config, vocab_size=max(config.vocab_size, len(vocabulary)))
+            log.info(f"Added {len(pieces):,} tokens from {settings.add_tokens}.")
+        commit = folder.commit if folder else None
+        return cls(config.with_dropout(settings.dropout), vocabulary, folder, settings.init, pieces, commit)
+
+    @classmethod
+    def resumed(cls, checkpoint: Path, settings: ModelSettings, begun_from: str, commit: str | None) -> Self:
+        """A checkpoint holds all that a run still needs of its starting model, so that model may be gone."""
+        folder = ModelFolder(checkpoint)
+        folder.weight_names  # noqa: B018  Read now, for ranks that cannot see the run folder.
+        return cls(folder.config, folder.vocabulary(settings.cased), folder, commit=commit, begun_from=begun_from)
 
     def initialize(self, model: Any, fresh: tuple[str, ...]) -> None:
         """Sets a new model's weights, except those whose names start as in `fresh`."""
+        if self.begun_from:  # They come with the rest of the checkpoint.
+            return
         if self.folder:
-            self.folder.load_into(model, fresh)
+            self.folder.load_into(model, fresh, self.pieces)
         elif self.init == "local":
             if not (initialize := family_of(self.config).initialize_locally):
                 raise UserError(f"A {family_of(self.config).title} model has no --init local.")
@@ -52,12 +76,22 @@ class StartingPoint:
 
     def identity(self, cache: str | None) -> dict[str, str | None]:
         """Digests of the content, so that a folder may move between two starts of a run."""
-        weights = self.folder.weight_files.digest(files.cache_folder(cache)) if self.folder else None
+        weights = self.begun_from
+        if self.folder and not weights:
+            weights = self.folder.weight_files.digest(files.cache_folder(cache))
         return {
             "architecture": files.digest(dataclasses.asdict(self.config)),
-            "vocabulary or its casing": self.vocabulary.digest,
-            "weights to start from": weights,
+            VOCABULARY_KEY: self.vocabulary.digest,
+            WEIGHTS_KEY: weights,
         }
+
+
+def tokens_to_add(settings: ModelSettings) -> list[str]:
+    if not settings.add_tokens:
+        return []
+    if not (tokens := read_new_tokens(Path(settings.add_tokens).expanduser())):
+        raise UserError(f"{settings.add_tokens} has no tokens. Give one a line.")
+    return tokens
 
 
 def _new_config(model: str, vocabulary: AnyVocabulary, max_length: int) -> EncoderConfig:
@@ -77,9 +111,10 @@ def _new_config(model: str, vocabulary: AnyVocabulary, max_length: int) -> Encod
     for key in sorted(content.keys() - known):
         if hint := suggestion(key.lower(), known - content.keys(), likeness=0.85):
             raise UserError(f"{model}: there is no setting {key!r}.{hint}")
-    config = family.config.from_dict({"vocab_size": len(vocabulary)} | content, model)
-    shape = ("num_hidden_layers", "hidden_size", "num_attention_heads", "intermediate_size")
-    if missing := [key for key in shape if key not in content]:
+    config = family.config.from_dict(
+        {"vocab_size": len(vocabulary), **content, "pad_token_id": vocabulary.pad_id}, model
+    )
+    if missing := [key for key in config.shape_keys if key not in content]:
         raise UserError(f"{model} lacks {', '.join(missing)}, which a {family.title} config.json must state.")
     check_vocabulary(vocabulary, config, model)
     return config

@@ -1,7 +1,7 @@
 """Weights on disk, under the names and in the shapes of our variables, however they are stored."""
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +42,30 @@ class Safetensors(WeightFiles):
         shard, key = self._places[name]
         with safetensors.safe_open(shard, "numpy") as file:
             return file.get_tensor(key)
+
+    def tie(self, name: str, other: str) -> None:
+        """Where only the `other` is stored, it stands for both."""
+        if name not in self.shapes and other in self.shapes:
+            self.shapes[name], self._places[name] = self.shapes[other], self._places[other]
+
+
+class WithAddedTokens(WeightFiles):
+    """In the weights of these `names`, each new token's row is the mean of those of its `pieces`."""
+
+    def __init__(self, stored: WeightFiles, names: Sequence[str], pieces: Mapping[int, list[int]]) -> None:
+        self.path, self.paths, self.shapes = stored.path, stored.paths, stored.shapes
+        self._stored, self._names, self._pieces = stored, names, pieces
+
+    def read(self, name: str) -> np.ndarray:
+        old = self._stored.read(name)
+        if name not in self._names:
+            return old
+        # A model may have spare rows, which the first new tokens take.
+        rows = np.zeros((max(len(old), max(self._pieces) + 1), *old.shape[1:]), np.float32)
+        rows[: len(old)] = old
+        for index, pieces in self._pieces.items():
+            rows[index] = rows[pieces].mean(0)
+        return rows
 
 
 def shard_names(index: Path) -> list[str]:

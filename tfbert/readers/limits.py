@@ -5,6 +5,7 @@ from tfbert.errors import UserError
 RECORD_CHARACTERS = 2**26  # A line of JSON, or a row of a table. A line of plain text is streamed, and has no limit.
 JSON_CHARACTERS = 2**28  # A JSON file that is one value, and so is read whole.
 VOCABULARY_CHARACTERS = 2**26
+ADDED_TOKEN_CHARACTERS = 2**20
 CONFIG_CHARACTERS = 2**20
 NESTING = 100
 SENTENCE_WORDS = 2**20

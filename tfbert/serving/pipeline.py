@@ -64,30 +64,6 @@ class Pipeline:
         return {"logits": model(rows)}
 
 
-class Embedding(Pipeline):
-    """Its model is a bare encoder."""
-
-    task = "embed"
-
-    def __init__(self, pooling: str) -> None:
-        self._pooling = pooling
-
-    def forward(self, model: Any, rows: Tensors) -> tf.Tensor:
-        if self._pooling == "cls":
-            return model(rows, positions=tf.zeros_like(rows["input_ids"][:, :1]))[:, 0]
-        mask = tf.cast(rows["attention_mask"], tf.float32)[..., None]
-        return tf.math.divide_no_nan(tf.reduce_sum(model(rows) * mask, 1), tf.reduce_sum(mask, 1))
-
-    def decode(self, reduced: tf.Tensor, items: tf.Tensor, count: tf.Tensor | int) -> Tensors:
-        return {"embedding": reduced}
-
-    def show(self, answer: Mapping[str, Any]) -> dict[str, Any]:
-        return {"embedding": answer["embedding"]}
-
-    def logits(self, model: Any, rows: Tensors) -> Tensors:
-        return {"last_hidden_state": model(rows)}
-
-
 def by_item(answers: Tensors) -> list[dict[str, Any]]:
     """Each item's answer, in Python's own types."""
     as_text = np.vectorize(bytes.decode, otypes=[object])

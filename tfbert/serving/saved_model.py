@@ -50,6 +50,7 @@ def _write(folder: Path, served: Served, signatures: Signatures, requests: Itera
     served.vocabulary.save(extra, served.max_length)  # For clients of the token-id signatures.
     description = {"format_version": FORMAT_VERSION, "tfbert": __version__, "task": served.pipeline.task}
     description |= {"max_length": served.max_length, **dataclasses.asdict(served.settings)}
+    description |= served.embedder().pipeline.details
     files.write_json(extra / "tfbert.json", {**description, **served.pipeline.details})
     with tf.io.TFRecordWriter(str(folder / WARM_UP)) as writer:
         for request in requests:

@@ -6,8 +6,10 @@ import tensorflow as tf
 
 from tfbert.config import ExportSettings
 from tfbert.modeling.encoder import Encoder
+from tfbert.modeling.sentence_modules import SentenceModules
 from tfbert.serving.chunks import in_chunks
-from tfbert.serving.pipeline import Embedding, Pipeline
+from tfbert.serving.embedding import Embedding
+from tfbert.serving.pipeline import Pipeline
 from tfbert.serving.texts import Texts
 from tfbert.text.protocols import AnyVocabulary
 
@@ -18,13 +20,16 @@ class Served(NamedTuple):
     pipeline: Pipeline
     max_length: int
     settings: ExportSettings
+    modules: SentenceModules | None = None  # How it embeds, if not by the settings' pooling alone.
 
     @property
     def encoder(self) -> Encoder:
         return self.model if isinstance(self.model, Encoder) else self.model.encoder
 
     def embedder(self) -> "Served":
-        return self._replace(model=self.encoder, pipeline=Embedding(self.settings.pooling))
+        modules = self.modules or SentenceModules((self.settings.pooling,))
+        max_length = modules.max_length or self.max_length
+        return self._replace(model=self.encoder, pipeline=Embedding(modules), max_length=max_length)
 
     def answer(self, *texts: Texts, batch_size: int | None = None) -> dict[str, tf.Tensor]:
         """The pipeline's answers, with each item's number of `rows` and whether it was `truncated`."""

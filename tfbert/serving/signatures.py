@@ -15,6 +15,7 @@ from tfbert.serving.texts import Texts
 from tfbert.text.loading import tokenizer_for
 from tfbert.text.protocols import AnyVocabulary
 
+_LONGEST_SAMPLE = 512
 Signatures = Mapping[str, tf.types.experimental.ConcreteFunction]
 
 
@@ -58,7 +59,7 @@ def _from_ids(function: Callable[[Tensors], Tensors], served: Served) -> Any:
 
     def serve(**rows: tf.Tensor) -> Tensors:
         ids, mask, types = (rows[name] for name in TOKEN_INPUTS)
-        shape, most = tf.shape(ids), config.max_position_embeddings
+        shape, most = tf.shape(ids), config.max_length
         # Without these, a GPU would look up zeros for a wrong id, and a wrong shape might be broadcast.
         rules = {
             "All inputs must have the same shape.": tf.stack([tf.shape(mask), tf.shape(types)]) == shape,
@@ -84,9 +85,13 @@ def input_names(signature: Any) -> list[str]:
 
 
 def sample_requests(signatures: Signatures, vocabulary: AnyVocabulary, max_length: int) -> Iterator[Request]:
-    """For each signature a short request, and a batch that has an empty text and one longer than a sequence."""
+    """For each signature a short request, and a batch that has an empty text and one longer than a sequence.
+
+    A server answers them all before it takes any other, so they stay short even where sequences may be long.
+    """
+    max_length = min(max_length, _LONGEST_SAMPLE)
     draw, mask_token = random.Random(0), vocabulary.tokens[vocabulary.mask_id]
-    words = [token for token in vocabulary.tokens if token.isalpha()] or ["a"]
+    words = [token for token in vocabulary.spellings if token.isalpha()] or ["a"]
     for name, signature in signatures.items():
         names = input_names(signature)
         for lengths in ([8], [0, max_length // 3, max_length + 8]):

@@ -1,6 +1,7 @@
 """A request's strings, made valid and bounded before anything else reads them."""
 
 import functools
+from collections.abc import Callable
 
 import tensorflow as tf
 
@@ -37,15 +38,18 @@ class Texts(Strings):
         super().__init__(strings, limit)
         self.vocabulary, self._tokenizer = tokenizer.vocabulary, tokenizer
 
+    def rewritten(self, change: Callable[[tf.Tensor], tf.Tensor]) -> "Texts":
+        return Texts(change(self._strings), self._tokenizer)
+
     @functools.cached_property
     def ids(self) -> Runs:
         return Runs.of(self._tokenizer.tokenize(self._strings))
 
     @functools.cached_property
-    def ids_and_offsets(self) -> list[Runs]:
-        """The ids, their first characters, and the characters after their last. Equal texts share their values."""
+    def spans(self) -> list[Runs]:
+        """The parts of the tokenizer's `Spans`. Equal texts share their values."""
         distinct, places = tf.unique(self._strings)
-        found = map(Runs.of, self._tokenizer.tokenize_with_offsets(distinct))
+        found = map(Runs.of, self._tokenizer.tokenize_with_spans(distinct))
         return [runs.part(places, 0, tf.gather(runs.lengths, places)) for runs in found]
 
 

@@ -59,6 +59,12 @@ class Task(abc.ABC):
         task.head = dict(head)
         return task
 
+    def suited_to(self, start: StartingPoint, defaults: Mapping[str, Any]) -> Self:
+        """This task, with the `defaults` and any that the starting model calls for in place of what was not given."""
+        task = self.with_head(self.head)
+        task.settings = self.settings.with_defaults(defaults)
+        return task
+
     def surveyed(self, paths: Sequence[Path], start: StartingPoint, max_length: int, cache: str | None) -> Self:
         """This task with the head that the training files call for."""
         task = self.with_head(self.head)

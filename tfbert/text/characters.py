@@ -43,26 +43,35 @@ def _facts() -> dict[str, list[list[int]]]:
     }
 
 
+def members(name: str) -> list[int]:
+    return [point for first, last in _facts()[name] for point in range(first, last + 1)]
+
+
 def accents() -> set[str]:
     """The marks that stripping accents removes."""
-    return {chr(point) for first, last in _facts()["accents"] for point in range(first, last + 1)}
+    return set(map(chr, members("accents")))
+
+
+def solitary() -> list[int]:
+    """The characters that are words by themselves."""
+    return members("punctuation") + members("chinese")
 
 
 @functools.cache
 def character_table(lowercase: bool, strip_accents: bool, split_chinese: bool) -> CharacterTable:
     facts = _facts()
 
-    def members(name: str) -> np.ndarray:
+    def is_in(name: str) -> np.ndarray:
         found = np.zeros(0x110000, bool)
         for first, last in facts[name]:
             found[first : last + 1] = True
         return found
 
-    kinds = np.where(members("punctuation") | (members("chinese") & split_chinese), SOLITARY, LETTER)
-    kinds[members("whitespace")] = SPACE
+    kinds = np.where(is_in("punctuation") | (is_in("chinese") & split_chinese), SOLITARY, LETTER)
+    kinds[is_in("whitespace")] = SPACE
     # The first rules keep the character and are numbered by its kind; the next one deletes it.
     results: list[list[int]] = [[LETTER], [SOLITARY], [SPACE], []]
-    rules = np.where(members("deleted") | (members("accents") & strip_accents), 3, kinds).astype(np.int32)
+    rules = np.where(is_in("deleted") | (is_in("accents") & strip_accents), 3, kinds).astype(np.int32)
 
     unaccented, lower = {}, {}
     if strip_accents:

@@ -1,20 +1,49 @@
-"""Chooses the kind of tokenizer. WordPiece is the only one."""
+"""Chooses the kind of tokenizer, by its files and never by the model's family."""
 
 import functools
+import re
 from pathlib import Path
 
+from tfbert import files
+from tfbert.errors import UserError
+from tfbert.text.json_tokenizer import JsonTokenizer
+from tfbert.text.json_vocabulary import JsonVocabulary
 from tfbert.text.protocols import AnyTokenizer, AnyVocabulary
+from tfbert.text.rebuilding import BERT_NAMES, names_in, rebuild, splits_as_bert
 from tfbert.text.tokenizer import Tokenizer
-from tfbert.text.vocabulary import Vocabulary
+from tfbert.text.tokenizer_files import TokenizerFiles
+from tfbert.text.vocabulary import SPECIAL_TOKENS, Vocabulary
+
+_JSON_START = re.compile(rb'\s*\{\s*"\w+"\s*:')
 
 
 def read_vocabulary(path: Path, cased: bool | None = None) -> AnyVocabulary:
-    """From a model folder or a vocabulary file."""
-    return Vocabulary.from_folder(path, cased) if path.is_dir() else Vocabulary.from_file(path, cased)
+    """From a model folder, a file of one token a line, or a tokenizer.json."""
+    if not path.is_dir():
+        return _from_json(path, cased) if _is_json(path) else Vocabulary.from_file(path, cased)
+    found = TokenizerFiles(path)
+    is_berts_own = BERT_NAMES.items() <= names_in(found).items() and found.added.keys() <= set(SPECIAL_TOKENS)
+    return Vocabulary.from_files(found, cased) if is_berts_own and splits_as_bert(found) else rebuild(found, cased)
+
+
+def _is_json(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return bool(_JSON_START.match(file.read(256).removeprefix(b"\xef\xbb\xbf")))
+
+
+def _from_json(path: Path, cased: bool | None) -> JsonVocabulary:
+    vocabulary = JsonVocabulary(files.read_json(path), {}, str(path))
+    if cased not in (None, vocabulary.cased):
+        raise UserError(f"{path} fixes its casing: leave out --{'cased' if cased else 'uncased'}.")
+    return vocabulary
 
 
 @functools.lru_cache(4)  # Tracing a tokenizer's graphs takes longer than tokenizing a small file.
 def tokenizer_for(vocabulary: AnyVocabulary, portable: bool = False) -> AnyTokenizer:
     """The graphs of a `portable` one have only TensorFlow's own ops."""
+    if isinstance(vocabulary, JsonVocabulary):
+        return tokenizer_for(vocabulary) if portable else JsonTokenizer(vocabulary)
     assert isinstance(vocabulary, Vocabulary)
     return Tokenizer(vocabulary, portable)

@@ -9,6 +9,8 @@ import tensorflow as tf
 
 from tfbert.text.template import Template
 
+TEXTS = [tf.TensorSpec([None], tf.string)]
+
 
 class Tokens(NamedTuple):
     """Each is [texts, (tokens)]. Offsets count the Unicode characters of the text as it was given."""
@@ -16,6 +18,15 @@ class Tokens(NamedTuple):
     ids: tf.RaggedTensor
     starts: tf.RaggedTensor
     ends: tf.RaggedTensor
+
+
+class Spans(NamedTuple):
+    """`Tokens` as tasks point at them. Offsets leave out spaces, and are 0 for a token that has nothing else."""
+
+    ids: tf.RaggedTensor
+    starts: tf.RaggedTensor
+    ends: tf.RaggedTensor
+    begins_word: tf.RaggedTensor  # 1 or 0. Spaces and signs part words.
 
 
 class AnyVocabulary(Hashable, Protocol):
@@ -28,6 +39,14 @@ class AnyVocabulary(Hashable, Protocol):
     cased: bool
 
     @property
+    def keeps_spaces(self) -> bool:
+        """Whether a space before a text changes its ids."""
+
+    @property
+    def spellings(self) -> tuple[str, ...]:
+        """Each token as it is shown in an answer."""
+
+    @property
     def continues_word(self) -> np.ndarray:
         """For each id, whether its token goes on with the word before it."""
 
@@ -36,6 +55,9 @@ class AnyVocabulary(Hashable, Protocol):
         """Of all that decides a text's ids."""
 
     def __len__(self) -> int: ...
+
+    def save_tokens(self, path: Path) -> None:
+        """Writes the one file that `--vocab` takes."""
 
     def save(self, folder: Path, max_length: int) -> None:
         """Writes what transformers loads."""
@@ -52,6 +74,8 @@ class AnyTokenizer(Protocol):
     def tokenize(self, texts: tf.Tensor) -> tf.RaggedTensor: ...
 
     def tokenize_with_offsets(self, texts: tf.Tensor) -> Tokens: ...
+
+    def tokenize_with_spans(self, texts: tf.Tensor) -> Spans: ...
 
     def in_bulk(self) -> Callable[[tf.Tensor], tf.RaggedTensor]:
         """A `tokenize` for a corpus."""

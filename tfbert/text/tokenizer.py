@@ -5,19 +5,23 @@ from collections.abc import Callable, Iterable
 import tensorflow as tf
 import tensorflow_text
 
-from tfbert.text.portable import PortableWordpiece
-from tfbert.text.protocols import Tokens
+from tfbert.text.protocols import TEXTS, Spans, Tokens
+from tfbert.text.steps.flat import following, is_among
+from tfbert.text.steps.unicode import utf8_widths
+from tfbert.text.steps.wordpiece import WordPiece
 from tfbert.text.vocabulary import CONTINUATION, UNK, Vocabulary
 from tfbert.text.words import Words, as_tensor, split_words
 
 MAX_WORD_CHARACTERS = 100
-_TEXTS = [tf.TensorSpec([None], tf.string)]
+# Gives the ids [words, (pieces)], and if asked for them, the pieces' first characters among those of all words.
+_Lookup = Callable[[Words, bool], tuple[tf.RaggedTensor, tf.Tensor | None]]
 
 
 class Tokenizer(tf.Module):
     """Gives the ids and offsets of transformers' BertTokenizer, without [CLS] and [SEP].
 
-    A `portable` one gives the same more slowly, and its graphs need no tensorflow-text.
+    A `portable` one gives the same more slowly, and its graphs need no tensorflow-text. One op of that library in a
+    SavedModel keeps `saved_model_cli` from running any signature.
     """
 
     def __init__(self, vocabulary: Vocabulary, portable: bool = False) -> None:
@@ -28,7 +32,7 @@ class Tokenizer(tf.Module):
             token if token and vocabulary.ids[token] == index else f"unused {index}"
             for index, token in enumerate(vocabulary.tokens)
         ]
-        self._wordpiece = PortableWordpiece(distinct) if portable else _fast_wordpiece(distinct)
+        self._wordpiece = _portable_wordpiece(distinct) if portable else _fast_wordpiece(distinct)
 
     def __call__(self, texts: Iterable[str]) -> Tokens:
         """Tokenizes Python strings."""
@@ -37,11 +41,11 @@ class Tokenizer(tf.Module):
     def ids(self, texts: Iterable[str]) -> list[list[int]]:
         return self.tokenize(as_tensor(texts)).to_list()
 
-    @tf.function(input_signature=_TEXTS, autograph=False)
+    @tf.function(input_signature=TEXTS, autograph=False)
     def tokenize(self, texts: tf.Tensor) -> tf.RaggedTensor:
         """Ids of shape [texts, (tokens)] for UTF-8 strings of shape [texts]."""
         words = split_words(texts, self.vocabulary.normalization)
-        ids, _ = self._pieces(words)
+        ids, _ = self._wordpiece(words, False)
         return _by_text(ids.values, ids, words)
 
     def in_bulk(self) -> Callable[[tf.Tensor], tf.RaggedTensor]:
@@ -53,37 +57,40 @@ class Tokenizer(tf.Module):
             ids = tf.gather(self.tokenize(distinct), places)
             return tf.RaggedTensor.from_row_splits(ids.values, tf.gather(ids.row_splits, stretches.row_splits))
 
-        return tf.function(tokenize, input_signature=_TEXTS, autograph=False).get_concrete_function()
+        return tf.function(tokenize, input_signature=TEXTS, autograph=False).get_concrete_function()
 
-    @tf.function(input_signature=_TEXTS, autograph=False)
+    @tf.function(input_signature=TEXTS, autograph=False)
     def tokenize_with_offsets(self, texts: tf.Tensor) -> Tokens:
         words = split_words(texts, self.vocabulary.normalization)
-        ids, byte_starts = self._pieces(words)
-
-        # WordPiece counts bytes within a word. Go from there to normalised characters, and then to the text's.
-        points = words.points.values
-        widths = 1 + tf.add_n([tf.cast(points >= limit, tf.int32) for limit in (0x80, 0x800, 0x10000)])
-        bytes_before = tf.cumsum(widths, exclusive=True)
-        word_bytes = tf.gather(bytes_before, tf.gather(words.points.row_starts(), ids.value_rowids()))
-        first = tf.searchsorted(bytes_before, word_bytes + tf.cast(byte_starts.values, tf.int32))
-        # Pieces leave no gaps, so each ends where the next begins.
-        last = tf.concat([first, [tf.size(points)]], 0)[1:] - 1
+        ids, firsts = self._wordpiece(words, True)
+        lasts = following(firsts, tf.size(words.origins)) - 1  # Pieces leave no gaps.
         return Tokens(
             _by_text(ids.values, ids, words),
-            _by_text(tf.gather(words.origins, first), ids, words),
-            _by_text(tf.gather(words.origins, last) + 1, ids, words),
+            _by_text(tf.gather(words.origins, firsts), ids, words),
+            _by_text(tf.gather(words.origins, lasts) + 1, ids, words),
         )
 
-    def _pieces(self, words: Words) -> tuple[tf.RaggedTensor, tf.RaggedTensor]:
-        """Ids and first bytes, each [words, (pieces)]."""
-        # BERT's limit counts characters, WordPiece's own counts bytes.
-        strings = tf.where(words.points.row_lengths() > MAX_WORD_CHARACTERS, UNK, words.strings())
-        ids, byte_starts, *_ = self._wordpiece.tokenize_with_offsets(strings)
-        return ids, byte_starts
+    def tokenize_with_spans(self, texts: tf.Tensor) -> Spans:
+        ids, starts, ends = self.tokenize_with_offsets(texts)
+        opens_text = is_among(tf.cast(ids.row_starts(), tf.int32), tf.size(ids.values) + 1)[:-1]
+        begins_word = opens_text | ~tf.gather(self.vocabulary.continues_word, ids.values)
+        return Spans(ids, starts, ends, ids.with_values(tf.cast(begins_word, tf.int32)))
 
 
-def _fast_wordpiece(tokens: list[str]) -> tensorflow_text.FastWordpieceTokenizer:
-    return tensorflow_text.FastWordpieceTokenizer(
+def _portable_wordpiece(tokens: list[str]) -> _Lookup:
+    with tf.init_scope():
+        wordpiece = WordPiece(tokens, tokens.index(UNK), CONTINUATION, MAX_WORD_CHARACTERS)
+
+    def look_up(words: Words, with_firsts: bool) -> tuple[tf.RaggedTensor, tf.Tensor]:
+        ids, firsts = wordpiece(words.points.values, words.points.row_lengths())
+        splits = tf.searchsorted(firsts, words.points.row_splits, out_type=tf.int64)
+        return tf.RaggedTensor.from_row_splits(ids, splits, validate=False), firsts
+
+    return look_up
+
+
+def _fast_wordpiece(tokens: list[str]) -> _Lookup:
+    wordpiece = tensorflow_text.FastWordpieceTokenizer(
         vocab=tokens,
         suffix_indicator=CONTINUATION,
         max_bytes_per_word=4 * MAX_WORD_CHARACTERS,
@@ -91,6 +98,18 @@ def _fast_wordpiece(tokens: list[str]) -> tensorflow_text.FastWordpieceTokenizer
         unknown_token=UNK,
         no_pretokenization=True,
     )
+
+    def look_up(words: Words, with_firsts: bool) -> tuple[tf.RaggedTensor, tf.Tensor | None]:
+        # BERT's limit counts characters, and this op counts bytes.
+        strings = tf.where(words.points.row_lengths() > MAX_WORD_CHARACTERS, UNK, words.strings())
+        ids, byte_starts, _ = wordpiece.tokenize_with_offsets(strings)
+        if not with_firsts:
+            return ids, None
+        bytes_before = tf.cumsum(utf8_widths(words.points.values), exclusive=True)
+        word_bytes = tf.gather(bytes_before, tf.gather(words.points.row_starts(), ids.value_rowids()))
+        return ids, tf.searchsorted(bytes_before, word_bytes + tf.cast(byte_starts.values, tf.int32))
+
+    return look_up
 
 
 def _by_text(values: tf.Tensor, pieces: tf.RaggedTensor, words: Words) -> tf.RaggedTensor:

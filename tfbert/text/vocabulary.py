@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -14,14 +13,12 @@ from tfbert.errors import UserError
 from tfbert.readers import limits
 from tfbert.readers.lines import read_text
 from tfbert.text import characters
+from tfbert.text.json_format import cannot_reproduce
 from tfbert.text.template import Template
+from tfbert.text.tokenizer_files import BERT, TokenizerFiles
 
 SPECIAL_TOKENS = PAD, UNK, CLS, SEP, MASK = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 CONTINUATION = "##"
-# transformers' classes that tokenize as BERT's does, and those that only run a tokenizer.json.
-_CLASSES = re.compile(
-    r"((Distil|Mobile|Conv|Squeeze|Retri)?Bert|Electra|LayoutLM|Lxmert|Realm|DPR\w+|PreTrained)Tokenizer(Fast)?|TokenizersBackend"
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,12 +31,22 @@ class Normalization:
     def for_casing(cls, cased: bool) -> Self:
         return cls(lowercase=not cased, strip_accents=not cased)
 
+    def as_settings(self) -> dict[str, Any]:
+        """For tokenizer_config.json. null makes accents follow the casing, also where a later run overrides that."""
+        return {
+            "do_lower_case": self.lowercase,
+            "strip_accents": None if self.strip_accents == self.lowercase else self.strip_accents,
+            "tokenize_chinese_chars": self.split_chinese,
+        }
+
 
 class Vocabulary:
     """Tokens in the order of their ids. Of two equal tokens the later one counts, as in transformers."""
 
+    keeps_spaces = False
+
     def __init__(self, tokens: Sequence[str], normalization: Normalization, source: str = "The vocabulary") -> None:
-        self.tokens = tuple(tokens)
+        self.tokens = self.spellings = tuple(tokens)
         self.normalization = normalization
         self.ids = {token: index for index, token in enumerate(self.tokens)}
         if missing := [token for token in SPECIAL_TOKENS if token not in self.ids]:
@@ -84,21 +91,17 @@ class Vocabulary:
     @classmethod
     def from_folder(cls, folder: str | Path, cased: bool | None = None) -> Self:
         """Reads a model folder's vocab.txt, or else its tokenizer.json. `cased` overrules the folder's settings."""
-        path, settings = Path(folder) / "vocab.txt", _read_if_there(Path(folder) / "tokenizer_config.json")
-        _refuse_other_tokenizers(Path(folder), settings)
-        if path.exists():
-            tokens = _read_tokens(path)
-        else:  # transformers 5 writes no vocab.txt.
-            tokens, normalizer = _read_tokenizer_json(path := path.with_name("tokenizer.json"))
-            settings = normalizer | settings
-        if cased is None:
-            cased = not settings["do_lower_case"] if "do_lower_case" in settings else _looks_cased(tokens)
-        strip = settings.get("strip_accents")
-        normalization = Normalization(
-            not cased, not cased if strip is None else strip, settings.get("tokenize_chinese_chars", True)
-        )
-        _refuse_added_tokens(Path(folder), settings)
-        return cls(tokens, normalization, str(path))
+        found = TokenizerFiles(Path(folder))
+        if added := sorted(found.added.keys() - set(SPECIAL_TOKENS)):
+            raise UserError(
+                f"The tokenizer of {folder} has added tokens ({', '.join(map(repr, added[:5]))}), which a Vocabulary "
+                "cannot hold. `ModelFolder.vocabulary` reads any tokenizer."
+            )
+        return cls.from_files(found, cased)
+
+    @classmethod
+    def from_files(cls, found: TokenizerFiles, cased: bool | None) -> Self:
+        return cls(*read_wordpiece(found, cased), f"The vocabulary of {found.folder}")
 
     def save_tokens(self, path: Path) -> None:
         files.write_text(path, "".join(f"{token}\n" for token in self.tokens))
@@ -106,44 +109,25 @@ class Vocabulary:
     def save(self, folder: Path, max_length: int) -> None:
         """Writes what transformers' BertTokenizer loads."""
         self.save_tokens(folder / "vocab.txt")
-        settings = {
-            "tokenizer_class": "BertTokenizer",
-            "do_lower_case": self.normalization.lowercase,
-            # null makes accents follow the casing, also where a later run overrides that.
-            "strip_accents": None
-            if self.normalization.strip_accents == self.normalization.lowercase
-            else self.normalization.strip_accents,
-            "tokenize_chinese_chars": self.normalization.split_chinese,
-            "model_max_length": max_length,
-        }
+        settings = {"tokenizer_class": BERT, **self.normalization.as_settings(), "model_max_length": max_length}
         files.write_json(folder / "tokenizer_config.json", settings)
 
 
-def _read_if_there(path: Path) -> dict[str, Any]:
-    return files.read_json(path) if path.exists() else {}
-
-
-def _refuse_other_tokenizers(folder: Path, settings: dict[str, Any]) -> None:
-    named = settings.get("tokenizer_class") or _read_if_there(folder / "config.json").get("tokenizer_class")
-    if named and not _CLASSES.fullmatch(str(named)):
-        raise UserError(f"The tokenizer of {folder} is a {named}, which tfbert cannot reproduce. Use another model.")
-    if settings.get("do_basic_tokenize") is False or set(settings.get("never_split") or ()) - set(SPECIAL_TOKENS):
-        key = "do_basic_tokenize" if settings.get("do_basic_tokenize") is False else "never_split"
-        raise UserError(f"The tokenizer of {folder} sets {key}, which tfbert cannot reproduce. Use another model.")
-
-
-def _refuse_added_tokens(folder: Path, settings: dict[str, Any]) -> None:
-    """Each version of transformers lists them elsewhere."""
-    added = [*_read_if_there(folder / "added_tokens.json"), *settings.get("added_tokens_decoder", {}).values()]
-    added += _read_if_there(folder / "tokenizer.json").get("added_tokens", [])
-    for listing in (settings, _read_if_there(folder / "special_tokens_map.json")):
-        added += listing.get("additional_special_tokens") or []
-    names = {entry.get("content") if isinstance(entry, dict) else entry for entry in added} - set(SPECIAL_TOKENS)
-    if names:
-        raise UserError(
-            f"The tokenizer of {folder} has added tokens ({', '.join(sorted(map(repr, names))[:5])}), which tfbert "
-            "would split into pieces. Use a model that has none."
-        )
+def read_wordpiece(found: TokenizerFiles, cased: bool | None) -> tuple[list[str], Normalization]:
+    settings = found.settings
+    if settings.get("do_basic_tokenize") is False:
+        raise cannot_reproduce(found.folder, "sets do_basic_tokenize")
+    if set(settings.get("never_split") or ()) - {*SPECIAL_TOKENS, *found.added}:
+        raise cannot_reproduce(found.folder, "sets never_split")
+    if (found.folder / "vocab.txt").exists():
+        tokens = _read_tokens(found.folder / "vocab.txt")
+    else:  # transformers 5 writes no vocab.txt.
+        tokens, normalizer = _read_tokenizer_json(found.folder / "tokenizer.json")
+        settings = normalizer | settings
+    if cased is None:
+        cased = not settings["do_lower_case"] if "do_lower_case" in settings else _looks_cased(tokens)
+    strip, split_chinese = settings.get("strip_accents"), settings.get("tokenize_chinese_chars", True)
+    return tokens, Normalization(not cased, not cased if strip is None else strip, split_chinese)
 
 
 def _read_tokens(path: Path) -> list[str]:

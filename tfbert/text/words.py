@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfbert.text import characters
+from tfbert.text.steps.flat import indices_of, iota, row_ids
 from tfbert.text.vocabulary import SPECIAL_TOKENS, Normalization
 
 _SURROGATES = re.compile("[\ud800-\udfff]")
@@ -24,9 +25,13 @@ class Words(NamedTuple):
         return tf.strings.unicode_encode(self.points, "UTF-8")
 
 
+def valid_text(text: str) -> str:
+    """A lone surrogate, which UTF-8 cannot hold, becomes one replacement character."""
+    return _SURROGATES.sub("\ufffd", text)
+
+
 def as_tensor(texts: Iterable[str]) -> tf.Tensor:
-    """Python strings as a tensor. A lone surrogate, which UTF-8 cannot hold, becomes one replacement character."""
-    return tf.constant(np.array([_SURROGATES.sub("\ufffd", text).encode() for text in texts], object), tf.string)
+    return tf.constant(np.array([valid_text(text).encode() for text in texts], object), tf.string)
 
 
 def split_words(texts: tf.Tensor, normalization: Normalization) -> Words:
@@ -46,10 +51,8 @@ def split_words(texts: tf.Tensor, normalization: Normalization) -> Words:
     # Each source character gives zero or more characters; `parent` leads from these back to it.
     counts = tf.gather(table.counts, rules)
     ends = tf.cumsum(counts)
-    parent = _row_ids(ends)
-    outputs = tf.gather(
-        table.outputs, tf.gather(tf.gather(table.starts, rules) - ends + counts, parent) + _iota(parent)
-    )
+    parent = row_ids(ends)
+    outputs = tf.gather(table.outputs, tf.gather(tf.gather(table.starts, rules) - ends + counts, parent) + iota(parent))
     points, kinds = outputs // characters.KINDS, outputs % characters.KINDS
     points = tf.where(points == 0, tf.gather(source, parent), points)
 
@@ -62,7 +65,7 @@ def split_words(texts: tf.Tensor, normalization: Normalization) -> Words:
     kept = indices_of(kinds != characters.SPACE)
     parent = tf.gather(parent, kept)
     word_starts = indices_of(tf.gather(begins, kept))
-    text_starts = tf.gather(decoded.row_starts(), _row_ids(decoded.row_limits()))
+    text_starts = tf.gather(decoded.row_starts(), row_ids(decoded.row_limits()))
     return Words(
         points=tf.RaggedTensor.from_row_starts(tf.gather(points, kept), word_starts, validate=False),
         origins=parent - tf.gather(text_starts, parent),
@@ -79,17 +82,3 @@ def _find_special_tokens(source: tf.Tensor) -> tf.RaggedTensor:
     matches = tf.where(tf.reduce_all((windows[:, None] == patterns) | (patterns == 0), axis=-1))
     starts = tf.gather(brackets, matches[:, 0])
     return tf.ragged.range(starts, starts + tf.gather(lengths, matches[:, 1]), row_splits_dtype=tf.int32)
-
-
-def _row_ids(row_ends: tf.Tensor) -> tf.Tensor:
-    """For rows that end at `row_ends`, the row of each element: a linear-time `tf.repeat`."""
-    total = tf.reduce_sum(row_ends[-1:])
-    return tf.cumsum(tf.scatter_nd(row_ends[:, None], tf.ones_like(row_ends), [total + 1]))[:-1]
-
-
-def _iota(like: tf.Tensor) -> tf.Tensor:
-    return tf.range(tf.size(like))
-
-
-def indices_of(condition: tf.Tensor) -> tf.Tensor:
-    return tf.cast(tf.where(condition)[:, 0], tf.int32)

@@ -8,7 +8,8 @@ from typing import Any
 from tfbert.config import TrainSettings
 from tfbert.data.examples import StoredExamples
 from tfbert.modeling import Card
-from tfbert.modeling.google import named_checkpoint
+from tfbert.modeling.folder import is_on_disk
+from tfbert.modeling.hub import is_hub_name
 from tfbert.tasks import Task
 from tfbert.workflows.prepare import PreparedData
 from tfbert.workflows.resolving import decisive_flags
@@ -33,7 +34,7 @@ def run_details(data: PreparedData, settings: TrainSettings, workers: int, steps
     }
 
 
-def model_card(data: PreparedData, settings: TrainSettings, steps: int) -> Card:
+def model_card(data: PreparedData, settings: TrainSettings, steps: int, commit: str | None = None) -> Card:
     """Cards get published, so files and folders are named without the folders above them."""
     used = {"Training": _describe_data(data.train_files, data.train)}
     if data.held_out:
@@ -43,8 +44,10 @@ def model_card(data: PreparedData, settings: TrainSettings, steps: int) -> Card:
         )
     flags = decisive_flags(data.task, settings)
     origin = settings.model.init_from
-    if origin and ((path := Path(origin).expanduser()).exists() or named_checkpoint(path)):
-        path = path.resolve()
+    if origin and commit:
+        origin = f"{origin.partition('@')[0]}@{commit}"
+    elif origin and (is_on_disk(origin) or not is_hub_name(origin)):
+        path = Path(origin).expanduser().resolve()
         origin = path.parent.name if path.name == "model" and (path.parent / "run.json").is_file() else path.name
     stated = {name: value for name, value in flags.items() if value is not None}
     return Card(origin, used, stated | {"Planned steps": steps})

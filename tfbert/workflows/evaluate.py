@@ -13,6 +13,7 @@ from tfbert.data import Buckets, Plan, make_dataset
 from tfbert.data.examples import StoredExamples
 from tfbert.distributed import Communicator
 from tfbert.errors import UserError
+from tfbert.modeling.encoder import bound_length
 from tfbert.modeling.layers import keras_policy
 from tfbert.readers.finding import refuse_as_input
 from tfbert.training import Trainer
@@ -38,8 +39,9 @@ def evaluate(
             raise UserError("--predictions is for qa models. `tfbert predict` gives the predictions of any model.")
         if not data.eval:
             raise UserError("Give --eval FILES.")
-        max_length = max_length or min(data.max_length, folder.config.max_position_embeddings)
+        max_length = max_length or min(data.max_length, folder.config.max_length)
         folder.load_whole(objective := task.model(folder.config, dtype=keras_policy(precision)))
+        bound_length(objective, max_length)
         examples = task.examples(data.eval, folder.vocabulary(), max_length, None, data.cache_dir)
     log.info(f"Held-out data: {examples.describe()}")
     dataset = held_out_dataset(examples, rows, max_length, ranks)

@@ -14,6 +14,7 @@ from tfbert.data import Cursor
 from tfbert.data.dataset import laid_out
 from tfbert.distributed import Communicator
 from tfbert.errors import Diverged
+from tfbert.modeling.encoder import bound_length
 from tfbert.modeling.families import family_of
 from tfbert.modeling.folder import describe_model
 from tfbert.modeling.layers import keras_policy
@@ -78,6 +79,7 @@ def _make_trainer(run: Run, ranks: Communicator) -> Trainer:
     model = task.model(config, settings.run.seed, keras_policy(settings.compute.precision))
     run.start.initialize(model, task.fresh_weights)
     model.encoder.recompute = settings.run.recompute
+    bound_length(model, settings.data.max_length)
     if (xla := settings.run.xla) is None:
         xla = xla_pays(config, run.data.buckets, run.steps, getattr(task.settings, "mask_prob", 0))
     trainer = Trainer(model, ranks, settings.optimizer.max_grad_norm, settings.run.seed, xla)

@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfbert.config import DataSettings, ExportSettings, JobSettings, ReadingSettings, Settings, flag, reading_defaults
+from tfbert.console import log
 from tfbert.errors import UserError
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.folder import find_model
+from tfbert.modeling.sentence_modules import SentenceModules, read_modules
 from tfbert.run_folder import RunFolder
 from tfbert.serving import Served
-from tfbert.serving.pipeline import Embedding
+from tfbert.serving.embedding import Embedding
 from tfbert.serving.predictor import GraphPredictor, Predictor
 from tfbert.tasks import TASKS, Task
 
@@ -52,21 +54,37 @@ def open_trained(name: str, given: Mapping[str, Any], folder: ModelFolder | None
 def open_served(name: str, given: Mapping[str, Any], settings: ExportSettings) -> Served:
     """Any model, also one with no head. `given` overrules the model's own settings."""
     folder = find_model(name)
-    vocabulary = folder.vocabulary(given.get("cased"))
-    if task_of(folder) and not settings.embed:
+    vocabulary, has_head = folder.vocabulary(given.get("cased")), task_of(folder) and not settings.embed
+    modules = _sentence_modules(folder, given, settings, required=not has_head)
+    if has_head:
         _, task, max_length = open_trained(name, given, folder)
-        served = task.served(folder, max_length, settings)
+        served = task.served(folder, max_length, settings)._replace(modules=modules)
     else:
         if foreign := sorted(given.keys() - {"max_length", "cased"}):
             raise UserError(f"{flag(foreign[0])} does not apply to embeddings.")
-        own = folder.content.get("tfbert_max_length", folder.config.max_position_embeddings)
+        own = modules.max_length or folder.content.get("tfbert_max_length", folder.config.max_length)
         max_length = DataSettings(max_length=given.get("max_length", own)).max_length
         folder.config.check_length(max_length)
         folder.load_whole(encoder := folder.family.encoder(folder.config))
-        served = Served(encoder, vocabulary, Embedding(settings.pooling), max_length, settings)
+        served = Served(encoder, vocabulary, Embedding(modules), max_length, settings, modules)
     if settings.pair is not None and served.pipeline.task != "classify":
         raise UserError("--pair and --no-pair are for classifiers.")
     return served
+
+
+def _sentence_modules(
+    folder: ModelFolder, given: Mapping[str, Any], settings: ExportSettings, required: bool
+) -> SentenceModules:
+    """A model with a head is served by that head, whatever its modules are."""
+    try:
+        modules = read_modules(folder.path, folder.name, folder.config.hidden_size)
+    except UserError as error:
+        if required:
+            raise
+        log.warning(f"{error} The signature `embed` goes by --pooling alone.")
+        modules = SentenceModules()
+    own = None if "max_length" in given else modules.max_length
+    return modules._replace(max_length=own and min(own, folder.config.max_length)).overruled_by(settings, folder.name)
 
 
 def open_predictor(name: str, stated: Mapping[str, Any]) -> Predictor:
@@ -74,6 +92,8 @@ def open_predictor(name: str, stated: Mapping[str, Any]) -> Predictor:
     settings, given = ExportSettings.pick(stated), without(stated, ExportSettings, JobSettings, ReadingSettings)
     if settings.embed:
         return GraphPredictor(open_served(name, given, settings))
+    if for_embeddings := sorted(stated.keys() & {"normalize", "prompt", "prompt_name"}):
+        raise UserError(f"{flag(for_embeddings[0])} is for embeddings: add --embed.")
     folder, task, max_length = open_trained(name, given)
     return task.predictor(folder, max_length, settings.top_k)
 

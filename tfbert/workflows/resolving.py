@@ -3,11 +3,13 @@
 import dataclasses
 from typing import Any, NamedTuple
 
+from tfbert import files
 from tfbert.config import TrainSettings, flag, reading_defaults
 from tfbert.console import log
 from tfbert.distributed import Communicator
 from tfbert.errors import UserError
-from tfbert.modeling.starting_point import StartingPoint
+from tfbert.modeling.folder import is_on_disk
+from tfbert.modeling.starting_point import VOCABULARY_KEY, WEIGHTS_KEY, StartingPoint, tokens_to_add
 from tfbert.readers.finding import refuse_as_input
 from tfbert.run_folder import RunFolder, differences
 from tfbert.tasks import Task
@@ -26,13 +28,15 @@ def resolve(task: Task, settings: TrainSettings, ranks: Communicator, folder: Ru
     defaults = ranks.on_rank_zero(lambda: _defaults(task, settings, record))
     with ranks.together(patient=True):
         settings = TrainSettings._make(group.with_defaults(defaults) for group in settings)
-        task = task.with_head(task.head)
-        task.settings = task.settings.with_defaults(defaults)
+    start = _starting_point(settings, record, ranks, folder)
+    with ranks.together(patient=True):
+        task = task.suited_to(start, defaults)
         task.begun_store = record.get("store") or record.get("data_fingerprint", "")[:24]
-        start = StartingPoint.resolve(settings.model, settings.data)
         ours = {"--output": folder.path, "--vocab": settings.model.vocab, "--cache-dir": settings.data.cache_dir}
+        ours["--add-tokens"] = settings.model.add_tokens
         refuse_as_input([*settings.data.train, *settings.data.eval], ours)
         identity = {"task": task.name, **decisive_flags(task, settings), **start.identity(settings.data.cache_dir)}
+        identity["list of --add-tokens"] = files.digest(tokens) if (tokens := tokens_to_add(settings.model)) else None
         if ranks.rank == 0:  # What can be refused now should not wait until the data is prepared.
             folder.resumes(identity)
     # These may change when a run resumes, but they decide when and how the ranks communicate.
@@ -40,6 +44,33 @@ def resolve(task: Task, settings: TrainSettings, ranks: Communicator, folder: Ru
     shared["compress_allreduce"] = settings.compute.compress_allreduce
     require_same_run(ranks, identity | {flag(name): value for name, value in shared.items()})
     return Request(task, settings, defaults, start, identity)
+
+
+def _starting_point(
+    settings: TrainSettings, record: dict[str, Any], ranks: Communicator, folder: RunFolder
+) -> StartingPoint:
+    """A run that has begun never asks Hugging Face again, and does without a folder that is gone."""
+    name, begun = settings.model.init_from, record.get("identity", {})
+
+    def from_checkpoint() -> StartingPoint | None:
+        try:
+            checkpoint = folder.newest_model(quietly=True)
+        except UserError:  # Restoring will say what is wrong.
+            return None
+        return StartingPoint.resumed(checkpoint, settings.model, begun[WEIGHTS_KEY], record.get("starting_commit"))
+
+    is_same_name = bool(name and begun.get(WEIGHTS_KEY) and name == record["settings"].get("init_from"))
+    if start := ranks.on_rank_zero(
+        lambda: from_checkpoint() if is_same_name and not is_on_disk(str(name)) else None, patient=True
+    ):
+        return start
+    with ranks.together(patient=True):
+        start = StartingPoint.resolve(settings.model, settings.data)
+        now = start.identity(settings.data.cache_dir)
+    # A record without this key is from when added tokens were split into pieces. Such a run goes on splitting them.
+    is_older = name and "starting_commit" not in record and now[WEIGHTS_KEY] == begun.get(WEIGHTS_KEY)
+    is_reread = is_older and now[VOCABULARY_KEY] != begun.get(VOCABULARY_KEY)
+    return ranks.on_rank_zero(lambda: from_checkpoint() if is_reread else None, patient=True) or start
 
 
 def decisive_flags(task: Task, settings: TrainSettings) -> dict[str, Any]:

@@ -67,7 +67,8 @@ def _attempt(
         data = prepare_on_ranks(request, ranks)
         run, tuned = plan_run(request, data, ranks), {}
         details = describing.run_details(data, run.settings, ranks.size, run.steps)
-        if ranks.on_rank_zero(lambda: folder.begin(run.identity, details | {"task_defaults": request.defaults})):
+        details |= {"task_defaults": request.defaults, "starting_commit": request.start.commit}
+        if ranks.on_rank_zero(lambda: folder.begin(run.identity, details)):
             log.info(f"This run has finished. Its model is in {folder.model}")
         else:
             fitted = fit(run, ranks, folder)

@@ -5,11 +5,16 @@ from typing import Any
 
 from tfbert.errors import UserError
 from tfbert.modeling.architecture import EncoderConfig
-from tfbert.modeling.families import bert
+from tfbert.modeling.families import bert, distilbert, modernbert, mpnet, roberta
 from tfbert.modeling.family import Family
 
 FAMILIES: dict[str, Family] = {  # By the `model_type` of config.json.
     "bert": bert.FAMILY,
+    "distilbert": distilbert.FAMILY,
+    "modernbert": modernbert.FAMILY,
+    "mpnet": mpnet.FAMILY,
+    "roberta": roberta.FAMILY,
+    "xlm-roberta": roberta.XLM_FAMILY,
 }
 DEFAULT_FAMILY = bert.FAMILY  # Of a config.json that names none.
 preset_config = bert.BertConfig.preset

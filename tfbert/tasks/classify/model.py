@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.families import family_of
+from tfbert.modeling.pooling import pool
 from tfbert.tasks.classify.labels import LABEL_SCALE
 from tfbert.tasks.finetuning.model import HeadModel
 from tfbert.training import Losses
@@ -14,12 +15,11 @@ from tfbert.training.objective import Batch
 
 
 class ClassifyModel(HeadModel):
-    """It reads the first token. With one output it is a regression, whose head may work in standardised units."""
+    """It reads the first token, or the mean of all. With one output it is a regression, perhaps in standard units."""
 
     def __init__(self, config: EncoderConfig, seed: int, dtype: str, head: Mapping[str, Any]) -> None:
         layout = family_of(config).head("sequence")
-        super().__init__(config, seed, dtype, layout.name, len(head["id2label"]), head)
-        self.pooler = layout.layer(config, seed, dtype) if layout.layer else tf.identity
+        super().__init__(config, seed, dtype, layout.name, len(head["id2label"]), head, "sequence")
         self._is_scaled = LABEL_SCALE in head
         self._mean, self._spread = head.get(LABEL_SCALE, (0.0, 1.0))
 
@@ -29,8 +29,12 @@ class ClassifyModel(HeadModel):
         return units if self._is_scaled else {}
 
     def call(self, inputs: Batch, training: bool = False) -> tf.Tensor:
-        first = self.encoder(inputs, positions=tf.zeros_like(inputs["input_ids"][:, :1]), training=training)
-        logits = self.project(self.pooler(first[:, 0])[:, None], inputs, training)[:, 0]
+        if self.encoder.config.classifier_pooling == "mean":
+            mask = inputs.get("attention_mask", tf.ones_like(inputs["input_ids"]))
+            pooled = pool(self.encoder(inputs, training=training), mask, "mean")[:, None]
+        else:
+            pooled = self.encoder(inputs, positions=tf.zeros_like(inputs["input_ids"][:, :1]), training=training)
+        logits = self.project(pooled, inputs, training)[:, 0]
         return logits * self._spread + self._mean if self._is_scaled else logits
 
     def count_labels(self, batch: Batch) -> dict[str, tf.Tensor]:

@@ -21,14 +21,26 @@ class HeadModel(Objective):
         head_name: The head's name in transformers.
         outputs: Logits for each vector that the head reads.
         description: What config.json says of the head.
+        kind: Names one of the family's heads, which may have a layer before the last, and a dropout rate of its own.
     """
 
     def __init__(
-        self, config: EncoderConfig, seed: int, dtype: str, head_name: str, outputs: int, description: Mapping[str, Any]
+        self,
+        config: EncoderConfig,
+        seed: int,
+        dtype: str,
+        head_name: str,
+        outputs: int,
+        description: Mapping[str, Any],
+        kind: str | None = None,
     ) -> None:
         super().__init__(name="finetuning", dtype=dtype)
-        self.encoder = family_of(config).encoder(config, seed, dtype)
-        self.head = Dense(config.hidden_size, outputs, config=config, name=head_name, seed=seed, dtype=dtype)
+        family, part = family_of(config), {"config": config, "name": head_name, "seed": seed, "dtype": dtype}
+        self.encoder = family.encoder(config, seed, dtype)
+        self.head = Dense(config.hidden_size, outputs, True, config.head_range, **part)
+        layout = family.head(kind) if kind else None
+        self._before_head = layout.layer(config, seed, dtype) if layout and layout.layer else None
+        self._drops_twice, self._rate = bool(layout and layout.drops_input), config.head_dropout(kind or "token")
         self._describe = lambda: dict(description)  # Keras would wrap and track a dict.
         self.built = True
 
@@ -37,9 +49,11 @@ class HeadModel(Objective):
 
     def project(self, vectors: tf.Tensor, inputs: Batch, with_dropout: bool) -> tf.Tensor:
         """From [rows, n, hidden] to [rows, n, outputs]."""
-        config, shape = self.encoder.config, tf.shape(vectors)
-        if with_dropout:
-            keys = fold(self.encoder.row_keys(inputs)[:, None], tf.range(shape[1]))
-            vectors = dropout(vectors, keys, self.head.name, config.hidden_dropout_prob)
-        logits = self.head(tf.reshape(vectors, [-1, config.hidden_size]))
-        return tf.reshape(tf.cast(logits, tf.float32), [shape[0], shape[1], self.head.bias.shape[0]])
+        shape, keys = tf.shape(vectors), None
+        x = tf.cast(tf.reshape(vectors, [-1, self.encoder.config.hidden_size]), self.compute_dtype)
+        if with_dropout and self._rate:
+            keys = tf.reshape(fold(self.encoder.row_keys(inputs)[:, None], tf.range(shape[1])), [-1])
+        if self._before_head is not None:
+            x = self._before_head(dropout(x, keys, self._before_head.name, self._rate) if self._drops_twice else x)
+        logits = self.head(dropout(x, keys, self.head.name, self._rate))
+        return tf.reshape(tf.cast(logits, tf.float32), [shape[0], shape[1], self.head.weight.shape[0]])

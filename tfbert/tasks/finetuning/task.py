@@ -115,7 +115,7 @@ class Finetuning(Task, Generic[Item]):
         return self.describe_head(itertools.chain([first], items), self._starting_head(start) or {})
 
     def _starting_head(self, start: ModelFolder | None) -> dict[str, Any] | None:
-        return _head_of(start) if start and self.has_head(start) else None
+        return _head_of(start, self.head_kind) if start and self.has_head(start) else None
 
     def _fresh_weights(self, family: Family, start: ModelFolder | None) -> tuple[str, ...]:
         before = self._starting_head(start)
@@ -126,7 +126,7 @@ class Finetuning(Task, Generic[Item]):
         return before.get("id2label") == self.head.get("id2label")
 
     def adopt(self, folder: ModelFolder) -> Self:
-        self.head = _head_of(folder)
+        self.head = _head_of(folder, self.head_kind)
         return self
 
     def examples(
@@ -207,7 +207,7 @@ class Finetuning(Task, Generic[Item]):
 
     @classmethod
     def settings_of(cls, folder: ModelFolder) -> dict[str, Any]:
-        length = folder.content.get("tfbert_max_length", folder.config.max_position_embeddings)
+        length = folder.content.get("tfbert_max_length", folder.config.max_length)
         return {"max_length": length, **folder.content.get("tfbert_settings", {})}
 
     def loaded(self, folder: ModelFolder, max_length: int | None) -> tuple[Objective, int]:
@@ -219,9 +219,10 @@ class Finetuning(Task, Generic[Item]):
         return RowPredictor(self, folder, max_length)
 
 
-def _head_of(folder: ModelFolder) -> dict[str, Any]:
+def _head_of(folder: ModelFolder, kind: str | None) -> dict[str, Any]:
     head = {key: value for key, value in folder.content.items() if key.startswith("tfbert_") or key == "problem_type"}
-    layouts = (folder.family.heads[kind] for kind in ("sequence", "token") if kind in folder.family.heads)
+    labelling = () if kind == "span" else ("sequence", "token")  # A span head may share their name.
+    layouts = (folder.family.heads[other] for other in labelling if other in folder.family.heads)
     if shape := next(filter(None, (folder.weight_shape(f"{layout.name}.weight") for layout in layouts)), None):
         names = folder.content.get("id2label", {})
         head["id2label"] = {str(index): str(names.get(str(index), f"LABEL_{index}")) for index in range(shape[0])}

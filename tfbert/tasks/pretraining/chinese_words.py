@@ -20,7 +20,7 @@ def joined_characters(sentences: Sequence[str], first_tokens: np.ndarray, tokeni
     spaced = [number for number, sentence in enumerate(sentences) if _SPACED.search(sentence)]
     if not spaced:
         return joined
-    all_starts = tokenizer.tokenize_with_offsets(as_tensor(sentences[number] for number in spaced)).starts.to_list()
+    all_starts = tokenizer.tokenize_with_spans(as_tensor(sentences[number] for number in spaced)).starts.to_list()
     for number, starts in zip(spaced, all_starts, strict=True):
         words = (word for word in _WORD.finditer(sentences[number]) if len(word[0]) <= _LONGEST_WORD)
         later = {place for word in words for place in range(word.start() + 1, word.end())}

@@ -54,7 +54,7 @@ def cut_corpus(
     dtype = token_dtype(vocabulary)
 
     def tokenize(batches: list[list[Passage]]) -> Piece:
-        sentences, opens = zip(*map(_sentences, batches), strict=True)
+        sentences, opens = zip(*(_sentences(batch, vocabulary.keeps_spaces) for batch in batches), strict=True)
         ids = to_ids(as_tensor(texts := [*itertools.chain.from_iterable(sentences)]))
         edges, splits = np.cumsum([*map(len, sentences)])[:-1], ids.row_splits.numpy()
         tokens = np.split(ids.values.numpy().astype(dtype), splits[edges])
@@ -81,14 +81,25 @@ def cut_corpus(
         yield Shard(piece, totals)
 
 
-def _sentences(batch: list[Passage]) -> tuple[list[str], np.ndarray]:
+def _sentences(batch: list[Passage], with_spaces: bool) -> tuple[list[str], np.ndarray]:
     """Also whether each opens a document."""
     sentences, opens = [], []
     for passage in batch:
         found = split_sentences(passage.text)
-        sentences += found
+        sentences += _as_running_text(found, passage) if with_spaces else found
         opens += [passage.opens_document] + [False] * (len(found) - 1)
     return sentences, np.array(opens)
+
+
+def _as_running_text(sentences: list[str], passage: Passage) -> list[str]:
+    """Each has a space in front, unless it opens a document or stood directly after the one before."""
+    spaced, end = list[str](), 0
+    for sentence in sentences:
+        start = passage.text.index(sentence, end)
+        is_apart = start > end if spaced else not passage.opens_document
+        spaced.append(f" {sentence}" if is_apart and sentence[:1].strip() else sentence)
+        end = start + len(sentence)
+    return spaced
 
 
 def _digest_text(batches: list[list[Passage]]) -> str:

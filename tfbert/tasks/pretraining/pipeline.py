@@ -1,5 +1,6 @@
 """Fills the first mask of a text."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +12,9 @@ from tfbert.serving.pipeline import Pipeline
 from tfbert.serving.texts import Texts
 from tfbert.text.framing import Runs, frame
 from tfbert.text.protocols import AnyVocabulary
-from tfbert.text.words import indices_of
+from tfbert.text.steps.flat import indices_of
+
+_ANY_MASK = "[MASK]"  # It stands for the mask token of any family.
 
 
 class FillMaskPipeline(Pipeline):
@@ -22,7 +25,10 @@ class FillMaskPipeline(Pipeline):
 
     def frame(self, max_length: int, *texts: Texts) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
         """`mask` is the mask's place in its row, or 0. A text that is too long is read through a window around it."""
-        ids, template = texts[0].ids, self._vocabulary.template
+        [text], template, own = texts, self._vocabulary.template, self._vocabulary.tokens[self._vocabulary.mask_id]
+        if own != _ANY_MASK:
+            text = text.rewritten(lambda strings: tf.strings.regex_replace(strings, re.escape(_ANY_MASK), own))
+        ids = text.ids
         masks = indices_of(ids.values == self._vocabulary.mask_id)
         mask = tf.gather(tf.concat([masks, [tf.size(ids.values)]], 0), tf.searchsorted(masks, ids.starts)) - ids.starts
         has_mask = mask < ids.lengths
@@ -43,7 +49,7 @@ class FillMaskPipeline(Pipeline):
         """`tokens` and `scores`, each [texts, top_k] and best first; empty and 0 for a text with no mask."""
         has_mask = reduced["mask"][:, None] > 0
         return {
-            "tokens": tf.where(has_mask, tf.gather(tf.constant(self._vocabulary.tokens), reduced["ids"]), ""),
+            "tokens": tf.where(has_mask, tf.gather(tf.constant(self._vocabulary.spellings), reduced["ids"]), ""),
             "scores": tf.where(has_mask, reduced["scores"], 0.0),
         }
 

@@ -1,8 +1,8 @@
 """The pre-training task."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from more_itertools import take
@@ -17,6 +17,8 @@ from tfbert.data.tfrecords import is_empty, tfrecord_compression
 from tfbert.errors import UserError
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.architecture import EncoderConfig
+from tfbert.modeling.families import family_of
+from tfbert.modeling.starting_point import StartingPoint
 from tfbert.readers.corpus import read_corpus
 from tfbert.readers.finding import Files, find_files, name_files
 from tfbert.serving import Served
@@ -43,6 +45,13 @@ class Pretraining(Task):
     settings: PretrainSettings
     default_epochs = 1
     prepares_together = True
+
+    def suited_to(self, start: StartingPoint, defaults: Mapping[str, Any]) -> Self:
+        family = family_of(start.config)
+        has_head = "next_sentence" in family.heads
+        if self.settings.nsp and self.settings.was_given("nsp") and not has_head:
+            raise UserError(f"A {family.title} model has no next-sentence head: leave out --nsp.")
+        return super().suited_to(start, defaults if has_head else {**defaults, "nsp": False})
 
     def examples(
         self, files: Files, vocabulary: AnyVocabulary, max_length: int, seed: int | None = 0, cache: str | None = None
@@ -152,7 +161,7 @@ class Pretraining(Task):
 
     def served(self, folder: ModelFolder, max_length: int | None, settings: ExportSettings) -> Served:
         folder.load_whole(model := PretrainingModel(folder.config, nsp=False))
-        vocabulary, max_length = folder.vocabulary(), max_length or folder.config.max_position_embeddings
+        vocabulary, max_length = folder.vocabulary(), max_length or folder.config.max_length
         return Served(model, vocabulary, FillMaskPipeline(vocabulary, settings.top_k), max_length, settings)
 
 

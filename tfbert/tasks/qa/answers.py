@@ -16,12 +16,14 @@ def add_answer(question: Question, rows: Sequence[Row], longest: int, counts: Co
     """Gives the rows `answer_first` and `answer_last`, which are 0 where the answer is not whole, and `has_span`."""
     shifts, places = [row.pop("shift") for row in rows], [np.flatnonzero(row["token_ends"]) for row in rows]
     tokens = [in_row - shift for in_row, shift in zip(places, shifts, strict=True)]
-    _, once = np.unique(np.concatenate(tokens), return_index=True)
+    numbers, once = np.unique(np.concatenate(tokens), return_index=True)
     starts, ends = (
         np.concatenate([row[name][in_row] for row, in_row in zip(rows, places, strict=True)])[once]
         for name in ("token_starts", "token_ends")
     )
     first, last = _answer_tokens(question, starts, ends, counts)
+    if 0 <= first <= last:  # Tokens that are only spaces have no offsets, and were not counted.
+        first, last = int(numbers[first]), int(numbers[last])
     inside = [first <= last and first in held and last in held for held in tokens]
     for row, shift, holds in zip(rows, shifts, inside, strict=True):
         row |= {"answer_first": holds * (first + shift), "answer_last": holds * (last + shift), "has_span": any(inside)}

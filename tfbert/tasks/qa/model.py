@@ -23,12 +23,12 @@ class QuestionAnsweringModel(HeadModel):
     """
 
     def __init__(self, config: EncoderConfig, seed: int, dtype: str, head: Mapping[str, Any]) -> None:
-        super().__init__(config, seed, dtype, family_of(config).head("span").name, 2, head)
+        super().__init__(config, seed, dtype, family_of(config).head("span").name, 2, head, "span")
         self.may_abstain = THRESHOLD in head
 
     def call(self, inputs: Batch, training: bool = False) -> tf.Tensor:
         """[rows, length, 2]: for an answer's first token, and for its last."""
-        return self.project(self.encoder(inputs, training=training), inputs, with_dropout=False)
+        return self.project(self.encoder(inputs, training=training), inputs, training)
 
     def count_labels(self, batch: Batch) -> dict[str, tf.Tensor]:
         counts = {"span": tf.math.count_nonzero(batch["has_span"])}

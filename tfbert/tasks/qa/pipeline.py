@@ -29,12 +29,12 @@ class AnswerPipeline(Pipeline):
         self.details = settings.decisive() | {"no_answer_threshold": threshold if math.isfinite(threshold) else None}
 
     def frame(self, max_length: int, *texts: Texts) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
-        """`token_starts` and `token_ends` are a context token's characters, and 0 for all other tokens.
+        """`token_starts` and `token_ends` are a context token's characters, and 0 for a space and all other tokens.
 
         A context's token number i stands in a row at i + `shift`.
         """
         question, context = texts
-        template, (ids, starts, ends) = context.vocabulary.template, context.ids_and_offsets
+        template, (ids, starts, ends, _) = context.vocabulary.template, context.spans
         room = template.room(max_length, pair=True)
         asked = question.ids.clipped(min(self._settings.max_question_length, room // 2))
         windows = Windows.over(ids.lengths, room - asked.lengths, self._settings.overlap)

@@ -64,7 +64,8 @@ class QuestionAnswering(PipelineTask[Question]):
 
     def _as_trained(self, items: Iterator[Question], vocabulary: AnyVocabulary) -> Iterator[Question]:
         for group in in_groups(items, 512):
-            answers = tokenizer_for(vocabulary).ids(found.answers[0].text if found.answers else "" for found in group)
+            texts = (" " * vocabulary.keeps_spaces + found.answers[0].text if found.answers else "" for found in group)
+            answers = tokenizer_for(vocabulary).ids(texts)
             yield from (found._replace(answer_tokens=len(ids)) for found, ids in zip(group, answers, strict=True))
 
     def describe_head(self, items: Iterable[Question], start: Mapping[str, Any]) -> dict[str, Any]:

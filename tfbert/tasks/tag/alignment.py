@@ -16,6 +16,7 @@ from tfbert.tasks.finetuning.labels import Labels
 from tfbert.tasks.finetuning.rows import Counts, Row
 from tfbert.text.loading import tokenizer_for
 from tfbert.text.protocols import AnyTokenizer, AnyVocabulary
+from tfbert.text.words import as_tensor
 
 
 def with_word_parts(sentences: Iterator[TaggedSentence], vocabulary: AnyVocabulary) -> Iterator[TaggedSentence]:
@@ -23,9 +24,10 @@ def with_word_parts(sentences: Iterator[TaggedSentence], vocabulary: AnyVocabula
     for group in in_groups(sentences, 512):
         yield from group
         tagged = [found for sentence in group for found in zip(*sentence, strict=True) if found[2] != "O"]
-        all_ids = tokenizer_for(vocabulary).ids(word for _, word, _ in tagged)
-        for (line, word, tag), ids in zip(tagged, all_ids, strict=True):
-            parts = 1 + int(np.count_nonzero(~vocabulary.continues_word[ids[1:]]))
+        words = as_tensor(" " * vocabulary.keeps_spaces + word for _, word, _ in tagged)
+        all_beginnings = tokenizer_for(vocabulary).tokenize_with_spans(words).begins_word.to_list()
+        for (line, word, tag), beginnings in zip(tagged, all_beginnings, strict=True):
+            parts = max(sum(beginnings), 1)
             if added := [part for part in tags_of_parts(tag, parts) if part != tag]:
                 yield TaggedSentence([line] * len(added), [word] * len(added), added)
 

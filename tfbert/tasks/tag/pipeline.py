@@ -10,13 +10,13 @@ from tfbert.serving.chunks import Tensors
 from tfbert.serving.pipeline import Pipeline
 from tfbert.serving.texts import Strings, Texts
 from tfbert.text.framing import Runs, Windows, frame
-from tfbert.text.words import indices_of
+from tfbert.text.steps.flat import indices_of
 
 _FIELDS = ("label", "start", "end", "text", "score")
 
 
 class TagPipeline(Pipeline):
-    """The words are the tokenizer's own. Each is read at its first token, in the window with the most context."""
+    """Spaces and signs part the words. Each is read at its first token, in the window with the most context."""
 
     task = "tag"
 
@@ -27,7 +27,7 @@ class TagPipeline(Pipeline):
     def frame(self, max_length: int, *texts: Texts) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
         """`word_starts` and `word_ends` are a word's characters at the token where it is read, and 0 elsewhere."""
         [text] = texts
-        template, ids = text.vocabulary.template, text.ids_and_offsets[0]
+        template, ids = text.vocabulary.template, text.spans[0]
         windows = Windows.over(ids.lengths, template.room(max_length), self._overlap)
         rows = frame(template, windows.of(ids)) | {"item": windows.run}
         for name, offsets in zip(("word_starts", "word_ends"), word_offsets(text), strict=True):
@@ -83,10 +83,8 @@ class TagPipeline(Pipeline):
 
 def word_offsets(text: Texts) -> tuple[Runs, Runs]:
     """For a token that begins a word, that word's first character and the one after its last. For others, 0."""
-    ids, starts, ends = text.ids_and_offsets
-    opens_text = tf.scatter_nd(ids.starts[:, None], tf.ones_like(ids.starts), [tf.size(ids.values) + 1])[:-1] > 0
-    begins = tf.cast(opens_text | ~tf.gather(text.vocabulary.continues_word, ids.values), tf.int32)
-    word = tf.cumsum(begins) - 1
+    _, starts, ends, begins_word = text.spans
+    word = tf.cumsum(begins := begins_word.values)
     word_ends = tf.gather(tf.math.segment_max(ends.values, word), word)
     return starts._replace(values=starts.values * begins), ends._replace(values=word_ends * begins)
 

@@ -101,7 +101,7 @@ class Tag(PipelineTask[Item]):
 
     def model(self, config: EncoderConfig, seed: int = 0, dtype: str = "float32") -> TagModel:
         name = self.layout(family_of(config)).name
-        return TagModel(config, seed, dtype, name, len(self.head["id2label"]), self.head)
+        return TagModel(config, seed, dtype, name, len(self.head["id2label"]), self.head, "token")
 
     def pipeline(self) -> TagPipeline:
         return TagPipeline(list(self.head["id2label"].values()), self.settings.overlap)

@@ -1,0 +1,240 @@
+"""ModernBERT: rotary positions, norms before each part, gated feed-forward layers, and mostly local attention."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfbert.errors import UserError
+from tfbert.modeling.architecture import EncoderConfig, alias
+from tfbert.modeling.attention import attend
+from tfbert.modeling.dropout import dropout
+from tfbert.modeling.encoder import Encoder
+from tfbert.modeling.family import Family, HeadLayout
+from tfbert.modeling.layers import Dense, LayerNorm, NamedLayer, activate, tied_logits
+from tfbert.modeling.segments import Segments
+
+_GLOBAL, _LOCAL = "full_attention", "sliding_attention"
+_THETA_KEYS = {_GLOBAL: "global_rope_theta", _LOCAL: "local_rope_theta"}
+
+
+@dataclasses.dataclass(frozen=True)
+class ModernBertConfig(EncoderConfig):
+    """transformers 4 knows only `global_attn_every_n_layers` and the two thetas, so those are what is written."""
+
+    model_type = "modernbert"
+    fixed_keys: ClassVar = {"decoder_bias": True, "rope_scaling": {}, "is_causal": False, "causal_mask": False}
+    first_token_keys, last_token_keys = ("bos_token_id", "cls_token_id"), ("eos_token_id", "sep_token_id")
+    type_vocab_size = 1
+
+    vocab_size: int = 50368
+    hidden_size: int = 768
+    num_hidden_layers: int = 22
+    num_attention_heads: int = 12
+    intermediate_size: int = 1152
+    hidden_activation: str = "gelu"
+    max_position_embeddings: int = 8192
+    initializer_range: float = 0.02
+    norm_eps: float = 1e-5
+    norm_bias: bool = False
+    attention_bias: bool = False
+    mlp_bias: bool = False
+    classifier_bias: bool = False
+    embedding_dropout: float = 0.0
+    attention_dropout: float = 0.0
+    mlp_dropout: float = 0.0
+    classifier_dropout: float = 0.0
+    classifier_activation: str = "gelu"
+    classifier_pooling: str = "cls"
+    local_attention: int = 128  # The width of a window, around its query.
+    global_attn_every_n_layers: int = 3
+    layer_types: tuple[str, ...] | None = None  # Where they follow no such rhythm.
+    global_rope_theta: int | float = 160_000.0
+    local_rope_theta: int | float = 10_000.0
+
+    layer_norm_eps, hidden_dropout_prob = alias("norm_eps"), alias("mlp_dropout")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.classifier_pooling not in ("cls", "mean"):
+            raise UserError(f"classifier_pooling must be cls or mean, not {self.classifier_pooling!r}.")
+        if self.hidden_size // self.num_attention_heads % 2:
+            raise UserError("Rotary positions need an even hidden_size for each of num_attention_heads.")
+        for key in _THETA_KEYS.values():
+            if not isinstance(theta := getattr(self, key), int | float) or not 0 < theta < np.inf:
+                raise UserError(f"{key} must be a positive number, not {theta!r}.")
+        if (kinds := self.layer_types) is not None:
+            is_valid = isinstance(kinds, list | tuple) and all(kind in (_GLOBAL, _LOCAL) for kind in kinds)
+            if not is_valid or len(kinds) != self.num_hidden_layers:
+                raise UserError(f"layer_types must name {_GLOBAL} or {_LOCAL} for each layer, and is {kinds!r}.")
+            object.__setattr__(self, "layer_types", tuple(kinds))
+
+    @classmethod
+    def from_dict(cls, content: Mapping[str, Any], source: str = "The config") -> Self:
+        content, ropes = dict(content), content.get("rope_parameters") or {}
+        for kind, rope in ropes.items() if isinstance(ropes, dict) else [("", ropes)]:
+            is_plain = isinstance(rope, dict) and rope.items() - {("rope_type", "default")} == {
+                ("rope_theta", rope.get("rope_theta"))
+            }
+            if kind not in _THETA_KEYS or not is_plain:
+                raise UserError(f"{source} sets rope_parameters to {ropes!r}, which tfbert does not support.")
+            content[_THETA_KEYS[kind]] = rope["rope_theta"]
+        if content.get("local_rope_theta", 0) is None:
+            content["local_rope_theta"] = content.get("global_rope_theta", cls.global_rope_theta)
+        config = super().from_dict(content, source)
+        if content.get("head_dim") not in (None, config.hidden_size // config.num_attention_heads):
+            raise UserError(f"{source} sets head_dim to {content['head_dim']!r}, which tfbert does not support.")
+        return config
+
+    def is_global(self, layer: int) -> bool:
+        return self.layer_types[layer] == _GLOBAL if self.layer_types else layer % self.global_attn_every_n_layers == 0
+
+    @property
+    def output_range(self) -> float:
+        """How weights start that write to the residual stream: the more layers, the smaller."""
+        return self.initializer_range / (2 * self.num_hidden_layers) ** 0.5
+
+    @property
+    def head_range(self) -> float:
+        return self.hidden_size**-0.5
+
+    def head_dropout(self, kind: str) -> float:
+        return self.classifier_dropout
+
+    def check_pairs(self, remedy: str = "") -> None:
+        """Special tokens alone part the two texts."""
+
+
+class Embeddings(NamedLayer):
+    def __init__(self, **part: Any) -> None:
+        super().__init__(**part)
+        self.words = self.parameter("tok_embeddings.weight", (self.config.vocab_size, self.config.hidden_size))
+        self.norm = LayerNorm(self.config.norm_bias, **self.part("norm"))
+
+    def call(self, ids: tf.Tensor, types: tf.Tensor, segments: Segments) -> tf.Tensor:
+        """The residual stream is float32 under every precision, as it grows past what float16 holds."""
+        x = tf.cast(self.norm(tf.gather(self.words, tf.reshape(ids, [-1]))), tf.float32)
+        return dropout(x, segments.keys, self.name, self.config.embedding_dropout)
+
+
+class Block(NamedLayer):
+    def __init__(self, index: int, **part: Any) -> None:
+        super().__init__(**part)
+        config = self.config
+        hidden, inner, is_global = config.hidden_size, config.intermediate_size, config.is_global(index)
+        self._window = None if is_global else config.local_attention // 2
+        self._theta = config.global_rope_theta if is_global else config.local_rope_theta
+        self.attention_norm = LayerNorm(config.norm_bias, **self.part("attn_norm")) if index else None
+        self.qkv = Dense(hidden, 3 * hidden, config.attention_bias, **self.part("attn.Wqkv"))
+        self.attention_output = Dense(
+            hidden, hidden, config.attention_bias, config.output_range, **self.part("attn.Wo")
+        )
+        self.mlp_norm = LayerNorm(config.norm_bias, **self.part("mlp_norm"))
+        self.expand = Dense(hidden, 2 * inner, config.mlp_bias, **self.part("mlp.Wi"))
+        self.contract = Dense(inner, hidden, config.mlp_bias, config.output_range, **self.part("mlp.Wo"))
+
+    def call(self, x: tf.Tensor, segments: Segments) -> tf.Tensor:
+        config = self.config
+        normed = tf.cast(x, self.compute_dtype) if self.attention_norm is None else self.attention_norm(x)
+        attended = self.attention_output(self._attend(normed, segments))
+        attended = dropout(attended, segments.keys, self.attention_output.name, config.attention_dropout)
+        x = segments.wanted_of(x) + tf.cast(attended, tf.float32)
+        inputs, gates = tf.split(self.expand(self.mlp_norm(x)), 2, axis=1)
+        gated = activate(inputs, config.hidden_activation) * gates
+        return x + tf.cast(
+            self.contract(dropout(gated, segments.keys, self.expand.name, config.mlp_dropout)), tf.float32
+        )
+
+    def _attend(self, x: tf.Tensor, segments: Segments) -> tf.Tensor:
+        heads, rate = self.config.num_attention_heads, self.config.attention_dropout
+        query, key, value = tf.split(self.qkv(x), 3, axis=1)
+        query, key = (_rotate(vectors, segments.positions(), heads, self._theta) for vectors in (query, key))
+        if self._window is not None and segments.is_long:  # All queries in their windows cost less than some in a row.
+            return segments.wanted_of(attend(query, key, value, segments.whole, heads, rate, self.name, self._window))
+        return attend(segments.wanted_of(query), key, value, segments, heads, rate, self.name, self._window)
+
+
+def _rotate(x: tf.Tensor, positions: tf.Tensor, heads: int, theta: float) -> tf.Tensor:
+    """Turns each feature of a head's first half, with its like in the second, by an angle that grows with position."""
+    width = x.shape[-1] // heads
+    frequencies = 1 / (theta ** (np.arange(0, width, 2) / width)).astype(np.float32)  # Rounded as PyTorch does.
+    angles = tf.cast(positions, tf.float32)[:, None, None] * frequencies
+    cos, sin = tf.cos(angles), tf.sin(angles)
+    first, second = tf.split(tf.reshape(tf.cast(x, tf.float32), [-1, heads, width]), 2, axis=2)
+    turned = tf.concat([first * cos - second * sin, second * cos + first * sin], 2)
+    return tf.cast(tf.reshape(turned, [-1, heads * width]), x.dtype)
+
+
+@keras.saving.register_keras_serializable("tfbert")
+class ModernBertEncoder(Encoder):
+    config_type = ModernBertConfig
+
+    def __init__(
+        self, config: ModernBertConfig, seed: int = 0, dtype: Any = None, name: str = "model", **kwargs: Any
+    ) -> None:
+        super().__init__(config, name, seed, dtype, **kwargs)
+        self.embeddings = Embeddings(**self.part("embeddings"))
+        self.blocks = [Block(index, **self.part(f"layers.{index}")) for index in range(config.num_hidden_layers)]
+        self.final_norm = LayerNorm(config.norm_bias, **self.part("final_norm"))
+
+    def finish(self, x: tf.Tensor) -> tf.Tensor:
+        return self.final_norm(x)
+
+
+class PredictionHead(NamedLayer):
+    """Every head begins with it, so a classifier starts from the masked LM's."""
+
+    def __init__(self, config: ModernBertConfig, seed: int = 0, dtype: Any = None) -> None:
+        super().__init__(config, "head", seed, dtype)
+        hidden = config.hidden_size
+        self.dense = Dense(hidden, hidden, config.classifier_bias, config.output_range, **self.part("dense"))
+        self.norm = LayerNorm(config.norm_bias, **self.part("norm"))
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        return self.norm(activate(self.dense(x), self.config.classifier_activation))
+
+
+class MaskedLMHead(NamedLayer):
+    def __init__(self, config: ModernBertConfig, seed: int = 0, dtype: Any = None) -> None:
+        super().__init__(config, "decoder", seed, dtype)
+        self.head = PredictionHead(config, seed, dtype)
+        self.bias = self.parameter("bias", (config.vocab_size,), "zeros")
+
+    def call(self, x: tf.Tensor, word_embeddings: tf.Tensor) -> tf.Tensor:
+        return tied_logits(self.head(x), word_embeddings, self.bias)
+
+
+def weight_name(name: str) -> str:
+    """A bare encoder's weights have no prefix."""
+    return f"model.{name}" if name.startswith(("embeddings.", "layers.", "final_norm.")) else name
+
+
+def _classifier(task: str) -> HeadLayout:
+    return HeadLayout(f"ModernBertFor{task}", "classifier", ("classifier.weight", "head.dense.weight"), PredictionHead)
+
+
+FAMILY = Family(
+    title="ModernBERT",
+    architecture="ModernBertModel",
+    config=ModernBertConfig,
+    encoder=ModernBertEncoder,
+    heads={
+        "sequence": _classifier("SequenceClassification"),
+        "token": _classifier("TokenClassification"),
+        "span": _classifier("QuestionAnswering"),
+        "masked_lm": HeadLayout(
+            "ModernBertForMaskedLM", "decoder", ("decoder.bias", "head.dense.weight"), MaskedLMHead
+        ),
+    },
+    embeddings_prefix="model.embeddings.",
+    layers_prefix="model.layers.",
+    no_decay=(r"\.bias$", r"norm\.weight$"),
+    redundant=r"^decoder\.weight$",
+    weight_name=weight_name,
+    token_weights=("model.embeddings.tok_embeddings.weight", "decoder.bias"),
+    tied_decoder="decoder.weight",
+    shared_weights=("model.final_norm.",),
+)

@@ -1,0 +1,134 @@
+"""The layers of BERT, which RoBERTa, DistilBERT and MPNet have too, under other names."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfbert.modeling.attention import attend
+from tfbert.modeling.dropout import dropout
+from tfbert.modeling.layers import Dense, LayerNorm, NamedLayer, activate, project, tied_logits
+from tfbert.modeling.segments import Segments
+
+
+class Embeddings(NamedLayer):
+    """With `padding_id`, positions count the other tokens, and begin after that number."""
+
+    def __init__(self, has_types: bool = True, padding_id: int | None = None, **part: Any) -> None:
+        super().__init__(**part)
+        config, self._padding_id = self.config, padding_id
+        self.words = self.parameter("word_embeddings.weight", (config.vocab_size, config.hidden_size))
+        self.positions = self.parameter(
+            "position_embeddings.weight", (config.max_position_embeddings, config.hidden_size)
+        )
+        shape = (config.type_vocab_size, config.hidden_size)
+        self.token_types = self.parameter("token_type_embeddings.weight", shape) if has_types else None
+        self.norm = LayerNorm(**self.part("LayerNorm"))
+
+    def call(self, ids: tf.Tensor, types: tf.Tensor, segments: Segments) -> tf.Tensor:
+        x = tf.reshape(tf.gather(self.words, ids) + self._by_position(segments), [-1, self.config.hidden_size])
+        if self.token_types is not None:
+            types = tf.reshape(types if self.config.type_vocab_size > 1 else 0 * types, [-1])
+            # A product, because the gradient of a lookup would scatter every token into the same two rows, one by one.
+            x += tf.matmul(tf.one_hot(types, self.config.type_vocab_size), self.token_types)
+        return dropout(self.norm(x), segments.keys, self.name, self.config.hidden_dropout_prob)
+
+    def _by_position(self, segments: Segments) -> tf.Tensor:
+        if self._padding_id is None:
+            return segments.by_position(self.positions)
+        counted = tf.cast(segments.ids != self._padding_id, tf.int32)
+        return tf.gather(self.positions, segments.computed(tf.cumsum(counted, 1) * counted + self._padding_id))
+
+
+class LayerNames(NamedTuple):
+    query: str = "attention.self.query"
+    key: str = "attention.self.key"
+    value: str = "attention.self.value"
+    attention_output: str = "attention.output.dense"
+    attention_norm: str = "attention.output.LayerNorm"
+    expand: str = "intermediate.dense"
+    contract: str = "output.dense"
+    output_norm: str = "output.LayerNorm"
+
+
+_BERT_NAMES = LayerNames()
+
+
+class TransformerLayer(NamedLayer):
+    """`bias` gives that of `attend`."""
+
+    def __init__(
+        self,
+        names: LayerNames = _BERT_NAMES,
+        drops_attention_output: bool = True,
+        bias: Callable[[], tf.Tensor | None] = lambda: None,
+        **part: Any,
+    ) -> None:
+        super().__init__(**part)
+        hidden, inner = self.config.hidden_size, self.config.intermediate_size
+        self._drops_attention_output, self._bias = drops_attention_output, bias
+        # Three variables, joined at use: LAMB's trust ratio is per variable.
+        self.query = Dense(hidden, hidden, **self.part(names.query))
+        self.key = Dense(hidden, hidden, **self.part(names.key))
+        self.value = Dense(hidden, hidden, **self.part(names.value))
+        self.attention_output = Dense(hidden, hidden, **self.part(names.attention_output))
+        self.attention_norm = LayerNorm(**self.part(names.attention_norm))
+        self.expand = Dense(hidden, inner, **self.part(names.expand))
+        self.contract = Dense(inner, hidden, **self.part(names.contract))
+        self.output_norm = LayerNorm(**self.part(names.output_norm))
+
+    def call(self, x: tf.Tensor, segments: Segments) -> tf.Tensor:
+        config, keys, rate = self.config, segments.keys, self.config.hidden_dropout_prob
+        if segments.wanted is None:
+            query, key, value = project(x, self.query, self.key, self.value)
+        else:
+            key, value = project(x, self.key, self.value)
+            query = self.query(x := tf.gather(x, segments.wanted))
+        heads, attention_rate = config.num_attention_heads, config.attention_probs_dropout_prob
+        attended = attend(query, key, value, segments, heads, attention_rate, self.name, bias=self._bias())
+        attended = self.attention_output(attended)
+        if self._drops_attention_output:
+            attended = dropout(attended, keys, self.attention_output.name, rate)
+        x = self.attention_norm(x + attended)
+        transformed = self.contract(activate(self.expand(x), config.hidden_act))
+        return self.output_norm(x + dropout(transformed, keys, self.contract.name, rate))
+
+
+class TanhPooler(NamedLayer):
+    """From the first tokens' vectors, [rows, hidden], to vectors for whole sequences."""
+
+    def __init__(self, config: Any, seed: int, dtype: Any, name: str) -> None:
+        super().__init__(config, name, seed, dtype)
+        self.dense = Dense(config.hidden_size, config.hidden_size, **self.part("dense"))
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        return tf.tanh(self.dense(x))
+
+
+class TiedHead(NamedLayer):
+    """From [tokens, hidden] to float32 logits [tokens, vocabulary], through the encoder's own word embeddings.
+
+    `names` are the whole names of its dense layer, its norm and its last layer.
+    """
+
+    def __init__(self, config: Any, seed: int, dtype: Any, names: tuple[str, str, str], activation: str) -> None:
+        dense, norm, last = names
+        super().__init__(config, last, seed, dtype)
+        self.dense = Dense(config.hidden_size, config.hidden_size, **self.named(dense))
+        self.norm, self._activation = LayerNorm(**self.named(norm)), activation
+        self.bias = self.parameter("bias", (config.vocab_size,), "zeros")
+
+    def call(self, x: tf.Tensor, word_embeddings: tf.Tensor) -> tf.Tensor:
+        return tied_logits(self.norm(activate(self.dense(x), self._activation)), word_embeddings, self.bias)
+
+
+def sinusoids(length: int, width: int, base: float) -> np.ndarray:
+    features = np.arange(width)
+    angles = np.arange(length)[:, None] * base ** (-(features // 2 * 2) / width)
+    return np.where(features % 2, np.cos(angles), np.sin(angles))
+
+
+def modern_norm_names(name: str) -> str:
+    """Older checkpoints say gamma and beta."""
+    return name.replace("LayerNorm.gamma", "LayerNorm.weight").replace("LayerNorm.beta", "LayerNorm.bias")

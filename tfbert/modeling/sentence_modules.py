@@ -1,0 +1,160 @@
+"""What a sentence-transformers folder says of how its token vectors become one vector."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from tfbert import files
+from tfbert.config import InferenceSettings
+from tfbert.errors import UserError
+from tfbert.modeling.weight_files import Safetensors
+
+FILES = ("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json")
+_OLDER_FLAGS = {  # In the order in which the modes' vectors are joined.
+    "pooling_mode_cls_token": "cls",
+    "pooling_mode_max_tokens": "max",
+    "pooling_mode_mean_tokens": "mean",
+    "pooling_mode_mean_sqrt_len_tokens": "mean_sqrt_len_tokens",
+    "pooling_mode_weightedmean_tokens": "weightedmean",
+    "pooling_mode_lasttoken": "lasttoken",
+}
+_ACTIVATIONS = {"Identity": "linear", "Tanh": "tanh", "ReLU": "relu", "GELU": "gelu", "Sigmoid": "sigmoid"}
+_USUAL = {"module_input_name": "sentence_embedding", "module_output_name": "sentence_embedding", "use_residual": False}
+
+
+class DenseModule(NamedTuple):
+    weight: np.ndarray  # [outputs, inputs]
+    bias: np.ndarray | float
+    activation: str  # By its name in Keras.
+
+
+class SentenceModules(NamedTuple):
+    """The defaults are for a folder of another kind."""
+
+    poolings: tuple[str, ...] = ("mean",)  # Their vectors are joined.
+    steps: tuple[DenseModule | None, ...] = ()  # What follows, in order. None scales to length 1.
+    include_prompt: bool = True  # Whether a prompt's tokens are pooled.
+    max_length: int | None = None
+    lowercase: bool = False
+    prompts: Mapping[str, str] = {}
+    default_prompt: str = ""
+    dimensions: int | None = None  # So many are kept.
+
+    @property
+    def normalizes(self) -> bool:
+        return bool(self.steps) and self.steps[-1] is None
+
+    def overruled_by(self, flags: InferenceSettings, source: str) -> Self:
+        modules = self
+        if flags.was_given("pooling"):
+            if self.poolings[1:] and any(self.steps):
+                raise UserError(
+                    f"The Dense module of {source} takes {' and '.join(self.poolings)}: leave out --pooling."
+                )
+            modules = modules._replace(poolings=(flags.pooling,))
+        if flags.normalize not in (None, self.normalizes):
+            modules = modules._replace(steps=(*self.steps, None) if flags.normalize else self.steps[:-1])
+        if flags.prompt_name is not None and flags.prompt_name not in self.prompts:
+            known = f"Its prompts are {', '.join(map(repr, self.prompts))}." if self.prompts else "Give --prompt TEXT."
+            raise UserError(f"{source} has no prompt {flags.prompt_name!r}. {known}")
+        prompt = flags.prompt if flags.prompt_name is None else self.prompts[flags.prompt_name]
+        return modules if prompt is None else modules._replace(default_prompt=prompt)
+
+
+def module_files(folder: Path) -> list[str]:
+    """What to fetch besides `FILES`."""
+    paths = [path for _, path in _listed(folder) if path]
+    return [f"{path}/{name}" for path in paths for name in ("config.json", "model.safetensors")]
+
+
+def read_modules(folder: Path, source: str, hidden_size: int) -> SentenceModules:
+    """`source` names the folder in messages."""
+    listed = _listed(folder)
+    kinds = [kind for kind, _ in listed]
+    if kinds in ([], ["Transformer"]):
+        return SentenceModules()
+    for place, kind in enumerate(kinds):
+        if kind not in [("Transformer",), ("Pooling",), ("Dense", "Normalize")][min(place, 2)]:
+            raise _unsupported(source, f"a {kind} module in place {place + 1}")
+    own, general = (_read_if_there(folder / name) for name in FILES[1:])
+    if unknown := [key for key in ("processing_kwargs", "query_length", "document_length") if own.get(key)]:
+        raise _unsupported(source, unknown[0])
+    pooling = files.read_json(folder / listed[1][1] / "config.json")
+    poolings = _poolings(pooling, source)
+    steps, width = [], len(poolings) * hidden_size
+    for kind, path in listed[2:]:
+        steps.append(step := _step(kind, folder / path, width, source))
+        width = len(step.weight) if step else width
+    prompts, default = general.get("prompts") or {}, general.get("default_prompt_name")
+    if default is not None and default not in prompts:
+        raise UserError(f"{folder / FILES[2]} has no prompt {default!r}, which is its default_prompt_name.")
+    return SentenceModules(
+        poolings,
+        tuple(steps),
+        pooling.get("include_prompt", True),
+        own.get("max_seq_length") or _read_if_there(folder / "tokenizer_config.json").get("model_max_length"),
+        own.get("do_lower_case", False),
+        prompts,
+        prompts.get(default, ""),
+        general.get("truncate_dim"),
+    )
+
+
+def _listed(folder: Path) -> list[tuple[str, str]]:
+    """Each module's class and folder. The library's own classes go without their package, which has changed."""
+    if not (path := folder / FILES[0]).is_file():
+        return []
+    modules = files.read_json_value(path)
+    if not isinstance(modules, list) or not all(
+        isinstance(module, dict) and isinstance(module.get("type"), str) and isinstance(module.get("path"), str)
+        for module in modules
+    ):
+        raise UserError(f"{path} must list modules, each with a type and a path.")
+    if outside := [module["path"] for module in modules if Path(module["path"]).name != module["path"]]:
+        raise UserError(f"{path} names {outside[0]}, but a module's folder must lie beside it.")
+    return [(_short_name(module["type"]), module["path"]) for module in modules]
+
+
+def _short_name(kind: str) -> str:
+    return kind.rpartition(".")[2] if kind.startswith("sentence_transformers.") else kind
+
+
+def _read_if_there(path: Path) -> dict[str, Any]:
+    return files.read_json(path) if path.is_file() else {}
+
+
+def _unsupported(source: str, what: str) -> UserError:
+    return UserError(f"The sentence-transformers model {source} has {what}, which tfbert does not support.")
+
+
+def _poolings(config: Mapping[str, Any], source: str) -> tuple[str, ...]:
+    named = config.get("pooling_mode") or [mode for key, mode in _OLDER_FLAGS.items() if config.get(key)] or "mean"
+    modes = tuple(named) if isinstance(named, list) else (named,)
+    if unknown := [mode for mode in modes if mode not in _OLDER_FLAGS.values()]:
+        raise _unsupported(source, f"the pooling mode {unknown[0]!r}")
+    return modes
+
+
+def _step(kind: str, folder: Path, inputs: int, source: str) -> DenseModule | None:
+    config = _read_if_there(folder / "config.json")
+    if unusual := [key for key, usual in _USUAL.items() if config.get(key) not in (None, usual)]:
+        raise _unsupported(source, f"a {kind} module that sets {unusual[0]}")
+    if kind == "Normalize":
+        return None
+    activation = str(config.get("activation_function", "torch.nn.Tanh"))
+    if not activation.startswith("torch.nn.") or activation.rpartition(".")[2] not in _ACTIVATIONS:
+        raise _unsupported(source, f"a Dense module with {activation}")
+    if not (path := folder / "model.safetensors").is_file():
+        raise UserError(
+            f"{source} has no {folder.name}/model.safetensors, and tfbert never opens a pickle. If you trust the "
+            "model, `SentenceTransformer(MODEL).save(FOLDER)` converts it."
+        )
+    stored = Safetensors(path)
+    if stored.shapes.get("linear.weight", [])[1:] != [inputs]:
+        raise UserError(f"{path} has no linear.weight for vectors of {inputs}.")
+    bias = stored.read("linear.bias").astype(np.float32) if "linear.bias" in stored.shapes else 0.0
+    return DenseModule(
+        stored.read("linear.weight").astype(np.float32), bias, _ACTIVATIONS[activation.rpartition(".")[2]]
+    )

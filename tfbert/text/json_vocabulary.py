@@ -1,0 +1,134 @@
+"""A tokenizer.json with the roles of its special tokens: WordPiece, byte-level BPE or unigram."""
+
+import functools
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tokenizers
+
+from tfbert import files
+from tfbert.errors import UserError
+from tfbert.text import characters
+from tfbert.text.byte_tokens import bytes_of
+from tfbert.text.json_format import cannot_reproduce, check_supported, parts_of, template_of
+from tfbert.text.tokenizer_files import BERT, MPNET, PLAIN, XLM_ROBERTA
+
+_USUAL_NAMES = {"pad_token": ("[PAD]", "<pad>"), "unk_token": ("[UNK]", "<unk>"), "mask_token": ("[MASK]", "<mask>")}
+
+
+class JsonVocabulary:
+    """Its tokens are in the order of their ids, added ones included.
+
+    Args:
+        content: That of a tokenizer.json.
+        settings: For tokenizer_config.json: the class, its arguments, and the special tokens' names.
+        source: What to call it in messages.
+
+    Attributes:
+        library: The same tokenizer in the `tokenizers` library.
+    """
+
+    def __init__(self, content: Mapping[str, Any], settings: Mapping[str, Any], source: str = "the model") -> None:
+        self.library = _load({**content, "truncation": None, "padding": None}, source)
+        self.content = json.loads(self.library.to_str())
+        check_supported(self.content, source)
+        if (model := self.content["model"])["type"] == "Unigram":
+            # The library rounds scores as it reads them, and that decides ties. This class of transformers' does not.
+            model["vocab"] = content["model"]["vocab"]
+            if settings.get("tokenizer_class") == XLM_ROBERTA:
+                self.library.model = tokenizers.models.Unigram([*map(tuple, model["vocab"])], model["unk_id"])
+        ids = self.library.get_vocab()
+        if moved := [
+            entry["content"] for entry in content.get("added_tokens", ()) if ids[entry["content"]] != entry["id"]
+        ]:
+            raise cannot_reproduce(source, f"gives the added token {moved[0]!r} an id out of turn")
+        by_id = {index: token for token, index in ids.items()}
+        self.tokens = tuple(by_id.get(index, "") for index in range(max(by_id) + 1))
+
+        names = {role: _name_of(role, settings, ids, source) for role in _USUAL_NAMES}
+        self.pad_id, self.unk_id, self.mask_id = (ids[name or str(names["pad_token"])] for name in names.values())
+        self.template = template = template_of(self.library, self.pad_id, source)
+        names |= {"cls_token": self.tokens[template.before[0]]}
+        names |= {"sep_token": self.tokens[(template.after or template.before)[-1]]}
+        self.settings = {"tokenizer_class": PLAIN, **settings, **{role: name for role, name in names.items() if name}}
+        marked = [entry["id"] for entry in self.content["added_tokens"] if entry["special"]]
+        framing = [*template.before, *template.between, *template.after]
+        self.special_ids = tuple(sorted({self.pad_id, self.unk_id, self.mask_id, *marked, *framing}))
+        self.cased = not (normalizer := self.library.normalizer) or normalizer.normalize_str("A") == "A"
+        self.trims_offsets = any(part.get("trim_offsets") for part in parts_of(self.content["post_processor"]))
+        self._text = json.dumps(self.content, ensure_ascii=False, separators=(",", ":"))
+        roles = [self.pad_id, self.unk_id, self.mask_id, self.settings["tokenizer_class"]]
+        self.digest = files.digest([hashlib.sha256(self._text.encode()).hexdigest(), roles])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.content, self.settings)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, JsonVocabulary) and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    @property
+    def keeps_spaces(self) -> bool:
+        return self.content["model"]["type"] == "BPE"
+
+    @functools.cached_property
+    def spellings(self) -> tuple[str, ...]:
+        return tuple(text.strip() or text for text in self._texts())
+
+    @functools.cached_property
+    def continues_word(self) -> np.ndarray:
+        """A token begins a word if it begins with a space or a sign, or is an added one."""
+        model, solitary = self.content["model"], set(map(chr, characters.solitary()))
+        if model["type"] == "WordPiece":
+            continues = [token.startswith(model["continuing_subword_prefix"]) for token in self.tokens]
+        else:
+            firsts = [text[:1] for text in self._texts(completion=b"\x80\x80\x80")]
+            continues = [not first.isspace() and first not in solitary for first in firsts]
+        found = np.array(continues)
+        found[[entry["id"] for entry in self.content["added_tokens"]]] = False
+        return found
+
+    def _texts(self, completion: bytes = b"") -> list[str]:
+        """Each token as text. `completion` follows the bytes of each, which may end within a character."""
+        if not self.keeps_spaces:
+            signs = [part["replacement"] for part in parts_of(self.content["pre_tokenizer"]) if "replacement" in part]
+            return [token.translate(dict.fromkeys(map(ord, signs), " ")) for token in self.tokens]
+        texts = [(bytes_of(token) + completion).decode(errors="replace") for token in self.tokens]
+        for entry in self.content["added_tokens"]:
+            texts[entry["id"]] = entry["content"]
+        return texts
+
+    def save_tokens(self, path: Path) -> None:
+        files.write_text(path, self._text + "\n")
+
+    def save(self, folder: Path, max_length: int) -> None:
+        """Writes what transformers' AutoTokenizer loads."""
+        self.save_tokens(folder / "tokenizer.json")
+        if self.settings["tokenizer_class"] in (BERT, MPNET):
+            own = self.tokens[: max(self.content["model"]["vocab"].values()) + 1]
+            files.write_text(folder / "vocab.txt", "".join(f"{token}\n" for token in own))
+        files.write_json(folder / "tokenizer_config.json", self.settings | {"model_max_length": max_length})
+
+
+def _load(content: Mapping[str, Any], source: str) -> tokenizers.Tokenizer:
+    try:
+        return tokenizers.Tokenizer.from_str(json.dumps(content))
+    except Exception as error:  # The library raises nothing narrower.
+        raise UserError(f"The tokenizer of {source} is damaged, or of an unknown kind: {error}") from error
+
+
+def _name_of(role: str, settings: Mapping[str, Any], ids: Mapping[str, int], source: str) -> str | None:
+    """Only the unknown token may be missing, as a byte-level tokenizer needs none."""
+    name = next((name for name in (settings.get(role), *_USUAL_NAMES[role]) if name in ids), None)
+    if name is None and role != "unk_token":
+        raise UserError(f"The tokenizer of {source} has no {role}. Name one of its tokens so in tokenizer_config.json.")
+    return name

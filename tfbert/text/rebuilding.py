@@ -1,0 +1,130 @@
+"""A folder's tokenizer as one tokenizer.json. transformers' classes rebuild parts of it from their settings."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import tokenizers
+from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
+
+from tfbert.errors import UserError
+from tfbert.text.json_format import cannot_reproduce, parts_of
+from tfbert.text.json_vocabulary import JsonVocabulary
+from tfbert.text.tokenizer_files import BERT, MPNET, PLAIN, ROBERTA, ROLES, XLM_ROBERTA, TokenizerFiles, added_token
+from tfbert.text.vocabulary import CONTINUATION, SPECIAL_TOKENS, Normalization, read_wordpiece
+
+BERT_NAMES = dict(zip(ROLES, SPECIAL_TOKENS, strict=False))
+_ROBERTA_NAMES = dict(zip(ROLES, ("<pad>", "<unk>", "<s>", "</s>", "<mask>", "<s>", "</s>"), strict=True))
+_USUAL_NAMES = {ROBERTA: _ROBERTA_NAMES, XLM_ROBERTA: _ROBERTA_NAMES, MPNET: _ROBERTA_NAMES | {"unk_token": "[UNK]"}}
+
+
+def splits_as_bert(found: TokenizerFiles) -> bool:
+    """Whether it is WordPiece, and its settings rather than a tokenizer.json say how text is normalised."""
+    has_tokens, model = (found.folder / "vocab.txt").exists(), found.content.get("model")
+    if not isinstance(model, dict):
+        return has_tokens
+    if model.get("type", "WordPiece" if "max_input_chars_per_word" in model else None) != "WordPiece":
+        return False
+    steps = [(found.content.get(key) or {}).get("type") for key in ("normalizer", "pre_tokenizer")]
+    is_usual = (
+        steps == ["BertNormalizer", "BertPreTokenizer"] and model.get("continuing_subword_prefix") == CONTINUATION
+    )
+    return is_usual or (has_tokens and found.kind != PLAIN)
+
+
+def names_in(found: TokenizerFiles) -> dict[str, str]:
+    return _USUAL_NAMES.get(found.kind or "", BERT_NAMES) | found.names
+
+
+def rebuild(found: TokenizerFiles, cased: bool | None) -> JsonVocabulary:
+    names, source = names_in(found), str(found.folder)
+    if splits_as_bert(found):
+        kind = MPNET if found.kind == MPNET or names["cls_token"] == "<s>" else BERT
+        content, settings = wordpiece_content(*read_wordpiece(found, cased), names, kind, source)
+    else:
+        content, settings = _as_its_class_runs(found, names)
+    ids = _ids_in(content["model"])
+    names = {role: name for role, name in names.items() if name in ids or name in found.added}
+    masks_word = found.kind in (MPNET, ROBERTA)
+    special = [added_token(name, True, lstrip=masks_word and role == "mask_token") for role, name in names.items()]
+    added = {entry["content"]: entry for entry in special} | found.added
+    for name in names.values():
+        added[name] = added[name] | {"special": True}
+    extra = {"additional_special_tokens": [*dict.fromkeys(found.extra)]} if found.extra else {}
+    vocabulary = JsonVocabulary(
+        content | {"added_tokens": numbered(added.values(), ids)}, settings | names | extra, source
+    )
+    if cased not in (None, vocabulary.cased):
+        raise UserError(f"The tokenizer of {source} fixes its casing: leave out --{'cased' if cased else 'uncased'}.")
+    return vocabulary
+
+
+def numbered(entries: Iterable[Mapping[str, Any]], ids: Mapping[str, int]) -> list[dict[str, Any]]:
+    """In the order of their ids. One without an id takes that of the model's token, or else the next free one."""
+    found = [{**entry, "id": ids.get(entry["content"]) if entry["id"] is None else entry["id"]} for entry in entries]
+    last = max([*ids.values(), *(entry["id"] or 0 for entry in found)], default=-1)
+    for index, entry in enumerate([entry for entry in found if entry["id"] is None], last + 1):
+        entry["id"] = index
+    return sorted(found, key=lambda entry: entry["id"])
+
+
+def wordpiece_content(
+    tokens: Sequence[str], normalization: Normalization, names: Mapping[str, str], kind: str, source: str
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A tokenizer.json without its added tokens, and the settings from which the class makes the same."""
+    ids = {token: index for index, token in enumerate(tokens) if token}
+    if missing := [names[role] for role in ("unk_token", "cls_token", "sep_token") if names[role] not in ids]:
+        raise UserError(f"The vocabulary of {source} lacks {', '.join(missing)}.")
+    library = tokenizers.Tokenizer(models.WordPiece(ids, unk_token=names["unk_token"]))
+    library.normalizer = normalizers.BertNormalizer(
+        True, normalization.split_chinese, normalization.strip_accents, normalization.lowercase
+    )
+    library.pre_tokenizer, library.decoder = pre_tokenizers.BertPreTokenizer(), decoders.WordPiece()
+    sep, cls = ((names[role], ids[names[role]]) for role in ("sep_token", "cls_token"))
+    library.post_processor = (
+        processors.RobertaProcessing(sep, cls, True, False) if kind == MPNET else processors.BertProcessing(sep, cls)
+    )
+    return json.loads(library.to_str()), {"tokenizer_class": kind, **normalization.as_settings()}
+
+
+def _as_its_class_runs(found: TokenizerFiles, names: Mapping[str, str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    content, settings = found.content or _from_merges(found), found.settings
+    if not isinstance(content.get("model"), dict) or not isinstance(content["model"].get("vocab"), dict | list):
+        raise UserError(f"{found.folder / 'tokenizer.json'} has no model with a vocab. Fetch it again.")
+    ids, is_scored = _ids_in(content["model"]), isinstance(content["model"]["vocab"], list)
+    if found.kind == ROBERTA and "merges" in content["model"] and not content.get("normalizer"):
+        own = {key: settings.get(key, usual) for key, usual in (("add_prefix_space", False), ("trim_offsets", True))}
+        ends = {end: [names[f"{end}_token"], ids.get(names[f"{end}_token"])] for end in ("sep", "cls")}
+        steps = {
+            "pre_tokenizer": {"type": "ByteLevel", **own},
+            "post_processor": {"type": "RobertaProcessing", **ends, **own},
+        }
+        return content | steps, {"tokenizer_class": ROBERTA, **own}
+    if found.kind == XLM_ROBERTA and is_scored:
+        rules = [part for part in parts_of(content.get("normalizer")) if part["type"] == "Precompiled"]
+        prefix = settings.get("add_prefix_space", True)
+        metaspace = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always" if prefix else "never"}
+        splitters = {"type": "Sequence", "pretokenizers": [{"type": "WhitespaceSplit"}, metaspace]}
+        content = content | {"normalizer": rules[0] if rules else None, "pre_tokenizer": splitters}
+        return content, {"tokenizer_class": XLM_ROBERTA, "add_prefix_space": prefix}
+    return content, {}
+
+
+def _from_merges(found: TokenizerFiles) -> dict[str, Any]:
+    paths = [found.folder / name for name in ("vocab.json", "merges.txt")]
+    if found.kind != ROBERTA or not all(path.is_file() for path in paths):
+        raise UserError(
+            f"{found.folder} has no vocab.txt or tokenizer.json. Save the model's tokenizer there too, as "
+            "transformers' `AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER)` does."
+        )
+    try:
+        library = tokenizers.Tokenizer(models.BPE.from_file(*map(str, paths)))
+    except Exception as error:  # The library raises nothing narrower.
+        raise cannot_reproduce(found.folder, f"has a damaged vocab.json or merges.txt ({error})") from error
+    library.decoder = decoders.ByteLevel()
+    return json.loads(library.to_str())
+
+
+def _ids_in(model: Mapping[str, Any]) -> Mapping[str, int]:
+    listed = model["vocab"]
+    return listed if isinstance(listed, dict) else {entry[0]: index for index, entry in enumerate(listed)}

@@ -1,0 +1,83 @@
+"""What a folder's files say of its tokenizer. Each version of transformers has kept these facts elsewhere."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from tfbert import files
+from tfbert.errors import UserError
+from tfbert.text.json_format import cannot_reproduce
+
+NAMES = (
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+    *("vocab.txt", "vocab.json", "merges.txt"),
+)
+BERT, MPNET, ROBERTA, XLM_ROBERTA = "BertTokenizer", "MPNetTokenizer", "RobertaTokenizer", "XLMRobertaTokenizer"
+PLAIN = "PreTrainedTokenizerFast"  # It runs a tokenizer.json as it is.
+ROLES = ("pad_token", "unk_token", "cls_token", "sep_token", "mask_token", "bos_token", "eos_token")
+_CLASSES = {  # transformers' classes, by one that tokenizes as they do.
+    BERT: r"((Distil|Mobile|Conv|Squeeze|Retri)?Bert|Electra|LayoutLM|Lxmert|Realm|DPR\w+)Tokenizer(Fast)?",
+    PLAIN: r"PreTrainedTokenizer(Fast)?|TokenizersBackend",
+    **{name: f"{name}(Fast)?" for name in (MPNET, ROBERTA, XLM_ROBERTA)},
+}
+_CLASS_OF_MODEL = {"mpnet": MPNET, "roberta": ROBERTA, "xlm-roberta": XLM_ROBERTA}
+
+
+def added_token(content: str, special: bool = False, **flags: Any) -> dict[str, Any]:
+    """An entry of a tokenizer.json's `added_tokens`. Its id may be left open."""
+    entry = {"id": None, "single_word": False, "lstrip": False, "rstrip": False, "normalized": not special}
+    return {key: flags.get(key, usual) for key, usual in entry.items()} | {"content": content, "special": special}
+
+
+class TokenizerFiles:
+    """Attributes:
+    settings, content: All of tokenizer_config.json and of tokenizer.json; empty where there is none.
+    kind: One of the classes above, or None if nothing names one.
+    names: The special tokens that are named, by their roles.
+    added: Added tokens, with the further special ones.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.settings, self.content = self._read("tokenizer_config.json"), self._read("tokenizer.json")
+        self.kind = self._class()
+        try:
+            listings = [self.settings, {} if "added_tokens_decoder" in self.settings else self._read(NAMES[2])]
+            self.names = {role: _content(found[role]) for found in listings for role in ROLES if found.get(role)}
+            keys = ("additional_special_tokens", "extra_special_tokens")
+            self.extra = [_content(entry) for found in listings for key in keys for entry in _listed(found.get(key))]
+            self.added = self._added()
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise UserError(
+                f"The tokenizer of {folder} lists its special or added tokens in an unknown way."
+            ) from error
+
+    def _read(self, name: str) -> dict[str, Any]:
+        return files.read_json(self.folder / name) if (self.folder / name).exists() else {}
+
+    def _class(self) -> str | None:
+        config = self._read("config.json")
+        if not (named := self.settings.get("tokenizer_class") or config.get("tokenizer_class")):
+            return _CLASS_OF_MODEL.get(str(config.get("model_type")))
+        for kind, pattern in _CLASSES.items():
+            if re.fullmatch(pattern, str(named)):
+                return kind
+        raise cannot_reproduce(self.folder, f"is a {named}")
+
+    def _added(self) -> dict[str, dict[str, Any]]:
+        """Of two that list a token, the newer kind of file counts."""
+        special = {*self.names.values(), *self.extra}
+        entries = [added_token(name, special=True) for name in self.extra]
+        entries += [added_token(name, name in special, id=index) for name, index in self._read(NAMES[3]).items()]
+        entries += [added_token(**entry) for entry in self.content.get("added_tokens") or ()]
+        decoder = self.settings.get("added_tokens_decoder") or {}
+        entries += [added_token(**entry | {"id": int(index)}) for index, entry in decoder.items()]
+        return {entry["content"]: entry for entry in entries}
+
+
+def _content(entry: str | dict[str, Any]) -> str:
+    return entry if isinstance(entry, str) else str(entry["content"])
+
+
+def _listed(entries: Any) -> list[Any]:
+    return [*entries.values()] if isinstance(entries, dict) else [*(entries or ())]
