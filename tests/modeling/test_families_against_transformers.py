@@ -79,7 +79,8 @@ def test_logits_and_gradients_and_the_way_back(family, head, tmp_path):
     )
     assert type(again) is type(theirs)
     assert not any(report.values()), report
-    assert (saved := inputs_for(folder, *TEXTS)).keys() == inputs.keys()
+    saved = inputs_for(folder, *TEXTS)
+    assert saved.keys() == inputs.keys()
     torch.testing.assert_close(their_logits(again(**saved)), expected)
 
 

@@ -37,21 +37,26 @@ def mismatches(pair, texts):
     return found
 
 
-def test_wikipedia(pair, real_data):
+def wikipedia_paragraphs(real_data):
     lines = [line for path in (real_data / "wikipedia").glob("*.jsonl") for line in path.read_bytes().splitlines()]
     paragraphs = [part for line in lines for part in json.loads(line)["text"].split("\n") if part]
     assert len(paragraphs) > 30_000
-    assert mismatches(pair, paragraphs) == []
+    return paragraphs
 
 
-def test_xquad(pair, real_data):
+def xquad_texts(real_data):
     articles = [
         article for path in (real_data / "xquad").glob("*.json") for article in json.loads(path.read_bytes())["data"]
     ]
     paragraphs = [paragraph for article in articles for paragraph in article["paragraphs"]]
     texts = [text for found in paragraphs for text in (found["context"], *(qa["question"] for qa in found["qas"]))]
     assert len(texts) > 5000
-    assert mismatches(pair, texts) == []
+    return texts
+
+
+@pytest.mark.parametrize("texts", [wikipedia_paragraphs, xquad_texts])
+def test_real_text(pair, texts, real_data):
+    assert mismatches(pair, texts(real_data)) == []
 
 
 @settings(max_examples=200)

@@ -113,10 +113,7 @@ def test_chinese_is_scored_by_characters(cli, tmp_path, context, answer, predict
 @pytest.mark.parametrize(
     ("name", "content", "named"),
     [
-        ("added_tokens.json", {"zorb": 69}, "added tokens ('zorb')"),
-        ("special_tokens_map.json", {"additional_special_tokens": [{"content": "[E1]"}]}, "added tokens ('[E1]')"),
-        ("tokenizer.json", {"added_tokens": [{"content": "[PAD]"}, {"content": "zorb"}]}, "added tokens ('zorb')"),
-        ("tokenizer_config.json", {"added_tokens_decoder": {"69": {"content": "zorb"}}}, "added tokens ('zorb')"),
+        ("added_tokens.json", {"zorb": 75}, "an id out of turn"),
         ("tokenizer_config.json", {"tokenizer_class": "BertJapaneseTokenizer"}, "BertJapaneseTokenizer"),
         ("tokenizer_config.json", {"do_basic_tokenize": False}, "do_basic_tokenize"),
     ],
