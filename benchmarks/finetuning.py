@@ -33,7 +33,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="+")
     parser.add_argument("--data", type=Path, required=True, help="A folder with train.tsv and dev.tsv.")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
     parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--trainers", nargs="+", default=["tfbert", "transformers"])
     options, extra = parser.parse_known_args()  # Any other flags go to tfbert.

@@ -18,6 +18,7 @@ from tests.jobs import run_job
 from tests.support import BERT_TINY, CONFIG, ROOT, VOCABULARY, run_command, toy_text, without_graphs
 from tests.test_docs import PAGES
 from tfbert.modeling import save_model
+from tfbert.modeling.families.modernbert import ModernBertConfig
 from tfbert.tasks.pretraining import PretrainingModel
 
 # These install, need a cluster or a server, or take long. Other tests run those that can run on one machine.
@@ -55,6 +56,8 @@ def folder(tmp_path_factory):
     config = dataclasses.replace(CONFIG, vocab_size=3000, max_position_embeddings=512, num_hidden_layers=1)
     for name in (BERT_TINY, "google-bert/bert-base-uncased", "google-bert/bert-base-cased", "uncased_L-12_H-768_A-12"):
         save_model(folder / name, PretrainingModel(config), config, VOCABULARY)
+    modern = ModernBertConfig(len(VOCABULARY), 16, 1, 2, 32)
+    save_model(folder / "answerdotai/ModernBERT-base", PretrainingModel(modern, nsp=False), modern, VOCABULARY)
     write(toy_text(30), "texts/a.txt", "held-out.txt")
     articles = "".join(json.dumps({"text": text}) + "\n" for text in toy_text(30).split("\n\n"))
     write(articles, "new.jsonl", *(f"wikipedia/wiki_{number}.jsonl" for number in ("00", "10", "11")))

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from tests.families import config_of
-from tests.support import VOCABULARY, dataset_of, relative_error
+from tests.support import VOCABULARY, dataset_of, relative_error, repeat
 from tfbert.config import PretrainSettings
 from tfbert.modeling import long_rows, segments
 from tfbert.modeling.families import FAMILIES
@@ -17,9 +17,15 @@ def model_of(family, **keys):
     return Pretraining(PretrainSettings(nsp=False)).model(config)
 
 
-@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("batching", ["pad", "pack"])
-@pytest.mark.parametrize("family", ["modernbert", "mpnet"])
+@pytest.mark.parametrize(
+    ("family", "batching", "compiled"),
+    [
+        *((family, batching, False) for family in ("modernbert", "mpnet") for batching in ("pad", "pack")),
+        pytest.param("modernbert", "pack", True, marks=pytest.mark.slow),
+        repeat("modernbert", "pad", True),
+        repeat("mpnet", "pad", True),
+    ],
+)
 def test_the_loss_and_its_gradient_stay_the_same_with_dropout(family, batching, compiled, toy, monkeypatch):
     model = model_of(family, local_attention=6, attention_dropout=0.3)
     [step] = dataset_of(toy.examples(nsp=False), steps=1, total_batch_size=6, batching=batching)

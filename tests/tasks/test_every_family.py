@@ -32,12 +32,13 @@ def back_to_step(run, step):
         shutil.rmtree(checkpoint)
 
 
-@pytest.fixture(scope="module", params=FAMILIES)
-def family(request):
-    return request.param
+def families(*first, mark):
+    """All but the `first` get the mark."""
+    cases = [name if name in first else pytest.param(name, marks=mark) for name in FAMILIES]
+    return pytest.mark.parametrize("family", cases)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def start(family, toy, made_once):
     """Pre-trained from scratch."""
 
@@ -49,6 +50,7 @@ def start(family, toy, made_once):
     return made_once(f"family-{family}", train) / "run"
 
 
+@families("modernbert", mark=pytest.mark.slow)
 @pytest.mark.parametrize("task", ["pretrain", "classify", "tag", "qa"])
 def test_a_task(family, start, task, toy, labelled, tmp_path):
     data = toy.held_out if task == "pretrain" else labelled[task].held_out
@@ -86,6 +88,7 @@ def test_a_task(family, start, task, toy, labelled, tmp_path):
 
 
 @pytest.mark.slow
+@families("modernbert", "mpnet", mark=pytest.mark.repeat)
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_mixed_precision_follows_float32(family, start, precision, labelled, tmp_path, eagerly):
     flags = {"init_from": start, "train": labelled["classify"].held_out, **SHORT, "steps": 2, "learning_rate": 1e-4}
@@ -96,6 +99,7 @@ def test_mixed_precision_follows_float32(family, start, precision, labelled, tmp
 
 
 @pytest.mark.slow
+@families("modernbert", "mpnet", mark=pytest.mark.repeat)
 def test_compiled_steps_are_the_eager_ones(family, start, toy, tmp_path):
     new = start.parent / "new"
     flags = {"model": new / "config.json", "vocab": new, "train": toy.train, **SHORT, "num_buckets": 1}
@@ -106,6 +110,7 @@ def test_compiled_steps_are_the_eager_ones(family, start, toy, tmp_path):
 
 
 @pytest.mark.slow
+@families("modernbert", "xlm-roberta", mark=pytest.mark.repeat)
 def test_an_export_answers_when_it_is_loaded_again(family, start, tmp_path):
     model, texts = tfbert.load(start), ["ba [MASK]  bé", "漢 😀"]
     signatures = tf.saved_model.load(model.export(tmp_path)).signatures

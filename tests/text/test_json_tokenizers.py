@@ -5,6 +5,7 @@ import json
 import random
 
 import pytest
+import tensorflow as tf
 import tokenizers
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -14,6 +15,8 @@ from tests.families import byte_pairs
 from tests.support import published
 from tests.text.test_against_transformers import load_theirs, mismatches, wikipedia_paragraphs, xquad_texts
 from tfbert.errors import UserError
+from tfbert.serving.checks import check_ops
+from tfbert.text import Tokenizer
 from tfbert.text.json_vocabulary import JsonVocabulary
 from tfbert.text.loading import read_vocabulary, tokenizer_for
 from tfbert.text.vocabulary import SPECIAL_TOKENS
@@ -109,12 +112,35 @@ def test_spans_leave_out_spaces_and_words_end_at_signs():
     assert [text[start:end] for start, end in words] == ["dale", "(", "sé", "-", "1", ")", "한", "一"]
 
 
+@pytest.mark.parametrize("kind", ["bpe", "unigram"])
+def test_with_signs_apart_a_text_has_the_tokens_of_its_spaced_words(kind):
+    ours, texts = made_up(kind)[0], ["(dale), 一一 Zorb.", "( dale ) , 一 一 Zorb ."]
+    ids, starts, ends, begins = (
+        part.to_list() for part in ours.tokenize_with_spans(as_tensor(texts), signs_apart=True)
+    )
+    assert ids[0] == ids[1] == ours.ids(texts)[1] != ours.ids(texts)[0]
+    assert [start for start, begun in zip(starts[0], begins[0], strict=True) if begun] == [0, 1, 5, 6, 8, 9, 11, 15]
+    assert max(ends[0]) == len(texts[0])
+
+
+def test_a_plain_class_keeps_its_own_template_through_saving(tmp_path):
+    content = made_up("wordpiece")[0].vocabulary.content | {
+        "normalizer": json.loads(normalizers.BertNormalizer().__getstate__()),
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "post_processor": json.loads(processors.RobertaProcessing(("[SEP]", 3), ("[CLS]", 2)).__getstate__()),
+    }
+    (vocabulary := JsonVocabulary(content, {})).save(tmp_path, 8)
+    assert read_vocabulary(tmp_path).template == vocabulary.template == ((2,), (3, 3), (3,), 0, 0)
+    assert Tokenizer(vocabulary).ids(["Zorb"]) == [[vocabulary.ids["Zorb"]]]
+
+
 @pytest.mark.parametrize(
     ("step", "value", "words"),
     [
         ("normalizer", {"type": "Replace", "pattern": {"String": "a"}, "content": "b"}, "a Replace normalizer"),
         ("pre_tokenizer", {"type": "Digits", "individual_digits": True}, "BPE with Digits"),
         ("pre_tokenizer", {"type": "Shiny"}, "of an unknown kind"),
+        ("added_tokens", [{"content": "a", "id": "one"}], "damaged"),
         ("post_processor", None, "does not frame"),
         ("model", {"dropout": 0.1}, "sets dropout"),
         ("model", {"byte_fallback": True}, "sets byte_fallback"),
@@ -141,12 +167,6 @@ def test_published_tokenizers_on_real_text(pair, real_data):
 
 
 @pytest.mark.peer
-@pytest.mark.repeat
-def test_published_tokenizers_on_all_of_wikipedia(pair, real_data):
-    assert mismatches(pair, wikipedia_paragraphs(real_data)) == []
-
-
-@pytest.mark.peer
 @settings(max_examples=100)
 @given(TEXTS)
 def test_published_tokenizers_on_made_up_text(pair, texts):
@@ -162,3 +182,17 @@ def test_a_saved_tokenizer_is_the_same_to_both(pair, tmp_path):
     assert load_theirs(tmp_path)(*texts).input_ids == pair[1](*texts).input_ids
     template, (first, second) = vocabulary.template, pair[0].ids(texts)
     assert [*template.before, *first, *template.between, *second, *template.after] == pair[1](*texts).input_ids
+
+
+@pytest.mark.peer
+@pytest.mark.repeat
+def test_published_tokenizers_after_a_saved_model(pair, real_data, tmp_path):
+    portable, root = tokenizer_for(pair[0].vocabulary, portable=True), tf.Module()
+    root.tokenize = tf.function(
+        lambda texts: [*portable.tokenize_with_offsets(texts)], input_signature=[tf.TensorSpec([None], tf.string)]
+    )
+    tf.saved_model.save(root, str(tmp_path))
+    check_ops(tmp_path)
+    loaded = tf.saved_model.load(str(tmp_path))
+    texts = xquad_texts(real_data) + wikipedia_paragraphs(real_data)
+    assert mismatches((lambda group: loaded.tokenize(as_tensor(group)), pair[1]), texts) == []

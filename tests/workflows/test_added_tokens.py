@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,11 +10,15 @@ import tensorflow as tf
 import tfbert
 from tests.families import write_start
 from tests.labelled import write_lines
-from tests.support import CONFIG, VOCABULARY, read_weights
+from tests.support import CONFIG, ROOT, VOCABULARY, assert_alike, read_metrics, read_weights
 from tfbert.config import ExportSettings
+from tfbert.data import Store
 from tfbert.modeling import BertConfig, ModelFolder, save_model
 from tfbert.serving.signatures import make_signatures
 from tfbert.tasks.pretraining import PretrainingModel
+from tfbert.text import Tokenizer
+from tfbert.text.learning_bpe import learn_byte_pairs
+from tfbert.text.loading import read_vocabulary
 from tfbert.workflows.models import open_served
 
 STILL = {"steps": 1, "learning_rate": 0, "max_length": 32, "total_batch_size": 4, "num_buckets": 1}
@@ -75,7 +80,7 @@ def test_new_rows_are_the_means_of_their_pieces(cli, with_spare_rows, toy, tmp_p
     np.testing.assert_allclose(after, [*before[:SIZE], *(before[ids].mean(0) for ids in pieces)], atol=1e-7)
     assert weights["cls.predictions.bias"].shape == (SIZE + 3,)
 
-    shutil.rmtree(with_spare_rows)
+    (with_spare_rows / "model.safetensors").unlink()
     with pytest.raises(tfbert.UserError, match="list of --add-tokens changed"):
         tfbert.pretrain(**flags)
 
@@ -103,6 +108,28 @@ def test_a_learnt_bpe_trains_a_model_on_text_with_its_spaces(cli, toy, tmp_path)
     assert cli(*flags, "--size", 300).code == 0
     (corpus := tmp_path / "corpus.txt").write_text("Ba be. Bi bo。Bu\nda de.\n\nDi do.\n")
     outcome = cli("prepare", "--vocab", vocab, "--train", corpus, "--no-nsp")
-    library = tfbert.text.loading.read_vocabulary(vocab).library
-    tokens = tfbert.data.Store(tmp_path / outcome.out.strip()).shard(0)["tokens"].tolist()
+    library = read_vocabulary(vocab).library
+    tokens = Store(tmp_path / outcome.out.strip()).shard(0)["tokens"].tolist()
     assert (library.get_vocab_size(), library.decode(tokens)) == (300, "Ba be. Bi bo。Bu da de.Di do.")
+
+
+@pytest.mark.peer
+def test_bert_with_a_learnt_bpe_has_its_token_types_in_transformers(toy, tmp_path):
+    import transformers
+
+    vocabulary = learn_byte_pairs([toy.train.read_text()], 300)
+    config = BertConfig(**vars(CONFIG) | {"vocab_size": 300})
+    save_model(tmp_path, PretrainingModel(config), config, vocabulary)
+    first, second = Tokenizer(vocabulary).ids(["ba be", "bi"])
+    found = transformers.AutoTokenizer.from_pretrained(tmp_path)("ba be", "bi")
+    assert found.token_type_ids == [0] * (len(first) + 2) + [1] * (len(second) + 1)
+
+
+def test_a_released_run_goes_on_splitting_its_starting_models_added_tokens(cli, tmp_path, monkeypatch, eagerly):
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/stored/v1", tmp_path / "copy"))
+    expected = json.loads(Path("expected.json").read_text())["runs"]["classify"]
+    Path("words.txt").write_text("baxy\n")
+    cli(*expected["command"].split(), "--add-tokens", "words.txt").assert_refused("a different run")
+    Path("model/added_tokens.json").write_text(json.dumps({"ba": VOCABULARY.ids["ba"]}))
+    assert "Resuming after step 3" in cli(*expected["command"].split()).err
+    assert_alike([line["loss"] for line in read_metrics(Path("classify"))], expected["losses"])

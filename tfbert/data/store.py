@@ -47,7 +47,8 @@ def preparing_code() -> str:
     """A digest of the code that turns files into examples. What other code has prepared may be wrong."""
     package = Path(files.__file__).parent
     sources = sorted(path for part in _PREPARING_PACKAGES for path in (package / part).rglob("*.py"))
-    return files.digest([importlib.metadata.version("chardet"), *map(files.file_digest, sources)])
+    libraries = map(importlib.metadata.version, ("chardet", "tokenizers"))
+    return files.digest([*libraries, *map(files.file_digest, sources)])
 
 
 class Store:

@@ -16,6 +16,7 @@ from tfbert.modeling import google, hub, sentence_modules, weights
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.card import Card, write_card
 from tfbert.modeling.families import family_named_in, family_of
+from tfbert.modeling.family import Family
 from tfbert.modeling.weight_files import Safetensors, WeightFiles, WithAddedTokens, shard_names
 from tfbert.run_folder import RunFolder
 from tfbert.text import tokenizer_files
@@ -37,7 +38,7 @@ class ModelFolder:
 
     Attributes:
         content: All of config.json.
-        family, config: The kind of model, and its architecture.
+        config: Its architecture.
         cased: What the user says of the casing. It overrules the folder's own settings.
         commit: That of a model from Hugging Face.
     """
@@ -63,8 +64,11 @@ class ModelFolder:
             raise UserError(f"{self.name} has no config.json, so it is not a model folder.")
         # Folders that tfbert did not write have no version.
         files.check_format(self.path / "config.json", self.content.get("tfbert_format_version", 1), FORMAT_VERSION)
-        self.family = family_named_in(self.content, self.name)
-        self.config = self.family.config.from_dict(self.content, self.name)
+        self.config = family_named_in(self.content, self.name).config.from_dict(self.content, self.name)
+
+    @property
+    def family(self) -> Family:
+        return family_of(self.config)
 
     @classmethod
     def find(cls, name: str | Path, with_weights: bool = True) -> Self:
@@ -90,10 +94,7 @@ class ModelFolder:
 
     def vocabulary(self, cased: bool | None = None) -> AnyVocabulary:
         if not any((self.path / name).is_file() for name in ("vocab.txt", "tokenizer.json", "vocab.json")):
-            raise UserError(
-                f"{self.name} has no vocab.txt or tokenizer.json. Save the model's tokenizer there too, as "
-                "transformers' `AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER)` does."
-            )
+            raise tokenizer_files.no_tokenizer(self.name)
         cased = self.cased if cased is None else cased
         settings = self.path / "tokenizer_config.json"
         if (
@@ -236,9 +237,16 @@ def describe_model(
     content = {"model_type": config.model_type, **dataclasses.asdict(config)}
     content = content | {"pad_token_id": content.get("pad_token_id", vocabulary.pad_id)} | ids | head
     files.write_json(folder / "config.json", content | {"tfbert_format_version": FORMAT_VERSION})
-    vocabulary.save(folder, config.max_length)
-    if config.type_vocab_size == 1:  # Else transformers' tokenizer may give token types, which its model cannot take.
-        settings = files.read_json(path := folder / "tokenizer_config.json")
-        files.write_json(path, settings | {"model_input_names": ["input_ids", "attention_mask"]})
+    save_tokenizer(folder, vocabulary, config, config.max_length)
     shape = {"num_hidden_layers": config.num_hidden_layers, "hidden_size": config.hidden_size}
     write_card(folder, card, family_of(config), content | shape, weights.count_parameters(model), vocabulary.cased)
+
+
+def save_tokenizer(folder: Path, vocabulary: AnyVocabulary, config: EncoderConfig, max_length: int) -> None:
+    """In transformers it gives token types exactly if the model reads them, whatever its class would do."""
+    vocabulary.save(folder, max_length)
+    has_types = config.type_vocab_size > 1 and vocabulary.template.second_type > 0
+    settings = files.read_json(path := folder / "tokenizer_config.json")
+    if has_types != (settings["tokenizer_class"] == tokenizer_files.BERT):
+        names = ["input_ids", *["token_type_ids"] * has_types, "attention_mask"]
+        files.write_json(path, settings | {"model_input_names": names})

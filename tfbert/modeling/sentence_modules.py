@@ -11,7 +11,7 @@ from tfbert.config import InferenceSettings
 from tfbert.errors import UserError
 from tfbert.modeling.weight_files import Safetensors
 
-FILES = ("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json")
+FILES = _LIST, _OWN, _GENERAL = ("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json")
 _OLDER_FLAGS = {  # In the order in which the modes' vectors are joined.
     "pooling_mode_cls_token": "cls",
     "pooling_mode_max_tokens": "max",
@@ -78,7 +78,7 @@ def read_modules(folder: Path, source: str, hidden_size: int) -> SentenceModules
     for place, kind in enumerate(kinds):
         if kind not in [("Transformer",), ("Pooling",), ("Dense", "Normalize")][min(place, 2)]:
             raise _unsupported(source, f"a {kind} module in place {place + 1}")
-    own, general = (_read_if_there(folder / name) for name in FILES[1:])
+    own, general = _read_if_there(folder / _OWN), _read_if_there(folder / _GENERAL)
     if unknown := [key for key in ("processing_kwargs", "query_length", "document_length") if own.get(key)]:
         raise _unsupported(source, unknown[0])
     pooling = files.read_json(folder / listed[1][1] / "config.json")
@@ -88,13 +88,20 @@ def read_modules(folder: Path, source: str, hidden_size: int) -> SentenceModules
         steps.append(step := _step(kind, folder / path, width, source))
         width = len(step.weight) if step else width
     prompts, default = general.get("prompts") or {}, general.get("default_prompt_name")
-    if default is not None and default not in prompts:
-        raise UserError(f"{folder / FILES[2]} has no prompt {default!r}, which is its default_prompt_name.")
+    are_texts = isinstance(prompts, dict) and all(isinstance(prompt, str) for prompt in prompts.values())
+    if not are_texts or default not in (None, *prompts):
+        raise UserError(
+            f"In {folder / _GENERAL}, prompts must be texts by their names, with default_prompt_name among them."
+        )
+    length = own.get("max_seq_length") or _read_if_there(folder / "tokenizer_config.json").get("model_max_length")
+    for key, value in {"max_seq_length": length, "truncate_dim": general.get("truncate_dim")}.items():
+        if value is not None and not (isinstance(value, int | float) and value >= 1):
+            raise UserError(f"The {key} of {source} must be a positive number, not {value!r}.")
     return SentenceModules(
         poolings,
         tuple(steps),
         pooling.get("include_prompt", True),
-        own.get("max_seq_length") or _read_if_there(folder / "tokenizer_config.json").get("model_max_length"),
+        length and int(length),
         own.get("do_lower_case", False),
         prompts,
         prompts.get(default, ""),
@@ -104,7 +111,7 @@ def read_modules(folder: Path, source: str, hidden_size: int) -> SentenceModules
 
 def _listed(folder: Path) -> list[tuple[str, str]]:
     """Each module's class and folder. The library's own classes go without their package, which has changed."""
-    if not (path := folder / FILES[0]).is_file():
+    if not (path := folder / _LIST).is_file():
         return []
     modules = files.read_json_value(path)
     if not isinstance(modules, list) or not all(

@@ -21,6 +21,7 @@ from tfbert.text.loading import read_vocabulary
 from tfbert.text.protocols import AnyVocabulary
 
 VOCABULARY_KEY, WEIGHTS_KEY = "vocabulary or its casing", "weights to start from"
+ADDED_KEY = "list of --add-tokens"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +30,7 @@ class StartingPoint:
     vocabulary: AnyVocabulary
     folder: ModelFolder | None  # None from scratch.
     init: str = "bert"
+    new_tokens: tuple[str, ...] = ()  # Those of --add-tokens.
     pieces: Mapping[int, list[int]] = dataclasses.field(default_factory=dict)  # For each added token, its old ids.
     commit: str | None = None  # Of a model from Hugging Face.
     # Where the folder is a run's own checkpoint, the digest of the weights from which that run began.
@@ -49,19 +51,20 @@ class StartingPoint:
             config = _new_config(settings.model or "tiny", vocabulary, max_length)
         config.check_length(max_length)
         pieces: Mapping[int, list[int]] = {}
-        if tokens := tokens_to_add(settings):
+        if tokens := _new_tokens(settings):
             vocabulary, pieces = add_tokens(vocabulary, tokens)
             config = dataclasses.replace(config, vocab_size=max(config.vocab_size, len(vocabulary)))
             log.info(f"Added {len(pieces):,} tokens from {settings.add_tokens}.")
         commit = folder.commit if folder else None
-        return cls(config.with_dropout(settings.dropout), vocabulary, folder, settings.init, pieces, commit)
+        return cls(config.with_dropout(settings.dropout), vocabulary, folder, settings.init, tokens, pieces, commit)
 
     @classmethod
     def resumed(cls, checkpoint: Path, settings: ModelSettings, begun_from: str, commit: str | None) -> Self:
         """A checkpoint holds all that a run still needs of its starting model, so that model may be gone."""
         folder = ModelFolder(checkpoint)
         folder.weight_names  # noqa: B018  Read now, for ranks that cannot see the run folder.
-        return cls(folder.config, folder.vocabulary(settings.cased), folder, commit=commit, begun_from=begun_from)
+        vocabulary = folder.vocabulary(settings.cased)
+        return cls(folder.config, vocabulary, folder, settings.init, _new_tokens(settings), {}, commit, begun_from)
 
     def initialize(self, model: Any, fresh: tuple[str, ...]) -> None:
         """Sets a new model's weights, except those whose names start as in `fresh`."""
@@ -83,12 +86,13 @@ class StartingPoint:
             "architecture": files.digest(dataclasses.asdict(self.config)),
             VOCABULARY_KEY: self.vocabulary.digest,
             WEIGHTS_KEY: weights,
+            ADDED_KEY: files.digest(self.new_tokens) if self.new_tokens else None,
         }
 
 
-def tokens_to_add(settings: ModelSettings) -> list[str]:
+def _new_tokens(settings: ModelSettings) -> tuple[str, ...]:
     if not settings.add_tokens:
-        return []
+        return ()
     if not (tokens := read_new_tokens(Path(settings.add_tokens).expanduser())):
         raise UserError(f"{settings.add_tokens} has no tokens. Give one a line.")
     return tokens

@@ -10,6 +10,7 @@ from tensorflow_serving.apis import prediction_log_pb2
 from tfbert import files
 from tfbert.console import log
 from tfbert.errors import TfbertError
+from tfbert.modeling.folder import save_tokenizer
 from tfbert.serving import checks, versions
 from tfbert.serving.replay import WARM_UP
 from tfbert.serving.served import Served
@@ -47,7 +48,9 @@ def _write(folder: Path, served: Served, signatures: Signatures, requests: Itera
     tf.saved_model.save(root, str(folder), signatures, tf.saved_model.SaveOptions(experimental_custom_gradients=False))
 
     extra = (folder / WARM_UP).parent
-    served.vocabulary.save(extra, served.max_length)  # For clients of the token-id signatures.
+    save_tokenizer(
+        extra, served.vocabulary, served.encoder.config, served.max_length
+    )  # For clients of the token-id signatures.
     description = {"format_version": FORMAT_VERSION, "tfbert": __version__, "task": served.pipeline.task}
     description |= {"max_length": served.max_length, **dataclasses.asdict(served.settings)}
     description |= served.embedder().pipeline.details

@@ -45,11 +45,10 @@ class Texts(Strings):
     def ids(self) -> Runs:
         return Runs.of(self._tokenizer.tokenize(self._strings))
 
-    @functools.cached_property
-    def spans(self) -> list[Runs]:
+    def spans(self, signs_apart: bool = False) -> list[Runs]:
         """The parts of the tokenizer's `Spans`. Equal texts share their values."""
         distinct, places = tf.unique(self._strings)
-        found = map(Runs.of, self._tokenizer.tokenize_with_spans(distinct))
+        found = map(Runs.of, self._tokenizer.tokenize_with_spans(distinct, signs_apart))
         return [runs.part(places, 0, tf.gather(runs.lengths, places)) for runs in found]
 
 

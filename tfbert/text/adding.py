@@ -1,7 +1,7 @@
 """Adds a domain's words to a vocabulary."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,22 +23,28 @@ class Extended(NamedTuple):
     pieces: Mapping[int, list[int]]  # For each new id, the old ones that spelt its token.
 
 
-def read_new_tokens(path: Path) -> list[str]:
+def read_new_tokens(path: Path) -> tuple[str, ...]:
     lines = read_text(path, limits.ADDED_TOKEN_CHARACTERS).split("\n")
-    return [*dict.fromkeys(filter(None, map(str.strip, lines)))]
+    return tuple(dict.fromkeys(filter(None, map(str.strip, lines))))
 
 
-def add_tokens(vocabulary: AnyVocabulary, tokens: list[str]) -> Extended:
+def add_tokens(vocabulary: AnyVocabulary, tokens: Sequence[str]) -> Extended:
     """A word is not found inside a longer one. Under byte-level BPE it takes in the space before it, as others do."""
     old = _as_json(vocabulary)
-    library, ids, new = old.library, old.library.get_vocab(), dict[str, tuple[str, list[int]]]()
+    library, ids, new, taken = old.library, old.ids, dict[str, tuple[str, list[int]]](), []
     for token in tokens:
         pieces = library.encode(" " * old.keeps_spaces + token, add_special_tokens=False).ids
         normalized = library.normalizer.normalize_str(token) if library.normalizer else token
-        if token not in ids and (pieces[1:] or pieces == [old.unk_id]):
+        if token in ids:
+            taken += [token] if pieces[1:] else []
+        elif pieces[1:] or pieces == [old.unk_id]:
             new.setdefault(normalized, (token, pieces))
     if skipped := len(tokens) - len(new):
         log.info(f"{skipped:,} of the {len(tokens):,} tokens to add are in the vocabulary already.")
+    if taken:
+        log.warning(
+            f"{', '.join(map(repr, taken[:5]))} cannot be added: each is a token already, for a part of a word."
+        )
     if not new:
         return Extended(vocabulary, {})
     entries = [

@@ -16,6 +16,12 @@ _UNSUPPORTED_SETTINGS = {
     "Unigram": ("byte_fallback",),
     "WordPiece": (),
 }
+_DECISIVE_KEYS = {
+    *("type", "clean_text", "handle_chinese_chars", "strip_accents", "lowercase", "precompiled_charsmap"),
+    *("add_prefix_space", "replacement", "prepend_scheme"),
+    *("id", "content", "single_word", "lstrip", "rstrip", "normalized"),
+    *("vocab", "merges", "unk_id", "unk_token", "continuing_subword_prefix", "max_input_chars_per_word"),
+}
 
 
 def parts_of(step: Mapping[str, Any] | None) -> list[Mapping[str, Any]]:
@@ -27,6 +33,12 @@ def parts_of(step: Mapping[str, Any] | None) -> list[Mapping[str, Any]]:
 
 def cannot_reproduce(source: object, what: str) -> UserError:
     return UserError(f"The tokenizer of {source} {what}, which tfbert cannot reproduce. Use another model.")
+
+
+def essentials(content: Mapping[str, Any]) -> list[Any]:
+    """What decides the ids, without what a later version of the library may add. A run knows its tokenizer by this."""
+    parts = [*parts_of(content["normalizer"]), *parts_of(content["pre_tokenizer"]), *content["added_tokens"]]
+    return [{key: part[key] for key in part.keys() & _DECISIVE_KEYS} for part in [*parts, content["model"]]]
 
 
 def check_supported(content: Mapping[str, Any], source: str) -> None:

@@ -34,6 +34,9 @@ class JsonTokenizer:
 
     def __init__(self, vocabulary: JsonVocabulary) -> None:
         self.vocabulary = vocabulary
+        traced = tf.function(input_signature=TEXTS, autograph=False)
+        self._graph = traced(lambda texts: self._tokenize(texts, signs_apart=False))
+        self._graph_with_signs_apart = traced(lambda texts: self._tokenize(texts, signs_apart=True))
 
     def __call__(self, texts: Iterable[str]) -> Tokens:
         return self.tokenize_with_offsets(as_tensor(texts))
@@ -47,8 +50,8 @@ class JsonTokenizer:
     def tokenize_with_offsets(self, texts: tf.Tensor) -> Tokens:
         return self._graph(texts)[0]
 
-    def tokenize_with_spans(self, texts: tf.Tensor) -> Spans:
-        return self._graph(texts)[1]
+    def tokenize_with_spans(self, texts: tf.Tensor, signs_apart: bool = False) -> Spans:
+        return (self._graph_with_signs_apart if signs_apart else self._graph)(texts)[1]
 
     def in_bulk(self) -> Callable[[tf.Tensor], tf.RaggedTensor]:
         """The library itself, which needs no graph."""
@@ -61,33 +64,29 @@ class JsonTokenizer:
         return tokenize
 
     @functools.cached_property
-    def _graph(self) -> Callable[[tf.Tensor], tuple[Tokens, Spans]]:
+    def _parts(self) -> tuple[list[Step], list[Step], Model, "_Trimming"]:
         vocabulary = self.vocabulary
         with tf.init_scope(), tf.device("CPU:0"):  # The tables outlast whichever graph first asks for them.
-            steps, model, trim = [*_steps(vocabulary)], _model(vocabulary), _Trimming(vocabulary)
+            splitters = [*map(_pre_tokenizer, parts_of(vocabulary.content["pre_tokenizer"]))]
+            return [*_before_splitting(vocabulary)], splitters, _model(vocabulary), _Trimming(vocabulary)
 
-        @tf.function(input_signature=TEXTS, autograph=False)
-        def tokenize(texts: tf.Tensor) -> tuple[Tokens, Spans]:
-            with tf.device("CPU:0"):
-                source = stream = Stream.decode(texts)
-                for step in steps:
-                    stream = step(stream)
-                ids, starts, ends = _pieces(stream, model)
-                # Each text's mark is a piece too, so far.
-                is_token = ids >= 0
-                splits = tf.concat([indices_of(~is_token), [tf.size(ids)]], 0) - tf.range(tf.size(texts) + 1)
-                origins = tf.gather(indices_of(source.points == TEXT_START) + 1, count_so_far(~is_token) - 1)
-                kept = indices_of(is_token)
-                ids, starts, ends, origins = (tf.gather(values, kept) for values in (ids, starts, ends, origins))
-                by_text = functools.partial(tf.RaggedTensor.from_row_splits, row_splits=splits, validate=False)
-                offsets = trim(ids, starts - origins, ends - origins)
-                spans = find_spans(source, starts, ends, origins)
-                return Tokens(*map(by_text, (ids, *offsets))), Spans(*map(by_text, (ids, *spans)))
-
-        return tokenize
+    def _tokenize(self, texts: tf.Tensor, signs_apart: bool) -> tuple[Tokens, Spans]:
+        normalizers, splitters, model, trim = self._parts
+        source = stream = Stream.decode(texts)
+        for step in [*normalizers, *[pre_tokenizers.set_signs_apart] * signs_apart, *splitters]:
+            stream = step(stream)
+        ids, starts, ends = _pieces(stream, model)
+        is_token = ids >= 0  # Each text's mark is a piece too, so far.
+        splits = tf.concat([indices_of(~is_token), [tf.size(ids)]], 0) - tf.range(tf.size(texts) + 1)
+        origins = tf.gather(indices_of(source.points == TEXT_START) + 1, count_so_far(~is_token) - 1)
+        kept = indices_of(is_token)
+        ids, starts, ends, origins = (tf.gather(values, kept) for values in (ids, starts, ends, origins))
+        by_text = functools.partial(tf.RaggedTensor.from_row_splits, row_splits=splits, validate=False)
+        offsets, spans = trim(ids, starts - origins, ends - origins), find_spans(source, starts, ends, origins)
+        return Tokens(*map(by_text, (ids, *offsets))), Spans(*map(by_text, (ids, *spans)))
 
 
-def _steps(vocabulary: JsonVocabulary) -> Iterator[Step]:
+def _before_splitting(vocabulary: JsonVocabulary) -> Iterator[Step]:
     content, normalizer = vocabulary.content, vocabulary.library.normalizer
     raw = [entry for entry in content["added_tokens"] if not entry["normalized"]]
     normalized = [entry for entry in content["added_tokens"] if entry["normalized"]]
@@ -98,7 +97,6 @@ def _steps(vocabulary: JsonVocabulary) -> Iterator[Step]:
     yield from (_normalizer(**part) for part in parts_of(content["normalizer"]))
     if normalized := [entry for entry in normalized if entry["content"]]:
         yield AddedTokens(normalized, vocabulary.trims_offsets)
-    yield from map(_pre_tokenizer, parts_of(content["pre_tokenizer"]))
 
 
 @functools.lru_cache(4)
@@ -106,9 +104,9 @@ def _normalizer(**settings: Any) -> Step:
     kind = settings.pop("type")
     if kind == "Precompiled":
         return Precompiled(settings["precompiled_charsmap"])
-    return (
-        NormalForm(kind) if kind.startswith("NF") else EachCharacter(getattr(tokenizers.normalizers, kind)(**settings))
-    )
+    if kind.startswith("NF"):
+        return NormalForm(kind)
+    return EachCharacter(getattr(tokenizers.normalizers, kind)(**settings))
 
 
 def _pre_tokenizer(part: Mapping[str, Any]) -> Step:

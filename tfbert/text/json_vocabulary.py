@@ -1,7 +1,6 @@
 """A tokenizer.json with the roles of its special tokens: WordPiece, byte-level BPE or unigram."""
 
 import functools
-import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,7 +13,7 @@ from tfbert import files
 from tfbert.errors import UserError
 from tfbert.text import characters
 from tfbert.text.byte_tokens import bytes_of
-from tfbert.text.json_format import cannot_reproduce, check_supported, parts_of, template_of
+from tfbert.text.json_format import cannot_reproduce, check_supported, essentials, parts_of, template_of
 from tfbert.text.tokenizer_files import BERT, MPNET, PLAIN, XLM_ROBERTA
 
 _USUAL_NAMES = {"pad_token": ("[PAD]", "<pad>"), "unk_token": ("[UNK]", "<unk>"), "mask_token": ("[MASK]", "<mask>")}
@@ -41,28 +40,26 @@ class JsonVocabulary:
             model["vocab"] = content["model"]["vocab"]
             if settings.get("tokenizer_class") == XLM_ROBERTA:
                 self.library.model = tokenizers.models.Unigram([*map(tuple, model["vocab"])], model["unk_id"])
-        ids = self.library.get_vocab()
-        if moved := [
-            entry["content"] for entry in content.get("added_tokens", ()) if ids[entry["content"]] != entry["id"]
-        ]:
-            raise cannot_reproduce(source, f"gives the added token {moved[0]!r} an id out of turn")
+        self.ids = ids = self.library.get_vocab()
+        for entry in content.get("added_tokens", ()):
+            if ids.get(entry["content"]) != entry["id"]:
+                raise cannot_reproduce(source, f"gives the added token {entry['content']!r} an id out of turn")
         by_id = {index: token for token, index in ids.items()}
         self.tokens = tuple(by_id.get(index, "") for index in range(max(by_id) + 1))
 
         names = {role: _name_of(role, settings, ids, source) for role in _USUAL_NAMES}
         self.pad_id, self.unk_id, self.mask_id = (ids[name or str(names["pad_token"])] for name in names.values())
         self.template = template = template_of(self.library, self.pad_id, source)
-        names |= {"cls_token": self.tokens[template.before[0]]}
-        names |= {"sep_token": self.tokens[(template.after or template.before)[-1]]}
+        self.cls_id, self.sep_id = template.before[0], (template.after or template.before)[-1]
+        names |= {"cls_token": self.tokens[self.cls_id], "sep_token": self.tokens[self.sep_id]}
         self.settings = {"tokenizer_class": PLAIN, **settings, **{role: name for role, name in names.items() if name}}
         marked = [entry["id"] for entry in self.content["added_tokens"] if entry["special"]]
         framing = [*template.before, *template.between, *template.after]
         self.special_ids = tuple(sorted({self.pad_id, self.unk_id, self.mask_id, *marked, *framing}))
         self.cased = not (normalizer := self.library.normalizer) or normalizer.normalize_str("A") == "A"
         self.trims_offsets = any(part.get("trim_offsets") for part in parts_of(self.content["post_processor"]))
-        self._text = json.dumps(self.content, ensure_ascii=False, separators=(",", ":"))
-        roles = [self.pad_id, self.unk_id, self.mask_id, self.settings["tokenizer_class"]]
-        self.digest = files.digest([hashlib.sha256(self._text.encode()).hexdigest(), roles])
+        roles = [self.template, self.special_ids, self.unk_id, self.mask_id, self.settings["tokenizer_class"]]
+        self.digest = files.digest([essentials(self.content), roles, self.trims_offsets])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.content, self.settings)
@@ -108,7 +105,7 @@ class JsonVocabulary:
         return texts
 
     def save_tokens(self, path: Path) -> None:
-        files.write_text(path, self._text + "\n")
+        files.write_text(path, json.dumps(self.content, ensure_ascii=False) + "\n")
 
     def save(self, folder: Path, max_length: int) -> None:
         """Writes what transformers' AutoTokenizer loads."""

@@ -11,7 +11,7 @@ from tfbert.text.json_vocabulary import JsonVocabulary
 from tfbert.text.protocols import AnyTokenizer, AnyVocabulary
 from tfbert.text.rebuilding import BERT_NAMES, names_in, rebuild, splits_as_bert
 from tfbert.text.tokenizer import Tokenizer
-from tfbert.text.tokenizer_files import TokenizerFiles
+from tfbert.text.tokenizer_files import TokenizerFiles, expecting_known_shapes
 from tfbert.text.vocabulary import SPECIAL_TOKENS, Vocabulary
 
 _JSON_START = re.compile(rb'\s*\{\s*"\w+"\s*:')
@@ -23,7 +23,8 @@ def read_vocabulary(path: Path, cased: bool | None = None) -> AnyVocabulary:
         return _from_json(path, cased) if _is_json(path) else Vocabulary.from_file(path, cased)
     found = TokenizerFiles(path)
     is_berts_own = BERT_NAMES.items() <= names_in(found).items() and found.added.keys() <= set(SPECIAL_TOKENS)
-    return Vocabulary.from_files(found, cased) if is_berts_own and splits_as_bert(found) else rebuild(found, cased)
+    with expecting_known_shapes(path):
+        return Vocabulary.from_files(found, cased) if is_berts_own and splits_as_bert(found) else rebuild(found, cased)
 
 
 def _is_json(path: Path) -> bool:

@@ -75,7 +75,8 @@ class AnyTokenizer(Protocol):
 
     def tokenize_with_offsets(self, texts: tf.Tensor) -> Tokens: ...
 
-    def tokenize_with_spans(self, texts: tf.Tensor) -> Spans: ...
+    def tokenize_with_spans(self, texts: tf.Tensor, signs_apart: bool = False) -> Spans:
+        """With `signs_apart`, `(Paris),` has the tokens of `( Paris ) ,`."""
 
     def in_bulk(self) -> Callable[[tf.Tensor], tf.RaggedTensor]:
         """A `tokenize` for a corpus."""

@@ -10,8 +10,18 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 from tfbert.errors import UserError
 from tfbert.text.json_format import cannot_reproduce, parts_of
 from tfbert.text.json_vocabulary import JsonVocabulary
-from tfbert.text.tokenizer_files import BERT, MPNET, PLAIN, ROBERTA, ROLES, XLM_ROBERTA, TokenizerFiles, added_token
-from tfbert.text.vocabulary import CONTINUATION, SPECIAL_TOKENS, Normalization, read_wordpiece
+from tfbert.text.tokenizer_files import (
+    BERT,
+    MPNET,
+    PLAIN,
+    ROBERTA,
+    ROLES,
+    XLM_ROBERTA,
+    TokenizerFiles,
+    added_token,
+    no_tokenizer,
+)
+from tfbert.text.vocabulary import CLS, CONTINUATION, SEP, SPECIAL_TOKENS, Normalization, read_wordpiece
 
 BERT_NAMES = dict(zip(ROLES, SPECIAL_TOKENS, strict=False))
 _ROBERTA_NAMES = dict(zip(ROLES, ("<pad>", "<unk>", "<s>", "</s>", "<mask>", "<s>", "</s>"), strict=True))
@@ -23,13 +33,23 @@ def splits_as_bert(found: TokenizerFiles) -> bool:
     has_tokens, model = (found.folder / "vocab.txt").exists(), found.content.get("model")
     if not isinstance(model, dict):
         return has_tokens
-    if model.get("type", "WordPiece" if "max_input_chars_per_word" in model else None) != "WordPiece":
+    if model.get("type", "WordPiece") != "WordPiece" or "merges" in model or isinstance(model.get("vocab"), list):
         return False
     steps = [(found.content.get(key) or {}).get("type") for key in ("normalizer", "pre_tokenizer")]
-    is_usual = (
-        steps == ["BertNormalizer", "BertPreTokenizer"] and model.get("continuing_subword_prefix") == CONTINUATION
-    )
-    return is_usual or (has_tokens and found.kind != PLAIN)
+    prefix = model.get("continuing_subword_prefix", CONTINUATION)
+    is_usual = steps == ["BertNormalizer", "BertPreTokenizer"] and prefix == CONTINUATION
+    if found.kind != PLAIN:
+        return is_usual or has_tokens
+    return is_usual and _has_berts_details(found.content)
+
+
+def _has_berts_details(content: Mapping[str, Any]) -> bool:
+    processor = content.get("post_processor") or {"cls": [CLS], "sep": [SEP], "type": "BertProcessing"}
+    pair = [(part["id"], part["type_id"]) for entry in processor.get("pair", ()) for part in entry.values()]
+    if processor["type"] == "BertProcessing":
+        pair = [(processor["cls"][0], 0), ("A", 0), (processor["sep"][0], 0), ("B", 1), (processor["sep"][0], 1)]
+    details = (content["normalizer"].get("clean_text", True), content["model"].get("max_input_chars_per_word", 100))
+    return pair == [(CLS, 0), ("A", 0), (SEP, 0), ("B", 1), (SEP, 1)] and details == (True, 100)
 
 
 def names_in(found: TokenizerFiles) -> dict[str, str]:
@@ -39,7 +59,7 @@ def names_in(found: TokenizerFiles) -> dict[str, str]:
 def rebuild(found: TokenizerFiles, cased: bool | None) -> JsonVocabulary:
     names, source = names_in(found), str(found.folder)
     if splits_as_bert(found):
-        kind = MPNET if found.kind == MPNET or names["cls_token"] == "<s>" else BERT
+        kind = MPNET if found.kind == MPNET else BERT
         content, settings = wordpiece_content(*read_wordpiece(found, cased), names, kind, source)
     else:
         content, settings = _as_its_class_runs(found, names)
@@ -113,10 +133,7 @@ def _as_its_class_runs(found: TokenizerFiles, names: Mapping[str, str]) -> tuple
 def _from_merges(found: TokenizerFiles) -> dict[str, Any]:
     paths = [found.folder / name for name in ("vocab.json", "merges.txt")]
     if found.kind != ROBERTA or not all(path.is_file() for path in paths):
-        raise UserError(
-            f"{found.folder} has no vocab.txt or tokenizer.json. Save the model's tokenizer there too, as "
-            "transformers' `AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER)` does."
-        )
+        raise no_tokenizer(found.folder)
     try:
         library = tokenizers.Tokenizer(models.BPE.from_file(*map(str, paths)))
     except Exception as error:  # The library raises nothing narrower.

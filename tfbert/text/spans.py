@@ -1,18 +1,10 @@
 """What a task may point at: tokens without their spaces, and words as BERT splits them."""
 
-import functools
-
 import tensorflow as tf
 
-from tfbert.text import characters
 from tfbert.text.steps.flat import count_so_far, indices_of, placed, previous
 from tfbert.text.steps.stream import Stream
-from tfbert.text.steps.unicode import CharacterSet, is_whitespace
-
-
-@functools.cache
-def _is_solitary() -> CharacterSet:
-    return CharacterSet(characters.solitary())
+from tfbert.text.steps.unicode import is_solitary, is_whitespace
 
 
 def find_spans(
@@ -26,7 +18,7 @@ def find_spans(
     shown = indices_of(first < after)
     firsts, lasts = tf.gather(visible, tf.gather(first, shown)), tf.gather(visible, tf.gather(after, shown) - 1)
 
-    breaks = tf.pad(count_so_far(blank | _is_solitary()(points)), [[1, 0]])
+    breaks = tf.pad(count_so_far(blank | is_solitary(points)), [[1, 0]])
     before = previous(lasts, 0)
     # Several tokens may share a character. The first of them alone can begin a word.
     begins = (firsts > before) & (tf.gather(breaks, firsts + 1) > tf.gather(breaks, before))

@@ -1,10 +1,13 @@
 """BERT's tokenizer in TensorFlow ops: the same code prepares training data and runs inside a graph."""
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import tensorflow as tf
 import tensorflow_text
 
+from tfbert.text.json_tokenizer import JsonTokenizer
+from tfbert.text.json_vocabulary import JsonVocabulary
 from tfbert.text.protocols import TEXTS, Spans, Tokens
 from tfbert.text.steps.flat import following, is_among
 from tfbert.text.steps.unicode import utf8_widths
@@ -23,6 +26,10 @@ class Tokenizer(tf.Module):
     A `portable` one gives the same more slowly, and its graphs need no tensorflow-text. One op of that library in a
     SavedModel keeps `saved_model_cli` from running any signature.
     """
+
+    def __new__(cls, vocabulary: object = None, *_: object, **__: object) -> Any:
+        """A folder's vocabulary may be a tokenizer.json, whose tokenizer has the same methods."""
+        return JsonTokenizer(vocabulary) if isinstance(vocabulary, JsonVocabulary) else super().__new__(cls)
 
     def __init__(self, vocabulary: Vocabulary, portable: bool = False) -> None:
         super().__init__(name="tokenizer")
@@ -70,7 +77,8 @@ class Tokenizer(tf.Module):
             _by_text(tf.gather(words.origins, lasts) + 1, ids, words),
         )
 
-    def tokenize_with_spans(self, texts: tf.Tensor) -> Spans:
+    def tokenize_with_spans(self, texts: tf.Tensor, signs_apart: bool = False) -> Spans:
+        """To this tokenizer, signs always stand apart."""
         ids, starts, ends = self.tokenize_with_offsets(texts)
         opens_text = is_among(tf.cast(ids.row_starts(), tf.int32), tf.size(ids.values) + 1)[:-1]
         begins_word = opens_text | ~tf.gather(self.vocabulary.continues_word, ids.values)

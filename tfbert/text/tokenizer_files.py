@@ -1,6 +1,8 @@
 """What a folder's files say of its tokenizer. Each version of transformers has kept these facts elsewhere."""
 
+import contextlib
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,22 @@ _CLASSES = {  # transformers' classes, by one that tokenizes as they do.
 _CLASS_OF_MODEL = {"mpnet": MPNET, "roberta": ROBERTA, "xlm-roberta": XLM_ROBERTA}
 
 
+def no_tokenizer(source: object) -> UserError:
+    return UserError(
+        f"{source} has no vocab.txt or tokenizer.json. Save the model's tokenizer there too, as transformers' "
+        "`AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER)` does."
+    )
+
+
+@contextlib.contextmanager
+def expecting_known_shapes(source: object) -> Iterator[None]:
+    """Around code that takes the files' JSON apart."""
+    try:
+        yield
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise UserError(f"The tokenizer of {source} is damaged, or of an unknown kind: {error!r}") from error
+
+
 def added_token(content: str, special: bool = False, **flags: Any) -> dict[str, Any]:
     """An entry of a tokenizer.json's `added_tokens`. Its id may be left open."""
     entry = {"id": None, "single_word": False, "lstrip": False, "rstrip": False, "normalized": not special}
@@ -30,27 +48,26 @@ def added_token(content: str, special: bool = False, **flags: Any) -> dict[str, 
 
 
 class TokenizerFiles:
-    """Attributes:
-    settings, content: All of tokenizer_config.json and of tokenizer.json; empty where there is none.
-    kind: One of the classes above, or None if nothing names one.
-    names: The special tokens that are named, by their roles.
-    added: Added tokens, with the further special ones.
+    """They are read at once.
+
+    Attributes:
+        settings, content: All of tokenizer_config.json and of tokenizer.json; empty where there is none.
+        kind: One of the classes above, or None if nothing names one.
+        names: The special tokens that are named, by their roles.
+        extra: The further special tokens.
+        added: All added tokens, those too, by their text.
     """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.settings, self.content = self._read("tokenizer_config.json"), self._read("tokenizer.json")
         self.kind = self._class()
-        try:
-            listings = [self.settings, {} if "added_tokens_decoder" in self.settings else self._read(NAMES[2])]
+        with expecting_known_shapes(folder):
+            older = {} if "added_tokens_decoder" in self.settings else self._read("special_tokens_map.json")
+            listings, keys = [self.settings, older], ("additional_special_tokens", "extra_special_tokens")
             self.names = {role: _content(found[role]) for found in listings for role in ROLES if found.get(role)}
-            keys = ("additional_special_tokens", "extra_special_tokens")
             self.extra = [_content(entry) for found in listings for key in keys for entry in _listed(found.get(key))]
             self.added = self._added()
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
-            raise UserError(
-                f"The tokenizer of {folder} lists its special or added tokens in an unknown way."
-            ) from error
 
     def _read(self, name: str) -> dict[str, Any]:
         return files.read_json(self.folder / name) if (self.folder / name).exists() else {}
@@ -68,7 +85,8 @@ class TokenizerFiles:
         """Of two that list a token, the newer kind of file counts."""
         special = {*self.names.values(), *self.extra}
         entries = [added_token(name, special=True) for name in self.extra]
-        entries += [added_token(name, name in special, id=index) for name, index in self._read(NAMES[3]).items()]
+        oldest = self._read("added_tokens.json")
+        entries += [added_token(name, name in special, id=int(index)) for name, index in oldest.items()]
         entries += [added_token(**entry) for entry in self.content.get("added_tokens") or ()]
         decoder = self.settings.get("added_tokens_decoder") or {}
         entries += [added_token(**entry | {"id": int(index)}) for index, entry in decoder.items()]

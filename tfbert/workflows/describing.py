@@ -9,7 +9,7 @@ from tfbert.config import TrainSettings
 from tfbert.data.examples import StoredExamples
 from tfbert.modeling import Card
 from tfbert.modeling.folder import is_on_disk
-from tfbert.modeling.hub import is_hub_name
+from tfbert.modeling.starting_point import StartingPoint
 from tfbert.tasks import Task
 from tfbert.workflows.prepare import PreparedData
 from tfbert.workflows.resolving import decisive_flags
@@ -34,7 +34,7 @@ def run_details(data: PreparedData, settings: TrainSettings, workers: int, steps
     }
 
 
-def model_card(data: PreparedData, settings: TrainSettings, steps: int, commit: str | None = None) -> Card:
+def model_card(data: PreparedData, settings: TrainSettings, steps: int, start: StartingPoint) -> Card:
     """Cards get published, so files and folders are named without the folders above them."""
     used = {"Training": _describe_data(data.train_files, data.train)}
     if data.held_out:
@@ -44,9 +44,9 @@ def model_card(data: PreparedData, settings: TrainSettings, steps: int, commit: 
         )
     flags = decisive_flags(data.task, settings)
     origin = settings.model.init_from
-    if origin and commit:
-        origin = f"{origin.partition('@')[0]}@{commit}"
-    elif origin and (is_on_disk(origin) or not is_hub_name(origin)):
+    if origin and start.commit:
+        origin = f"{origin.partition('@')[0]}@{start.commit}"
+    elif origin and (is_on_disk(origin) or start.begun_from):
         path = Path(origin).expanduser().resolve()
         origin = path.parent.name if path.name == "model" and (path.parent / "run.json").is_file() else path.name
     stated = {name: value for name, value in flags.items() if value is not None}

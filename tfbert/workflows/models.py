@@ -84,7 +84,12 @@ def _sentence_modules(
         log.warning(f"{error} The signature `embed` goes by --pooling alone.")
         modules = SentenceModules()
     own = None if "max_length" in given else modules.max_length
-    return modules._replace(max_length=own and min(own, folder.config.max_length)).overruled_by(settings, folder.name)
+    modules = modules._replace(max_length=own and min(own, folder.config.max_length)).overruled_by(
+        settings, folder.name
+    )
+    if modules.default_prompt and not settings.tokenizer:
+        raise UserError('An export with --no-tokenizer cannot add a prompt. Give --prompt "", and let clients add it.')
+    return modules
 
 
 def open_predictor(name: str, stated: Mapping[str, Any]) -> Predictor:

@@ -43,7 +43,7 @@ def plan_run(request: Request, data: PreparedData, ranks: Communicator) -> Run:
         layout = data.layout(settings.batch, ranks.size)
         epochs = run.epochs or data.task.default_epochs
         steps = run.steps or max(math.ceil(round(epochs * data.buckets.steps_per_epoch, 6)), 1)
-        card = model_card(data, settings, steps, request.start.commit)
+        card = model_card(data, settings, steps, request.start)
     # Evaluating takes no more memory than training. Ranks may differ in --accumulate, but must follow one plan.
     rows = min(ranks.gather(layout.longest_rows))
     with ranks.together(patient=True):

@@ -1,15 +1,15 @@
 """The first stage of a run: what was asked for, with every default filled in and the starting model found."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
-from tfbert import files
 from tfbert.config import TrainSettings, flag, reading_defaults
 from tfbert.console import log
 from tfbert.distributed import Communicator
 from tfbert.errors import UserError
 from tfbert.modeling.folder import is_on_disk
-from tfbert.modeling.starting_point import VOCABULARY_KEY, WEIGHTS_KEY, StartingPoint, tokens_to_add
+from tfbert.modeling.starting_point import ADDED_KEY, VOCABULARY_KEY, WEIGHTS_KEY, StartingPoint
 from tfbert.readers.finding import refuse_as_input
 from tfbert.run_folder import RunFolder, differences
 from tfbert.tasks import Task
@@ -36,7 +36,6 @@ def resolve(task: Task, settings: TrainSettings, ranks: Communicator, folder: Ru
         ours["--add-tokens"] = settings.model.add_tokens
         refuse_as_input([*settings.data.train, *settings.data.eval], ours)
         identity = {"task": task.name, **decisive_flags(task, settings), **start.identity(settings.data.cache_dir)}
-        identity["list of --add-tokens"] = files.digest(tokens) if (tokens := tokens_to_add(settings.model)) else None
         if ranks.rank == 0:  # What can be refused now should not wait until the data is prepared.
             folder.resumes(identity)
     # These may change when a run resumes, but they decide when and how the ranks communicate.
@@ -49,28 +48,33 @@ def resolve(task: Task, settings: TrainSettings, ranks: Communicator, folder: Ru
 def _starting_point(
     settings: TrainSettings, record: dict[str, Any], ranks: Communicator, folder: RunFolder
 ) -> StartingPoint:
-    """A run that has begun never asks Hugging Face again, and does without a folder that is gone."""
-    name, begun = settings.model.init_from, record.get("identity", {})
+    """A run that has begun never asks Hugging Face again, and does without a folder that is gone or damaged."""
+    model, begun = settings.model, record.get("identity", {})
+    resolve_once = functools.cache(lambda: StartingPoint.resolve(model, settings.data))
+
+    def is_still_there() -> bool:
+        try:
+            now = resolve_once().identity(settings.data.cache_dir) if is_on_disk(str(model.init_from)) else None
+        except UserError:
+            return False
+        # A record without this key is from when added tokens were split into pieces. Such a run goes on splitting them.
+        if now and ADDED_KEY not in begun and now[WEIGHTS_KEY] == begun[WEIGHTS_KEY]:
+            return now[VOCABULARY_KEY] == begun[VOCABULARY_KEY]
+        return bool(now)
 
     def from_checkpoint() -> StartingPoint | None:
+        is_same_name = begun.get(WEIGHTS_KEY) and model.init_from == record["settings"].get("init_from")
+        if not is_same_name or (model.add_tokens and ADDED_KEY not in begun) or is_still_there():
+            return None
         try:
             checkpoint = folder.newest_model(quietly=True)
         except UserError:  # Restoring will say what is wrong.
             return None
-        return StartingPoint.resumed(checkpoint, settings.model, begun[WEIGHTS_KEY], record.get("starting_commit"))
+        return StartingPoint.resumed(checkpoint, model, begun[WEIGHTS_KEY], record.get("starting_commit"))
 
-    is_same_name = bool(name and begun.get(WEIGHTS_KEY) and name == record["settings"].get("init_from"))
-    if start := ranks.on_rank_zero(
-        lambda: from_checkpoint() if is_same_name and not is_on_disk(str(name)) else None, patient=True
-    ):
-        return start
+    resumed = ranks.on_rank_zero(from_checkpoint, patient=True)
     with ranks.together(patient=True):
-        start = StartingPoint.resolve(settings.model, settings.data)
-        now = start.identity(settings.data.cache_dir)
-    # A record without this key is from when added tokens were split into pieces. Such a run goes on splitting them.
-    is_older = name and "starting_commit" not in record and now[WEIGHTS_KEY] == begun.get(WEIGHTS_KEY)
-    is_reread = is_older and now[VOCABULARY_KEY] != begun.get(VOCABULARY_KEY)
-    return ranks.on_rank_zero(lambda: from_checkpoint() if is_reread else None, patient=True) or start
+        return resumed or resolve_once()
 
 
 def decisive_flags(task: Task, settings: TrainSettings) -> dict[str, Any]:

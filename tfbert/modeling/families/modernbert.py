@@ -76,10 +76,8 @@ class ModernBertConfig(EncoderConfig):
     def from_dict(cls, content: Mapping[str, Any], source: str = "The config") -> Self:
         content, ropes = dict(content), content.get("rope_parameters") or {}
         for kind, rope in ropes.items() if isinstance(ropes, dict) else [("", ropes)]:
-            is_plain = isinstance(rope, dict) and rope.items() - {("rope_type", "default")} == {
-                ("rope_theta", rope.get("rope_theta"))
-            }
-            if kind not in _THETA_KEYS or not is_plain:
+            is_plain = isinstance(rope, dict) and rope.keys() - {"rope_type"} == {"rope_theta"}
+            if kind not in _THETA_KEYS or not is_plain or rope.get("rope_type", "default") != "default":
                 raise UserError(f"{source} sets rope_parameters to {ropes!r}, which tfbert does not support.")
             content[_THETA_KEYS[kind]] = rope["rope_theta"]
         if content.get("local_rope_theta", 0) is None:

@@ -34,7 +34,7 @@ class AnswerPipeline(Pipeline):
         A context's token number i stands in a row at i + `shift`.
         """
         question, context = texts
-        template, (ids, starts, ends, _) = context.vocabulary.template, context.spans
+        template, (ids, starts, ends, _) = context.vocabulary.template, context.spans()
         room = template.room(max_length, pair=True)
         asked = question.ids.clipped(min(self._settings.max_question_length, room // 2))
         windows = Windows.over(ids.lengths, room - asked.lengths, self._settings.overlap)

@@ -25,7 +25,7 @@ def with_word_parts(sentences: Iterator[TaggedSentence], vocabulary: AnyVocabula
         yield from group
         tagged = [found for sentence in group for found in zip(*sentence, strict=True) if found[2] != "O"]
         words = as_tensor(" " * vocabulary.keeps_spaces + word for _, word, _ in tagged)
-        all_beginnings = tokenizer_for(vocabulary).tokenize_with_spans(words).begins_word.to_list()
+        all_beginnings = tokenizer_for(vocabulary).tokenize_with_spans(words, signs_apart=True).begins_word.to_list()
         for (line, word, tag), beginnings in zip(tagged, all_beginnings, strict=True):
             parts = max(sum(beginnings), 1)
             if added := [part for part in tags_of_parts(tag, parts) if part != tag]:

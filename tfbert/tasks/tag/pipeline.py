@@ -16,21 +16,24 @@ _FIELDS = ("label", "start", "end", "text", "score")
 
 
 class TagPipeline(Pipeline):
-    """Spaces and signs part the words. Each is read at its first token, in the window with the most context."""
+    """Spaces and signs part the words. Each is read at its first token, in the window with the most context.
+
+    With `signs_apart` a text is tokenized as training data is, which has a space between any two words.
+    """
 
     task = "tag"
 
-    def __init__(self, tags: Sequence[str], overlap: int) -> None:
-        self._tags, self._overlap = tags, overlap
+    def __init__(self, tags: Sequence[str], overlap: int, signs_apart: bool = True) -> None:
+        self._tags, self._overlap, self._signs_apart = tags, overlap, signs_apart
         self.details = {"labels": list(tags), "overlap": overlap}
 
     def frame(self, max_length: int, *texts: Texts) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
         """`word_starts` and `word_ends` are a word's characters at the token where it is read, and 0 elsewhere."""
         [text] = texts
-        template, ids = text.vocabulary.template, text.spans[0]
+        template, (ids, *offsets_and_words) = text.vocabulary.template, text.spans(self._signs_apart)
         windows = Windows.over(ids.lengths, template.room(max_length), self._overlap)
         rows = frame(template, windows.of(ids)) | {"item": windows.run}
-        for name, offsets in zip(("word_starts", "word_ends"), word_offsets(text), strict=True):
+        for name, offsets in zip(("word_starts", "word_ends"), word_offsets(*offsets_and_words), strict=True):
             share = offsets.part(windows.run, windows.share_start, windows.share_end - windows.share_start)
             start = template.first_start + windows.share_start - windows.start
             rows[name] = share.in_rows(start, tf.shape(rows["input_ids"])[1])
@@ -81,9 +84,8 @@ class TagPipeline(Pipeline):
         return {"entities": [{name: answer[name][index] for name in _FIELDS} for index in range(answer["count"])]}
 
 
-def word_offsets(text: Texts) -> tuple[Runs, Runs]:
+def word_offsets(starts: Runs, ends: Runs, begins_word: Runs) -> tuple[Runs, Runs]:
     """For a token that begins a word, that word's first character and the one after its last. For others, 0."""
-    _, starts, ends, begins_word = text.spans
     word = tf.cumsum(begins := begins_word.values)
     word_ends = tf.gather(tf.math.segment_max(ends.values, word), word)
     return starts._replace(values=starts.values * begins), ends._replace(values=word_ends * begins)

@@ -104,7 +104,8 @@ class Tag(PipelineTask[Item]):
         return TagModel(config, seed, dtype, name, len(self.head["id2label"]), self.head, "token")
 
     def pipeline(self) -> TagPipeline:
-        return TagPipeline(list(self.head["id2label"].values()), self.settings.overlap)
+        is_ours = "tfbert_max_length" in self.head  # One from elsewhere reads a text as transformers does.
+        return TagPipeline(list(self.head["id2label"].values()), self.settings.overlap, signs_apart=is_ours)
 
     def texts_of(self, item: Item) -> Sequence[str]:
         return [item if isinstance(item, str) else " ".join(item.words)]

@@ -5,7 +5,7 @@ import tensorflow as tf
 from tfbert.text import characters
 from tfbert.text.steps.flat import following, previous
 from tfbert.text.steps.stream import TEXT_START, Stream
-from tfbert.text.steps.unicode import WORD_CHARACTERS, CharacterSet, is_whitespace, matching, utf8_widths
+from tfbert.text.steps.unicode import WORD_CHARACTERS, CharacterSet, is_solitary, is_whitespace, matching, utf8_widths
 
 _SPACE = ord(" ")
 _LETTER, _NUMBER, _BLANK, _OTHER, _MARK = range(5)
@@ -24,6 +24,14 @@ def split_words_from_signs(stream: Stream) -> Stream:
 def split_as_bert(stream: Stream) -> Stream:
     punctuation = CharacterSet(characters.members("punctuation"))(stream.points)
     return split_at_whitespace(stream.split_at(punctuation | previous(punctuation, False)))
+
+
+def set_signs_apart(stream: Stream) -> Stream:
+    """With a space on each side of every sign and Chinese character, as in text that has been split into words."""
+    solitary, solid = is_solitary(stream.points), ~is_whitespace(stream.points) & (stream.points != TEXT_START)
+    return stream.prefix(
+        (solitary | previous(solitary, False)) & solid & previous(solid, False) & ~stream.is_mark, _SPACE
+    )
 
 
 def split_at_metaspace(stream: Stream, replacement: str, prepend_scheme: str) -> Stream:

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 import tokenizers
 
+from tfbert.text import characters
 from tfbert.text.steps.flat import Table, spread
 
 WORD_CHARACTERS = r"[\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\u200c\u200d]+"
@@ -28,6 +29,11 @@ class CharacterSet:
 
 
 is_whitespace = CharacterSet(map(ord, _WHITESPACE))
+
+
+def is_solitary(points: tf.Tensor) -> tf.Tensor:
+    """Whether each is a word by itself."""
+    return CharacterSet(characters.solitary())(points)
 
 
 def utf8_widths(points: tf.Tensor) -> tf.Tensor:
