@@ -170,12 +170,13 @@ def test_embeddings_are_those_of_transformers(cli, tmp_path):
     inputs = transformers.AutoTokenizer.from_pretrained(name)(texts, padding=True, truncation=True, return_tensors="pt")
     with torch.no_grad():
         vectors, mask = transformers.AutoModel.from_pretrained(name)(**inputs)[0], inputs["attention_mask"][..., None]
-    run_command("export", name, "--output", tmp_path)
+    plain = ["--no-normalize", "--max-length", 512]  # In place of what its sentence-transformers files say.
+    run_command("export", name, *plain, "--output", tmp_path)
     model = tf.saved_model.load(str(tmp_path / "1"))
     found = model.signatures["embed"](text=tf.constant(texts))["embedding"]
     np.testing.assert_allclose(found, (vectors * mask).sum(1) / mask.sum(1), rtol=0, atol=1e-4)
     lines = write_lines(tmp_path / "in.jsonl", [{"text": text} for text in texts])
-    first = cli("predict", name, "--embed", "--pooling", "cls", "--input", lines).json_lines()
+    first = cli("predict", name, "--embed", *plain, "--pooling", "cls", "--input", lines).json_lines()
     np.testing.assert_allclose([row["embedding"] for row in first], vectors[:, 0], rtol=0, atol=1e-4)
 
 
