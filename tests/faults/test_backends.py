@@ -13,7 +13,7 @@ from tests.support import assert_alike, assert_same_weights, read_metrics, read_
 def test_the_tensorflow_back_end_follows_horovod(command, unbroken, tmp_path):
     outcome = run_job(two_ranks("tensorflow", *command, "--accumulate", 2), tmp_path)
     assert_alike(outcome.json_lines(), [json.loads((unbroken / "eval.json").read_text())])
-    assert outcome.err.startswith("Training data:")
+    assert outcome.err.startswith(("Preparing ", "Training data:"))  # Another process may have run `unbroken`.
     assert (outcome.err.count("2 tensorflow worker"), steps_logged(tmp_path)) == (1, STEPS)
     assert_follows(tmp_path, unbroken)
     assert_same_weights(read_weights(tmp_path), read_weights(unbroken), 1e-4)

@@ -104,7 +104,8 @@ def trimmed(ids):
     [
         (lambda ids: tf.py_function(lambda x: x, [ids], tf.int32), "needs EagerPyFunc"),
         (trimmed, "needs .*RoundRobinTrim"),
-        (lambda ids: tf.random.uniform(tf.shape(ids)), "another logits than the model"),
+        # The raw op, which no global seed can make repeat itself.
+        (lambda ids: tf.raw_ops.RandomUniform(shape=tf.shape(ids), dtype=tf.float32), "another logits than the model"),
         (lambda ids: tf.cast(ids, tf.float32) * np.nan, "not finite"),
     ],
     ids=["python", "unlinked", "different", "nan"],

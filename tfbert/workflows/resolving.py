@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfbert.config import TrainSettings, flag, reading_defaults
 from tfbert.console import log
 from tfbert.distributed import Communicator
 from tfbert.errors import UserError
-from tfbert.modeling.folder import is_on_disk
+from tfbert.modeling.folder import ModelFolder, is_on_disk
 from tfbert.modeling.starting_point import ADDED_KEY, VOCABULARY_KEY, WEIGHTS_KEY, StartingPoint
 from tfbert.readers.finding import refuse_as_input
 from tfbert.run_folder import RunFolder, differences
@@ -48,11 +49,13 @@ def resolve(task: Task, settings: TrainSettings, ranks: Communicator, folder: Ru
 def _starting_point(
     settings: TrainSettings, record: dict[str, Any], ranks: Communicator, folder: RunFolder
 ) -> StartingPoint:
-    """A run that has begun never asks Hugging Face again, and does without a folder that is gone or damaged."""
+    """A run that has begun never asks Hugging Face again, and does without a folder that is gone or incomplete."""
     model, begun = settings.model, record.get("identity", {})
     resolve_once = functools.cache(lambda: StartingPoint.resolve(model, settings.data))
 
     def is_still_there() -> bool:
+        if (path := Path(str(model.init_from)).expanduser()).joinpath("config.json").is_file():
+            ModelFolder(path)  # A model of another kind, or of a newer format, has taken its place if this fails.
         try:
             now = resolve_once().identity(settings.data.cache_dir) if is_on_disk(str(model.init_from)) else None
         except UserError:
