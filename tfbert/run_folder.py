@@ -21,6 +21,15 @@ from tfbert.version import __version__
 FORMAT_VERSION = 1
 CHECKPOINT_VERSION = 1
 CHECKPOINT_INDEX = "checkpoint.json"
+LENGTH_FLAGS = ("--steps", "--epochs")  # They are part of a run's identity, but may grow.
+# What a run went by if it began before these flags were there.
+_BEFORE_THEIR_TIME = {
+    "--schedule": "linear",
+    "--warmup-steps": None,
+    "--final-mask-prob": None,
+    "--eval-mask-prob": None,
+}
+_OUTDATED = "model_is_of_shorter_run"
 
 
 def checkpoint_folders(folder: Path) -> list[Path]:
@@ -64,12 +73,12 @@ class RunFolder:
 
     @property
     def finished(self) -> bool:
-        """The model is the last thing that a run writes."""
-        return self.model.is_dir()
+        """The model is the last thing that a run writes, unless the run has been made longer since."""
+        return self.model.is_dir() and not self.read_record().get(_OUTDATED)
 
     @property
     def has_progress(self) -> bool:
-        return self.finished or bool(checkpoint_folders(self.checkpoints))
+        return self.model.is_dir() or bool(checkpoint_folders(self.checkpoints))
 
     @property
     def is_run(self) -> bool:
@@ -86,7 +95,7 @@ class RunFolder:
     def newest_model(self, quietly: bool = False) -> Path:
         """The final model, or while there is none, the newest sound checkpoint."""
         self.read_record()
-        if self.finished:
+        if self.model.is_dir():
             return self.model
         for checkpoint in reversed(checkpoint_folders(self.checkpoints)):
             if sound_index(checkpoint):
@@ -139,12 +148,30 @@ class RunFolder:
             record = {"format_version": FORMAT_VERSION, **details, "identity": identity, "versions": _versions()}
             files.write_json(self.record, record)
             self.starts.unlink(missing_ok=True)
-        elif not self.finished and self.read_record().get("lengths") not in (None, details.get("lengths")):
+        elif not self.finished:
+            self.require_same_reading(details.get("lengths"))
+        return self.finished
+
+    def require_same_reading(self, lengths: list[int] | None) -> None:
+        """`lengths` says how many training examples have each length."""
+        if self.read_record().get("lengths") not in (None, lengths):
             raise UserError(
                 f"This tfbert reads the training files otherwise than the one that began {self.path}, whose prepared "
                 f"store is gone. Choose another --output (--init-from {self.path} starts from its weights)."
             )
-        return self.finished
+
+    def lengthen(self, flags: Mapping[str, Any], steps: int) -> None:
+        """Records the new values of the `LENGTH_FLAGS`. The run is unfinished from then on, until `note_new_model`."""
+        record = self.read_record()
+        record["identity"] |= flags
+        record["settings"] |= {name.removeprefix("--"): value for name, value in flags.items()}
+        record["earlier_total_steps"] = [*record.get("earlier_total_steps", ()), record["total_steps"]]
+        record |= {"total_steps": steps, _OUTDATED: True}
+        files.write_json(self.record, record)
+
+    def note_new_model(self) -> None:
+        if (record := self.read_record()).pop(_OUTDATED, False):
+            files.write_json(self.record, record)
 
     def note_start(self, step: int, workers: int, settings: Mapping[str, Any]) -> None:
         """Records that training goes on after `step`, and which settings are no longer those of run.json."""
@@ -155,11 +182,14 @@ class RunFolder:
         files.write_pieces(self.starts, (f"{text}\n" for text in [*before, line]))
 
     def resumes(self, identity: Mapping[str, Any]) -> bool:
-        """Whether the folder holds progress. That of a run with another identity, or part of one, is refused."""
-        before = self.read_record()["identity"] if self.record.exists() else {}
+        """Whether the folder holds progress. That of a run with another identity, or part of one, is refused.
+
+        The `LENGTH_FLAGS` may differ: only a run's plan tells whether they make it longer.
+        """
+        before = _BEFORE_THEIR_TIME | self.read_record()["identity"] if self.record.exists() else {}
         if not self.has_progress:
             return False
-        if changes := differences(before, identity):
+        if changes := differences(before, {name: identity[name] for name in identity if name not in LENGTH_FLAGS}):
             raise UserError(
                 f"{self.path} holds a different run: {changes}. Give the same command to resume it, "
                 f"or choose another --output (--init-from {self.path} starts from its weights)."

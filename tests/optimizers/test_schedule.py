@@ -18,3 +18,18 @@ def test_rates_also_after_a_reload(warmup, power, expected):
     schedules = keras.optimizers.schedules
     schedule = schedules.deserialize(schedules.serialize(WarmupDecay(8.0, 6, warmup, power)))
     assert [float(schedule(step)) for step in range(8)] == pytest.approx(expected)
+
+
+def test_it_holds_the_peak_exactly_and_then_decays():
+    schedules = keras.optimizers.schedules
+    schedule = schedules.deserialize(schedules.serialize(WarmupDecay(8.0, 9, 2, hold_steps=3)))
+    assert [float(schedule(step)) for step in range(10)] == [4, 8, 8, 8, 8, 8, 6, 4, 2, 0]
+
+
+def test_cosine_is_that_of_keras():
+    schedules = keras.optimizers.schedules
+    ours = schedules.deserialize(schedules.serialize(WarmupDecay(8.0, 50, 10, cosine=True)))
+    theirs = schedules.CosineDecay(8.0, 40)
+    for step in range(41):
+        assert float(ours(10 + step)) == pytest.approx(float(theirs(step)), abs=2e-6)
+    assert float(WarmupDecay(1.0, 10**6, cosine=True)(10**6 - 1)) > 0

@@ -9,7 +9,7 @@ from tfbert.config import PretrainSettings
 from tfbert.errors import UserError
 from tfbert.tasks import Pretraining
 from tfbert.tasks.pretraining import cutting
-from tfbert.tasks.pretraining.masking import Masker
+from tfbert.tasks.pretraining.masking import Masker, blind_loss
 from tfbert.text import Tokenizer
 
 CLS, SEP, MASK, PAD = VOCABULARY.cls_id, VOCABULARY.sep_id, VOCABULARY.mask_id, VOCABULARY.pad_id
@@ -149,6 +149,32 @@ def test_masks_are_80_10_10_uniform_and_new_in_every_epoch():
     for other in (mask(tokens, epoch=1), mask(tokens, seed=1)):
         assert (other["masked_lm_positions"] != features["masked_lm_positions"]).any(1).all()
     assert mask(tokens, max_predictions=4)["masked_lm_weights"].tolist() == [[1] * 4] * 4000
+
+
+def test_the_share_of_masks_falls_with_the_decay_in_as_many_slots():
+    tokens = np.int32([[CLS, *[WORD] * 40, SEP]])
+    masker = Masker(VOCABULARY, PretrainSettings(mask_prob=0.5, final_mask_prob=0.1), 0)
+    weights = [masker.decayed(progress)(tokens, np.arange(1), 0)["masked_lm_weights"] for progress in (0, 0.5, 1)]
+    assert [(found.sum(), found.size) for found in weights] == [(20, 20), (12, 20), (4, 20)]
+
+
+def test_held_out_text_may_have_its_own_share_of_masks(prepare):
+    def masks(seed, **settings):
+        examples = prepare("ba " * 30, seed=seed, nsp=False, **settings)
+        return examples.load(np.arange(1), 32, 0)["masked_lm_weights"].sum()
+
+    assert [masks(seed, mask_prob=0.5, eval_mask_prob=0.1) for seed in (0, None)] == [15, 3]
+    assert masks(None, mask_prob=0.5) == 15
+
+
+def test_the_blind_loss_is_that_of_counting_which_token_each_shown_one_stands_for():
+    shares = 1 / np.arange(1, len(VOCABULARY) - 4)
+    tokens = np.random.default_rng(0).choice(np.arange(5, len(VOCABULARY)), (40_000, 30), p=shares / shares.sum())
+    features = mask(np.pad(tokens, [(0, 0), (1, 1)], constant_values=CLS), mask_prob=1)
+    pairs = np.zeros((len(VOCABULARY),) * 2)
+    np.add.at(pairs, (features["input_ids"][:, 1:-1], tokens), 1)
+    counted = -np.log(pairs[features["input_ids"][:, 1:-1], tokens] / pairs.sum(1)[features["input_ids"][:, 1:-1]])
+    assert blind_loss(np.bincount(tokens.ravel())) == pytest.approx(counted.mean(), abs=0.01)
 
 
 @pytest.mark.parametrize("whole_word_mask", [False, True])

@@ -10,9 +10,9 @@ import tensorflow as tf
 
 from tests.support import CONFIG, Toy, dataset_of, without_graphs
 from tfbert.distributed import LocalCommunicator, connect
-from tfbert.optimizers import LAMB, WarmupDecay
+from tfbert.optimizers import LAMB, Muon, WarmupDecay
 from tfbert.tasks.pretraining import PretrainingModel
-from tfbert.training import Trainer
+from tfbert.training import Trainer, shared_muon
 
 
 def make_trainer(ranks=None, xla=False, dtype="float32", optimizer=None, model_seed=0, layers=1, **arguments):
@@ -34,10 +34,15 @@ def fit(trainer, dataset):
     return seen
 
 
-def train_in_layout(toy, total, accumulate, ranks=None, xla=False):
+def muon():
+    return Muon(WarmupDecay(1e-2, 10, 2), exclude_from_muon=["embeddings", "cls"], fallback="lamb")
+
+
+def train_in_layout(toy, total, accumulate, ranks=None, xla=False, optimizer=None):
     """Masking and dropout are on. The ten updates cross an epoch's end, with its joined and short batches."""
     ranks = ranks or LocalCommunicator()
-    trainer = make_trainer(ranks, xla, model_seed=ranks.rank)  # Ranks start unlike: the trainer must see to that.
+    # Ranks start unlike: the trainer must see to that.
+    trainer = make_trainer(ranks, xla, optimizer=optimizer, model_seed=ranks.rank)
     examples = toy.examples()
     dataset = dataset_of(examples, ranks, 10, total_batch_size=total, accumulate=accumulate, num_buckets=2)
     trainer.synchronize()
@@ -46,6 +51,7 @@ def train_in_layout(toy, total, accumulate, ranks=None, xla=False):
     return {
         "gradients": [gradient.numpy() for gradient in gradients],
         "logs": logs,
+        "owners": dict(trainer._matrix_owners),
         "weights": {weight.name: weight.numpy() for weight in trainer.objective.weights},
         "scores": trainer.evaluate(
             dataset_of(examples, ranks, seed=None, total_batch_size=total, accumulate=accumulate)
@@ -68,5 +74,7 @@ if __name__ == "__main__":
     communicator = connect()
     toy, output = Toy.at(sys.argv[1]), Path(sys.argv[2])
     results = {total: train_in_layout(toy, total, 3, communicator, xla=total == 12) for total in (12, 11)}
+    shared_muon._ON_CPUS = 0  # The toy's matrices are too small to be worth an allreduce.
+    results["muon"] = train_in_layout(toy, 11, 3, communicator, xla=True, optimizer=muon())
     results["overflow"] = overflow_on_the_last_rank(toy, communicator)
     (output / f"{communicator.rank}.pickle").write_bytes(pickle.dumps(results))

@@ -8,7 +8,11 @@ import pytest
 
 from tests.jobs import run_job
 from tests.support import assert_same_weights, flat, horovodrun, relative_error, repeat, without_graphs
-from tests.training.layouts import train_in_layout
+from tests.training.layouts import make_trainer, muon, train_in_layout
+from tfbert.distributed import LocalCommunicator
+from tfbert.modeling import BertConfig
+from tfbert.tasks.pretraining import PretrainingModel
+from tfbert.training.shared_muon import assign_matrices
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +56,23 @@ def test_pitfalls_1_8_accumulation_and_xla_change_nothing(toy, one_batch, total,
 def test_pitfall_10_two_ranks_of_three_micro_batches_equal_one_batch(two_ranks, one_batch, total):
     assert_same_run(two_ranks[0][total], one_batch(total))
     assert_same_weights(two_ranks[1][total]["weights"], two_ranks[0][total]["weights"], 0)
+
+
+def test_muon_divided_among_two_ranks_equals_one_batch(two_ranks, toy):
+    with without_graphs():
+        assert_same_run(two_ranks[0]["muon"], train_in_layout(toy, 11, 1, optimizer=muon()))
+    assert set(two_ranks[0]["muon"]["owners"].values()) == {0, 1}
+    assert_same_weights(two_ranks[1]["muon"]["weights"], two_ranks[0]["muon"]["weights"], 0)
+
+
+def test_muon_is_divided_evenly_and_only_where_that_pays():
+    ranks, optimizer = LocalCommunicator(), muon()
+    ranks.size = ranks.local_size = 4
+    assert assign_matrices(optimizer, make_trainer().objective.weights, ranks) == {}
+    variables = PretrainingModel(BertConfig.preset("mini", 20), nsp=False).weights
+    owners = assign_matrices(optimizer, variables, ranks)
+    loads = np.bincount([*owners.values()], [optimizer.matrices(variables[index]).flops(5) for index in owners])
+    assert (len(owners), len(loads), np.ptp(loads)) == (24, 4, 0)
 
 
 def test_pitfall_5_evaluation_counts_each_example_once_on_unequal_shares(two_ranks, toy):

@@ -26,7 +26,7 @@ from tfbert.scoring.answers import as_scored, score_answers
 from tfbert.workflows import preflight
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
-_FOR_TRAINING = ["regression", "scale_labels", "label_word_parts", "respell_tags"]
+_FOR_TRAINING = ["regression", "scale_labels", "label_word_parts", "respell_tags", "final_mask_prob", "eval_mask_prob"]
 _FOR_SERVING = config.QASettings.names() - config.ReadingSettings.names() - {"n_best"}
 _FOR_HELD_OUT = {name for group in TASK_SETTINGS.values() for name in group.names()} - _FOR_SERVING
 _FOR_HELD_OUT -= {*_FOR_TRAINING, *config.PretrainSettings.names() - config.CorpusSettings.names(), "n_best"}

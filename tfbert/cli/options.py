@@ -14,7 +14,11 @@ S = TypeVar("S", bound=config.Settings)
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 # Two ways to say one thing: a flag of one side also overrules the other side's keys in a config.
-_ALTERNATIVES = ((("steps",), ("epochs",)), (("init_from",), ("model", "vocab", "init")))
+_ALTERNATIVES = (
+    (("steps",), ("epochs",)),
+    (("warmup_steps",), ("warmup_ratio",)),
+    (("init_from",), ("model", "vocab", "init")),
+)
 
 
 class Command(click.Command):

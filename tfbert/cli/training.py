@@ -121,7 +121,7 @@ def show_recipes(name: str | None) -> None:
         click.echo(f"{listed:24}{path.read_text().splitlines()[0].removeprefix('# ')}")
 
 
-def _prepare(values: Mapping[str, Any], workers: int | None = None) -> "PreparedData":
+def _prepare(values: Mapping[str, Any], workers: int | None = None) -> tuple["PreparedData", config.BatchSettings]:
     model, data = build(config.ModelSettings, values), build(config.DataSettings, values)
     own, batch = build(config.PretrainSettings, values), build(config.BatchSettings, values)
     preflight.check_inputs(model, data)
@@ -132,8 +132,10 @@ def _prepare(values: Mapping[str, Any], workers: int | None = None) -> "Prepared
     from tfbert.tasks import Pretraining
     from tfbert.workflows.prepare import prepare_data
 
-    start = StartingPoint.resolve(model, data, with_weights=False)
-    return prepare_data(Pretraining(own).suited_to(start, {}), start, data, batch)
+    task = Pretraining(own)
+    defaults = task.defaults_for(model, batch, build(config.OptimizerSettings, values))
+    start, batch = StartingPoint.resolve(model, data, with_weights=False), batch.with_defaults(defaults)
+    return prepare_data(task.suited_to(start, defaults), start, data, batch), batch
 
 
 @click.command(cls=Command)
@@ -150,7 +152,7 @@ def prepare(**values: Any) -> None:
     """
     # A config's workers are meant for training.
     is_flag = click.get_current_context().get_parameter_source("workers") is ParameterSource.COMMANDLINE
-    data = _prepare(values, values["workers"] if is_flag else None)
+    data, _ = _prepare(values, values["workers"] if is_flag else None)
     for examples in filter(None, (data.train, data.held_out) if launched_rank() == 0 else ()):
         click.echo(examples.store.folder)
 
@@ -167,8 +169,8 @@ def buckets(as_json: bool, **values: Any) -> None:
     \b
     tfbert buckets --vocab vocab.txt --train texts/ --num-buckets 10 --bucket-ratio 0.5
     """
-    data = _prepare(values)
-    found, layout = data.buckets, data.layout(build(config.BatchSettings, values), values["workers"] or 1)
+    data, batch = _prepare(values)
+    found, layout = data.buckets, data.layout(batch, values["workers"] or 1)
     if as_json:
         padding = layout.padding_fraction()
         runtime.print_json(dataclasses.asdict(found) | {"steps": found.steps, "padding_fraction": padding})

@@ -2,10 +2,12 @@
 
 from tfbert.config.inference import ExportSettings, InferenceSettings, QuantizeSettings
 from tfbert.config.options import Settings, flag, option, reading_defaults
+from tfbert.config.presets import PRESET_SHAPES, PRESETS
 from tfbert.config.run import (
     BACKENDS,
     LAMB_VARIANTS,
-    PRESET_SHAPES,
+    MODEL_CHOICES,
+    MUON_FALLBACKS,
     BatchSettings,
     ComputeSettings,
     DataSettings,

@@ -74,6 +74,10 @@ class Settings:
     def was_given(self, name: str) -> bool:
         return name in vars(self)["_given"]
 
+    def was_changed(self, name: str) -> bool:
+        """Whether it was given, and as something other than its field's default."""
+        return self.was_given(name) and getattr(self, name) != getattr(type(self), name)
+
     @classmethod
     def names(cls) -> set[str]:
         return {field.name for field in dataclasses.fields(cls)}

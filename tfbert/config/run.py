@@ -5,20 +5,15 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tfbert.config.options import Settings, option
+from tfbert.config.options import Settings, flag, option
+from tfbert.config.presets import PRESET_SHAPES
 from tfbert.errors import UserError, suggestion
 
 LAMB_VARIANTS = ("default", "addons", "gluonnlp", "gluonnlp-bias-corrected")
 MAX_STEPS = 10**15
 BACKENDS = ("auto", "horovod", "tensorflow", "local")
-PRESET_SHAPES = {  # (layers, hidden size), as in Google's published models
-    "tiny": (2, 128),
-    "mini": (4, 256),
-    "small": (4, 512),
-    "medium": (8, 512),
-    "base": (12, 768),
-    "large": (24, 1024),
-}
+MUON_FALLBACKS = ("adamw", "lamb")
+MODEL_CHOICES = f"{', '.join(PRESET_SHAPES)}, one of them after modern-, or a config.json"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,9 +37,7 @@ class ModelSettings(Settings):
         metavar="MODEL",
         free=True,
     )
-    model: str | None = option(
-        None, f"Start from scratch: {', '.join(PRESET_SHAPES)}, or a config.json.", metavar="SIZE", free=True
-    )
+    model: str | None = option(None, f"Start from scratch: {MODEL_CHOICES}.", metavar="SIZE", free=True)
     vocab: str | None = option(
         None, "For a model from scratch: a vocab.txt, a tokenizer.json or a model's folder.", metavar="FILE", free=True
     )
@@ -104,13 +97,22 @@ class BatchSettings(Settings):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OptimizerSettings(Settings):
-    optimizer: str = option("lamb", "The optimizer.", choices=("lamb", "adamw"))
+    optimizer: str = option("lamb", "The optimizer.", choices=("lamb", "adamw", "muon"))
+    muon_fallback: str = option("adamw", "What moves the weights that Muon does not.", choices=MUON_FALLBACKS)
+    muon_momentum: float = option(0.95, "The decay of Muon's running mean of gradients.", minimum=0, maximum=0.999)
     lamb_variant: str = option("default", "Whose LAMB to follow.", choices=LAMB_VARIANTS)
     max_trust_ratio: float = option(10.0, "Where the default LAMB clips its trust ratios.", minimum=1e-9)
     learning_rate: float | None = option(
-        None, "The peak rate; never scaled by workers.  [default: 1e-3 for LAMB, 5e-5 for AdamW]", minimum=0
+        None, "The peak rate; never scaled by workers.  [default: 1e-3 for LAMB, else 5e-5]", minimum=0
     )
     warmup_ratio: float = option(0.1, "The share of the steps over which the rate rises.", minimum=0, maximum=1)
+    warmup_steps: int | None = option(None, "Their number, in place of that share.", minimum=0, maximum=MAX_STEPS)
+    schedule: str = option(
+        "linear",
+        "How the rate falls after the warm-up. wsd holds it, and decays late, so that a run can be made longer.",
+        choices=("linear", "cosine", "wsd"),
+    )
+    decay_ratio: float = option(0.3, "For wsd: the share of the steps over which the rate falls.", minimum=0, maximum=1)
     decay_power: float = option(1.0, "The decay's power: 1 is linear, 0 keeps the rate.", minimum=0)
     weight_decay: float = option(0.01, "Weight decay; biases and LayerNorm are exempt.", minimum=0)
     layer_decay: float = option(1.0, "Each layer's rate is this times that of the one above.", minimum=1e-9, maximum=1)
@@ -120,6 +122,19 @@ class OptimizerSettings(Settings):
         super().__post_init__()
         if self.learning_rate is None:
             object.__setattr__(self, "learning_rate", 1e-3 if self.optimizer == "lamb" else 5e-5)
+
+    def refuse_idle_flags(self) -> None:
+        """A flag that would do nothing is a mistake. This is known only once all defaults are in."""
+        if self.warmup_steps is not None and self.was_changed("warmup_ratio"):
+            raise UserError("Give --warmup-steps or --warmup-ratio, not both.")
+        if self.schedule != "wsd" and self.was_changed("decay_ratio"):
+            raise UserError(f"--decay-ratio is for --schedule wsd, and this run's is {self.schedule}.")
+        for name in filter(self.was_changed, ("muon_fallback", "muon_momentum")):
+            if self.optimizer != "muon":
+                raise UserError(f"{flag(name)} is for --optimizer muon, and this run's is {self.optimizer}.")
+        for name in filter(self.was_changed, ("lamb_variant", "max_trust_ratio")):
+            if (self.optimizer, self.muon_fallback) == ("muon", "adamw"):
+                raise UserError(f"{flag(name)} needs --optimizer lamb, or --muon-fallback lamb.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -207,7 +222,7 @@ class TrainSettings(NamedTuple):
     def require_start(self) -> None:
         self.model.require_vocabulary(self.data)
         if not (self.model.init_from or self.model.model):
-            raise UserError(f"Give --model with --vocab: {', '.join(PRESET_SHAPES)}, or a config.json.")
+            raise UserError(f"Give --model with --vocab: {MODEL_CHOICES}.")
 
     @classmethod
     def of(cls, **values: Any) -> "TrainSettings":

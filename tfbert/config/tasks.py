@@ -56,6 +56,12 @@ class PretrainSettings(CorpusSettings):
     nsp: bool = option(True, "Train next-sentence prediction beside the masked LM, where the family has that head.")
     short_seq_prob: float = option(0.0, "The share of sequences cut at a random shorter length.", minimum=0, maximum=1)
     mask_prob: float = option(0.15, "The share of tokens to predict.", minimum=1e-9, maximum=1)
+    final_mask_prob: float | None = option(
+        None, "That share falls to this one while the rate decays.", minimum=1e-9, maximum=1
+    )
+    eval_mask_prob: float | None = option(
+        None, "The share for held-out text.  [default: --mask-prob]", minimum=1e-9, maximum=1
+    )
     max_predictions: int | None = option(None, "The most tokens to predict in one sequence.", minimum=1)
     whole_word_mask: bool = option(False, "Mask all pieces of a word together.")
     redraw_masks: bool = option(

@@ -1,7 +1,7 @@
 """This rank's share of each planned batch, as a `tf.data.Dataset`."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import tensorflow as tf
 
@@ -43,9 +43,20 @@ def make_layout(
     return kind(examples, buckets, ranks, accumulate, budget, shape_price)
 
 
-def laid_out(layout: Layout, plan: Plan, rank: int, start: int, stop: int, cursor: Cursor | None) -> tf.data.Dataset:
+def laid_out(
+    layout: Layout,
+    plan: Plan,
+    rank: int,
+    start: int,
+    stop: int,
+    cursor: Cursor | None,
+    decayed: Callable[[int], float] = lambda _: 0,
+) -> tf.data.Dataset:
+    """`decayed` takes the number of updates that are done, and says how far through the decay the next one is."""
+
     def generate() -> Iterator[Features]:
-        return (layout.share(batch, rank) for batch in itertools.islice(plan.batches(start, cursor), stop - start))
+        for done, batch in enumerate(itertools.islice(plan.batches(start, cursor), stop - start), start):
+            yield layout.share(batch, rank, decayed(done))
 
     # Sizes that differ between updates are left open, so that one traced step serves them all.
     blanks = layout.blanks()

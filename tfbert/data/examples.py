@@ -15,6 +15,9 @@ class Examples(Protocol):
 
     Where labels sit in slots of which many are empty, the attribute `slot_weights` may name a feature [rows, slots]
     that is 0 in the empty ones. Packing then lists the others.
+
+    Examples that change over a run have a method `decayed(progress)`, which gives those for an update that is so far
+    through the decay of the learning rate, from 0 to 1.
     """
 
     @property

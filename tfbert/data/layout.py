@@ -30,7 +30,8 @@ class Layout(abc.ABC):
         self.examples, self.buckets, self.ranks = examples, buckets, ranks
 
     @abc.abstractmethod
-    def share(self, batch: Batch, rank: int) -> Features: ...
+    def share(self, batch: Batch, rank: int, progress: float = 0) -> Features:
+        """`progress` is for examples that can be `decayed`."""
 
     @abc.abstractmethod
     def blanks(self) -> list[Features]:
@@ -47,8 +48,9 @@ class Layout(abc.ABC):
     @abc.abstractmethod
     def describe(self) -> str: ...
 
-    def _load(self, ids: np.ndarray, length: int, epoch: int) -> Features:
-        return self.examples.load(ids, length, epoch) | {"example_id": ids}
+    def _load(self, ids: np.ndarray, length: int, epoch: int, progress: float = 0) -> Features:
+        examples = self.examples.decayed(progress) if hasattr(self.examples, "decayed") else self.examples
+        return examples.load(ids, length, epoch) | {"example_id": ids}
 
 
 def spread(features: Features, places: np.ndarray, micro_batches: int, rows: int) -> Features:
@@ -85,12 +87,12 @@ class PaddedLayout(Layout):
         self.micro_batches, self.shapes = self._counts[self._by_size[0]], len(buckets.keys)
         self.longest_rows = self._rows[-1]
 
-    def share(self, batch: Batch, rank: int) -> Features:
+    def share(self, batch: Batch, rank: int, progress: float = 0) -> Features:
         bucket = bisect.bisect_left(self.buckets.keys, self._planned_keys[batch.bucket])
-        return self._padded(batch.ids[rank :: self.ranks], bucket, batch.epoch)
+        return self._padded(batch.ids[rank :: self.ranks], bucket, batch.epoch, progress)
 
-    def _padded(self, ids: np.ndarray, bucket: int, epoch: int) -> Features:
-        features = self._load(ids, self.buckets.keys[bucket], epoch)
+    def _padded(self, ids: np.ndarray, bucket: int, epoch: int, progress: float = 0) -> Features:
+        features = self._load(ids, self.buckets.keys[bucket], epoch, progress)
         return spread(features, np.arange(len(ids)), self._counts[bucket], self._rows[bucket])
 
     def blanks(self) -> list[Features]:

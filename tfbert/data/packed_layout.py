@@ -111,10 +111,10 @@ class PackedLayout(Layout):
         rows = max(fit_into_rows(lengths[parts == part], self._width)[1] for part in range(micro_batches))
         return np.array([np.bincount(parts, lengths, 1).max(), rows, np.bincount(parts, slots, 1).max()])
 
-    def share(self, batch: Batch, rank: int) -> Features:
+    def share(self, batch: Batch, rank: int, progress: float = 0) -> Features:
         lengths = self.examples.lengths(batch.ids)
         mine = partition(lengths, self.ranks) == rank
-        features, lengths = self._load(batch.ids[mine], self._width, batch.epoch), lengths[mine]
+        features, lengths = self._load(batch.ids[mine], self._width, batch.epoch, progress), lengths[mine]
         slots = np.count_nonzero(features[self._slot_weights], 1) if self._slot_weights else np.zeros_like(lengths)
         count = self.micro_batches
         while not self._sizes[-1].holds(need := self._need(lengths, slots, count)):

@@ -34,6 +34,13 @@ class Family(NamedTuple):
     token_weights: tuple[str, ...] = ()  # Those with a row for each token, which `--add-tokens` extends.
     tied_decoder: str = ""  # A second name of the first of those, which may be the only one in a file.
     shared_weights: tuple[str, ...] = ()  # How the names start of the encoder's weights outside embeddings and layers.
+    fused_qkv: tuple[str, ...] = ()  # Patterns for the weights that hold Q, K and V, which Muon takes apart.
+
+    @property
+    def hidden_weights(self) -> list[str]:
+        """How the names start of the weights in the layers, and in the heads before their last layers."""
+        in_heads = {name for head in self.heads.values() for name in head.known_by if name != f"{head.name}.weight"}
+        return [self.layers_prefix, *sorted(in_heads)]
 
     def head(self, kind: str) -> HeadLayout:
         if kind not in self.heads:

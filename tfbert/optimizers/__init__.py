@@ -2,6 +2,7 @@
 
 from tfbert.optimizers.adamw import AdamW
 from tfbert.optimizers.lamb import LAMB
+from tfbert.optimizers.muon import Muon
 from tfbert.optimizers.schedule import WarmupDecay
 
-__all__ = ["LAMB", "AdamW", "WarmupDecay"]
+__all__ = ["LAMB", "AdamW", "Muon", "WarmupDecay"]

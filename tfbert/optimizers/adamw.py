@@ -83,7 +83,11 @@ class AdamW(keras.optimizers.Optimizer):
         if self.built:
             return
         super().build(variables)
-        self._means, self._squares = self.add_optimizer_variables(variables, ["momentum", "velocity"])
+        self._means, self._squares = [], []
+        for variable in variables:  # A saved model has them in this order.
+            self._means += self.add_optimizer_variables([variable], "momentum")
+            has_velocity = self._has_velocity(variable)
+            self._squares += self.add_optimizer_variables([variable], "velocity") if has_velocity else [None]
         self._excluded_positions.update(
             index for index, variable in enumerate(variables) if self._var_key(variable) in self._excluded_keys
         )
@@ -105,7 +109,15 @@ class AdamW(keras.optimizers.Optimizer):
     def slots(self, variable: Any) -> dict[str, keras.Variable]:
         """The state that is kept for one variable."""
         index = self._get_variable_index(variable)
-        return {"momentum": self._means[index], "velocity": self._squares[index]}
+        slots = {"momentum": self._means[index], "velocity": self._squares[index]}
+        return {name: slot for name, slot in slots.items() if slot is not None}
+
+    def _has_velocity(self, variable: Any) -> bool:
+        return True
+
+    def _extras(self, variable: Any) -> tuple[Any, ...]:
+        """What `_advance` must know of a variable. It cannot ask, as variables of one shape share its trace."""
+        return ()
 
     @property
     def takes_gradients_as_given(self) -> bool:
@@ -138,20 +150,31 @@ class AdamW(keras.optimizers.Optimizer):
         if self._compiled_update:
             update, factor = self._compiled_update, tf.constant(factor, variable.dtype)
             slots = {name: slot.value for name, slot in slots.items()}
-        learning_rate = ops.cast(learning_rate, variable.dtype)
-        update(ops.cast(gradient, variable.dtype), variable, slots, learning_rate, factor, self._decayed[index])
+        gradient, learning_rate = ops.cast(gradient, variable.dtype), ops.cast(learning_rate, variable.dtype)
+        update(gradient, variable, slots, learning_rate, factor, self._decayed[index], *self._extras(variable))
 
     def _update(
-        self, gradient: Any, variable: Any, slots: Mapping[str, Any], learning_rate: Any, factor: Any, decays: bool
+        self,
+        gradient: Any,
+        variable: Any,
+        slots: Mapping[str, Any],
+        learning_rate: Any,
+        factor: Any,
+        decays: bool,
+        *extras: Any,
     ) -> None:
+        update = self._advance(gradient, slots, *extras)
+        if self.weight_decay and decays:
+            update += self.weight_decay * variable
+        self.assign_sub(variable, self._rate(slots, variable, update, learning_rate) * factor * update)
+
+    def _advance(self, gradient: Any, slots: Mapping[str, Any], *extras: Any) -> Any:
+        """Takes the gradient into the slots, and gives the direction in which the variable moves."""
         mean = self.beta_1 * slots["momentum"] + (1 - self.beta_1) * gradient
         square = self.beta_2 * slots["velocity"] + (1 - self.beta_2) * ops.square(gradient)
         self.assign(slots["momentum"], mean)
         self.assign(slots["velocity"], square)
-        update = self._direction(mean, square)
-        if self.weight_decay and decays:
-            update += self.weight_decay * variable
-        self.assign_sub(variable, self._rate(slots, variable, update, learning_rate) * factor * update)
+        return self._direction(mean, square)
 
     def _direction(self, mean: Any, square: Any) -> Any:
         return self._unbiased(mean, self.beta_1) / (ops.sqrt(self._unbiased(square, self.beta_2)) + self.epsilon)

@@ -71,13 +71,15 @@ class LAMB(AdamW):
         if self.built:
             return
         super().build(variables)
-        follows_decay = not self._adaptation_exclusions and not self.variant.startswith("gluonnlp")
         self._records = [  # A TrustRatio for each adapted variable.
-            self.add_variable((3,), name=f"trust_ratio_{index}", dtype="float32")
-            if (self._decayed[index] if follows_decay else not matches(variable, self._adaptation_exclusions))
-            else None
+            self.add_variable((3,), name=f"trust_ratio_{index}", dtype="float32") if self._adapts(variable) else None
             for index, variable in enumerate(variables)
         ]
+
+    def _adapts(self, variable: Any) -> bool:
+        if self._adaptation_exclusions or self.variant.startswith("gluonnlp"):
+            return not matches(variable, self._adaptation_exclusions)
+        return self.decays(variable)
 
     def trust_ratios(self) -> dict[str, TrustRatio]:
         """The last update's ratios by variable path, for the variables that are adapted."""

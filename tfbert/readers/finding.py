@@ -8,7 +8,7 @@ from pathlib import Path
 
 from more_itertools import always_iterable, unique_everseen
 
-from tfbert.config import PRESET_SHAPES
+from tfbert.config import MODEL_CHOICES, PRESETS
 from tfbert.errors import UserError, suggestion
 
 Files = str | Path | Sequence[str | Path]
@@ -44,13 +44,13 @@ def _files_under(path: Path) -> list[Path]:
 
 def find_model_config(model: str) -> Path | None:
     """The file that --model names, or None for a preset."""
-    if model in PRESET_SHAPES:
+    if model in PRESETS:
         return None
     path = Path(model).expanduser()
     if not path.is_file():
         raise UserError(
-            f"--model must be one of {', '.join(PRESET_SHAPES)}, or a config.json, and {model!r} is neither."
-            + (suggestion(model, PRESET_SHAPES) or " To start from a model's weights, use --init-from.")
+            f"--model must be one of {MODEL_CHOICES}, and {model!r} is none of these."
+            + (suggestion(model, PRESETS) or " To start from a model's weights, use --init-from.")
         )
     return path
 

@@ -10,7 +10,14 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 import tensorflow as tf
 
-from tfbert.config import ExportSettings, ReadingSettings, reading_defaults
+from tfbert.config import (
+    BatchSettings,
+    ExportSettings,
+    ModelSettings,
+    OptimizerSettings,
+    ReadingSettings,
+    reading_defaults,
+)
 from tfbert.data.examples import Features, StoredExamples
 from tfbert.data.store import Shard
 from tfbert.errors import Diverged, UserError
@@ -58,6 +65,10 @@ class Task(abc.ABC):
         task = copy.copy(self)
         task.head = dict(head)
         return task
+
+    def defaults_for(self, model: ModelSettings, batch: BatchSettings, optimizer: OptimizerSettings) -> dict[str, Any]:
+        """The `defaults` of a new run, which may depend on what was given."""
+        return dict(self.defaults)
 
     def suited_to(self, start: StartingPoint, defaults: Mapping[str, Any]) -> Self:
         """This task, with the `defaults` and any that the starting model calls for in place of what was not given."""

@@ -53,11 +53,14 @@ class Checkpoints:
         trainer: A compiled trainer.
         describe: Writes all of a model folder but its weights, so that every checkpoint is one too.
         keep: How many stay.
+        pinned: A step whose checkpoint stays as well.
     """
 
-    def __init__(self, folder: Path, trainer: Trainer, describe: Callable[[Path], None], keep: int) -> None:
+    def __init__(
+        self, folder: Path, trainer: Trainer, describe: Callable[[Path], None], keep: int, pinned: int | None = None
+    ) -> None:
         self._folder, self._trainer, self._describe, self._keep = folder, trainer, describe, keep
-        self.writer = Background()
+        self.pinned, self.writer = pinned, Background()
 
     def save(self, position: Position) -> None:
         """Unless memory is short, it takes a snapshot and leaves the rest to the `writer`."""
@@ -81,7 +84,7 @@ class Checkpoints:
             digests = {name: files.file_digest(partial / name) for name in (WEIGHTS, _STATE)}
             files.write_json(partial / CHECKPOINT_INDEX, index | {"sha256": digests, "checksum": files.digest(index)})
         folders = checkpoint_folders(self._folder)
-        kept = folders[-self._keep :]
+        kept = folders[-self._keep :] + ([self._path(self.pinned)] if self.pinned else [])
         # A run that resumes from any of them may want to end with what was its best model then.
         kept += [self._path(_read_index(folder).get("standing", {}).get("best_step", 0)) for folder in kept]
         for old in set(folders).difference(kept):

@@ -71,7 +71,10 @@ class KerasLoop(keras.Model):
         self.train_function = self._timed_step
 
     def _forget_graphs(self) -> None:
-        self._step, self._shapes_met = traced_once(self.train_step), set[object]()
+        self._step, self._shapes_met, self._has_stepped = traced_once(self.train_step), set[object](), False
+
+    def _before_first_step(self) -> None:
+        """Every rank comes here before its step is traced, so they can agree on what it does."""
 
     def _is_new(self, batch: Batch) -> int:
         """1 the first time that micro-batches of this shape are met, else 0."""
@@ -85,6 +88,9 @@ class KerasLoop(keras.Model):
         return False
 
     def _run_step(self, batch: Batch, signature: dict[str, tf.TensorSpec]) -> Logs:
+        if not self._has_stepped:
+            self._before_first_step()
+            self._has_stepped = True
         with self.communicator.watching(), _without_grappler() if self.is_staged else contextlib.nullcontext():
             return self._step(batch, signature)
 

@@ -1,5 +1,6 @@
 """One Keras step is one optimizer update: accumulate, allreduce, clip, apply."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,12 +12,14 @@ from tfbert.modeling.dropout import fold
 from tfbert.modeling.encoder import Encoder
 from tfbert.modeling.products import for_cpu
 from tfbert.modeling.stages import in_stages
-from tfbert.optimizers import AdamW
+from tfbert.optimizers import AdamW, Muon
 from tfbert.training.keras_loop import KerasLoop, Logs
 from tfbert.training.loss_scale import LossScale
 from tfbert.training.objective import Batch, Objective
+from tfbert.training.shared_muon import assign_matrices, shared_directions
 
 Tensors = list[tf.Tensor]
+Directions = dict[int, tf.Tensor]  # Those of Muon's matrices, by their place among the trainable weights.
 
 
 class Trainer(KerasLoop):
@@ -33,6 +36,8 @@ class Trainer(KerasLoop):
         xla: Whether to compile the micro-batch and the update. On a CPU, an objective with an `encoder` of ours is
             compiled in stages, and what it computes outside that encoder and our heads runs as a plain graph.
     """
+
+    _matrix_owners: tuple[tuple[int, int], ...] = ()  # The rank that works out each of Muon's directions, if shared.
 
     def __init__(
         self,
@@ -59,7 +64,8 @@ class Trainer(KerasLoop):
         real = logs["sequences"] > 0  # A rehearsal has none, and changes nothing.
         by_shape = self.is_staged and isinstance(self.optimizer, AdamW) and self.optimizer.takes_gradients_as_given
         apply = self._apply_by_shape if by_shape else self._compiled(self._clip_and_apply)
-        applied = tf.cond(finite & real, lambda: apply(gradients, norm), lambda: tf.constant(False))
+        directions = self._shared_directions(gradients, norm)
+        applied = tf.cond(finite & real, lambda: apply(gradients, norm, directions), lambda: tf.constant(False))
         if self.loss_scale is not None:
             logs["loss_scale"] = tf.identity(self.loss_scale.scale)
             self.loss_scale.update(finite | ~real, counts=real)
@@ -135,15 +141,30 @@ class Trainer(KerasLoop):
         )
         return [tf.ensure_shape(total, shape) for total, shape in zip(sums, shapes, strict=True)]
 
-    def _clip_and_apply(self, gradients: Tensors, norm: tf.Tensor) -> tf.Tensor:
+    def _before_first_step(self) -> None:
+        self._matrix_owners = ()
+        if isinstance(muon := self.optimizer, Muon) and muon.takes_gradients_as_given and self.communicator.size > 1:
+            self._matrix_owners = (*assign_matrices(muon, self.objective.trainable_weights, self.communicator).items(),)
+
+    def _shared_directions(self, gradients: Tensors, norm: tf.Tensor) -> Directions:
+        """They come before the update, which cannot communicate and must be made whole or not at all."""
+        if not (owners := dict(self._matrix_owners)):
+            return {}
+        variables, scale = self.objective.trainable_weights, self._clipping_factor(norm)
+        return shared_directions(self.optimizer, variables, gradients, scale, owners, self.communicator, self._compiled)
+
+    def _clip_and_apply(self, gradients: Tensors, norm: tf.Tensor, directions: Directions) -> tf.Tensor:
         if self.max_grad_norm:
             factor = self._clipping_factor(norm)
             gradients = [gradient * factor for gradient in gradients]
-        self.optimizer.apply(gradients, self.objective.trainable_weights)
-        return tf.constant(True)
+        return self._apply(gradients, directions)
 
-    def _apply_by_shape(self, gradients: Tensors, norm: tf.Tensor) -> tf.Tensor:
+    def _apply_by_shape(self, gradients: Tensors, norm: tf.Tensor, directions: Directions) -> tf.Tensor:
         with self.optimizer.compiling_by_shape(self._clipping_factor(norm)):
+            return self._apply(gradients, directions)
+
+    def _apply(self, gradients: Tensors, directions: Directions) -> tf.Tensor:
+        with self.optimizer.taking_directions(directions) if directions else contextlib.nullcontext():
             self.optimizer.apply(gradients, self.objective.trainable_weights)
         return tf.constant(True)
 

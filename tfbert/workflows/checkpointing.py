@@ -29,10 +29,12 @@ class Checkpointer(StepCallback):
         evaluator: Evaluator | None,
         writer: Background,
         divergence: StopOnDivergence,
+        pinned: int | None = None,
     ) -> None:
         super().__init__()
         self._ranks, self._interval, self._last = ranks, run.checkpoint_every, last
         self._save, self._evaluator, self._writer, self._divergence = save, evaluator, writer, divergence
+        self._pinned = pinned
         self._interruptions = Interruptions(ranks, run.checkpoint_minutes)
         self._unsaved = 0  # A step that has been evaluated and logged, but has no checkpoint.
 
@@ -54,7 +56,7 @@ class Checkpointer(StepCallback):
     def after_step(self, step: int, logs: dict[str, Any]) -> None:
         evaluator, self._unsaved = self._evaluator, step
         evaluates_next = bool(evaluator and is_due(step + 1, evaluator.interval, self._last))
-        scheduled = is_due(step, self._interval, self._last)
+        scheduled = is_due(step, self._interval, self._last) or step == self._pinned
         near_evaluation = evaluates_next or (evaluator and is_due(step, evaluator.interval, self._last))
         if not (scheduled or near_evaluation or self.model.stop_training) and self._interruptions.may_wait():
             return

@@ -21,6 +21,7 @@ from tfbert.modeling.layers import keras_policy
 from tfbert.modeling.weights import count_parameters
 from tfbert.run_folder import RunFolder, checkpoint_folders, step_of
 from tfbert.tasks import Evaluation
+from tfbert.tasks.pretraining.examples import MaskedExamples
 from tfbert.training import Objective, Trainer
 from tfbert.training.best_score import BestScore
 from tfbert.training.callbacks import Every, Profiler, Reporter
@@ -32,6 +33,7 @@ from tfbert.workflows.describing import all_settings
 from tfbert.workflows.evaluator import Evaluator
 from tfbert.workflows.opening import introduce
 from tfbert.workflows.planning import Run
+from tfbert.workflows.stalling import StallWatch
 from tfbert.workflows.tuning import make_optimizer
 
 
@@ -49,7 +51,9 @@ def fit(run: Run, ranks: Communicator, folder: RunFolder) -> Fitted:
         card = run.card._replace(note="This is a checkpoint, which may be from any step of its run.")
         describe_model(path, trainer.objective, run.start.config, run.start.vocabulary, card)
 
-    checkpoints = Checkpoints(folder.checkpoints, trainer, describe, run.settings.run.keep_checkpoints)
+    checkpoints = Checkpoints(
+        folder.checkpoints, trainer, describe, run.settings.run.keep_checkpoints, run.before_decay
+    )
     done, cursor, best, losses = ranks.on_rank_zero(checkpoints.restore)
     introduce(run, trainer, done)
     ranks.on_rank_zero(lambda: folder.note_start(done, ranks.size, all_settings(run.data.task, run.settings)))
@@ -88,7 +92,7 @@ def _make_trainer(run: Run, ranks: Communicator) -> Trainer:
 
 def _rehearsed_dataset(run: Run, trainer: Trainer, done: int, cursor: Cursor | None) -> tf.data.Dataset:
     """Unless it plainly fits, its largest shape has run once, so that a run fails now and not at some late step."""
-    dataset = laid_out(run.layout, run.plan, trainer.communicator.rank, done, run.steps, cursor)
+    dataset = laid_out(run.layout, run.plan, trainer.communicator.rank, done, run.steps, cursor, run.phases.decayed)
     largest, parameters, neighbours = (
         run.layout.largest(),
         count_parameters(trainer.objective),
@@ -130,9 +134,13 @@ def _run_steps(
             metrics = stack.enter_context(contextlib.closing(MetricsLog(folder, done)))
             progress = stack.enter_context(Progress("Training", run.steps, done))
             callbacks.append(reporter := Reporter(metrics, progress, settings.log_every, run.steps))
+            if isinstance(run.data.train, MaskedExamples) and not run.settings.data.synthetic_data:
+                callbacks.append(StallWatch(run.data.train.blind_loss(), run.settings, run.steps))
             if settings.profile:
                 callbacks.append(stack.enter_context(contextlib.closing(Profiler(folder.tensorboard, run.steps))))
-        checkpointer = Checkpointer(ranks, settings, run.steps, save, evaluator, checkpoints.writer, divergence)
+        checkpointer = Checkpointer(
+            ranks, settings, run.steps, save, evaluator, checkpoints.writer, divergence, checkpoints.pinned
+        )
         with checkpointer.guarding():
             trainer.fit(dataset, callbacks=[*callbacks, checkpointer], verbose=0)
     if reporter:

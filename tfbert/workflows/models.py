@@ -44,6 +44,8 @@ def open_trained(name: str, given: Mapping[str, Any], folder: ModelFolder | None
         inherited = record["settings"].keys() - reading_defaults(task_type.settings_type).keys()
         stated = {key: record["settings"][key] for key in inherited if flag(key) in record["identity"]}
         values |= {key: value for key, value in stated.items() if value is not None}
+    if "mask_prob" in given:
+        values.pop("eval_mask_prob", None)
     values |= given
     if "max_length" in values:
         folder.config.check_length(DataSettings(max_length=values["max_length"]).max_length)

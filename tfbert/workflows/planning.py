@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfbert.config import TrainSettings, flag
+from tfbert.config.run import MAX_STEPS
 from tfbert.data import Buckets, Plan
 from tfbert.data.layout import Layout
 from tfbert.distributed import Communicator
@@ -17,6 +18,7 @@ from tfbert.modeling.starting_point import StartingPoint
 from tfbert.workflows.costs import Costs
 from tfbert.workflows.describing import model_card
 from tfbert.workflows.evaluate import held_out_dataset
+from tfbert.workflows.phases import Phases
 from tfbert.workflows.prepare import PreparedData
 from tfbert.workflows.resolving import Request, require_same_run
 
@@ -41,13 +43,26 @@ class Run(NamedTuple):
     xla: bool
     costs: Costs
 
+    @property
+    def before_decay(self) -> int | None:
+        """The step whose checkpoint stays, so that the run can be made longer from there."""
+        return self.phases.hold_end if self.settings.optimizer.schedule == "wsd" else None
+
+    @property
+    def phases(self) -> Phases:
+        return Phases.of(self.settings.optimizer, self.steps)
+
 
 def plan_run(request: Request, data: PreparedData, ranks: Communicator) -> Run:
     run, costs = request.settings.run, Costs(request.start.config, getattr(data.task.settings, "mask_prob", 0))
     with ranks.together(patient=True):
         epochs = run.epochs or data.task.default_epochs
         steps = run.steps or max(math.ceil(round(epochs * data.buckets.steps_per_epoch, 6)), 1)
-        if request.chooses_batching and costs.packing_pays(data.train, data.buckets, steps):
+        request = _with_first_warmup(request, steps)
+        Phases.of(request.settings.optimizer, steps)  # It refuses a warm-up that is longer than the run.
+        # Under wsd, a run that is made longer must have had the batches of a long one.
+        horizon = MAX_STEPS if request.settings.optimizer.schedule == "wsd" else steps
+        if request.chooses_batching and costs.packing_pays(data.train, data.buckets, horizon):
             request, data = _packed(request, data)
         settings, chooses_xla = request.settings, run.xla is None and for_cpu()
         xla = costs.xla_pays(data.buckets, steps) if chooses_xla else run.xla is not False
@@ -65,6 +80,16 @@ def plan_run(request: Request, data: PreparedData, ranks: Communicator) -> Run:
     return Run(
         settings, request.start, data, plan, layout, steps, evaluations, card, request.identity | identity, xla, costs
     )
+
+
+def _with_first_warmup(request: Request, steps: int) -> Request:
+    """A run that is made longer keeps the warm-up steps that it began with."""
+    record, optimizer = request.record, request.settings.optimizer
+    first_steps = record.get("earlier_total_steps", [record.get("total_steps", steps)])[0]
+    if first_steps >= steps:
+        return request
+    optimizer = dataclasses.replace(optimizer, warmup_steps=Phases.of(optimizer, first_steps).warmup_end)
+    return request._replace(settings=request.settings._replace(optimizer=optimizer))
 
 
 def _packed(request: Request, data: PreparedData) -> tuple[Request, PreparedData]:
@@ -87,4 +112,5 @@ def _evaluations(request: Request, data: PreparedData, rows: int, ranks: Communi
     usual_interval = data.buckets.steps_per_epoch if run.chooses_by_score else 0
     dataset = held_out_dataset(data.held_out, rows, request.settings.data.max_length, ranks)
     interval = usual_interval if run.eval_every is None else run.eval_every
-    return Evaluations(dataset, interval, metric, rescores=run.keep_best and request.defaults != request.task.defaults)
+    has_other_defaults = any(request.defaults.get(name) != value for name, value in request.task.defaults.items())
+    return Evaluations(dataset, interval, metric, rescores=run.keep_best and has_other_defaults)

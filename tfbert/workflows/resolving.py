@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ class Request(NamedTuple):
     start: StartingPoint
     identity: dict[str, Any]  # All that decides the result, except the data.
     chooses_batching: bool = False  # Whether packing may take the place of buckets, where it is faster.
+    record: Mapping[str, Any] = {}  # The run.json of a run that has begun.
 
 
 def resolve(task: Task, settings: TrainSettings, ranks: Communicator, folder: RunFolder) -> Request:
@@ -32,6 +34,7 @@ def resolve(task: Task, settings: TrainSettings, ranks: Communicator, folder: Ru
         # A recipe may have had another precision when the run began, and the batching may have been chosen then.
         begun = {name: value for name, value in record.get("settings", {}).items() if name in ("precision", "batching")}
         settings = TrainSettings._make(group.with_defaults(defaults | begun) for group in settings)
+        settings.optimizer.refuse_idle_flags()
     start = _starting_point(settings, record, ranks, folder)
     with ranks.together(patient=True):
         task = task.suited_to(start, defaults)
@@ -48,7 +51,7 @@ def resolve(task: Task, settings: TrainSettings, ranks: Communicator, folder: Ru
     is_told = any(map(settings.batch.was_given, ("batching", "num_buckets", "bucket_ratio")))
     chooses = is_ours and not (is_told or record)
     require_same_run(ranks, identity | {flag(name): value for name, value in shared.items()} | {"batching": chooses})
-    return Request(task, settings, defaults, start, identity, chooses)
+    return Request(task, settings, defaults, start, identity, chooses, record)
 
 
 def _starting_point(
@@ -97,7 +100,7 @@ def _defaults(task: Task, settings: TrainSettings, record: dict[str, Any]) -> di
     if unknown := sorted(task.defaults.keys() - usual.keys()):
         raise UserError(f"The {task.name} task has a default for {unknown[0]!r}, which is no setting.")
     if record.get("task") != task.name:
-        return dict(task.defaults)
+        return task.defaults_for(settings.model, settings.batch, settings.optimizer)
     if "task_defaults" in record:
         return {name: usual[name] for name in task.defaults} | record["task_defaults"]
     # Such a record is from when `tfbert.train` went by the fields' own defaults.

@@ -13,6 +13,9 @@ from tfbert.workflows.prepare import PreparedData
 
 def save(run: Run, fitted: Fitted, folder: RunFolder) -> None:
     (model, step, evaluation), card = fitted, run.card
+    if not evaluation:  # They would be those of a shorter run.
+        folder.scores.unlink(missing_ok=True)
+        folder.predictions.unlink(missing_ok=True)
     if evaluation and run.data.held_out:
         if evaluation.predictions is not None:
             files.write_json(folder.predictions, evaluation.predictions)
@@ -22,6 +25,7 @@ def save(run: Run, fitted: Fitted, folder: RunFolder) -> None:
         card = card._replace(scores=shown, note=f"This is the model after step {step:,}.")
     with files.publishing(folder.model) as partial:
         save_model(partial, model, run.start.config, run.start.vocabulary, card, evaluation.tuned if evaluation else {})
+    folder.note_new_model()
     log.info(f"The model is in {folder.model}")
 
 

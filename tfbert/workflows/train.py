@@ -18,6 +18,7 @@ from tfbert.tasks import Task
 from tfbert.training.determinism import deterministic_ops, fix_arithmetic
 from tfbert.workflows import describing
 from tfbert.workflows.fitting import fit, memory_advice
+from tfbert.workflows.lengthening import lengthen_if_asked
 from tfbert.workflows.planning import plan_run
 from tfbert.workflows.prepare import prepare_on_ranks
 from tfbert.workflows.resolving import resolve
@@ -75,6 +76,7 @@ def _attempt(
         run, tuned = plan_run(request, data, ranks), {}
         details = describing.run_details(run.data, run.settings, ranks.size, run.steps)
         details |= {"task_defaults": request.defaults, "starting_commit": request.start.commit}
+        ranks.on_rank_zero(lambda: lengthen_if_asked(run, folder), patient=True)
         if ranks.on_rank_zero(lambda: folder.begin(run.identity, details)):
             log.info(f"This run has finished. Its model is in {folder.model}")
         else:

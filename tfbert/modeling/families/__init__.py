@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from tfbert.config import PRESETS
 from tfbert.errors import UserError
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.families import bert, distilbert, modernbert, mpnet, roberta
@@ -17,7 +18,11 @@ FAMILIES: dict[str, Family] = {  # By the `model_type` of config.json.
     "xlm-roberta": roberta.XLM_FAMILY,
 }
 DEFAULT_FAMILY = bert.FAMILY  # Of a config.json that names none.
-preset_config = bert.BertConfig.preset
+
+
+def preset_config(name: str, vocab_size: int) -> bert.BertConfig | modernbert.ModernBertConfig:
+    preset = PRESETS[name]
+    return (modernbert.ModernBertConfig if preset.is_modern else bert.BertConfig).preset(preset.size, vocab_size)
 
 
 def family_of(config: EncoderConfig) -> Family:

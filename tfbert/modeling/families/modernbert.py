@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfbert.config import PRESET_SHAPES
 from tfbert.errors import UserError
 from tfbert.modeling.architecture import EncoderConfig, alias
 from tfbert.modeling.attention import attend
@@ -21,6 +22,7 @@ from tfbert.modeling.stages import staged
 
 _GLOBAL, _LOCAL = "full_attention", "sliding_attention"
 _THETA_KEYS = {_GLOBAL: "global_rope_theta", _LOCAL: "local_rope_theta"}
+_LOCAL_SCORE, _SLOWEST_LOCAL = 6, 0.05  # For --init local: a neighbour's score, and a frequency in radians a token.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,6 +77,13 @@ class ModernBertConfig(EncoderConfig):
             object.__setattr__(self, "layer_types", tuple(kinds))
 
     @classmethod
+    def preset(cls, name: str, vocab_size: int) -> Self:
+        """The depth and width of BERT's size of that name, with about as many weights in a layer."""
+        layers, hidden = PRESET_SHAPES[name]
+        inner = round(8 / 3 * hidden / 64) * 64  # Three matrices take the place of two that are four times as wide.
+        return cls(vocab_size, hidden, layers, hidden // 64, inner, classifier_pooling="mean")
+
+    @classmethod
     def from_dict(cls, content: Mapping[str, Any], source: str = "The config") -> Self:
         content, ropes = dict(content), content.get("rope_parameters") or {}
         for kind, rope in ropes.items() if isinstance(ropes, dict) else [("", ropes)]:
@@ -126,7 +135,7 @@ class Block(NamedLayer):
         config = self.config
         hidden, inner, is_global = config.hidden_size, config.intermediate_size, config.is_global(index)
         self._window = None if is_global else config.local_attention // 2
-        self._theta = config.global_rope_theta if is_global else config.local_rope_theta
+        self.theta = config.global_rope_theta if is_global else config.local_rope_theta
         self.attention_norm = LayerNorm(config.norm_bias, **self.part("attn_norm")) if index else None
         self.qkv = Dense(hidden, 3 * hidden, config.attention_bias, **self.part("attn.Wqkv"))
         self.attention_output = Dense(
@@ -138,7 +147,7 @@ class Block(NamedLayer):
 
     def call(self, x: tf.Tensor, segments: Segments) -> tf.Tensor:
         config, before = self.config, [self.qkv, *filter(None, [self.attention_norm])]
-        turns = segments.of_positions(_turns, config.hidden_size // config.num_attention_heads, self._theta)
+        turns = segments.of_positions(_turns, config.hidden_size // config.num_attention_heads, self.theta)
         query, key, value = staged("before attention", self._before_attention, before, x, *turns)
         how = config.num_attention_heads, config.attention_dropout, self.name, self._window
         if self._window is not None and segments.is_long:  # All queries in their windows cost less than some in a row.
@@ -164,10 +173,13 @@ class Block(NamedLayer):
         return x + tf.cast(self.contract(dropout(gated, keys, second_site, config.mlp_dropout)), tf.float32)
 
 
+def _frequencies(width: int, theta: float) -> np.ndarray:
+    return 1 / (theta ** (np.arange(0, width, 2) / width)).astype(np.float32)  # Rounded as PyTorch does.
+
+
 def _turns(positions: tf.Tensor, width: int, theta: float) -> tuple[tf.Tensor, tf.Tensor]:
     """[tokens, 1, width / 2]: the cosines and sines of angles that grow with position."""
-    frequencies = 1 / (theta ** (np.arange(0, width, 2) / width)).astype(np.float32)  # Rounded as PyTorch does.
-    angles = tf.cast(positions, tf.float32)[:, None, None] * frequencies
+    angles = tf.cast(positions, tf.float32)[:, None, None] * _frequencies(width, theta)
     return tf.cos(angles), tf.sin(angles)
 
 
@@ -219,6 +231,32 @@ class MaskedLMHead(NamedLayer):
         return tied_logits(self.head(x), word_embeddings, self.bias)
 
 
+def initialize_locally(encoder: ModernBertEncoder) -> None:
+    """Makes each head begin by looking at one neighbour: 1 ahead, 1 back, 2 ahead and so on.
+
+    Rotary positions turn constant queries and keys into scores that depend on distance alone, but the model has no
+    biases to supply them. So all embeddings get one component in common, which changes no prediction, and each layer
+    maps it to such a query and key.
+    """
+    config, words = encoder.config, encoder.embeddings.words
+    hidden, heads = config.hidden_size, config.num_attention_heads
+    common = np.resize([1.0, -1.0], hidden) / hidden**0.5  # Its mean is 0, so it passes the norms.
+
+    def mapping_it_to(matrix: np.ndarray, wanted: Any) -> np.ndarray:
+        return matrix + np.outer(wanted - matrix @ common, common)
+
+    words.assign(mapping_it_to(words.numpy(), np.std(words.numpy()) * hidden**0.5))  # Half of a vector's energy.
+    level = (hidden / 2) ** 0.5  # Of that component, after a norm.
+    offsets = (np.arange(heads) // 2 + 1) * np.resize([1, -1], heads)
+    for block in encoder.blocks:
+        frequencies = _frequencies(hidden // heads, block.theta)
+        is_fast = frequencies > _SLOWEST_LOCAL  # The other features are left to the tokens' content.
+        sizes = is_fast * (_LOCAL_SCORE * (hidden // heads) ** 0.5 / is_fast.sum()) ** 0.5
+        angles = np.stack([np.outer(offsets, frequencies), np.zeros((heads, len(frequencies)))])  # Queries and keys.
+        turned = np.concatenate([sizes * np.cos(angles), sizes * np.sin(angles)], -1)
+        block.qkv.weight.assign(mapping_it_to(block.qkv.weight.numpy(), np.pad(turned.ravel(), (0, hidden)) / level))
+
+
 def weight_name(name: str) -> str:
     """A bare encoder's weights have no prefix."""
     return f"model.{name}" if name.startswith(("embeddings.", "layers.", "final_norm.")) else name
@@ -246,7 +284,9 @@ FAMILY = Family(
     no_decay=(r"\.bias$", r"norm\.weight$"),
     redundant=r"^decoder\.weight$",
     weight_name=weight_name,
+    initialize_locally=initialize_locally,
     token_weights=("model.embeddings.tok_embeddings.weight", "decoder.bias"),
     tied_decoder="decoder.weight",
     shared_weights=("model.final_norm.",),
+    fused_qkv=(r"\.Wqkv\.weight$",),
 )

@@ -1,6 +1,8 @@
 """Pre-training examples: sequences from the store, paired and masked as they are loaded."""
 
+import copy
 import re
+from typing import Self
 
 import numpy as np
 
@@ -9,7 +11,7 @@ from tfbert.data import Store
 from tfbert.data.examples import Features, StoredExamples
 from tfbert.readers.reading import SKIPPED
 from tfbert.tasks.pretraining.chinese_words import CHARACTER
-from tfbert.tasks.pretraining.masking import Masker
+from tfbert.tasks.pretraining.masking import Masker, blind_loss
 from tfbert.tasks.pretraining.pairing import partners
 from tfbert.text.protocols import AnyVocabulary
 
@@ -23,6 +25,14 @@ class MaskedExamples(StoredExamples):
         super().__init__(store)
         self._vocabulary, self._nsp, self._seed = vocabulary, settings.nsp, seed
         self._mask = Masker(vocabulary, settings, seed)
+
+    def decayed(self, progress: float) -> Self:
+        examples = copy.copy(self)
+        examples._mask = self._mask.decayed(progress)
+        return examples
+
+    def blind_loss(self) -> float:
+        return blind_loss(np.array(self.store.totals["token_counts"]))
 
     def unknown_share(self) -> float:
         counts = self.store.totals["token_counts"]

@@ -1,5 +1,8 @@
 """Dynamic masking. An example's mask is a function of (seed, epoch, example id)."""
 
+import copy
+from typing import Self
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -8,6 +11,8 @@ from tfbert.config import PretrainSettings
 from tfbert.data.examples import Features
 from tfbert.text.protocols import AnyVocabulary
 
+_HIDDEN, _NOT_KEPT = 0.8, 0.9  # Of the tokens to predict, these shares are shown as [MASK], and as that or at random.
+
 
 class Masker:
     def __init__(self, vocabulary: AnyVocabulary, settings: PretrainSettings, seed: int) -> None:
@@ -15,6 +20,14 @@ class Masker:
         self._ordinary = np.ones(len(vocabulary), bool)
         self._ordinary[list(vocabulary.special_ids)] = False
         self._ordinary_ids = np.flatnonzero(self._ordinary)
+        self._share = settings.mask_prob
+
+    def decayed(self, progress: float) -> Self:
+        """The masker for an update that is so far through the decay, from 0 to 1. It has as many slots."""
+        first, last = self._settings.mask_prob, self._settings.final_mask_prob or self._settings.mask_prob
+        masker = copy.copy(self)
+        masker._share = first + (last - first) * progress
+        return masker
 
     def __call__(self, tokens: np.ndarray, example_ids: np.ndarray, epoch: int, joined: ArrayLike = False) -> Features:
         """Masks padded sequences [rows, length]. The `masked_lm_*` features have as many slots as `length` can need.
@@ -24,7 +37,7 @@ class Masker:
         rows, length = tokens.shape
         keys = (hashing.Purpose.MASK, self._seed, epoch, example_ids[:, None])
         maskable = self._ordinary[tokens]
-        budget = self._budget(maskable.sum(1))
+        budget = self._budget(maskable.sum(1), self._share)
         priority = hashing.bits(*keys, 0, np.arange(length))
 
         chosen = np.zeros_like(maskable)
@@ -35,14 +48,15 @@ class Masker:
         none = ~chosen.any(1)
         chosen[none] = _choose_words(maskable[none], np.zeros_like(maskable[none]), priority[none], budget[none])
 
-        positions = np.argsort(~chosen, axis=1, kind="stable")[
-            :, : self._budget(self._vocabulary.template.room(length))
-        ]
+        slots = self._budget(self._vocabulary.template.room(length), self._settings.mask_prob)
+        positions = np.argsort(~chosen, axis=1, kind="stable")[:, :slots]
         used = np.take_along_axis(chosen, positions, 1)
         labels = np.take_along_axis(tokens, positions, 1)
         action = hashing.uniform(*keys, 1, positions)
         random = self._ordinary_ids[hashing.below(len(self._ordinary_ids), *keys, 2, positions)]
-        shown = np.select([~used, action < 0.8, action < 0.9], [labels, self._vocabulary.mask_id, random], labels)
+        shown = np.select(
+            [~used, action < _HIDDEN, action < _NOT_KEPT], [labels, self._vocabulary.mask_id, random], labels
+        )
         inputs = tokens.copy()
         inputs[np.arange(rows)[:, None], positions] = shown
         return {
@@ -52,10 +66,23 @@ class Masker:
             "masked_lm_weights": used.astype(np.float32),
         }
 
-    def _budget(self, maskable: ArrayLike) -> np.ndarray:
+    def _budget(self, maskable: ArrayLike, share: float) -> np.ndarray:
         """How many of so many tokens are predicted: at least one."""
-        wanted = np.floor(np.multiply(maskable, self._settings.mask_prob) + 0.5).astype(np.int64)
+        wanted = np.floor(np.multiply(maskable, share) + 0.5).astype(np.int64)
         return np.clip(wanted, 1, self._settings.max_predictions)
+
+
+def blind_loss(counts: np.ndarray) -> float:
+    """The masked-LM loss of a model that knows how often each token occurs, and sees only the one shown in its place.
+
+    It is below the loss of guessing by word frequency alone, as a token is sometimes shown as itself.
+    """
+    seen, guessed = counts / counts.sum(), (counts + 1) / (counts + 1).sum()
+    kept, swapped = 1 - _NOT_KEPT, (_NOT_KEPT - _HIDDEN) / len(counts)  # The second is for each token of all.
+    shown = kept * guessed + swapped  # How often each token is shown, where one is.
+    as_itself = (kept + swapped) * np.log((kept + swapped) / shown)
+    as_another = swapped * (np.log(swapped / shown).sum() - np.log(swapped / shown))
+    return float(-seen @ (np.log(guessed) + as_itself + as_another))
 
 
 def _choose_words(maskable: np.ndarray, continues: np.ndarray, priority: np.ndarray, budget: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The pre-training task."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -7,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 from more_itertools import take
 
-from tfbert.config import ExportSettings, PretrainSettings
+from tfbert.config import BatchSettings, ExportSettings, ModelSettings, OptimizerSettings, PretrainSettings
+from tfbert.config.preset_defaults import preset_defaults
 from tfbert.console import log
 from tfbert.data import Store
 from tfbert.data.examples import StoredExamples
@@ -51,7 +53,18 @@ class Pretraining(Task):
         has_head = "next_sentence" in family.heads
         if self.settings.nsp and self.settings.was_given("nsp") and not has_head:
             raise UserError(f"A {family.title} model has no next-sentence head: leave out --nsp.")
-        return super().suited_to(start, defaults if has_head else {**defaults, "nsp": False})
+        task = super().suited_to(start, defaults if has_head else {**defaults, "nsp": False})
+        if (task.settings.final_mask_prob or 0) > task.settings.mask_prob:
+            raise UserError(f"--final-mask-prob must be at most --mask-prob, which is {task.settings.mask_prob}.")
+        return task
+
+    def defaults_for(self, model: ModelSettings, batch: BatchSettings, optimizer: OptimizerSettings) -> dict[str, Any]:
+        return {**self.defaults, **preset_defaults(model, batch, optimizer, self.settings)}
+
+    def _masking(self, seed: int | None) -> PretrainSettings:
+        """Held-out data, which has no seed, may have a share of masks of its own."""
+        share = self.settings.eval_mask_prob if seed is None else None
+        return dataclasses.replace(self.settings, mask_prob=share) if share else self.settings
 
     def examples(
         self, files: Files, vocabulary: AnyVocabulary, max_length: int, seed: int | None = 0, cache: str | None = None
@@ -87,11 +100,10 @@ class Pretraining(Task):
             _report_degenerate(f"The records in {name_files(paths)} {problem}. Use --no-nsp.", seed)
         if clipped := store.totals["clipped"]:
             log.warning(f"{clipped:,} records in {name_files(paths)} were clipped to --max-length {max_length}.")
-        if not settings.redraw_masks and (
-            settings.whole_word_mask or settings.max_predictions or settings.mask_prob != PretrainSettings.mask_prob
-        ):
+        shaping = ("whole_word_mask", "max_predictions", "mask_prob", "final_mask_prob", "eval_mask_prob")
+        if not settings.redraw_masks and any(map(settings.was_changed, shaping)):
             log.warning("The records' own masks are kept. Flags that shape masks apply only with --redraw-masks.")
-        return RecordExamples(store, vocabulary, settings, seed or 0)
+        return RecordExamples(store, vocabulary, self._masking(seed), seed or 0)
 
     def _from_text(
         self, paths: Sequence[Path], vocabulary: AnyVocabulary, max_length: int, seed: int | None, cache: str | None
@@ -121,7 +133,7 @@ class Pretraining(Task):
         store = Store.prepare_together(paths, recipe, build, cache, variant, self.begun_store)
         if not len(store):
             raise UserError(f"There is no text in {source}.")
-        examples = PretrainingExamples(store, vocabulary, settings, seed or 0)
+        examples = PretrainingExamples(store, vocabulary, self._masking(seed), seed or 0)
         if settings.nsp and (problem := pairing_problem(store.totals, len(store), sample)):
             _report_degenerate(
                 f"Next-sentence prediction is degenerate on {source} ({examples.describe()}): {problem}, "

@@ -1,0 +1,58 @@
+"""Makes a run longer, when its command comes again with more --steps or --epochs."""
+
+from pathlib import Path
+from typing import Any
+
+from tfbert import files
+from tfbert.config import OptimizerSettings
+from tfbert.console import log
+from tfbert.errors import UserError
+from tfbert.run_folder import LENGTH_FLAGS, RunFolder, checkpoint_folders, differences, sound_index, step_of
+from tfbert.training.best_score import BestScore
+from tfbert.workflows.phases import Phases
+from tfbert.workflows.planning import Run
+
+
+def lengthen_if_asked(run: Run, folder: RunFolder) -> None:
+    """A kill at any point leaves either the shorter run or the longer one, and the finished model with both."""
+    if not folder.resumes(run.identity):
+        return
+    record, asked = folder.read_record(), {name: run.identity[name] for name in LENGTH_FLAGS}
+    changes, before = differences(record["identity"], asked), record["total_steps"]
+    if not changes or run.steps == before:
+        return
+    advice = f"Choose another --output (--init-from {folder.path} starts from its weights)."
+    if run.steps < before:
+        raise UserError(f"{folder.path} holds a run of {before:,} steps, which cannot get shorter: {changes}. {advice}")
+    folder.require_same_reading(run.data.train.histogram.tolist())
+    checkpoint, index = _checkpoint_to_go_on_from(run.settings.optimizer, before, folder, advice)
+    if BestScore(**index.get("standing", {})).has_run_out_of(run.settings.run.patience):
+        raise UserError(f"{folder.path} ran out of --patience, so a longer run would stop at the same step. {advice}")
+
+    for later in reversed(checkpoint_folders(folder.checkpoints)):
+        if step_of(later) > step_of(checkpoint):
+            files.discard(later)
+    folder.lengthen(asked, run.steps)
+    kept = " Its model stays until there is a new one." if folder.model.is_dir() else ""
+    log.info(f"Making the run longer, from {before:,} steps to {run.steps:,}.{kept}")
+
+
+def _checkpoint_to_go_on_from(
+    settings: OptimizerSettings, steps: int, folder: RunFolder, advice: str
+) -> tuple[Path, dict[str, Any]]:
+    """The newest that a longer run would have passed through too, or else the newest of all. With its index."""
+    newest_first = checkpoint_folders(folder.checkpoints)[::-1]
+    last_shared = Phases.of(settings, steps).hold_end if settings.decay_power else steps
+    shared = [path for path in newest_first if step_of(path) <= last_shared]
+    for path in [*shared, *newest_first]:
+        if not (index := sound_index(path)):
+            continue
+        if path not in shared:
+            is_wsd = settings.schedule == "wsd"
+            log.warning(
+                f"The rate had decayed by step {step_of(path):,}, and now goes up again, so the result will not be "
+                "that of a run that was so long from the start. "
+                + ("There is no checkpoint from before the decay." if is_wsd else "With --schedule wsd it would be.")
+            )
+        return path, index
+    raise UserError(f"{folder.path} has no sound checkpoint, so it cannot be made longer. {advice}")
