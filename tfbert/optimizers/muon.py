@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
-from keras import ops
 
 from tfbert.config import MUON_FALLBACKS
 from tfbert.optimizers.adamw import as_patterns, matches, variable_path
@@ -144,7 +143,7 @@ class Muon(LAMB):
         matrices, direction = extras
         if matrices is None:
             return super()._advance(gradient, slots)
-        mean = ops.convert_to_tensor(slots["momentum"])
+        mean = tf.convert_to_tensor(slots["momentum"])  # As it is before the next line.
         self.assign(slots["momentum"], self._mixed(mean, gradient))
         return self.direction(gradient, mean, matrices) if direction is None else direction
 
