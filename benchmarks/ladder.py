@@ -50,7 +50,9 @@ def climb(runs: ScratchRuns) -> list[dict[str, Any]]:
         tried = {name: runs.at_best_rate(kept | change) for name, change in changes.items()}
         best = min(tried.values(), key=runs.loss)
         kept = best if runs.loss(best) < runs.loss(kept) - LEAST_GAIN else kept
-        rows += [{"rung": rung, "change": name, "kept": one is kept, **_result(runs, one)} for name, one in tried.items()]
+        rows += [
+            {"rung": rung, "change": name, "kept": one is kept, **_result(runs, one)} for name, one in tried.items()
+        ]
     return rows
 
 

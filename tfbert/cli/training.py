@@ -133,7 +133,7 @@ def _prepare(values: Mapping[str, Any], workers: int | None = None) -> tuple["Pr
     from tfbert.workflows.prepare import prepare_data
 
     task = Pretraining(own)
-    defaults = task.defaults_for(model, batch, build(config.OptimizerSettings, values))
+    defaults = task.defaults_for(data, model, batch, build(config.OptimizerSettings, values))
     start, batch = StartingPoint.resolve(model, data, with_weights=False), batch.with_defaults(defaults)
     return prepare_data(task.suited_to(start, defaults), start, data, batch), batch
 

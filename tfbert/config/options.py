@@ -87,6 +87,12 @@ class Settings:
         """From those of the values that belong to this group."""
         return cls(**{name: values[name] for name in cls.names() & values.keys()})
 
+    def with_values(self, **values: Any) -> Self:
+        """As `dataclasses.replace`, after which every field would count as given."""
+        settings = dataclasses.replace(self, **values)
+        vars(settings)["_given"] = vars(self)["_given"] | values
+        return settings
+
     def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
         """What was not given takes these defaults, rather than the fields' own or any earlier ones."""
         if not self.names() & defaults.keys():

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tfbert.config import (
     BatchSettings,
+    DataSettings,
     ExportSettings,
     ModelSettings,
     OptimizerSettings,
@@ -66,7 +67,9 @@ class Task(abc.ABC):
         task.head = dict(head)
         return task
 
-    def defaults_for(self, model: ModelSettings, batch: BatchSettings, optimizer: OptimizerSettings) -> dict[str, Any]:
+    def defaults_for(
+        self, data: DataSettings, model: ModelSettings, batch: BatchSettings, optimizer: OptimizerSettings
+    ) -> dict[str, Any]:
         """The `defaults` of a new run, which may depend on what was given."""
         return dict(self.defaults)
 

@@ -1,6 +1,5 @@
 """The third stage of a run: its batches, its steps and its evaluations."""
 
-import dataclasses
 import math
 from typing import Any, NamedTuple
 
@@ -88,13 +87,13 @@ def _with_first_warmup(request: Request, steps: int) -> Request:
     first_steps = record.get("earlier_total_steps", [record.get("total_steps", steps)])[0]
     if first_steps >= steps:
         return request
-    optimizer = dataclasses.replace(optimizer, warmup_steps=Phases.of(optimizer, first_steps).warmup_end)
+    optimizer = optimizer.with_values(warmup_steps=Phases.of(optimizer, first_steps).warmup_end)
     return request._replace(settings=request.settings._replace(optimizer=optimizer))
 
 
 def _packed(request: Request, data: PreparedData) -> tuple[Request, PreparedData]:
     """As if `--batching pack` had been given. An epoch has as many steps as before."""
-    batch = dataclasses.replace(request.settings.batch, batching="pack")
+    batch = request.settings.batch.with_values(batching="pack")
     buckets = Buckets.for_lengths(data.train.histogram, batch, request.settings.data.max_length)
     identity = request.identity | {flag("batching"): batch.batching}
     request = request._replace(settings=request.settings._replace(batch=batch), identity=identity)

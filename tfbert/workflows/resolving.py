@@ -43,6 +43,8 @@ def resolve(task: Task, settings: TrainSettings, ranks: Communicator, folder: Ru
         identity = {"task": task.name, **decisive_flags(task, settings), **start.identity(settings.data.cache_dir)}
         if ranks.rank == 0:  # What can be refused now should not wait until the data is prepared.
             folder.resumes(identity)
+    if suited := _from_preset(task, settings, defaults):
+        log.info(f"The defaults of --model {settings.model.model}: {suited}")
     # These may change when a run resumes, but they decide when and how the ranks communicate.
     shared = {name: getattr(settings.run, name) for name in ("eval_every", "checkpoint_every")}
     shared["compress_allreduce"] = settings.compute.compress_allreduce
@@ -88,6 +90,13 @@ def _starting_point(
         return resumed or resolve_once()
 
 
+def _from_preset(task: Task, settings: TrainSettings, defaults: Mapping[str, Any]) -> str:
+    """As flags: the defaults in force that are not the task's own."""
+    left_out = {name for group in (*settings, task.settings) for name in group.names() if not group.was_given(name)}
+    names = sorted(left_out.intersection(defaults).difference(task.defaults))
+    return " ".join(f"{flag(name)} {defaults[name]}" for name in names)
+
+
 def decisive_flags(task: Task, settings: TrainSettings) -> dict[str, Any]:
     values = {name: value for group in (*settings, task.settings) for name, value in group.decisive().items()}
     values |= {name: getattr(task.settings, name) for name in reading_defaults(task.settings)}
@@ -100,7 +109,7 @@ def _defaults(task: Task, settings: TrainSettings, record: dict[str, Any]) -> di
     if unknown := sorted(task.defaults.keys() - usual.keys()):
         raise UserError(f"The {task.name} task has a default for {unknown[0]!r}, which is no setting.")
     if record.get("task") != task.name:
-        return task.defaults_for(settings.model, settings.batch, settings.optimizer)
+        return task.defaults_for(settings.data, settings.model, settings.batch, settings.optimizer)
     if "task_defaults" in record:
         return {name: usual[name] for name in task.defaults} | record["task_defaults"]
     # Such a record is from when `tfbert.train` went by the fields' own defaults.

@@ -4,7 +4,7 @@ import collections
 import statistics
 from typing import Any
 
-from tfbert.config import PRESETS, TrainSettings
+from tfbert.config import PRESETS, ModelSettings, TrainSettings
 from tfbert.console import log
 from tfbert.training.callbacks import StepCallback
 
@@ -30,18 +30,18 @@ class StallWatch(StepCallback):
         rounds, beyond = divmod(step, _FIRST_CHECK)
         is_due = step == self._last or self.model.stop_training or (not beyond and rounds.bit_count() == 1)
         if is_due and self._losses and (loss := statistics.fmean(self._losses)) > _NEAR * self._blind_loss:
+            advice = _advice(self._settings.model, self._settings.optimizer.was_given("learning_rate"), step)
             log.warning(
                 f"After {step:,} steps the model has learnt little more than word frequencies: its loss is {loss:.2f}, "
-                f"and {self._blind_loss:.2f} needs no context. {advice(self._settings, step)}"
+                f"and {self._blind_loss:.2f} needs no context. {advice}"
             )
 
 
-def advice(settings: TrainSettings, step: int) -> str:
-    model, optimizer = settings.model, settings.optimizer
+def _advice(model: ModelSettings, rate_was_given: bool, step: int) -> str:
     if model.init_from:
         return "Train for longer, or try a --learning-rate three times higher or lower."
     remedies = []
-    if model.model in PRESETS and optimizer.was_given("learning_rate"):
+    if model.model in PRESETS and rate_was_given:
         remedies.append(f"leave out --learning-rate, so that {model.model} gets the settings that suit it")
     else:
         remedies += ["use --init local"] * (model.init != "local")

@@ -78,10 +78,9 @@ class ModernBertConfig(EncoderConfig):
 
     @classmethod
     def preset(cls, name: str, vocab_size: int) -> Self:
-        """The depth and width of BERT's size of that name, with about as many weights in a layer."""
+        """The depth and width of BERT's size of that name, in the proportions of ModernBERT-base."""
         layers, hidden = PRESET_SHAPES[name]
-        inner = round(8 / 3 * hidden / 64) * 64  # Three matrices take the place of two that are four times as wide.
-        return cls(vocab_size, hidden, layers, hidden // 64, inner, classifier_pooling="mean")
+        return cls(vocab_size, hidden, layers, hidden // 64, hidden * 3 // 2, classifier_pooling="mean")
 
     @classmethod
     def from_dict(cls, content: Mapping[str, Any], source: str = "The config") -> Self:

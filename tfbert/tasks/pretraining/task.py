@@ -1,6 +1,5 @@
 """The pre-training task."""
 
-import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -8,7 +7,14 @@ from typing import Any, Self
 import numpy as np
 from more_itertools import take
 
-from tfbert.config import BatchSettings, ExportSettings, ModelSettings, OptimizerSettings, PretrainSettings
+from tfbert.config import (
+    BatchSettings,
+    DataSettings,
+    ExportSettings,
+    ModelSettings,
+    OptimizerSettings,
+    PretrainSettings,
+)
 from tfbert.config.preset_defaults import preset_defaults
 from tfbert.console import log
 from tfbert.data import Store
@@ -58,13 +64,15 @@ class Pretraining(Task):
             raise UserError(f"--final-mask-prob must be at most --mask-prob, which is {task.settings.mask_prob}.")
         return task
 
-    def defaults_for(self, model: ModelSettings, batch: BatchSettings, optimizer: OptimizerSettings) -> dict[str, Any]:
-        return {**self.defaults, **preset_defaults(model, batch, optimizer, self.settings)}
+    def defaults_for(
+        self, data: DataSettings, model: ModelSettings, batch: BatchSettings, optimizer: OptimizerSettings
+    ) -> dict[str, Any]:
+        return {**self.defaults, **preset_defaults(data, model, batch, optimizer, self.settings)}
 
     def _masking(self, seed: int | None) -> PretrainSettings:
         """Held-out data, which has no seed, may have a share of masks of its own."""
         share = self.settings.eval_mask_prob if seed is None else None
-        return dataclasses.replace(self.settings, mask_prob=share) if share else self.settings
+        return self.settings.with_values(mask_prob=share) if share else self.settings
 
     def examples(
         self, files: Files, vocabulary: AnyVocabulary, max_length: int, seed: int | None = 0, cache: str | None = None
