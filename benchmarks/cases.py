@@ -54,7 +54,9 @@ class Workload(NamedTuple):
         if case.text == "questions":
             task, arguments = TASKS["qa"](), ["finetune", "qa"]
         else:
-            task, arguments = TASKS["pretrain"](PretrainSettings(nsp=False)), ["pretrain", "--no-nsp"]
+            # With a rate, a preset keeps BERT's masks and dropout, which the peers have.
+            arguments = ["pretrain", "--no-nsp", "--learning-rate", 1e-3]
+            task = TASKS["pretrain"](PretrainSettings(nsp=False))
         task.survey(train, case.max_length)
         examples = task.examples(train, start.vocabulary, case.max_length, 0, str(commands.WORK))
         arguments += ["--model", model, "--vocab", vocab, "--train", train, "--cache-dir", commands.WORK]

@@ -26,7 +26,7 @@ def throughput(results: dict[str, Any]) -> Figure:
     return figure
 
 
-def convergence(results: dict[str, Any]) -> Figure:
+def lamb_variants(results: dict[str, Any]) -> Figure:
     small, large = sorted({run["total_batch_size"] for run in results["runs"]})
     # For each panel: the end of its settings' names, its batch, and the key of the final loss that picks the run.
     views = {
@@ -57,7 +57,7 @@ def main() -> None:
     plt.rcParams.update(
         {"svg.fonttype": "none", "svg.hashsalt": "", "axes.spines.top": False, "axes.spines.right": False}
     )
-    for draw in (throughput, convergence):
+    for draw in (throughput, lamb_variants):
         if not (path := ROOT / "benchmarks/results" / f"{draw.__name__}.json").exists():
             continue
         draw(json.loads(path.read_text())).savefig(

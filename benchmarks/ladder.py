@@ -1,6 +1,6 @@
 """From BERT with AdamW to the recipe, one change at a time, each at its own best rate."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from scratch_runs import ScratchRuns
 from study import Settings
@@ -42,8 +42,13 @@ OPTIMIZERS = {"LAMB, ratio at most 0.1": CLIPPED_LAMB, "AdamW": {}, "Muon": MUON
 LARGE_BATCH: Settings = {"total_batch_size": 256, "tokens": 2_000_000}
 
 
-def climb(runs: ScratchRuns) -> list[dict[str, Any]]:
-    """A row for each change that was tried. The best of a rung is kept, if it pays."""
+class Climb(NamedTuple):
+    rows: list[dict[str, Any]]  # One for each change that was tried.
+    recipe: Settings
+
+
+def climb(runs: ScratchRuns) -> Climb:
+    """The best change of a rung is kept, if it pays."""
     kept = runs.at_best_rate(START)
     rows = [{"rung": "start", "change": "BERT, AdamW", "kept": True, **_result(runs, kept)}]
     for rung, changes in RUNGS.items():
@@ -53,7 +58,7 @@ def climb(runs: ScratchRuns) -> list[dict[str, Any]]:
         rows += [
             {"rung": rung, "change": name, "kept": one is kept, **_result(runs, one)} for name, one in tried.items()
         ]
-    return rows
+    return Climb(rows, kept)
 
 
 def compare_optimizers(runs: ScratchRuns) -> list[dict[str, Any]]:

@@ -4,7 +4,7 @@ Each setting gets a fair rate: from a first guess, the rate is multiplied or div
 The large batch then takes the best rate times the square root of the batches' ratio, and lower ones while they help.
 Every run is `tfbert pretrain` on one core, so the same command again goes on where it was.
 
-    python benchmarks/convergence.py --corpus wikipedia/ --output benchmarks/results/convergence.json
+    python benchmarks/lamb_variants.py --corpus wikipedia/ --output benchmarks/results/lamb_variants.json
 """
 
 import argparse
@@ -16,12 +16,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import commands
+from study import Corpus
 
 from tfbert import files
-from tfbert.readers.finding import find_files
 
 MODEL = "--model tiny --no-nsp --dropout 0 --max-length 32 --mask-prob 0.2 --batching pack --num-buckets 3 --xla"
-VOCABULARY_SIZE, HELD_OUT_CHARACTERS = 4096, 150_000
 SMALL_BATCH, LARGER_BY, RATE_STEP, POINTS = 16, 16, 2.5, 6
 
 
@@ -47,29 +46,10 @@ UNCLIPPED = Setting("LAMB, addons", "--lamb-variant addons", 0)
 
 
 class Study:
-    def __init__(self, corpus: list[Path], tokens: int, work: Path) -> None:
-        self.work, self.runs = work, []
-        train, held_out, vocab = (work / name for name in ("train.jsonl", "held-out.jsonl", "vocab.txt"))
-        if not vocab.exists():
-            texts, size = commands.documents(corpus), 0
-            last = []
-            while size < HELD_OUT_CHARACTERS:
-                last.append(texts.pop()[: HELD_OUT_CHARACTERS // 50])  # So that no few documents decide the loss.
-                size += len(last[-1])
-            commands.write_documents(train, texts)
-            commands.write_documents(held_out, last)
-            commands.run(commands.tfbert("vocab", "--train", train, "--size", VOCABULARY_SIZE, "--output", vocab))
-        self.flags = [
-            *MODEL.split(),
-            "--train",
-            train,
-            "--eval",
-            held_out,
-            "--vocab",
-            vocab,
-            "--cache-dir",
-            work / "cache",
-        ]
+    def __init__(self, corpus: Corpus, tokens: int) -> None:
+        self.work, self.runs = corpus.folder, []
+        self.flags = [*MODEL.split(), "--train", corpus.train, "--eval", corpus.held_out, "--vocab", corpus.vocab]
+        self.flags += ["--cache-dir", self.work / "cache"]
         found = json.loads(commands.run(commands.tfbert("buckets", "--json", *self.flags)))
         self.length = sum(found["tokens"]) / sum(found["counts"])
         # All runs see the same sequences, and are evaluated after the same ones.
@@ -136,9 +116,7 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=1_600_000, help="Of each run.")
     parser.add_argument("--work", type=Path, default=commands.WORK / "convergence", help="Where the runs are kept.")
     arguments = parser.parse_args()
-    corpus = find_files(arguments.corpus)
-    work = arguments.work / files.digest([*map(files.file_digest, corpus)])[:12]
-    study = Study(corpus, arguments.tokens, work)
+    study = Study(Corpus(arguments.corpus, arguments.work), arguments.tokens)
     with ThreadPoolExecutor(len(SETTINGS)) as pool:
         best = dict(zip((setting.name for setting in SETTINGS), pool.map(study.examine, SETTINGS), strict=True))
         rate = best["LAMB"]["learning_rate"]

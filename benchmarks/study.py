@@ -1,6 +1,7 @@
 """What the studies of convergence share: their text, their memory of runs, and their search for good settings."""
 
 import json
+import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -57,6 +58,12 @@ class Results:
             self.update(runs={name: (found := run())})
             print(name, found, sep="\n    ", flush=True)
         return self.read()["runs"][name]
+
+
+def timed(command: Sequence[object]) -> tuple[str, float]:
+    """Its standard output, and its seconds."""
+    began = time.perf_counter()
+    return commands.run(command), round(time.perf_counter() - began, 1)
 
 
 def as_flags(settings: Settings) -> list[str]:

@@ -9,6 +9,7 @@ import tensorflow as tf
 from tests.support import VOCABULARY, assert_same_weights, read_metrics, read_weights
 from tests.tasks.test_every_family import back_to_step
 from tfbert.config import PRESETS, PretrainSettings, TrainSettings, preset_defaults
+from tfbert.modeling import ModelFolder
 from tfbert.modeling.families import modernbert, preset_config
 from tfbert.tasks import Pretraining
 
@@ -69,7 +70,10 @@ def test_a_flag_that_is_given_keeps_its_meaning():
 
 
 def test_a_run_says_which_settings_it_got_and_resumes_with_them(pretrain, tmp_path, monkeypatch):
-    flags, run = "--model modern-tiny --steps 3 --checkpoint-every 1 --dropout 0.1", tmp_path / "run"
+    flags, run = (
+        "--model modern-tiny --steps 3 --checkpoint-every 1 --keep-checkpoints 3 --dropout 0.1",
+        tmp_path / "run",
+    )
     outcome = pretrain(flags)
     assert (outcome.code, "--optimizer muon" in outcome.err, "--dropout" in outcome.err) == (0, True, False)
     assert [settings_of(run)[name] for name in ("dropout", "init", "nsp")] == [0.1, "local", False]
@@ -142,6 +146,11 @@ def test_transformers_loads_a_modern_preset_with_its_tokenizer(cli, pretrain, tm
     (tmp_path / "in.jsonl").write_text(json.dumps({"text": (text := "ba be [MASK] bo bu.")}))
     [ours] = cli("predict", tmp_path / "run", "--input", tmp_path / "in.jsonl").json_lines()
     fill_mask = transformers.pipeline("fill-mask", str(tmp_path / "run/model"), top_k=len(ours["tokens"]))
+    assert fill_mask.tokenizer("BÁ bexy", "bi").data == {
+        "input_ids": [2, 7, 8, 67, 68, 3, 9, 3],
+        "attention_mask": [1] * 8,
+    }
+    assert ModelFolder(tmp_path / "run/model").vocabulary() == VOCABULARY
     assert type(fill_mask.model).__name__ == "ModernBertForMaskedLM"
     assert [VOCABULARY.tokens[guess["token"]] for guess in fill_mask(text)] == ours["tokens"]
     assert [guess["score"] for guess in fill_mask(text)] == pytest.approx(ours["scores"], rel=1e-4)

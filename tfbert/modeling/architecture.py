@@ -32,6 +32,7 @@ class EncoderConfig:
     # Those under which transformers keeps the ids of a sequence's first and last tokens.
     first_token_keys: ClassVar[tuple[str, ...]] = ()
     last_token_keys: ClassVar[tuple[str, ...]] = ()
+    needs_tokenizer_json: ClassVar[bool] = False  # Whether transformers reads no vocab.txt for this family.
 
     vocab_size: int
     hidden_size: int

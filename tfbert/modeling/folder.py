@@ -21,7 +21,7 @@ from tfbert.modeling.weight_files import Safetensors, WeightFiles, WithAddedToke
 from tfbert.readers.finding import find_local_model, named_checkpoint
 from tfbert.run_folder import RunFolder
 from tfbert.text import tokenizer_files
-from tfbert.text.loading import read_vocabulary
+from tfbert.text.loading import add_tokenizer_json, read_vocabulary
 from tfbert.text.protocols import AnyVocabulary
 
 FORMAT_VERSION = 1
@@ -242,6 +242,8 @@ def describe_model(
 def save_tokenizer(folder: Path, vocabulary: AnyVocabulary, config: EncoderConfig, max_length: int) -> None:
     """In transformers it gives token types exactly if the model reads them, whatever its class would do."""
     vocabulary.save(folder, max_length)
+    if config.needs_tokenizer_json:
+        add_tokenizer_json(folder, vocabulary, max_length)
     has_types = config.type_vocab_size > 1 and vocabulary.template.second_type > 0
     settings = files.read_json(path := folder / "tokenizer_config.json")
     if has_types != (settings["tokenizer_class"] == tokenizer_files.BERT):

@@ -83,7 +83,8 @@ class AdamW(keras.optimizers.Optimizer):
         if self.built:
             return
         super().build(variables)
-        self._means, self._squares = [], []
+        self._means: list[keras.Variable] = []
+        self._squares: list[keras.Variable | None] = []
         for variable in variables:  # A saved model has them in this order.
             self._means += self.add_optimizer_variables([variable], "momentum")
             has_velocity = self._has_velocity(variable)

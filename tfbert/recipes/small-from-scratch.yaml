@@ -1,4 +1,4 @@
-# tfbert pretrain --model tiny: minutes on a CPU, for about 10 MB of text. Chosen after benchmarks/convergence.py.
+# tfbert pretrain --model tiny: minutes on a CPU, for about 10 MB of text. Chosen after benchmarks/lamb_variants.py.
 init: local
 nsp: false
 dropout: 0

@@ -41,6 +41,13 @@ def _from_json(path: Path, cased: bool | None) -> JsonVocabulary:
     return vocabulary
 
 
+def add_tokenizer_json(folder: Path, vocabulary: AnyVocabulary, max_length: int) -> None:
+    """Beside the vocab.txt that the vocabulary has saved there. The folder is read back as the same vocabulary."""
+    if isinstance(vocabulary, Vocabulary):
+        (folder / "tokenizer.json").unlink(missing_ok=True)
+        rebuild(TokenizerFiles(folder), vocabulary.cased).save(folder, max_length)
+
+
 @functools.lru_cache(4)  # Tracing a tokenizer's graphs takes longer than tokenizing a small file.
 def tokenizer_for(vocabulary: AnyVocabulary, portable: bool = False) -> AnyTokenizer:
     """The graphs of a `portable` one have only TensorFlow's own ops."""

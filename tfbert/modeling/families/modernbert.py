@@ -32,7 +32,7 @@ class ModernBertConfig(EncoderConfig):
     model_type = "modernbert"
     fixed_keys: ClassVar = {"decoder_bias": True, "rope_scaling": {}, "is_causal": False, "causal_mask": False}
     first_token_keys, last_token_keys = ("bos_token_id", "cls_token_id"), ("eos_token_id", "sep_token_id")
-    type_vocab_size = 1
+    type_vocab_size, needs_tokenizer_json = 1, True
 
     vocab_size: int = 50368
     hidden_size: int = 768
