@@ -79,7 +79,7 @@ class EqualTime:
         def finetune() -> dict[str, float]:
             if not (self._folder(start) / "model").exists():
                 self._pretrain(start)
-            own = {"init_from": self._folder(start), "keep_best": False, "dropout": 0.1}
+            own = {"init_from": self._folder(start), "keep_best": False}
             with tempfile.TemporaryDirectory() as run:
                 flags = as_flags(self._tasks[task] | settings | own | {"output": run})
                 scores = json.loads(commands.run(commands.tfbert("finetune", "classify", *flags)))

@@ -135,7 +135,7 @@ def _run_steps(
             progress = stack.enter_context(Progress("Training", run.steps, done))
             callbacks.append(reporter := Reporter(metrics, progress, settings.log_every, run.steps))
             if isinstance(run.data.train, MaskedExamples) and not run.settings.data.synthetic_data:
-                callbacks.append(StallWatch(run.data.train.blind_loss(), run.settings, run.steps))
+                callbacks.append(StallWatch(run.data.train.blind_loss(), run))
             if settings.profile:
                 callbacks.append(stack.enter_context(contextlib.closing(Profiler(folder.tensorboard, run.steps))))
         checkpointer = Checkpointer(

@@ -4,9 +4,11 @@ import collections
 import statistics
 from typing import Any
 
-from tfbert.config import PRESETS, ModelSettings, TrainSettings
+from tfbert.config import PRESETS
 from tfbert.console import log
+from tfbert.modeling.families import family_of
 from tfbert.training.callbacks import StepCallback
+from tfbert.workflows.planning import Run
 
 _RECENT = 100  # Steps.
 _FIRST_CHECK = 5_000  # Steps. A model that will learn has begun to by then.
@@ -19,35 +21,35 @@ class StallWatch(StepCallback):
     It looks at the end of a run, and in a long one also at steps that double from `_FIRST_CHECK`.
     """
 
-    def __init__(self, blind_loss: float, settings: TrainSettings, steps: int) -> None:
+    def __init__(self, blind_loss: float, run: Run) -> None:
         super().__init__()
-        self._blind_loss, self._settings, self._last = blind_loss, settings, steps
-        self._losses: collections.deque[float] = collections.deque(maxlen=min(_RECENT, max(steps // 10, 1)))
+        self._blind_loss, self._run = blind_loss, run
+        self._losses: collections.deque[float] = collections.deque(maxlen=min(_RECENT, max(run.steps // 10, 1)))
 
     def after_step(self, step: int, logs: dict[str, Any]) -> None:
         if not logs["skipped"]:
             self._losses.append(float(logs["mlm_loss"]))
         rounds, beyond = divmod(step, _FIRST_CHECK)
-        is_due = step == self._last or self.model.stop_training or (not beyond and rounds.bit_count() == 1)
+        is_due = step == self._run.steps or self.model.stop_training or (not beyond and rounds.bit_count() == 1)
         if is_due and self._losses and (loss := statistics.fmean(self._losses)) > _NEAR * self._blind_loss:
-            advice = _advice(self._settings.model, self._settings.optimizer.was_given("learning_rate"), step)
             log.warning(
                 f"After {step:,} steps the model has learnt little more than word frequencies: its loss is {loss:.2f}, "
-                f"and {self._blind_loss:.2f} needs no context. {advice}"
+                f"and {self._blind_loss:.2f} needs no context. {_advice(self._run, step)}"
             )
 
 
-def _advice(model: ModelSettings, rate_was_given: bool, step: int) -> str:
+def _advice(run: Run, step: int) -> str:
+    model, optimizer = run.settings.model, run.settings.optimizer
     if model.init_from:
         return "Train for longer, or try a --learning-rate three times higher or lower."
-    remedies = []
-    if model.model in PRESETS and rate_was_given:
-        remedies.append(f"leave out --learning-rate, so that {model.model} gets the settings that suit it")
+    is_preset, has_local_start = model.model in PRESETS, bool(family_of(run.start.config).initialize_locally)
+    if is_preset and optimizer.was_given("learning_rate"):
+        remedies = [f"leave out --learning-rate, so that {model.model} gets the settings that suit it"]
     else:
-        remedies += ["use --init local"] * (model.init != "local")
-        remedies += ["use --optimizer muon --learning-rate 3e-3"] * (model.model not in PRESETS)
+        remedies = ["use --init local"] * (has_local_start and model.init != "local")
+        remedies += ["use --optimizer muon --learning-rate 3e-3"] * (optimizer.optimizer != "muon")
     if step < _FIRST_CHECK:
         remedies.append("make more updates, by more --epochs or a smaller --total-batch-size")
-    if not str(model.model).startswith("modern-"):
+    if not (is_preset and PRESETS[str(model.model)].is_modern):
         remedies.append("take a --model such as modern-tiny, which learns far sooner")
     return f"You could {'; or '.join(remedies or ['try a --learning-rate three times lower'])}."

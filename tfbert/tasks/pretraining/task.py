@@ -67,7 +67,8 @@ class Pretraining(Task):
     def defaults_for(
         self, data: DataSettings, model: ModelSettings, batch: BatchSettings, optimizer: OptimizerSettings
     ) -> dict[str, Any]:
-        return {**self.defaults, **preset_defaults(data, model, batch, optimizer, self.settings)}
+        """A subclass with `defaults` of its own keeps to those."""
+        return dict(self.defaults) or preset_defaults(data, model, batch, optimizer, self.settings)
 
     def _masking(self, seed: int | None) -> PretrainSettings:
         """Held-out data, which has no seed, may have a share of masks of its own."""
