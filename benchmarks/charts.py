@@ -1,4 +1,4 @@
-"""Draws the charts of docs/performance.md from benchmarks/results/. It needs matplotlib.
+"""Draws the charts of the docs from benchmarks/results/. It needs matplotlib.
 
 python benchmarks/charts.py
 """
@@ -53,11 +53,33 @@ def lamb_variants(results: dict[str, Any]) -> Figure:
     return figure
 
 
+def convergence(results: dict[str, Any]) -> Figure:
+    figure, (ladder, race) = plt.subplots(1, 2, figsize=(11, 4), sharey=True, layout="constrained")
+    for row in (row for row in results["ladder"] if row["kept"]):
+        label = row["change"] if row["rung"] == "start" else f"+ {row['rung']}: {row['change']}"
+        ladder.plot([tokens / 1e6 for tokens in row["tokens"]], row["held_out_loss"], marker=".", label=label)
+    ladder.axhline(results["word_frequency_loss"], color=THEIRS, linestyle="--", label="Guessing by word frequency")
+    ladder.set(title="One change at a time", xlabel="Millions of tokens", ylabel="Held-out loss")
+    ladder.legend(frameon=False, fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))
+
+    found = results["tokens"]
+    for seed, curve in enumerate(found["peer_curves"]):
+        label = None if seed else "transformers, tuned: during a run"
+        race.plot([tokens / 1e6 for tokens in curve["tokens"]], curve["held_out_loss"], color=THEIRS, label=label)
+    ends = [int(tokens) / 1e6 for tokens in found["losses"]]
+    for seed, losses in enumerate(zip(*found["losses"].values(), strict=True)):
+        race.plot(ends, losses, color=OURS, marker="o", label=None if seed else "tfbert: at the ends of runs")
+    race.axhline(found["goal"], color=THEIRS, linestyle=":")
+    race.set(title="The race, with two seeds", xlabel="Millions of tokens")
+    race.legend(frameon=False, fontsize="small")
+    return figure
+
+
 def main() -> None:
     plt.rcParams.update(
         {"svg.fonttype": "none", "svg.hashsalt": "", "axes.spines.top": False, "axes.spines.right": False}
     )
-    for draw in (throughput, lamb_variants):
+    for draw in (throughput, lamb_variants, convergence):
         if not (path := ROOT / "benchmarks/results" / f"{draw.__name__}.json").exists():
             continue
         draw(json.loads(path.read_text())).savefig(

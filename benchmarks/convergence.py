@@ -3,7 +3,7 @@
     python benchmarks/convergence.py --corpus wikipedia/ --sst2 SST-2/ --banking77 train.csv
 
 A run that the results hold already is not made again, so delete them to start over. All parts take about ten hours of
-one core. `time` and `mini` are timed, and must run alone.
+one core. `cost`, `time` and `mini` are timed, and must run alone.
 """
 
 import argparse
@@ -18,12 +18,13 @@ from typing import Any
 
 import commands
 import ladder
+import muon_cost
 import tuned_peer
 from equal_time import EqualTime
 from scratch_runs import ScratchRuns
 from study import Corpus, Results, Settings, as_flags, timed
 
-PARTS = ("ladder", "optimizers", "tokens", "defaults", "time", "mini")
+PARTS = ("ladder", "optimizers", "tokens", "defaults", "cost", "time", "mini")
 SEEDS = (0, 1)
 UNFLAGGED = ("tiny", "modern-tiny", "mini", "modern-mini")
 
@@ -104,6 +105,7 @@ def main() -> None:
         "optimizers": lambda: ladder.compare_optimizers(study.ours),
         "tokens": study.tokens,
         "defaults": study.defaults,
+        "cost": lambda: muon_cost.measure(study.corpus),
         "time": study.time,
         "mini": lambda: EqualTime(study.corpus, study.results, options.sst2, options.banking77).compare(),
     }
