@@ -59,14 +59,17 @@ class Study:
                 "loss": json.loads(output)["held_out_loss"][-1],
                 "seconds": seconds,
             }
-        for workers in (1, len(commands.CORES)):
-            settings = race["recipe"] | {"tokens": math.ceil(race["tokens_needed"] / 1e5) * 100_000, "workers": workers}
-            flags = self.ours.flags(settings)
+        recipe = race["recipe"]
+        doubled = self.ours.at_best_rate(recipe | {"total_batch_size": 2 * recipe["total_batch_size"]})
+        tokens = math.ceil(race["tokens_needed"] / 1e5) * 100_000
+        for settings, workers in itertools.product((recipe, doubled), (1, len(commands.CORES))):
+            flags = self.ours.flags(settings | {"tokens": tokens, "workers": workers})
             with tempfile.TemporaryDirectory() as folder:
                 output, seconds = timed(
                     commands.tfbert("pretrain", *flags, "--cache-dir", folder, "--output", f"{folder}/run")
                 )
-            found[f"tfbert, {workers} worker(s)"] = {"loss": round(json.loads(output)["loss"], 4), "seconds": seconds}
+            name = f"tfbert, batch {settings['total_batch_size']}, {workers} worker(s)"
+            found[name] = {"loss": round(json.loads(output)["loss"], 4), "seconds": seconds}
         return {"machine": commands.machine(), **found}
 
     def defaults(self) -> dict[str, Any]:
