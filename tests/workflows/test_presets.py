@@ -59,6 +59,14 @@ def test_wider_models_get_lower_rates_and_none_a_larger_batch_than_before(optimi
     assert max(defaults["total_batch_size"] for defaults in found) == 32
 
 
+@pytest.mark.parametrize("max_length", [8, 128, 8192])
+def test_a_modern_presets_batch_grows_with_it_in_micro_batches_and_stays_one_for_muon(max_length):
+    found = [defaults_of(model=name, max_length=max_length) for name in PRESETS if name.startswith("modern-")]
+    sizes = [defaults["total_batch_size"] for defaults in found]
+    assert sizes == sorted(sizes)
+    assert {(defaults["optimizer"], defaults["accumulate"]) for defaults in found} == {("muon", "auto")}
+
+
 def test_a_flag_that_is_given_keeps_its_meaning():
     assert defaults_of(model="tiny", learning_rate=1e-3) == defaults_of(model="config.json") == {}
     assert "eval_mask_prob" not in defaults_of(model="modern-tiny", mask_prob=0.2)

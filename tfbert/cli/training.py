@@ -59,9 +59,12 @@ def train_settings(values: Mapping[str, Any]) -> config.TrainSettings:
 def pretrain(**values: Any) -> None:
     """Pre-train an encoder on plain text, JSON Lines, tables or TFRecords.
 
+    A --model preset has its own defaults for the batch, optimizer, rate, schedule, masks, dropout and --init. A run
+    prints them as it starts.
+
     \b
     tfbert pretrain --init-from google-bert/bert-base-uncased --train texts/ --output runs/mine
-    horovodrun -np 8 tfbert pretrain --model mini --vocab vocab.txt --train texts/ --output runs/new
+    horovodrun -np 8 tfbert pretrain --model modern-mini --vocab vocab.txt --train texts/ --output runs/new
     """
     _train("pretrain", config.PretrainSettings, values)
 

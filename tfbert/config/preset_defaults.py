@@ -9,7 +9,11 @@ from tfbert.config.tasks import PretrainSettings
 
 _RECIPE: dict[str, Any] = {"init": "local", "dropout": 0.0, "schedule": "wsd"}
 _MASKS = {"mask_prob": 0.4, "eval_mask_prob": PretrainSettings.mask_prob}
-_MOMENTUM, _TRUST_RATIO = 0.9, 0.1
+_TRUST_RATIO = 0.1
+
+# Positions in a batch. Muon's cost grows with the cube of the width, and only a batch that grows too keeps it small.
+_MODERN_POSITIONS = {"tiny": 2048, "mini": 4096, "small": 16_384, "medium": 16_384, "base": 32_768, "large": 65_536}
+_SMALLEST_BATCH, _LARGEST_MODERN_BATCH = 4, 1024
 
 # The best rates at tiny, with so many positions in a batch. LAMB's is with its ratios clipped at `_TRUST_RATIO`.
 _RATES, _POSITIONS = {"muon": 4e-3, "adamw": 1e-3, "lamb": 1e-2}, 1024
@@ -28,34 +32,40 @@ def preset_defaults(
         return {}
     size = batch.total_batch_size if batch.was_given("total_batch_size") else _batch_size(preset, data.max_length)
     defaults = _RECIPE | {"total_batch_size": size} | _optimizer_defaults(preset, optimizer, size, data.max_length)
+    if preset.is_modern:
+        defaults["accumulate"] = "auto"
     if optimizer.was_given("decay_power") and not preset.is_modern:  # Its decay follows the warm-up at once.
         defaults["schedule"] = "linear"
     return defaults | ({} if task.was_given("mask_prob") else _MASKS)
 
 
+def scaled_rate(optimizer: str, width: int, positions: int = _POSITIONS) -> float:
+    """The best rate at tiny, carried to a model of that width and a batch of so many positions."""
+    return _RATES[optimizer] * max(positions / _POSITIONS, 1) ** 0.25 * _TINY_WIDTH / width
+
+
 def _batch_size(preset: Preset, max_length: int) -> int:
-    """A small model learns from many small updates. None is larger than the flag's own default, which is safe."""
-    positions = _POSITIONS * (PRESET_SHAPES[preset.size][1] // _TINY_WIDTH)
-    return min(max(positions // max_length, 4), BatchSettings.total_batch_size)
+    """A small model learns from many small updates. BERT's batch is at most the flag's own default."""
+    if preset.is_modern:
+        positions, largest = _MODERN_POSITIONS[preset.size], _LARGEST_MODERN_BATCH
+    else:
+        positions, largest = _POSITIONS * PRESET_SHAPES[preset.size][1] // _TINY_WIDTH, BatchSettings.total_batch_size
+    return min(max(positions // max_length, _SMALLEST_BATCH), largest)
 
 
 def _optimizer_defaults(preset: Preset, given: OptimizerSettings, batch_size: int, max_length: int) -> dict[str, Any]:
     is_very_large = batch_size >= _VERY_LARGE_BATCH
     usual = "muon" if preset.is_modern and not is_very_large else "lamb"
     name = given.optimizer if given.was_given("optimizer") else usual
-    narrowness = _TINY_WIDTH / PRESET_SHAPES[preset.size][1]
-    for_batch = max(batch_size * max_length / _POSITIONS, 1) ** 0.25
-    rate = _RATES[name] * for_batch * (narrowness**0.5 if name == "muon" else narrowness)
+    rate = scaled_rate(name, PRESET_SHAPES[preset.size][1], batch_size * max_length)
 
     defaults: dict[str, Any] = {"optimizer": name}
     bound = given.max_trust_ratio if given.lamb_variant == "default" else math.inf
     is_chosen = any(map(given.was_given, ("lamb_variant", "max_trust_ratio", "learning_rate")))
-    if name == "muon":
-        defaults["muon_momentum"] = _MOMENTUM
-    elif name == "lamb" and is_very_large:
+    if name == "lamb" and is_very_large:
         rate = _PUBLISHED_RATE * (min(batch_size, _PUBLISHED_BATCH) / _PUBLISHED_BATCH) ** 0.5
     elif name == "lamb" and is_chosen:
-        rate = max(rate * _TRUST_RATIO / bound, _UNCLIPPED_RATE * for_batch * narrowness)
+        rate = rate * max(_TRUST_RATIO / bound, _UNCLIPPED_RATE / _RATES["lamb"])
     elif name == "lamb":
         defaults["max_trust_ratio"] = _TRUST_RATIO
     if name == "lamb" and defaults.get("max_trust_ratio", bound) > 1 and not preset.is_modern:

@@ -5,6 +5,7 @@ import statistics
 from typing import Any
 
 from tfbert.config import PRESETS
+from tfbert.config.preset_defaults import scaled_rate
 from tfbert.console import log
 from tfbert.modeling.families import family_of
 from tfbert.training.callbacks import StepCallback
@@ -46,8 +47,9 @@ def _advice(run: Run, step: int) -> str:
     if is_preset and optimizer.was_given("learning_rate"):
         remedies = [f"leave out --learning-rate, so that {model.model} gets the settings that suit it"]
     else:
+        rate = "" if is_preset else f" --learning-rate {scaled_rate('muon', run.start.config.hidden_size):.1g}"
         remedies = ["use --init local"] * (has_local_start and model.init != "local")
-        remedies += ["use --optimizer muon --learning-rate 3e-3"] * (optimizer.optimizer != "muon")
+        remedies += [f"use --optimizer muon{rate}"] * (optimizer.optimizer != "muon")
     if step < _FIRST_CHECK:
         remedies.append("make more updates, by more --epochs or a smaller --total-batch-size")
     if not (is_preset and PRESETS[str(model.model)].is_modern):
