@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.jobs import run_job
-from tests.support import horovodrun
+from tests.support import horovodrun, read_metrics
 from tfbert.workflows import demo
 
 
@@ -26,6 +26,17 @@ def test_without_horovod_the_demo_runs_in_one_process(cli, tmp_path, monkeypatch
     monkeypatch.setattr(demo, "probe_horovod", lambda: {"error": "not installed"})
     outcome = cli("demo", "--output", tmp_path, "--steps", 3)
     assert (outcome.code, "1 local worker" in outcome.err, "Held-out loss" in outcome.out) == (0, True, True)
+
+
+@pytest.mark.slow
+def test_a_demo_that_began_with_bert_goes_on_with_it(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(demo, "probe_horovod", lambda: {"error": "not installed"})
+    with monkeypatch.context() as released:
+        released.setattr(demo, "FLAGS", demo._BERT_FLAGS)
+        assert cli("demo", "--output", tmp_path, "--steps", 2).code == 0
+    assert cli("demo", "--output", tmp_path, "--steps", 3).code == 0
+    assert json.loads((tmp_path / "run/model/config.json").read_text())["model_type"] == "bert"
+    assert read_metrics(tmp_path / "run")[-1]["step"] == 3
 
 
 def test_the_demo_leaves_other_files_alone(cli, tmp_path):

@@ -66,7 +66,7 @@ def doctor(self_test: bool, **values: Any) -> None:
 @click.option("--output", type=Path, default="runs/demo", show_default=True, metavar="DIR", help="The folder to fill.")
 @click.option("--steps", type=click.IntRange(1), default=1500, show_default=True, help="Optimizer updates.")
 def demo(output: Path, steps: int) -> None:
-    """Pre-train a tiny BERT on the prose that ships with Python, export it and query the export. Needs no download.
+    """Pre-train a tiny ModernBERT on the prose that ships with Python, export it and query it. Needs no download.
 
     \b
     tfbert demo --output runs/demo

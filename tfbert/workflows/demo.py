@@ -12,11 +12,13 @@ from tfbert import files
 from tfbert.console import log
 from tfbert.distributed.devices import count_gpus, hide_gpus
 from tfbert.errors import TfbertError, UserError
+from tfbert.run_folder import RunFolder
 from tfbert.workflows.doctor import probe_horovod
 from tfbert.workflows.python_prose import python_prose
 
 VOCABULARY_SIZE = 2000
-FLAGS = (
+FLAGS = "--model modern-tiny --max-length 32 --batching pack --num-buckets 1 --total-batch-size 40"
+_BERT_FLAGS = (  # A demo that began with them resumes with them.
     "--model tiny --init local --no-nsp --dropout 0 --max-length 32 --num-buckets 3 --mask-prob 0.2 "
     "--total-batch-size 64 --learning-rate 1.5e-2 --max-trust-ratio 0.1"
 )
@@ -50,9 +52,11 @@ def run_demo(output: Path, steps: int) -> str:
     elif count_gpus() == 1:
         log.info("Each rank needs a GPU of its own, so this runs in one process.")
         launcher = []
+    folder = RunFolder(run)
+    flags = _BERT_FLAGS if folder.has_progress and folder.read_record()["settings"]["model"] == "tiny" else FLAGS
     arguments = [
         *("pretrain", "--train", str(train), "--eval", str(held_out), "--vocab", str(vocab), "--output", str(run)),
-        *("--steps", str(steps), *FLAGS.split()),
+        *("--steps", str(steps), *flags.split()),
     ]
     log.info(f"$ {'horovodrun -np 2 ' if launcher else ''}tfbert {shlex.join(arguments)}")
     _run([sys.executable, *launcher, "-m", "tfbert", *arguments])
