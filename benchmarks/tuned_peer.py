@@ -26,7 +26,7 @@ GRIDS = {
     "short_share": [0.0, 0.2, 0.5, 0.8],
     "short_length": [16, 32],
     "decay_ratio": [0.2, 0.5, 0.9],
-    "mask_prob": [0.15, 0.3, 0.45],
+    "mask_prob": [0.15, 0.3, 0.45, 0.6],
 }
 
 
