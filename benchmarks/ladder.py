@@ -39,7 +39,6 @@ RUNGS: dict[str, dict[str, Settings]] = {
     "batch": {"32": {"total_batch_size": 32}, "8": {"total_batch_size": 8}},
 }
 OPTIMIZERS = {"LAMB, ratio at most 0.1": CLIPPED_LAMB, "AdamW": {}, "Muon": MUON}
-LARGE_BATCH: Settings = {"total_batch_size": 256, "tokens": 2_000_000}
 
 
 class Climb(NamedTuple):
@@ -64,8 +63,12 @@ def climb(runs: ScratchRuns) -> Climb:
 def compare_optimizers(runs: ScratchRuns) -> list[dict[str, Any]]:
     """Where LAMB is the default: on BERT, and with large batches."""
     bert = START | {"init": "local", "mask_prob": 0.4}
-    cases = {"BERT, batch 16": bert, "BERT, batch 256": bert | LARGE_BATCH}
-    cases["ModernBERT, batch 256"] = bert | LARGE_BATCH | {"model": "modern-tiny"}
+    cases = {
+        "BERT, batch 16": bert,
+        "ModernBERT, batch 256": bert | {"model": "modern-tiny", "total_batch_size": 256, "tokens": 2_000_000},
+        # It needs more updates than that to leave word frequencies, and so it has shorter sequences.
+        "BERT, batch 256": bert | {"total_batch_size": 256, "max_length": 32, "tokens": 4_000_000},
+    }
     return [
         {"case": case, "optimizer": name, **_result(runs, runs.at_best_rate(settings | optimizer))}
         for case, settings in cases.items()
