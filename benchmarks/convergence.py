@@ -26,6 +26,7 @@ from study import Corpus, Results, Settings, as_flags, timed
 
 PARTS = ("ladder", "optimizers", "tokens", "defaults", "cost", "time", "mini")
 SEEDS = (0, 1)
+TIMED_BATCHES, TOKENS_APART = (32, 64), 250_000  # A larger batch needs more tokens, but less time for each.
 UNFLAGGED = ("tiny", "modern-tiny", "mini", "modern-mini")
 
 
@@ -52,25 +53,37 @@ class Study:
     def time(self) -> dict[str, Any]:
         """Whole commands on all cores. tfbert starts from raw text and an empty cache, and the peer from token ids."""
         race = self.tokens()
-        found = {}
-        for batch in (race["peer"]["total_batch_size"], 2 * race["peer"]["total_batch_size"]):
-            output, seconds = timed(self.peer.command(race["peer"] | {"total_batch_size": batch}))
-            found[f"transformers, batch {batch}"] = {
-                "loss": json.loads(output)["held_out_loss"][-1],
-                "seconds": seconds,
-            }
-        recipe = race["recipe"]
-        doubled = self.ours.at_best_rate(recipe | {"total_batch_size": 2 * recipe["total_batch_size"]})
-        tokens = math.ceil(race["tokens_needed"] / 1e5) * 100_000
-        for settings, workers in itertools.product((recipe, doubled), (1, len(commands.CORES))):
-            flags = self.ours.flags(settings | {"tokens": tokens, "workers": workers})
+        ours = [self.reaching(race, batch) for batch in TIMED_BATCHES]
+        peers = [race["peer"] | {"total_batch_size": times * race["peer"]["total_batch_size"]} for times in (1, 2)]
+        layouts = [settings | {"workers": workers} for settings in ours for workers in (1, len(commands.CORES))]
+        return {
+            "machine": commands.machine(),
+            "transformers": [*map(self._time_peer, peers)],
+            "tfbert": [*map(self._time_ours, layouts)],
+        }
+
+    def reaching(self, race: dict[str, Any], batch: int) -> Settings:
+        """The shortest run of the recipe with that batch that is as good as the peer's."""
+        settings = self.ours.at_best_rate(race["recipe"] | {"total_batch_size": batch, "learning_rate": 8e-3})
+        lengths = itertools.count(math.ceil(race["tokens_needed"] / TOKENS_APART) * TOKENS_APART, TOKENS_APART)
+        runs = (settings | {"tokens": tokens} for tokens in lengths)
+        return next(run for run in runs if self.ours.loss(run) <= race["goal"])
+
+    def _time_peer(self, settings: Settings) -> dict[str, Any]:
+        def run() -> dict[str, Any]:
+            output, seconds = timed(self.peer.command(settings))
+            return {"loss": json.loads(output)["held_out_loss"][-1], "seconds": seconds}
+
+        return settings | self.results.of_run(" ".join(["timed transformers", *as_flags(settings)]), run)
+
+    def _time_ours(self, settings: Settings) -> dict[str, Any]:
+        def run() -> dict[str, Any]:
             with tempfile.TemporaryDirectory() as folder:
-                output, seconds = timed(
-                    commands.tfbert("pretrain", *flags, "--cache-dir", folder, "--output", f"{folder}/run")
-                )
-            name = f"tfbert, batch {settings['total_batch_size']}, {workers} worker(s)"
-            found[name] = {"loss": round(json.loads(output)["loss"], 4), "seconds": seconds}
-        return {"machine": commands.machine(), **found}
+                flags = [*self.ours.flags(settings), "--cache-dir", folder, "--output", f"{folder}/run"]
+                output, seconds = timed(commands.tfbert("pretrain", *flags))
+            return {"loss": round(json.loads(output)["loss"], 4), "seconds": seconds}
+
+        return settings | self.results.of_run(" ".join(["timed tfbert", *as_flags(settings)]), run)
 
     def defaults(self) -> dict[str, Any]:
         """One epoch of each preset, with no flag but the files."""
