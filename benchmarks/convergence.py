@@ -54,7 +54,7 @@ class Study:
     def time(self) -> dict[str, Any]:
         """Whole commands on all cores. tfbert starts from raw text and an empty cache, and the peer from token ids."""
         race = self.tokens()
-        ours = [self.reaching(race, settings) for settings in _with_timed_batches(race["recipe"])]
+        ours = [self.reaching(race, self.ours.at_best_rate(one)) for one in _with_timed_batches(race["recipe"])]
         peers = _with_timed_batches(race["peer"])
         layouts = [settings | {"workers": workers} for settings in ours for workers in (1, len(commands.CORES))]
         return {
