@@ -47,7 +47,7 @@ def by_formula(name, nesterov, parts=1):
 
 @pytest.mark.parametrize("nesterov", [True, False])
 def test_matrices_move_by_the_formula_with_q_k_and_v_apart(nesterov):
-    found = run(Muon(RATE, nesterov=nesterov, weight_decay=DECAY, fused={"qkv": 3}), HIDDEN)
+    found = run(Muon(RATE, nesterov=nesterov, weight_decay=DECAY, fused={"^qkv$": 3}), HIDDEN)
     for name in HIDDEN:
         expected = by_formula(name, nesterov, parts=3 if name == "qkv" else 1)
         np.testing.assert_allclose(found[name], expected, rtol=0, atol=2e-6, err_msg=name)
@@ -78,6 +78,12 @@ def test_the_other_variables_move_as_under_the_fallback_alone(fallback, alone):
         np.testing.assert_array_equal(found[name], expected[name])
     np.testing.assert_allclose(found["tall"], by_formula("tall", True), rtol=0, atol=2e-6)
     assert list(muon.trust_ratios()) == ["embeddings"] * (fallback == "lamb")
+
+
+def test_an_exclusion_is_looked_for_in_the_whole_path():
+    with keras.name_scope("head"):
+        found, expected = run(Muon(RATE, exclude_from_muon="^head/tall$"), ["tall"]), run(AdamW(RATE), ["tall"])
+    np.testing.assert_array_equal(found["tall"], expected["tall"])
 
 
 def test_a_gradient_of_zero_moves_nothing():
@@ -115,6 +121,19 @@ def test_the_commands_give_muon_the_hidden_matrices_and_no_others(name):
     found = [*filter(None, map(optimizer.matrices, PretrainingModel(config, nsp=False).weights))]
     assert sum(matrices.parts for matrices in found) == 6 * config.num_hidden_layers + 1  # One is in the head.
     assert {matrices.sides[0] for matrices in found} == {config.hidden_size}
+
+
+def test_the_commands_move_modernberts_q_k_and_v_each_by_its_own_gradient():
+    family = family_named_in(content := config_of("modernbert", vocab_size=20), "modernbert")
+    config = family.config.from_dict(content)
+    optimizer = make_optimizer(OptimizerSettings(optimizer="muon", learning_rate=RATE), 2, 1, family)
+    fused = next(weight for weight in PretrainingModel(config, nsp=False).weights if "Wqkv" in weight.path)
+    axis, part = np.argmax(fused.shape), DRAW.normal(size=[config.hidden_size] * 2).astype("float32")
+    fused.assign(tf.zeros_like(fused))
+    optimizer.apply([tf.concat([part, part * 64, part / 64], axis)], [fused])
+    query, key, value = np.split(fused.numpy(), 3, axis)
+    assert np.abs(query).max() > 0
+    np.testing.assert_allclose([key, value], [query, query], rtol=0, atol=1e-7)
 
 
 @pytest.mark.parametrize(

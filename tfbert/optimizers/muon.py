@@ -97,6 +97,12 @@ class Muon(LAMB):
         self.momentum, self.nesterov, self.ns_steps, self.fallback = float(momentum), nesterov, ns_steps, fallback
         self._muon_exclusions, self._fused = as_patterns(exclude_from_muon), tuple((fused or {}).items())
 
+    def build(self, variables: Sequence[Any]) -> None:
+        if self.built:
+            return
+        super().build(variables)
+        self.__dict__["_matrices"] = [*map(self.matrices, variables)]  # An update gets variables without their paths.
+
     def matrices(self, variable: Any) -> Matrices | None:
         """None for a variable that the fallback moves."""
         shape = tuple(variable.shape)
@@ -137,7 +143,8 @@ class Muon(LAMB):
         return self.fallback == "lamb" and self.matrices(variable) is None and super()._adapts(variable)
 
     def _extras(self, variable: Any) -> tuple[Any, ...]:
-        return self.matrices(variable), self._given_directions.get(self._get_variable_index(variable))
+        index = self._get_variable_index(variable)
+        return self._matrices[index], self._given_directions.get(index)
 
     def _advance(self, gradient: Any, slots: Mapping[str, Any], *extras: Any) -> Any:
         matrices, direction = extras
