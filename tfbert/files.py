@@ -111,10 +111,11 @@ def hidden_folder(beside: Path) -> Iterator[Path]:
 def publish(partial: Path, folder: Path, replace: bool = False) -> None:
     for path in [*partial.rglob("*"), partial]:
         _sync(path)
-    if replace and folder.exists():
-        discard(folder)
+    old = folder.rename(_partial(folder)) if replace and folder.exists() else None
     partial.rename(folder)
     _sync(folder.parent)
+    if old:
+        shutil.rmtree(old)
 
 
 def discard(folder: Path) -> None:

@@ -31,6 +31,10 @@ class Killed(BaseException):
     pass
 
 
+def kill(*_):
+    raise Killed
+
+
 @pytest.fixture(scope="module")
 def command(shallow):
     flags = "--total-batch-size 40 --num-buckets 1 --learning-rate 1e-2 --log-every 1 --keep-checkpoints 1"
@@ -62,7 +66,7 @@ def test_under_wsd_it_gives_the_bits_of_a_run_that_was_so_long_from_the_start(ag
     for steps, resumed in ((7, 3), (10, 4)):
         outcome = again("--steps", steps)
         assert (outcome.code, f"Resuming after step {resumed}." in outcome.err) == (0, True), outcome.err
-        assert "goes up again" not in outcome.err
+        assert "schedule jumps" not in outcome.err
     assert_identical(short, runs / "long")
     rates = [line["learning_rate"] * 100 for line in read_metrics(short)]
     assert rates == pytest.approx([0.5, 1, 1, 1, 1, 1, 1, 0.75, 0.5, 0.25])
@@ -77,9 +81,6 @@ def test_under_wsd_it_gives_the_bits_of_a_run_that_was_so_long_from_the_start(ag
 def test_a_kill_at_any_stage_leaves_a_finished_model_and_the_same_command_goes_on(
     again, short, runs, monkeypatch, owner, name
 ):
-    def kill(*_):
-        raise Killed
-
     with monkeypatch.context() as patch, pytest.raises(Killed):  # noqa: PT012
         patch.setattr(owner, name, kill)
         again("--steps", 10)
@@ -88,6 +89,17 @@ def test_a_kill_at_any_stage_leaves_a_finished_model_and_the_same_command_goes_o
     assert RunFolder(short).finished == (name == "lengthen")
     assert again("--steps", 10).code == 0
     assert_identical(short, runs / "long")
+
+
+@pytest.mark.parametrize(("steps", "same_as"), [(10, "long"), (5, "short")])
+def test_a_mistyped_length_can_be_taken_back(again, short, runs, monkeypatch, steps, same_as):
+    with monkeypatch.context() as patch, pytest.raises(Killed):  # noqa: PT012
+        patch.setattr(train, "fit", kill)
+        again("--steps", 100_000)
+    again("--steps", 4).assert_refused("cannot get shorter")
+    assert again("--steps", steps).code == 0
+    assert_identical(short, runs / same_as)
+    again("--steps", steps - 1).assert_refused("cannot get shorter")
 
 
 def test_an_unfinished_run_can_be_made_longer_too(again, short, runs):
@@ -128,6 +140,21 @@ def test_another_schedule_goes_on_from_its_end_at_the_longer_runs_rate(cli, comm
     assert later == pytest.approx([1e-2 * (1 - done / (2 * epoch)) for done in range(epoch, 2 * epoch)])
     assert json.loads((tmp_path / "run.json").read_text())["total_steps"] == 2 * epoch
     assert not (tmp_path / "eval.json").exists(), "those scores were the shorter run's"
+
+
+def test_another_schedule_does_not_go_back_to_a_checkpoint_of_its_warm_up(cli, command, tmp_path):
+    flags = [*command, "--warmup-steps", 1, "--checkpoint-every", 1, "--keep-checkpoints", 9, "--output", tmp_path]
+    assert cli(*flags, "--steps", 3).code == 0
+    assert "Resuming after step 3." in cli(*flags, "--steps", 4).err
+    assert steps_saved(tmp_path) == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(("masks", "warns"), [([], False), (["--final-mask-prob", 0.1], True)])
+def test_at_a_constant_rate_only_falling_masks_make_it_another_run(cli, command, tmp_path, masks, warns):
+    flags = [*command, "--decay-power", 0, *masks, "--output", tmp_path]
+    assert cli(*flags, "--steps", 2).code == 0
+    outcome = cli(*flags, "--steps", 3)
+    assert (outcome.code, "schedule jumps" in outcome.err) == (0, warns)
 
 
 def test_a_run_that_ran_out_of_patience_is_not_made_longer(cli, command, tmp_path):

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tests.support import VOCABULARY, assert_same_weights, read_metrics, read_weights
 from tests.tasks.test_every_family import back_to_step
-from tfbert.config import PRESETS, PretrainSettings, TrainSettings, preset_defaults
+from tfbert.config import PRESETS, OptimizerSettings, PretrainSettings, TrainSettings, preset_defaults
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.families import modernbert, preset_config
 from tfbert.tasks import Pretraining
@@ -65,6 +65,11 @@ def test_a_modern_presets_batch_grows_with_it_in_micro_batches_and_stays_one_for
     sizes = [defaults["total_batch_size"] for defaults in found]
     assert sizes == sorted(sizes)
     assert {(defaults["optimizer"], defaults["accumulate"]) for defaults in found} == {("muon", "auto")}
+
+
+def test_a_rate_of_none_is_not_a_given_one():
+    assert defaults_of(model="tiny", learning_rate=None) == defaults_of(model="tiny")
+    assert OptimizerSettings(learning_rate=None).with_defaults({"learning_rate": 0.5}).learning_rate == 0.5
 
 
 def test_a_flag_that_is_given_keeps_its_meaning():

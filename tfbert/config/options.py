@@ -46,7 +46,8 @@ class Settings:
     """Checks each field against its `Option`, and remembers which were given."""
 
     def __new__(cls, *_: Any, **given: Any) -> Self:
-        vars(settings := super().__new__(cls))["_given"] = given
+        left_open = {name for name, value in given.items() if value is None and getattr(cls, name, None) is None}
+        vars(settings := super().__new__(cls))["_given"] = {name: given[name] for name in given.keys() - left_open}
         return settings
 
     def __post_init__(self) -> None:

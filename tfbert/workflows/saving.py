@@ -13,20 +13,26 @@ from tfbert.workflows.prepare import PreparedData
 
 def save(run: Run, fitted: Fitted, folder: RunFolder) -> None:
     (model, step, evaluation), card = fitted, run.card
-    if not evaluation:  # They would be those of a shorter run.
-        folder.scores.unlink(missing_ok=True)
-        folder.predictions.unlink(missing_ok=True)
-    if evaluation and run.data.held_out:
-        if evaluation.predictions is not None:
-            files.write_json(folder.predictions, evaluation.predictions)
-        scores, fingerprint = files.json_safe(evaluation.scores), run.data.held_out.store.fingerprint
-        files.write_json(folder.scores, {"step": step, **scores, "data_fingerprint": fingerprint})
-        shown = {name: scores[name] for name in scores if is_score(name)}
+    if evaluation:
+        shown = {name: score for name, score in files.json_safe(evaluation.scores).items() if is_score(name)}
         card = card._replace(scores=shown, note=f"This is the model after step {step:,}.")
     with files.publishing(folder.model) as partial:
         save_model(partial, model, run.start.config, run.start.vocabulary, card, evaluation.tuned if evaluation else {})
+        _write_scores(run, fitted, folder)  # Only now, as a shorter run's model may still be the one that answers.
     folder.note_new_model()
     log.info(f"The model is in {folder.model}")
+
+
+def _write_scores(run: Run, fitted: Fitted, folder: RunFolder) -> None:
+    _, step, evaluation = fitted
+    if not (evaluation and run.data.held_out):  # They would be those of a shorter run.
+        folder.scores.unlink(missing_ok=True)
+        folder.predictions.unlink(missing_ok=True)
+        return
+    if evaluation.predictions is not None:
+        files.write_json(folder.predictions, evaluation.predictions)
+    scores, fingerprint = files.json_safe(evaluation.scores), run.data.held_out.store.fingerprint
+    files.write_json(folder.scores, {"step": step, **scores, "data_fingerprint": fingerprint})
 
 
 def final_scores(data: PreparedData, folder: RunFolder) -> dict[str, Any] | None:

@@ -110,7 +110,8 @@ class Pretraining(Task):
         if clipped := store.totals["clipped"]:
             log.warning(f"{clipped:,} records in {name_files(paths)} were clipped to --max-length {max_length}.")
         shaping = ("whole_word_mask", "max_predictions", "mask_prob", "final_mask_prob", "eval_mask_prob")
-        if not settings.redraw_masks and any(map(settings.was_changed, shaping)):
+        has_presets_masks = settings.mask_prob != PretrainSettings.mask_prob
+        if not settings.redraw_masks and (has_presets_masks or any(map(settings.was_changed, shaping))):
             log.warning("The records' own masks are kept. Flags that shape masks apply only with --redraw-masks.")
         return RecordExamples(store, vocabulary, self._masking(seed), seed or 0)
 
