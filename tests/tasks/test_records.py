@@ -131,6 +131,13 @@ def test_both_namings_train_to_the_same_weights_in_buckets(cli, toy, tmp_path):
     )
 
 
+def test_a_presets_mask_rate_is_said_not_to_apply(cli, toy, tmp_path, eagerly):
+    path = write_records(tmp_path / "a.tfrecord", some_records(40))
+    flags = ["--model", "tiny", "--vocab", toy.vocab, "--max-length", 32, "--steps", 1, "--output", tmp_path / "run"]
+    outcome = cli("pretrain", "--train", path, *flags)
+    assert (outcome.code, "own masks are kept" in outcome.err) == (0, True)
+
+
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
