@@ -26,7 +26,8 @@ from study import Corpus, Results, Settings, as_flags, timed
 
 PARTS = ("ladder", "optimizers", "tokens", "defaults", "cost", "time", "mini")
 SEEDS = (0, 1)
-TIMED_BATCHES = (1, 2)  # Times the best one. A larger batch needs more tokens, but less time for each.
+# A larger batch needs more tokens, but less time for each. Muon takes too much of a step at a batch of 8.
+OUR_TIMED_BATCHES, PEERS_TIMED_BATCHES = (16, 32), (8, 16)
 TOKENS_APART = 250_000
 UNFLAGGED = ("tiny", "modern-tiny", "mini", "modern-mini")
 
@@ -54,8 +55,8 @@ class Study:
     def time(self) -> dict[str, Any]:
         """Whole commands on all cores. tfbert starts from raw text and an empty cache, and the peer from token ids."""
         race = self.tokens()
-        ours = [self.reaching(race, self.ours.at_best_rate(one)) for one in _with_timed_batches(race["recipe"])]
-        peers = _with_timed_batches(race["peer"])
+        ours = [self.reaching(race, batch) for batch in OUR_TIMED_BATCHES]
+        peers = [race["peer"] | {"total_batch_size": batch} for batch in PEERS_TIMED_BATCHES]
         layouts = [settings | {"workers": workers} for settings in ours for workers in (1, len(commands.CORES))]
         return {
             "machine": commands.machine(),
@@ -63,8 +64,9 @@ class Study:
             "tfbert": [*map(self._time_ours, layouts)],
         }
 
-    def reaching(self, race: dict[str, Any], settings: Settings) -> Settings:
-        """The shortest run with those settings that is as good as the peer's."""
+    def reaching(self, race: dict[str, Any], batch: int) -> Settings:
+        """The shortest run of the recipe with that batch that is as good as the peer's."""
+        settings = self.ours.at_best_rate(race["recipe"] | {"total_batch_size": batch})
         lengths = itertools.count(math.ceil(race["tokens_needed"] / TOKENS_APART) * TOKENS_APART, TOKENS_APART)
         runs = (settings | {"tokens": tokens} for tokens in lengths)
         return next(run for run in runs if self.ours.loss(run) <= race["goal"])
@@ -98,10 +100,6 @@ class Study:
             scores = json.loads(commands.run(commands.tfbert("pretrain", "--model", model, *files, "--output", folder)))
             settings = json.loads(Path(folder, "run.json").read_text())["task_defaults"]
         return {"settings": settings, "mlm_loss": round(scores["mlm_loss"], 4)}
-
-
-def _with_timed_batches(settings: Settings) -> list[Settings]:
-    return [settings | {"total_batch_size": times * settings["total_batch_size"]} for times in TIMED_BATCHES]
 
 
 def _seed(seed: int) -> Settings:
