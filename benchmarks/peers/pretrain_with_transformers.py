@@ -24,7 +24,6 @@ def read_options() -> argparse.Namespace:
         parser.add_argument(name, type=int, required=True)
     for name in ("--learning-rate", "--mask-prob", "--short-share", "--warmup-ratio", "--decay-ratio"):
         parser.add_argument(name, type=float, required=True)
-    parser.add_argument("--compiled", action="store_true")
     return parser.parse_args()
 
 
@@ -77,7 +76,6 @@ def main() -> None:
     shape = {"hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 512}
     no_dropout = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
     model = SparseBertForMaskedLM(transformers.BertConfig(vocab_size=options.vocab_size, **shape, **no_dropout))
-    forward = torch.compile(model, dynamic=True) if options.compiled else model
     decayed, others = ([x for x in model.parameters() if (x.ndim > 1) == kind] for kind in (True, False))
     groups = [{"params": decayed, "weight_decay": 0.01}, {"params": others, "weight_decay": 0}]
     optimizer = torch.optim.AdamW(groups, options.learning_rate, eps=1e-6, fused=True)
@@ -95,7 +93,7 @@ def main() -> None:
         share = min(seen / options.tokens / options.warmup_ratio, (1 - done) / options.decay_ratio, 1)
         for group in optimizer.param_groups:
             group["lr"] = options.learning_rate * share
-        forward(**masked(ids, options, random))["loss"].backward()
+        model(**masked(ids, options, random))["loss"].backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()
