@@ -41,7 +41,7 @@ def test_accumulate_takes_a_number_or_auto(cli, toy, tmp_path):
 @pytest.mark.slow
 def test_a_run_whose_largest_shape_cannot_fit_fails_before_its_first_step(toy, tmp_path):
     (corpus := tmp_path / "corpus.txt").write_text("ba be.\n\n" * 5000 + ("ba " * 500 + "\n\n") * 64)
-    flags = "--model tiny --no-nsp --max-length 512 --total-batch-size 64 --steps 2 --no-xla"
+    flags = "--model tiny --no-nsp --max-length 512 --total-batch-size 64 --learning-rate 1e-3 --steps 2 --no-xla"
     command = ["-m", "tfbert", "pretrain", "--train", corpus, "--vocab", toy.vocab, *flags.split()]
     small = {"TF_CPU_BFC_MEM_LIMIT_IN_MB": "256"}
     outcome = run_job(command, tmp_path / "run", small)
