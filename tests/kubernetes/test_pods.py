@@ -160,7 +160,9 @@ def test_an_elastic_job_takes_a_lost_worker_back_and_saves_when_its_launcher_goe
     train_on(1)
     workers[0] = cluster.start("worker-0")  # Under its old name, as the operator would.
     train_on(2)
+    saved = steps_saved(run)[-1]
     launcher.signal(signal.SIGTERM)
     assert launcher.wait() != 0, launcher.log
+    wait_until(lambda: steps_saved(run)[-1] > saved)
     wait_until(lambda: not any(worker.runs("tfbert") for worker in workers))
     assert [line["step"] for line in read_metrics(run)] == list(range(1, steps_saved(run)[-1] + 1))
