@@ -45,7 +45,7 @@ def test_a_run_whose_largest_shape_cannot_fit_fails_before_its_first_step(toy, t
     command = ["-m", "tfbert", "pretrain", "--train", corpus, "--vocab", toy.vocab, *flags.split()]
     # Where oneDNN is on, TensorFlow may crash on an allocation that is refused, and then raises nothing.
     small = {"TF_CPU_BFC_MEM_LIMIT_IN_MB": "256", "TF_ENABLE_ONEDNN_OPTS": "0"}
-    outcome = run_job(command, tmp_path / "run", small)
+    outcome = python(*command, "--output", tmp_path / "run", environment=small)  # A fork has oneDNN set already.
     assert outcome.code == 1
     assert "Error: A micro-batch does not fit in memory. Raise --accumulate, or add --recompute" in outcome.err
     assert "Traceback" not in outcome.err
