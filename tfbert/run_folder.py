@@ -56,6 +56,11 @@ def sound_index(checkpoint: Path) -> dict[str, Any] | None:
     return index if {name: digest.result() for name, digest in found.items()} == digests else None
 
 
+def first_total_steps(record: Mapping[str, Any], default: int = 0) -> int:
+    """The length that a run began with, however often it has been changed since."""
+    return record.get("earlier_total_steps", [record.get("total_steps", default)])[0]
+
+
 def is_score(name: str) -> bool:
     """An evaluation also holds counts, its time and its data's fingerprint."""
     return not name.endswith(("seconds", "sequences", "labels", "total", "data_fingerprint", "step"))

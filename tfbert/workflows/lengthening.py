@@ -6,7 +6,15 @@ from typing import Any
 from tfbert import files
 from tfbert.console import log
 from tfbert.errors import UserError
-from tfbert.run_folder import LENGTH_FLAGS, RunFolder, checkpoint_folders, differences, sound_index, step_of
+from tfbert.run_folder import (
+    LENGTH_FLAGS,
+    RunFolder,
+    checkpoint_folders,
+    differences,
+    first_total_steps,
+    sound_index,
+    step_of,
+)
 from tfbert.training.best_score import BestScore
 from tfbert.workflows.phases import Phases
 from tfbert.workflows.planning import Run
@@ -40,9 +48,8 @@ def lengthen_if_asked(run: Run, folder: RunFolder) -> None:
 def _fewest_steps(folder: RunFolder) -> int:
     """Steps that were added to a run can be taken back for as long as it has not taken them."""
     record = folder.read_record()
-    first_steps = record.get("earlier_total_steps", [record["total_steps"]])[0]
     done = [*map(step_of, checkpoint_folders(folder.checkpoints))]
-    return record["total_steps"] if folder.finished else max([first_steps, *done])
+    return record["total_steps"] if folder.finished else max([first_total_steps(record), *done])
 
 
 def _checkpoint_to_go_on_from(run: Run, steps: int, folder: RunFolder, advice: str) -> tuple[Path, dict[str, Any]]:

@@ -14,6 +14,7 @@ from tfbert.errors import UserError
 from tfbert.modeling import Card
 from tfbert.modeling.products import for_cpu
 from tfbert.modeling.starting_point import StartingPoint
+from tfbert.run_folder import first_total_steps
 from tfbert.workflows.costs import Costs
 from tfbert.workflows.describing import model_card
 from tfbert.workflows.evaluate import held_out_dataset
@@ -83,8 +84,7 @@ def plan_run(request: Request, data: PreparedData, ranks: Communicator) -> Run:
 
 def _with_first_warmup(request: Request, steps: int) -> Request:
     """A run that is made longer keeps the warm-up steps that it began with."""
-    record, optimizer = request.record, request.settings.optimizer
-    first_steps = record.get("earlier_total_steps", [record.get("total_steps", steps)])[0]
+    first_steps, optimizer = first_total_steps(request.record, steps), request.settings.optimizer
     if first_steps >= steps:
         return request
     optimizer = optimizer.with_values(warmup_steps=Phases.of(optimizer, first_steps).warmup_end)
