@@ -1,5 +1,7 @@
 """The build itself runs in scripts/setup, and the tests on real ranks use what it built."""
 
+import signal
+import subprocess
 import sysconfig
 
 import pytest
@@ -58,6 +60,20 @@ def test_nccl_needs_a_toolkit_only_to_be_built(cli, commands, monkeypatch, tmp_p
     built = f"{horovod_build.VERSION}+{horovod_build.build_label(False).replace('.r', '.nccl.cuda12.r')}"
     monkeypatch.setattr(horovod_build, "installed_version", lambda: built)
     assert (built in cli("install-horovod", "--no-mpi").err, commands) == (True, [])
+
+
+@pytest.mark.parametrize(("on_sigterm", "code"), [("exit 143", 143), ("", -signal.SIGKILL)])
+def test_horovodrun_keeps_the_exit_code_of_a_rank_that_it_stops(monkeypatch, on_sigterm, code):
+    """The thread that stops the rank runs to its end before the one that waits for it, as on a busy machine."""
+    horovodrun()
+    from horovod.runner.common.util.safe_shell_exec import terminate_executor_shell_and_children
+
+    monkeypatch.setenv("TFBERT_GRACE_SECONDS", "60" if on_sigterm else "0.1")
+    rank = f"""sh -c 'trap "{on_sigterm}" TERM; echo; while :; do sleep 0.05; done'"""
+    with subprocess.Popen(f"{rank}\nexit $?", shell=True, stdout=subprocess.PIPE) as shell:
+        shell.stdout.readline()
+        terminate_executor_shell_and_children(shell.pid)
+        assert shell.wait() == code
 
 
 @pytest.mark.slow

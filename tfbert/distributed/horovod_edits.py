@@ -3,7 +3,7 @@
 from pathlib import Path
 
 # Part of the wheel's version: raise it with any change here, so that older wheels are not reused.
-REVISION = 4
+REVISION = 5
 GRACE_SECONDS = 60
 
 
@@ -66,6 +66,11 @@ _LAUNCHER = [
     ),
     # Only the shell's children are given that time, and bash would turn itself into a lone command.
     (_SHELL, "Popen(command, shell=True,", "Popen(command + '\\nexit $?', shell=True,"),
+    # Once the rank has left, its shell passes the exit code on. Horovod would freeze and kill it meanwhile.
+    (_SHELL, "    # Freeze the process", "    if gone and not alive:\n        return\n\n    # Freeze the process"),
+    # Two threads would wait for the shell, and the one that came second would take its exit code for 0.
+    (_SHELL, "        p.terminate()\n", "        p.kill()\n"),
+    (_SHELL, "p.wait(timeout=GRACEFUL_TERMINATION_TIME_S)", "pass"),
     # A scheduler should see the exit code of the rank that failed first, and the user no second traceback.
     (
         "horovod/runner/launch.py",
