@@ -169,3 +169,8 @@ def test_a_run_from_before_the_schedules_does_not_take_one_on(cli, command, tmp_
     del record["identity"]["--schedule"]
     (tmp_path / "run.json").write_text(json.dumps(record))
     cli(*command, "--steps", 2, "--schedule", "cosine", "--output", tmp_path).assert_refused("--schedule was linear")
+
+
+def test_falling_masks_need_a_decay(cli, command, tmp_path):
+    outcome = cli(*command, "--final-mask-prob", 0.1, "--schedule", "wsd", "--decay-ratio", 0, "--output", tmp_path)
+    outcome.assert_refused("--final-mask-prob", "no decay")

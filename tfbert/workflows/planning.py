@@ -59,7 +59,9 @@ def plan_run(request: Request, data: PreparedData, ranks: Communicator) -> Run:
         epochs = run.epochs or data.task.default_epochs
         steps = run.steps or max(math.ceil(round(epochs * data.buckets.steps_per_epoch, 6)), 1)
         request = _with_first_warmup(request, steps)
-        Phases.of(request.settings.optimizer, steps)  # It refuses a warm-up that is longer than the run.
+        phases = Phases.of(request.settings.optimizer, steps)  # It refuses a warm-up that is longer than the run.
+        if getattr(data.task.settings, "final_mask_prob", None) and phases.hold_end == steps:
+            raise UserError("--final-mask-prob is reached while the rate decays, and this run has no decay.")
         # Under wsd, a run that is made longer must have had the batches of a long one.
         horizon = MAX_STEPS if request.settings.optimizer.schedule == "wsd" else steps
         if request.chooses_batching and costs.packing_pays(data.train, data.buckets, horizon):
