@@ -26,20 +26,25 @@ class EqualTime:
     def __init__(self, corpus: Corpus, results: Results, sst2: Path, banking77: Path) -> None:
         self._corpus, self._results = corpus, results
         self._tasks = {
-            "SST-2": {"train": sst2 / "train.tsv", "eval": sst2 / "dev.tsv", "epochs": 1},
-            "Banking77": _split(banking77, corpus.folder) | {"label_column": "category", "epochs": 5},
+            "SST-2": {"train": sst2 / "train.tsv", "eval": sst2 / "dev.tsv", "steps": 800},
+            "Banking77": _split(banking77, corpus.folder) | {"label_column": "category", "epochs": 3},
         }
 
     def compare(self) -> dict[str, Any]:
+        return {
+            name: {"settings": settings, **self._pretrained(settings), **self.scores(settings)}
+            for name, settings in self.pretrain_both().items()
+        }
+
+    def pretrain_both(self) -> dict[str, Settings]:
+        """The part that is timed."""
         old = min((OLD | {"learning_rate": rate} for rate in OLD_RATES), key=lambda one: self._pretrained(one)["loss"])
         seconds = self._pretrained(old)["seconds"]
         trial = self._pretrained(NEW | {"steps": TRIAL_STEPS})
         spare = (seconds - trial["seconds"]) * 0.97  # So that it surely takes no longer.
         new = NEW | {"steps": TRIAL_STEPS + int(spare / trial["step_seconds"] // 50 * 50)}
-        return {
-            name: {"settings": settings, **self._pretrained(settings), **self._scores(settings)}
-            for name, settings in (("small-from-scratch", old), ("modern-mini", new))
-        }
+        self._pretrained(new)
+        return {"small-from-scratch": old, "modern-mini": new}
 
     def _pretrained(self, settings: Settings) -> dict[str, Any]:
         return self._results.of_run(" ".join(["tfbert", *as_flags(settings)]), lambda: self._pretrain(settings))
@@ -62,7 +67,7 @@ class EqualTime:
             "tokens": round(statistics.fmean(line["tokens"] for line in lines) * lines[-1]["step"], -4),
         }
 
-    def _scores(self, start: Settings) -> dict[str, Any]:
+    def scores(self, start: Settings) -> dict[str, Any]:
         """The last model of each run, at the rate that is best with the first seed."""
         scores = {}
         for task in self._tasks:
@@ -70,7 +75,7 @@ class EqualTime:
             def error(settings: Settings, task: str = task) -> float:
                 return 100 - self._accuracy(start, task, settings)
 
-            best = tune(error, {"learning_rate": 2.5e-4, "seed": SEEDS[0]}, {"learning_rate": FINETUNING_RATES})
+            best = tune(error, {"learning_rate": 5e-4, "seed": SEEDS[0]}, {"learning_rate": FINETUNING_RATES})
             accuracies = [self._accuracy(start, task, best | {"seed": seed}) for seed in SEEDS]
             scores[task] = {"learning_rate": best["learning_rate"], "accuracy": accuracies}
         return scores
