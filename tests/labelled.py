@@ -32,6 +32,13 @@ def classify(draw):
     return {"text": " ".join([*words, *["ba" if good else "be"] * 3]), "label": "good" if good else "bad"}
 
 
+def several(draw):
+    """Ten labels, which take more than a byte. Two can be learnt, and the others are rare."""
+    labels = [label for label in ("ba", "be") if draw.random() < 0.5]
+    rare = [str(draw.randrange(8))] * (draw.random() < 0.2)
+    return {"text": " ".join([*filler(draw, 6), *labels * 3]), "labels": labels + rare}
+
+
 def regress(draw):
     count = draw.randint(0, 4)
     return {"text": " ".join(filler(draw, 30)), "text_pair": "ba " * count + "be " * (4 - count), "label": count / 2}
@@ -53,7 +60,8 @@ def qa(draw):
 def write_tasks(folder):
     save_model(folder / "start", PretrainingModel(CONFIG), CONFIG, VOCABULARY)
     cases = {}
-    for make, task in ((classify, "classify"), (regress, "classify --regression"), (tag, "tag"), (qa, "qa")):
+    tasks = {classify: "classify", several: "classify", regress: "classify --regression", tag: "tag", qa: "qa"}
+    for make, task in tasks.items():
         draw, name = random.Random(0), make.__name__
         train, held_out = (
             write_lines(folder / f"{name}-{count}.jsonl", [make(draw) for _ in range(count)]) for count in (200, 41)

@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from tests import labelled
 from tests.jobs import run_job
-from tests.support import BERT_TINY, CONFIG, ROOT, VOCABULARY, run_command, toy_text, without_graphs
+from tests.support import BERT_TINY, CONFIG, ROOT, VOCABULARY, WORDS, run_command, toy_text, without_graphs
 from tests.test_docs import PAGES
 from tfbert.modeling import save_model
 from tfbert.modeling.families.modernbert import ModernBertConfig
@@ -61,7 +61,12 @@ def folder(tmp_path_factory):
     write(toy_text(30), "texts/a.txt", "held-out.txt")
     articles = "".join(json.dumps({"text": text}) + "\n" for text in toy_text(30).split("\n\n"))
     write(articles, "new.jsonl", *(f"wikipedia/wiki_{number}.jsonl" for number in ("00", "10", "11")))
-    write("text,label\nba,x\nbe,y\n", "train.csv", "dev.csv", "test.csv")
+    write(
+        "text,label\n" + "".join(f"{word} ba,x\n{word} be,y\n" for word in WORDS[:5]),
+        "train.csv",
+        "dev.csv",
+        "test.csv",
+    )
     write("sentence\tlabel\nba\t0\nbe\t1\n", "SST-2/train.tsv", "SST-2/dev.tsv")
     write("sentence1\tsentence2\tscore\nba\tbe\t0.5\nbi\tbi\t4.5\n", "STS-B/train.tsv", "STS-B/dev.tsv")
     write("ba\tB-X\nbe\tO\n", "wnut17train.conll", "emerging.dev.conll")

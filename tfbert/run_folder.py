@@ -28,7 +28,9 @@ _BEFORE_THEIR_TIME = {
     "--warmup-steps": None,
     "--final-mask-prob": None,
     "--eval-mask-prob": None,
+    "--hold-out": None,
 }
+DETAILS = ("per_class", "confusions", "mistakes")  # What eval.json may hold besides numbers.
 _OUTDATED = "model_is_of_shorter_run"
 
 
@@ -62,8 +64,8 @@ def first_total_steps(record: Mapping[str, Any], default: int = 0) -> int:
 
 
 def is_score(name: str) -> bool:
-    """An evaluation also holds counts, its time and its data's fingerprint."""
-    return not name.endswith(("seconds", "sequences", "labels", "total", "data_fingerprint", "step"))
+    """An evaluation also holds counts, details, its time and its data's fingerprint."""
+    return not name.endswith(("seconds", "sequences", "labels", "total", "data_fingerprint", "step", *DETAILS))
 
 
 class RunFolder:
@@ -73,7 +75,9 @@ class RunFolder:
         self.checkpoints, self.model = self.path / "checkpoints", self.path / "model"
         self.metrics, self.tensorboard = self.path / "metrics.jsonl", self.path / "tensorboard"
         self.predictions, self.starts = self.path / "predictions.json", self.path / "starts.jsonl"
+        self.mistakes = self.path / "mistakes.csv"
         self._results = [self.scores, self.predictions, self.checkpoints, self.model, self.metrics, self.starts]
+        self._results.append(self.mistakes)
         self._lock = filelock.FileLock(self.path / ".lock", timeout=0)
 
     @property
@@ -173,6 +177,10 @@ class RunFolder:
         record["earlier_total_steps"] = [*record.get("earlier_total_steps", ()), record["total_steps"]]
         record |= {"total_steps": steps, _OUTDATED: True}
         files.write_json(self.record, record)
+
+    def note_starting_scores(self, scores: Mapping[str, Mapping[str, float]]) -> None:
+        """They go by the fingerprint of their held-out data."""
+        files.write_json(self.record, self.read_record() | {"starting_scores": scores})
 
     def note_new_model(self) -> None:
         if (record := self.read_record()).pop(_OUTDATED, False):

@@ -2,6 +2,8 @@
 
 import collections
 import itertools
+import pickle
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -40,6 +42,28 @@ def look_ahead(items: Iterable[A], count: int) -> tuple[list[A], Iterator[A]]:
 def _raising(error: Exception) -> Iterator[Any]:
     yield from ()
     raise error
+
+
+class Spool:
+    """Keeps items in a temporary file that has no name, for more passes, one at a time."""
+
+    def __init__(self) -> None:
+        self._file, self._count = tempfile.TemporaryFile(), 0  # noqa: SIM115
+
+    def keep(self, item: Any) -> Any:
+        pickle.dump(item, self._file)
+        self._count += 1
+        return item
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Any]:
+        self._file.seek(0)
+        return (pickle.load(self._file) for _ in range(self._count))
+
+    def __del__(self) -> None:
+        self._file.close()
 
 
 def map_on_cores(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:

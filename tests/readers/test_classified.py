@@ -98,7 +98,7 @@ LISTS = [[1, 0], ["a"], "[1, 0, 0]", "[1 0 0]", "[1. 0.]", "['a', 'b']", "['a' '
 def test_a_list_is_neither_a_class_nor_a_score(tmp_path, label, regression):
     with pytest.raises(UserError, match=r"line 2: .*several labels") as raised:
         survey(tmp_path / "a.jsonl", ["1", label], regression=regression, skip_bad_records=True)
-    assert "--" not in str(raised.value)
+    assert "--skip" not in str(raised.value)
 
 
 @pytest.mark.parametrize("label", ["a,b", "a, b", "b|a", "a;b", "4 27", "4,27"])

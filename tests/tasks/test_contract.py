@@ -86,7 +86,7 @@ def test_accumulation_changes_nothing(labelled, one_batch, tmp_path, task, clip)
 
 @pytest.mark.cluster
 def test_two_ranks_train_evaluate_and_predict_as_one(cli, labelled, one_batch, tmp_path):
-    cases, commands = list(zip(TASKS, [0, 0.01, 0, 0.01], strict=True)), []
+    cases, commands = list(zip([*TASKS, "several"], [0, 0.01, 0, 0.01, 0], strict=True)), []
     for task, clip in cases:
         run = str(tmp_path / f"{task}-{clip}")
         commands.append([*labelled[task].command, *layout_flags(clip), "--output", run])

@@ -17,6 +17,7 @@ from tfbert.errors import UserError
 from tfbert.readers.lines import Line
 from tfbert.readers.reading import Reading
 from tfbert.run_folder import RunFolder, checkpoint_folders
+from tfbert.workflows.answers import Answered
 
 _BATCH_SIZE = 32
 
@@ -58,13 +59,16 @@ class Model:
         return files.read_json(path) if path.is_file() else None
 
     def predict(self, inputs: Any, **keywords: Any) -> list[dict[str, Any]]:
-        """For strings, dicts, a table's rows or a `Path` of JSON Lines, the dicts that `tfbert predict` prints."""
+        """For strings, dicts, a table's rows or the `Path` of a file, the dicts that `tfbert predict` prints."""
+        return [found.as_json() for found in self._answers(inputs, keywords)]
+
+    def _answers(self, inputs: Any, keywords: Mapping[str, Any]) -> list[Answered]:
         with like_a_command():
             stated = self._stated(commands.predict, keywords, without=("path", "output"))
             batch_size, kind = stated.pop("batch_size", _BATCH_SIZE), stated.get("embed", False)
             source = inputs if isinstance(inputs, Path) else _lines(inputs)
             from tfbert.distributed import LocalCommunicator
-            from tfbert.workflows.models import open_predictor
+            from tfbert.workflows.models import input_columns, open_predictor
             from tfbert.workflows.predict import predict
 
             key = stated, self._written_at()
@@ -72,7 +76,9 @@ class Model:
                 self._predictors[kind] = key, open_predictor(self.name, stated)
             predictor, reading = self._predictors[kind][1], Reading(ReadingSettings.pick(stated))
             predictor.counts.clear()
-            return list(predict(predictor, source, batch_size, LocalCommunicator(), reading))
+            columns = input_columns(self.name, predictor, stated)
+            answers = predict(predictor, source, batch_size, LocalCommunicator(), reading, columns, stated.get("top_k"))
+            return list(answers)
 
     def _written_at(self) -> int | None:
         """A run may go on, or be made again, while its model is open."""
@@ -84,7 +90,7 @@ class Model:
         """A float32 vector for each text, whatever the model's head."""
         if keywords.get("skip_bad_records"):
             raise UserError("An array has no place for a skipped text. `predict(texts, embed=True)` has.")
-        vectors = [found["embedding"] for found in self.predict(texts, **keywords | {"embed": True})]
+        vectors = [found.answer["embedding"] for found in self._answers(texts, keywords | {"embed": True})]
         return np.array(vectors, np.float32) if vectors else self.embed([""], **keywords)[:0]
 
     def evaluate(self, data: Any, **keywords: Any) -> dict[str, Any]:
@@ -92,10 +98,11 @@ class Model:
         with like_a_command(), as_files(keywords | {"eval": data}) as with_paths:
             stated = self._stated(commands.evaluate, with_paths)
             batch_size, predictions = stated.pop("batch_size", _BATCH_SIZE), stated.pop("predictions", None)
+            mistakes = stated.pop("mistakes", None)
             from tfbert.distributed import LocalCommunicator
             from tfbert.workflows.evaluate import evaluate
 
-            return evaluate(self.name, stated, batch_size, predictions, LocalCommunicator())
+            return evaluate(self.name, stated, batch_size, predictions, LocalCommunicator(), mistakes)
 
     def export(self, output: str | os.PathLike[str], **keywords: Any) -> Path:
         """Adds a version of the SavedModel to the folder `output`, and returns that version's folder."""

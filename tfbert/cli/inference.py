@@ -1,7 +1,6 @@
 """The commands that use a trained model, or score what it predicted."""
 
 import importlib.util
-import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 
 import click
 
-from tfbert import config, files
+from tfbert import config, writers
 from tfbert.cli import runtime
 from tfbert.cli.options import Command, build, options, stated
 from tfbert.cli.text import cased_option, input_option
@@ -26,7 +25,8 @@ from tfbert.scoring.answers import as_scored, score_answers
 from tfbert.workflows import preflight
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
-_FOR_TRAINING = ["regression", "scale_labels", "label_word_parts", "respell_tags", "final_mask_prob", "eval_mask_prob"]
+_FOR_TRAINING = ["regression", "multi_label", "scale_labels", "label_word_parts", "respell_tags"]
+_FOR_TRAINING += ["final_mask_prob", "eval_mask_prob"]
 _FOR_SERVING = config.QASettings.names() - config.ReadingSettings.names() - {"n_best"}
 _FOR_HELD_OUT = {name for group in TASK_SETTINGS.values() for name in group.names()} - _FOR_SERVING
 _FOR_HELD_OUT -= {*_FOR_TRAINING, *config.PretrainSettings.names() - config.CorpusSettings.names(), "n_best"}
@@ -38,12 +38,14 @@ _max_length = click.option("--max-length", type=int, help="The most tokens in a 
 
 @click.command(cls=Command)
 @click.argument("model")
-@options(config.DataSettings, config.ComputeSettings, without=["train", "synthetic_data", "compress_allreduce"])
+@options(config.DataSettings, without=["train", "hold_out", "synthetic_data"])
+@options(config.ComputeSettings, without=["compress_allreduce"])
 @options(*TASK_SETTINGS.values(), without=_FOR_TRAINING, max_answer_length=None)
 @_batch_size
 @cased_option
 @click.option("--predictions", type=_FILE, help="Write the answers of a qa model here, in SQuAD's format.")
-def evaluate(model: str, batch_size: int, predictions: Path | None, **values: Any) -> None:
+@click.option("--mistakes", type=_FILE, help="Write all of a classifier's mistakes here, as `predict --output` writes.")
+def evaluate(model: str, batch_size: int, predictions: Path | None, mistakes: Path | None, **values: Any) -> None:
     """Score a model on held-out files, and print one JSON object.
 
     Flags that are left out take the values of the model or its run.
@@ -57,7 +59,7 @@ def evaluate(model: str, batch_size: int, predictions: Path | None, **values: An
     ranks = runtime.join_job(build(config.ComputeSettings, values))
     from tfbert.workflows import evaluate as workflow
 
-    scores = workflow.evaluate(model, stated(values), batch_size, predictions, ranks)
+    scores = workflow.evaluate(model, stated(values), batch_size, predictions, ranks, mistakes)
     if ranks.rank == 0:
         runtime.print_json(scores)
 
@@ -65,10 +67,15 @@ def evaluate(model: str, batch_size: int, predictions: Path | None, **values: An
 @click.command(cls=Command)
 @click.argument("model")
 @input_option
-@click.option("--output", type=_FILE, help="Write here, where horovodrun adds no prefixes.  [default: standard output]")
+@click.option(
+    "--output",
+    type=_FILE,
+    help="Write .csv, .tsv, .xlsx, .parquet, .npy for embeddings, or else JSON Lines.  [default: standard output]",
+)
 @_max_length
 @cased_option
 @options(
+    config.InputSettings,
     config.InferenceSettings,
     config.QASettings,
     config.JobSettings,
@@ -77,33 +84,38 @@ def evaluate(model: str, batch_size: int, predictions: Path | None, **values: An
 )
 @_batch_size
 def predict(model: str, path: Path | None, output: Path | None, batch_size: int, **values: Any) -> None:
-    """Print a prediction for each JSON line, in order.
+    """Print a prediction for each row of a table or each JSON line, in order.
 
-    A line has "text", with "text_pair" for a pair model; or "question" and "context". Flags that are left out take
-    the model's values.
+    A record has "text", with "text_pair" for a pair model; or "question" and "context". A table keeps its columns.
+    Flags that are left out take the model's values.
 
     \b
+    tfbert predict runs/topics --input tickets.csv --output answers.xlsx
     echo '{"text": "Paris is the [MASK] of France."}' | tfbert predict runs/mine
     """
-    _check(model, stated(values), config.DataSettings, config.InferenceSettings)
+    _check(model, stated(values), config.DataSettings, config.InferenceSettings, config.InputSettings)
     if path and output and path.resolve() == output.resolve():
         raise UserError(f"--output would replace the input, {path}. Choose another file.")
-    reading = Reading(build(config.ReadingSettings, values))
+    if output and writers.is_array(output) and (values["skip_bad_records"] or not values["embed"]):
+        raise UserError(f"{output} would hold an embedding for every record: give --embed, and no --skip-bad-records.")
+    reading, top_k = Reading(build(config.ReadingSettings, values)), stated(values).get("top_k")
     ranks = runtime.join_job(build(config.JobSettings, values))
     from tfbert.workflows import predict as workflow
-    from tfbert.workflows.models import open_predictor
+    from tfbert.workflows.answers import write_answers
+    from tfbert.workflows.models import input_columns, open_predictor
 
     with ranks.together(patient=True):
         if path is None and ranks.size > 1:
             raise UserError("On several ranks, give --input FILE.")
         predictor = open_predictor(model, stated(values))
-    results = workflow.predict(predictor, path, batch_size, ranks, reading)
+        columns = input_columns(model, predictor, stated(values))
+    answers = workflow.predict(predictor, path, batch_size, ranks, reading, columns, top_k)
     if output and ranks.rank == 0:
-        files.write_pieces(output, (json.dumps(result) + "\n" for result in results))
+        write_answers(output, answers, path, top_k)
         return
-    for result in results:
+    for found in answers:
         if ranks.rank == 0:
-            runtime.print_json(result)
+            runtime.print_json(found.as_json())
 
 
 @click.command(cls=Command)

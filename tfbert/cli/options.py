@@ -16,6 +16,7 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 # Two ways to say one thing: a flag of one side also overrules the other side's keys in a config.
 _ALTERNATIVES = (
     (("steps",), ("epochs",)),
+    (("eval",), ("hold_out",)),
     (("warmup_steps",), ("warmup_ratio",)),
     (("init_from",), ("model", "vocab", "init")),
 )

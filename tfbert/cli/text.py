@@ -19,7 +19,7 @@ input_option = click.option(
     "path",
     type=click.Path(exists=True, dir_okay=False, allow_dash=True),
     callback=lambda _ctx, _param, value: None if value in (None, "-") else Path(value),
-    help="JSON Lines.  [default: standard input]",
+    help="JSON Lines, or a table in a file.  [default: standard input]",
 )
 cased_option = click.option(
     "--cased/--uncased", default=None, help="Overrule the model's casing, or state that of a checkpoint of Google's."

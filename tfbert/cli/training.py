@@ -15,7 +15,7 @@ from tfbert.cli.options import Command, build, options, stated
 from tfbert.config.tasks import CLASSIFY_DEFAULTS, QA_DEFAULTS, TAG_DEFAULTS
 from tfbert.distributed.devices import hide_gpus
 from tfbert.distributed.launcher import launched_rank
-from tfbert.run_folder import RunFolder
+from tfbert.run_folder import DETAILS, RunFolder
 from tfbert.workflows import preflight
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ def _train(task: str, own: type[config.ReadingSettings], values: Mapping[str, An
 
     scores = train(TASKS[task](task_settings), settings, ranks)
     if scores and ranks.rank == 0:
-        runtime.print_json(scores)
+        runtime.print_json({name: value for name, value in scores.items() if name not in DETAILS})
 
 
 @click.group()
@@ -138,7 +138,7 @@ def _prepare(values: Mapping[str, Any], workers: int | None = None) -> tuple["Pr
     task = Pretraining(own)
     defaults = task.defaults_for(data, model, batch, build(config.OptimizerSettings, values))
     start, batch = StartingPoint.resolve(model, data, with_weights=False), batch.with_defaults(defaults)
-    return prepare_data(task.suited_to(start, defaults), start, data, batch), batch
+    return prepare_data(task.suited_to(start, defaults), start, data, batch, values["seed"]), batch
 
 
 @click.command(cls=Command)

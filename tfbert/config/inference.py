@@ -4,13 +4,32 @@ import dataclasses
 from collections.abc import Sequence
 
 from tfbert.config.options import Settings, option
+from tfbert.config.tasks import TableSettings
 from tfbert.errors import UserError
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class InputSettings(TableSettings):
+    text_column: str | None = option(
+        None, "A name, or a number from 1.  [default: as in training, or by its usual name]", metavar="C"
+    )
+    text_pair_column: str | None = option(None, "The second text of a pair, or a question's context.", metavar="C")
+    header: bool | None = option(None, "Whether the first row names the columns.  [default: unless given by number]")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.text_pair_column and not self.text_column:
+            raise UserError("Give --text-column beside --text-pair-column.")
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for name in (self.text_column, self.text_pair_column) if name]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class InferenceSettings(Settings):
     embed: bool = option(False, "Answer with embeddings, whatever the model's head.", flags="--embed")
-    top_k: int = option(5, "Tokens to offer for a mask.", minimum=1)
+    top_k: int = option(5, "Tokens to offer for a mask; if given, also labels for a text.", minimum=1)
     pooling: str = option(
         "mean",
         "An embedding is the tokens' mean or maximum, or the first one's vector. A sentence-transformers model says.",

@@ -20,6 +20,9 @@ MODEL_CHOICES = f"{', '.join(PRESET_SHAPES)}, one of them after modern-, or a co
 class DataSettings(Settings):
     train: Sequence[str] = option((), "Training files, folders or globs.", metavar="FILES", free=True)
     eval: Sequence[str] = option((), "Held-out files, folders or globs.", metavar="FILES", free=True)
+    hold_out: float | None = option(
+        None, "In place of --eval: score on this share of --train.", metavar="FRACTION", minimum=1e-9, maximum=0.9
+    )
     max_length: int = option(128, "The most tokens in a sequence, with the special ones.", minimum=5)
     cache_dir: str | None = option(
         None, "Where prepared stores are kept.  [default: $TFBERT_CACHE, or ~/.cache/tfbert]", metavar="DIR", free=True
@@ -27,6 +30,11 @@ class DataSettings(Settings):
     synthetic_data: bool = option(
         False, "Train on random sequences of --max-length, to time a machine.", flags="--synthetic-data", free=True
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.hold_out and (self.eval or self.synthetic_data):
+            raise UserError(f"Give --hold-out or {'--eval' if self.eval else '--synthetic-data'}, not both.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

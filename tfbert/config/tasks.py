@@ -73,13 +73,21 @@ class PretrainSettings(CorpusSettings):
 class ClassifySettings(TableSettings):
     text_column: str | None = option(None, "A name, or a number from 1.  [default: by its usual name]", metavar="C")
     text_pair_column: str | None = option(None, "The second text of a pair.", metavar="C")
-    label_column: str | None = option(None, "A name, or a number from 1.  [default: by its usual name]", metavar="C")
+    label_column: str | None = option(
+        None, "A name, or a number from 1; for a column a label, A,B,C.  [default: by its usual name]", metavar="C"
+    )
     header: bool | None = option(None, "Whether the first row names the columns.  [default: unless given by number]")
     regression: bool = option(False, "Labels are numbers to predict, not classes.")
+    multi_label: bool | None = reading_option(None, "A text has any number of labels.  [default: if cells are lists]")
     decimal_comma: bool | None = reading_option(
         None, "A score of 1,250 is one and a quarter.  [default: as the file shows]", flags="--decimal-comma"
     )
     scale_labels: bool = reading_option(False, "Standardise scores that are far from 1 in size, for training alone.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.regression and self.multi_label:
+            raise UserError("Give --regression or --multi-label, not both.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -89,9 +97,11 @@ class WindowSettings(ReadingSettings):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TagSettings(WindowSettings):
-    word_column: str | None = option(None, "A name, or a number from 1.  [default: the first; tokens]", metavar="C")
+    word_column: str | None = option(
+        None, "A name, or a number from 1.  [default: the first; tokens; text]", metavar="C"
+    )
     tag_column: str | None = option(
-        None, "A name, or a number from 1.  [default: the one with entities; tags]", metavar="C"
+        None, "A name, or a number from 1.  [default: the one with entities; tags; spans]", metavar="C"
     )
     tag_names: str | None = option(None, "Names for tags that are numbers, in order: O,B-PER,I-PER.", metavar="NAMES")
     keep_tags: bool = reading_option(False, "Train on tags as they are written, not as IOB2.", flags="--keep-tags")

@@ -4,7 +4,9 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
+from typing import Any
 
+from tfbert.errors import UserError
 from tfbert.readers.lines import Line
 from tfbert.readers.records import Record, show
 
@@ -17,25 +19,41 @@ _LIST = re.compile(
     | \d+(,\ ?\d+){2,}""",
     re.DOTALL | re.VERBOSE,
 )
-SEVERAL_LABELS = "tfbert's classifier gives a text one label. Keep one, or give each combination a plain name."
+SEVERAL_LABELS = "train with --multi-label."
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
-def label_of(record: Record, column: str) -> str:
+class ListedLabels(UserError):
+    """A column holds lists, where one label is read."""
+
+
+def label_of(record: Record, column: str, among_lists: bool = False) -> str:
+    """`among_lists` says that the first cells of its column are lists."""
     value = record.get(column)
+    text = value.strip() if isinstance(value, str) else ""
+    is_spelt_list = _LIST.fullmatch(text[:200] + text[200:][-1:]) and not GROUPED_DIGITS.fullmatch(text)
+    if among_lists and (value is None or (isinstance(value, str) and not text)):
+        raise ListedLabels(f"{record.line.where}: {column!r} is empty, among lists of several labels.")
+    if isinstance(value, list) or is_spelt_list:
+        problem = f"{record.line.where}: {column!r} holds a list of several labels, {show(value)}, where one is read."
+        # A list in a row is Parquet's, whose whole column has them, or one of fastText's.
+        if among_lists or (record.is_row and isinstance(value, list)):
+            raise ListedLabels(problem)
+        raise UserError(f"{problem} Keep one, or {SEVERAL_LABELS}")
+    return one_label(value, record.line, column)
+
+
+def one_label(value: Any, line: Line, column: str) -> str:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     label = unicodedata.normalize("NFC", str(value).strip())
-    is_listed = isinstance(value, str) and _LIST.fullmatch(label[:200] + label[200:][-1:])
-    if isinstance(value, list) or (is_listed and not GROUPED_DIGITS.fullmatch(label)):
-        raise record.line.refusal(f"{column!r} holds a list of several labels, {show(value)}, and {SEVERAL_LABELS}")
     if (
         not isinstance(value, str | int | float)
         or (isinstance(value, float) and not math.isfinite(value))
         or not label
         or _FORMULA_ERROR.fullmatch(label)
     ):
-        raise record.line.error(f"{column!r} must hold one label, not {show(value)}.")
+        raise line.error(f"{column!r} must hold one label, not {show(value)}.")
     return label
 
 

@@ -11,37 +11,24 @@ from typing import NamedTuple
 from more_itertools import take
 
 from tfbert.config import ClassifySettings
-from tfbert.errors import suggestion
 from tfbert.readers import containers
 from tfbert.readers.json_files import is_json
 from tfbert.readers.label_layouts import class_folders, fasttext_records, folder_records, is_fasttext
+from tfbert.readers.label_lists import LabelLists, are_lists, marked_columns
 from tfbert.readers.label_values import Numbers, class_name, label_of
 from tfbert.readers.lines import Line, first_piece, whole_lines
 from tfbert.readers.reading import Reading
 from tfbert.readers.records import SAMPLE_RECORDS, Record, find_name, name_key, prose_columns, tell_columns
 from tfbert.readers.tables import Header, read_table, text_table
+from tfbert.readers.text_columns import TEXT_KEYS, list_columns, named_column, usual_columns
 from tfbert.streams import look_ahead
 
-_TEXTS = (  # Pairs first.
-    ("text", "text_pair"),
-    ("sentence1", "sentence2"),
-    ("premise", "hypothesis"),
-    ("question1", "question2"),
-    ("question", "sentence"),
-    ("#1 string", "#2 string"),
-    ("text1", "text2"),
-    ("text_a", "text_b"),
-    ("query", "passage"),
-    ("sentence_a", "sentence_b"),
-    *((name,) for name in ("text", "sentence", "review", "content", "comment", "tweet", "message")),
-)
-_SECOND = ("pair", "b", "2")  # After the text's own name, as in text_b.
 _LABELS = (
     *("gold_label", "label", "labels", "is_duplicate", "quality"),
     *("class", "category", "sentiment", "target", "score"),
 )
 _TOTAL = re.compile(r"((grand )?total|sum):?|", re.IGNORECASE)  # Or no text at all.
-_TEXT_KEYS, _LABEL_KEYS = {name_key(name) for names in _TEXTS for name in names}, {*map(name_key, _LABELS)}
+_LABEL_KEYS = {*map(name_key, _LABELS)}
 Source = Callable[[Reading], Iterator[Record]]
 
 
@@ -57,6 +44,11 @@ class LabelledText(NamedTuple):
     text_pair: str | None
     label: str | None = None
     columns: tuple[str | None, ...] = ()  # Where the three came from.
+    labels: tuple[str, ...] | None = None  # In place of `label`, where a text has any number.
+
+    @property
+    def texts(self) -> dict[str, str]:
+        return {"text": self.text} | ({} if self.text_pair is None else {"text_pair": self.text_pair})
 
 
 def read_labelled(
@@ -66,8 +58,9 @@ def read_labelled(
     sources = [functools.partial(_records, path, settings) for path in paths]
     if in_class_folders(paths, settings):
         sources = [functools.partial(folder_records, paths)]
+    read = _items if settings.multi_label else _scored if settings.regression else _classed
     for records in sources:
-        yield from (_scored if settings.regression else _classed)(records, settings, reading)
+        yield from read(records, settings, reading)
 
 
 def in_class_folders(paths: Sequence[Path], settings: ClassifySettings) -> bool:
@@ -133,12 +126,15 @@ def _items(source: Source, settings: ClassifySettings, reading: Reading) -> Iter
     sample, records = look_ahead(source(reading), SAMPLE_RECORDS)
     columns: Columns | None = None
     names: Collection[str] = ()
+    among_lists = False
+    labels_of: Callable[[Record], tuple[str, ...]] | None = None
 
     def item(record: Record) -> LabelledText:
-        nonlocal columns, names
+        nonlocal columns, names, labels_of, among_lists
         if not columns:
             columns = _find_columns(record, [record, *sample], settings)
             _tell_columns(columns, [record, *sample], reading)
+            among_lists = are_lists(found.fields.get(columns.label) for found in sample)
         if not record.is_row and record.fields.keys() != names and record.fields.keys() >= {*filter(None, columns)}:
             if (found := _find_columns(record, [record, *sample], settings)) != columns:
                 raise record.line.refusal(
@@ -149,22 +145,33 @@ def _items(source: Source, settings: ClassifySettings, reading: Reading) -> Iter
         text, pair, label = columns
         if not record.text(text).strip():
             reading.warn("blank", f"{record.line.where}: {text!r} is empty.")
-        return LabelledText(
-            record.line, record.text(text), pair and record.text(pair), label_of(record, label), columns
-        )
+        texts = LabelledText(record.line, record.text(text), pair and record.text(pair), columns=columns)
+        if not settings.multi_label:
+            return texts._replace(label=label_of(record, label, among_lists))
+        labels_of = labels_of or _labels_reader(label, [record, *sample])
+        return texts._replace(labels=labels_of(record))
 
     return reading.sift(item, records)
 
 
+def _labels_reader(label: str, sample: Sequence[Record]) -> Callable[[Record], tuple[str, ...]]:
+    if label in sample[0].fields:
+        return LabelLists(label, sample)
+    columns = [str(named_column(sample[0], name.strip())) for name in label.split(",")]
+    return functools.partial(marked_columns, columns=columns)
+
+
 def _tell_columns(columns: Columns, sample: Sequence[Record], reading: Reading) -> None:
-    tell_columns(reading, dict(zip(("text", "second text", "label"), columns, strict=True)), sample[0].fields)
+    others = [name for name in sample[0].fields if name not in map(str.strip, columns.label.split(","))]
+    tell_columns(reading, dict(zip(("text", "second text", "label"), columns, strict=True)), others)
     if prose := ", ".join(repr(name[:40]) for name in prose_columns(sample) if name not in columns):
         remedy = "--text-column and --text-pair-column choose the two texts that the model reads."
         reading.warn("prose", f"The text in {prose} is not used. {remedy}")
 
 
 def _given(settings: ClassifySettings) -> list[str]:
-    return [name for name in (settings.text_column, settings.text_pair_column, settings.label_column) if name]
+    labels = (settings.label_column or "").split(",") if settings.multi_label else [settings.label_column]
+    return [name for name in (settings.text_column, settings.text_pair_column, *labels) if name]
 
 
 def _header(settings: ClassifySettings) -> Header:
@@ -174,8 +181,8 @@ def _header(settings: ClassifySettings) -> Header:
     def is_known(cells: Sequence[str]) -> bool:
         keys = {name_key(cell) for cell in cells if len(cell) < 200}
         if given and not named:
-            return len(keys & (_TEXT_KEYS | _LABEL_KEYS)) > 1
-        has_text, has_label = settings.text_column or keys & _TEXT_KEYS, settings.label_column or keys & _LABEL_KEYS
+            return len(keys & (TEXT_KEYS | _LABEL_KEYS)) > 1
+        has_text, has_label = settings.text_column or keys & TEXT_KEYS, settings.label_column or keys & _LABEL_KEYS
         return bool(has_text and has_label) and keys.issuperset(map(name_key, named))
 
     def is_assumed(cells: Sequence[str]) -> bool:
@@ -193,31 +200,20 @@ def _is_cola(cells: Sequence[object]) -> bool:
 
 def _find_columns(record: Record, sample: Sequence[Record], settings: ClassifySettings) -> Columns:
     names = list(record.fields)
-    has = f"The columns are {', '.join(repr(name[:40]) for name in names[:20])}."
-
-    def named(wanted: str | None) -> str | None:
-        if wanted is None:
-            return None
-        if found := find_name(wanted, names):
-            return found
-        # Where the names count from 0, as pandas gives them, a number is a name and never a place.
-        if wanted.isdecimal() and 1 <= int(wanted) <= len(names) and names[:2] != ["0", "1"]:
-            return names[int(wanted) - 1]
-        raise record.lacking(f"no column {wanted!r}. {has}{suggestion(wanted, (name[:100] for name in names))}")
-
-    text, pair, label = map(named, (settings.text_column, settings.text_pair_column, settings.label_column))
+    text, pair = (named_column(record, wanted) for wanted in (settings.text_column, settings.text_pair_column))
+    label = settings.label_column
+    if not (label and settings.multi_label and "," in label and not find_name(label, names)):
+        label = named_column(record, label)
     if names == ["1", "2", "3", "4"] and _is_cola(list(record.fields.values())):
         text, label = text or "4", label or "2"
     if text is None:
-        usual = ([find_name(name, names) for name in together] for together in _TEXTS)
-        text, second, *_ = [*next(filter(all, usual), []), None, None]
-        seconds = filter(None, (find_name(f"{text}_{ending}", names) for ending in _SECOND))
-        pair = pair or second or next((name for name in seconds if any(row.fields.get(name) for row in sample)), None)
+        text, second = usual_columns(record, sample)
+        pair = pair or second
     label = label or next(filter(None, (find_name(name, names) for name in _LABELS)), None)
     if text is None or label is None:
         kind = "text" if text is None else "label"
         raise record.lacking(
-            f"no column has a usual name for the {kind}. {has} Give --{kind}-column, "
+            f"no column has a usual name for the {kind}. {list_columns(record)} Give --{kind}-column, "
             "with a name or, for a file without a header, a number from 1."
         )
     return Columns(text, pair, label)

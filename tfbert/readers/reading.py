@@ -41,6 +41,9 @@ class Reading:
         self.skipped += 1
         self.warn("skipped", f"Skipped {error}")
 
+    def pass_over(self, number: int) -> None:
+        """Is told of each empty row of a table, by its number."""
+
     def tell_total(self) -> None:
         """For a command that makes one pass."""
         if self.skipped:

@@ -17,6 +17,12 @@ from tfbert.readers.lines import Line
 from tfbert.readers.records import find_name
 
 
+class CellText(str):
+    """The text of a cell that holds a number, a date or a truth value, which another workbook gets as that `value`."""
+
+    value: Any
+
+
 def sheet_rows(path: Path, name: str | None, is_header: IsHeader) -> Iterator[Row]:
     """Without a `name`, the one visible sheet that holds a table is read. Rows end at their last cell."""
     import openpyxl
@@ -63,10 +69,18 @@ def _as_text(value: Any) -> str:
 
     if isinstance(value, str):
         return unescape(value).replace("\r\n", "\n")
+    if value is None:
+        return ""
+    text = CellText(_shown(value))
+    text.value = value
+    return text
+
+
+def _shown(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, float):
         return f"{value:.15g}"  # As many digits as a spreadsheet shows.
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return str(value.date())
-    return "" if value is None else str(value)
+    return str(value)

@@ -48,7 +48,7 @@ def text_table(
 
 def _records(rows: Iterable[Row], reading: Reading, header: Header, is_grid: bool) -> Iterator[Record]:
     """In a grid, no cell can have slipped into another column, so rows may be of any width."""
-    rows = (row for row in rows if row.filled)
+    rows = _filled(rows, reading)
     if not (sample := list(itertools.islice(rows, SAMPLE_ROWS))):
         return
     if (place := _find_header(sample, header)) is None:
@@ -81,6 +81,14 @@ def _records(rows: Iterable[Row], reading: Reading, header: Header, is_grid: boo
         return len(row.cells) == len(repeated or ()) > 1 and all(name_key(cell[:200]) == key for cell, key in cells)
 
     yield from reading.sift(record, itertools.filterfalse(is_header_again, itertools.chain(sample, rows)))
+
+
+def _filled(rows: Iterable[Row], reading: Reading) -> Iterator[Row]:
+    for row in rows:
+        if row.filled:
+            yield row
+        else:
+            reading.pass_over(row.line.number)
 
 
 def _find_header(sample: Sequence[Row], header: Header) -> int | None:

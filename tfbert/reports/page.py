@@ -16,6 +16,8 @@ from tfbert.reports.history import RunHistory
 from tfbert.run_folder import is_score
 from tfbert.version import __version__
 
+_CLASSES_SHOWN, _CELL_CHARACTERS = 500, 500
+
 
 class Chart(NamedTuple):
     title: str
@@ -26,6 +28,12 @@ class Chart(NamedTuple):
 class Row(NamedTuple):
     name: str
     cells: list[str]  # One for each run.
+
+
+class Listing(NamedTuple):
+    title: str
+    names: list[str]
+    rows: list[list[str]]
 
 
 def render_page(runs: Sequence[RunHistory]) -> str:
@@ -44,6 +52,7 @@ def render_page(runs: Sequence[RunHistory]) -> str:
         looks=[f"{charts.dashes(number)[0]} {charts.colour(number)}" for number in range(len(runs))],
         summary=_rows([_summary(run) for run in runs]),
         sections=sections,
+        details=[(number, table) for number, run in enumerate(runs) for table in _details(run.scores)],
         restarts=[(number, _restart(start)) for number, run in enumerate(runs) for start in run.restarts],
         differing=[row for row in settings if len(set(row.cells)) > 1],
         shared=[row for row in settings if len(set(row.cells)) == 1],
@@ -79,7 +88,7 @@ def _learning(runs: Sequence[RunHistory]) -> Iterator[Chart]:
 
 def _held_out(runs: Sequence[RunHistory]) -> Iterator[Chart]:
     for field in _fields(runs):
-        is_constant = field == "eval_word_frequency_loss"
+        is_constant = field in ("eval_word_frequency_loss", "eval_majority_accuracy")
         if (
             field.startswith("eval_")
             and is_score(field)
@@ -123,6 +132,20 @@ def _summary(run: RunHistory) -> dict[str, Any]:
     }
     summary |= {"Held out: step": run.scores.get("step")} if run.scores else {}
     return summary | {f"Held out: {name}": _rounded(value) for name, value in run.scores.items() if is_score(name)}
+
+
+def _details(scores: Mapping[str, Any]) -> Iterator[Listing]:
+    classes = [{"label": label, **found} for label, found in scores.get("per_class", {}).items()]
+    tables = {
+        "Classes, the weakest first": sorted(classes, key=lambda found: found["f1"])[:_CLASSES_SHOWN],
+        "The most confused pairs": scores.get("confusions"),
+        "The most confident mistakes": scores.get("mistakes"),
+    }
+    for title, rows in tables.items():
+        if rows:
+            names = list(dict.fromkeys(name for row in rows for name in row))
+            cells = [[_show(_rounded(row.get(name)))[:_CELL_CHARACTERS] for name in names] for row in rows]
+            yield Listing(title, [name.replace("_", " ").capitalize() for name in names], cells)
 
 
 def _circumstances(run: RunHistory) -> dict[str, Any]:

@@ -48,6 +48,7 @@ class GraphPredictor:
             return tf.function(answer, input_signature=[tf.TensorSpec([None], tf.string)] * texts, autograph=False)
 
         self._graph = graph
+        self.task, self.inputs = served.pipeline.task, served.pipeline.inputs
 
     def __call__(self, records: Sequence[Record], batch_size: int) -> list[dict[str, Any]]:
         pipeline, predictions = self._served.pipeline, list[dict[str, Any]]()

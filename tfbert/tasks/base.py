@@ -20,6 +20,7 @@ from tfbert.config import (
     reading_defaults,
 )
 from tfbert.data.examples import Features, StoredExamples
+from tfbert.data.hold_out import HoldOut
 from tfbert.data.store import Shard
 from tfbert.errors import Diverged, UserError
 from tfbert.modeling import ModelFolder
@@ -39,6 +40,9 @@ class Evaluation(NamedTuple):
     scores: dict[str, Any]
     tuned: Mapping[str, Any] = {}  # What was fitted to the held-out data, to be saved with the model.
     predictions: Mapping[str, str] | None = None  # Where the task has an official format for them.
+    details: Mapping[str, Any] = {}  # Those of `run_folder.DETAILS` that the task has.
+    mistakes: Sequence[Mapping[str, Any]] | None = None  # A table's rows, the most confident first.
+    doubt: str = ""  # A sign that the model has learnt nothing, as a sentence.
 
 
 class Task(abc.ABC):
@@ -53,6 +57,7 @@ class Task(abc.ABC):
     default_epochs: ClassVar[int] = 3
     defaults: ClassVar[Mapping[str, Any]] = {}  # For the settings that the user leaves out, its own and its run's.
     prepares_together: ClassVar[bool] = False  # Ranks share the work. Otherwise rank 0 does it, and the others wait.
+    scores_its_start: ClassVar[bool] = False  # A given model is scored before the first step, to compare with.
     fresh_weights: tuple[str, ...] = ()  # Starts of the names of weights that must not be loaded.
     begun_store: str | None = None  # The name of the store on which its run began.
 
@@ -105,6 +110,12 @@ class Task(abc.ABC):
         self, files: Files, vocabulary: AnyVocabulary, max_length: int, seed: int | None = 0, cache: str | None = None
     ) -> StoredExamples:
         """Prepares the files if need be. The seed is None for held-out data, which is the same in every run."""
+
+    def split(
+        self, paths: Sequence[Path], vocabulary: AnyVocabulary, max_length: int, hold_out: HoldOut, cache: str | None
+    ) -> tuple[StoredExamples, StoredExamples]:
+        """The files' examples to train on, and those that are held out."""
+        raise UserError(f"The {self.name} task has no --hold-out. Give --eval FILES.")
 
     def recipe(self, *parts: Any) -> list[Any]:
         """All that decides a store besides its files: these parts, and how the files are read."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfbert import files
+from tfbert import files, writers
 from tfbert.config import BatchSettings, ComputeSettings, DataSettings
 from tfbert.console import log
 from tfbert.data import Buckets, Plan, make_dataset
@@ -17,9 +17,10 @@ from tfbert.modeling.encoder import bound_length
 from tfbert.modeling.layers import keras_policy
 from tfbert.readers.finding import refuse_as_input
 from tfbert.serving.fast import inferring, unpadded
-from tfbert.tasks import Evaluation, Task
+from tfbert.tasks import Classify, Evaluation, Task
 from tfbert.training import Objective, Trainer
 from tfbert.training.objective import Batch
+from tfbert.workflows.findings import tell_details
 from tfbert.workflows.models import TrainedModel, open_trained, without
 
 
@@ -57,16 +58,23 @@ def open_held_out(model: TrainedModel, paths: Sequence[str], cache: str | None =
 
 
 def evaluate(
-    name: str, stated: Mapping[str, Any], rows: int, predictions: Path | None, ranks: Communicator
+    name: str,
+    stated: Mapping[str, Any],
+    rows: int,
+    predictions: Path | None,
+    ranks: Communicator,
+    mistakes: Path | None = None,
 ) -> dict[str, Any]:
-    """`stated` are the flags of `evaluate`. Rank 0 writes the `predictions` of a model that has a format for them."""
+    """`stated` are the flags of `evaluate`. Rank 0 writes `predictions` and `mistakes`, for a model that has such."""
     data, precision = DataSettings.pick(stated), ComputeSettings.pick(stated).precision
     given = {key: value for key, value in without(stated, ComputeSettings).items() if key not in ("eval", "cache_dir")}
     with ranks.together(patient=True):
-        refuse_as_input(data.eval, {"--predictions": predictions})
+        refuse_as_input(data.eval, {"--predictions": predictions, "--mistakes": mistakes})
         folder, task, _ = model = open_trained(name, given)
         if predictions and task.name != "qa":
             raise UserError("--predictions is for qa models. `tfbert predict` gives the predictions of any model.")
+        if mistakes and (writers.is_array(mistakes) or not isinstance(task, Classify) or task.regression):
+            raise UserError("--mistakes is for classifiers, and writes a table or JSON Lines.")
         if not data.eval:
             raise UserError("Give --eval FILES.")
         folder.load_whole(objective := task.model(folder.config, dtype=keras_policy(precision)))
@@ -74,4 +82,7 @@ def evaluate(
     found = held_out.score(objective, rows, ranks)
     if predictions and ranks.rank == 0:
         files.write_json(predictions, found.predictions)
-    return files.json_safe(found.scores)
+    if mistakes and ranks.rank == 0:
+        writers.write_rows(mistakes, found.mistakes or ())
+    tell_details(found.details)
+    return files.json_safe({**found.scores, **found.details})

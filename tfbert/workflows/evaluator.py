@@ -4,12 +4,16 @@ import time
 from typing import Any
 
 from tfbert.console import log
+from tfbert.run_folder import RunFolder
 from tfbert.tasks import Evaluation
 from tfbert.training import Trainer
 from tfbert.training.best_score import BestScore
 from tfbert.training.checkpoints import Checkpoints
 from tfbert.training.determinism import deterministic_ops
+from tfbert.workflows.findings import tell_details, warn_of_poor_training
 from tfbert.workflows.planning import Run
+
+_OF_THE_START = ("mlm_loss", "mlm_accuracy")
 
 
 class Evaluator:
@@ -18,8 +22,10 @@ class Evaluator:
     def __init__(self, run: Run, trainer: Trainer, best: BestScore) -> None:
         assert run.evaluations
         self._data, self._settings, self._trainer, self.best = run.data, run.settings.run, trainer, best
+        self._run = run
         self._dataset, self.interval, self._metric, self._rescores = run.evaluations
         self._latest: tuple[int, Evaluation] | None = None
+        self._starting: dict[str, float] = {}
 
     def resume(self, checkpoints: Checkpoints, done: int) -> None:
         """Makes sure that the best model so far is there, and that its score is comparable with those to come."""
@@ -31,12 +37,24 @@ class Evaluator:
                 f"The best model, of step {step:,}, is damaged or missing. That of step {done:,} takes its place."
             )
             self._trainer.synchronize()
-            self.best = BestScore().after(done, self._metric, self._score(done).scores[self._metric])
+            scores = self._score(done).scores
+            self.best = BestScore().after(done, self._metric, scores[self._metric], scores.get("loss"))
         elif self._rescores:
             ranks.on_rank_zero(lambda: checkpoints.load(step))
             self._trainer.synchronize()
             self.best = self.best._replace(best_score=self._score(step).scores[self._metric])
             ranks.on_rank_zero(lambda: checkpoints.load(done))
+
+    def recall_start(self, folder: RunFolder, done: int) -> None:
+        """Scores the starting model before the first step. A resumed run recalls that, for the same data."""
+        assert self._data.held_out
+        ranks, data = self._trainer.communicator, self._data.held_out.store.fingerprint
+        if not done:
+            self._trainer.synchronize()
+            scores = self._score(0).scores
+            kept = {f"starting_{name}": scores[name] for name in _OF_THE_START if name in scores}
+            ranks.on_rank_zero(lambda: folder.note_starting_scores({data: kept}))
+        self._starting = ranks.on_rank_zero(lambda: folder.read_record().get("starting_scores", {}).get(data, {}))
 
     def evaluate(self, step: int, logs: dict[str, Any]) -> None:
         began = time.perf_counter()
@@ -44,9 +62,9 @@ class Evaluator:
         logs |= {f"eval_{name}": value for name, value in scores.items()}
         logs["eval_seconds"] = time.perf_counter() - began
         if self._settings.chooses_by_score:
-            self.best = self.best.after(step, self._metric, scores[self._metric])
+            self.best = self.best.after(step, self._metric, scores[self._metric], scores.get("loss"))
         if self.best.has_run_out_of(self._settings.patience):
-            log.info(f"Stopping early: {self._metric} has not improved since step {self.best.best_step:,}.")
+            log.info(f"Stopping early: {self._metric} has not improved in {self.best.evaluations_since} evaluation(s).")
             self._trainer.stop_training = True
 
     def needs_checkpoint(self, step: int) -> bool:
@@ -63,10 +81,13 @@ class Evaluator:
                 step = best
             else:
                 log.warning(f"The best model, of step {best:,}, is damaged or missing. Keeping the last one.")
-        if self._latest and self._latest[0] == step:
-            return self._latest
-        self._trainer.synchronize()
-        return step, self._score(step)
+        if not (self._latest and self._latest[0] == step):
+            self._trainer.synchronize()
+            self._latest = step, self._score(step)
+        found = self._latest[1]
+        tell_details(found.details)
+        warn_of_poor_training(found, self.best, self._metric, self._run.settings)
+        return step, found._replace(scores=found.scores | self._starting)
 
     def _score(self, step: int) -> Evaluation:
         task, held_out = self._data.task, self._data.held_out

@@ -62,6 +62,8 @@ def fit(run: Run, ranks: Communicator, folder: RunFolder) -> Fitted:
     try:
         if evaluator:
             evaluator.resume(checkpoints, done)
+        if evaluator and run.data.task.scores_its_start and run.settings.model.init_from:
+            evaluator.recall_start(folder, done)
         if done < run.steps and not best.has_run_out_of(run.settings.run.patience):
             dataset = _rehearsed_dataset(run, trainer, done, cursor)
             _run_steps(run, trainer, dataset, evaluator, divergence, checkpoints, folder)

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from tfbert.config import DataSettings, ExportSettings, JobSettings, ReadingSettings, Settings, flag, reading_defaults
+from tfbert.config import DataSettings, ExportSettings, InputSettings, JobSettings, Settings, flag, reading_defaults
 from tfbert.console import log
 from tfbert.errors import UserError
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.folder import find_model
 from tfbert.modeling.sentence_modules import SentenceModules, read_modules
+from tfbert.readers.inputs import InputColumns
 from tfbert.run_folder import RunFolder
 from tfbert.serving import Served
 from tfbert.serving.embedding import Embedding
@@ -95,13 +96,30 @@ def _sentence_modules(
 
 def open_predictor(name: str, stated: Mapping[str, Any]) -> Predictor:
     """`stated` are the flags of `predict`."""
-    settings, given = ExportSettings.pick(stated), without(stated, ExportSettings, JobSettings, ReadingSettings)
+    settings, given = ExportSettings.pick(stated), without(stated, ExportSettings, JobSettings, InputSettings)
     if settings.embed:
         return GraphPredictor(open_served(name, given, settings))
     if for_embeddings := sorted(stated.keys() & {"normalize", "prompt", "prompt_name"}):
         raise UserError(f"{flag(for_embeddings[0])} is for embeddings: add --embed.")
     folder, task, max_length = open_trained(name, given)
     return task.predictor(folder, max_length, settings.top_k)
+
+
+def input_columns(name: str, predictor: Predictor, stated: Mapping[str, Any]) -> InputColumns:
+    """`stated` are the flags of `predict`. A predictor that does not name its inputs gets the records as they are."""
+    settings, inputs, task = (
+        InputSettings.pick(stated),
+        getattr(predictor, "inputs", ()),
+        getattr(predictor, "task", ""),
+    )
+    if settings.text_pair_column and len(inputs) == 1 and task != "classify":
+        raise UserError(f"--text-pair-column does not apply: {name} takes one text to {task}.")
+    if "top_k" in stated and task in ("qa", "tag", "embed"):
+        log.warning(f"--top-k does nothing for {task}.{' --n-best lists several answers.' * (task == 'qa')}")
+    begun = run.read_record()["settings"] if (run := RunFolder(name)).is_run else {}
+    trained = [begun[key] for key in ("text_column", "text_pair_column") if begun.get(key)]
+    # A number says nothing of where another file has its text.
+    return InputColumns(inputs, settings, [] if any(map(str.isdecimal, trained)) else trained[: len(inputs)])
 
 
 def without(values: Mapping[str, Any], *groups: type[Settings]) -> dict[str, Any]:

@@ -106,7 +106,7 @@ def _evaluations(request: Request, data: PreparedData, rows: int, ranks: Communi
     run, names = request.settings.run, [*data.task.score_names, "loss"]
     if not data.held_out:
         if run.patience or run.best_metric:
-            raise UserError("--patience and --best-metric need --eval FILES.")
+            raise UserError("--patience and --best-metric need --eval FILES or --hold-out.")
         return None
     if (metric := run.best_metric or names[0]) not in names:
         raise UserError(f"--best-metric must be one of {', '.join(names)}, not {metric!r}.")

@@ -1,42 +1,66 @@
 """Streams records through a model or its tokenizer: one result for each, in the order of the input."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfbert.console import log
 from tfbert.distributed import Communicator
 from tfbert.errors import BadRecord, UserError
 from tfbert.modeling.folder import find_model
 from tfbert.readers.finding import named_checkpoint
-from tfbert.readers.json_files import parse_record
-from tfbert.readers.lines import Line, read_lines
+from tfbert.readers.inputs import InputColumns, Source, read_inputs, skipped
 from tfbert.readers.reading import Reading
 from tfbert.readers.records import Record
 from tfbert.serving.predictor import Predictor
 from tfbert.streams import in_groups
 from tfbert.text.loading import read_vocabulary, tokenizer_for
 from tfbert.text.words import as_tensor
+from tfbert.workflows.answers import Answered
 
-Source = Path | list[Line] | None  # None is standard input.
 _BATCHES_A_GROUP = 16  # A rank sorts so many by length at a time.
 _LONG_LINE = 2**12  # Characters.
 
 
+class _Input(NamedTuple):
+    record: Record
+    columns: Mapping[str, str]  # The record's own name for each of the model's inputs.
+
+    def for_model(self) -> Record:
+        texts = {name: self.record.text(column) for name, column in self.columns.items() if column != name}
+        return self.record._replace(fields=self.record.fields | texts)
+
+    def weight(self) -> int:
+        """A long text takes the place of several short ones."""
+        cells = (len(cell) for cell in self.record.fields.values() if isinstance(cell, str))
+        return 1 + max(len(self.record.line.text), sum(cells)) // _LONG_LINE
+
+
 def predict(
-    predictor: Predictor, source: Source, batch_size: int, ranks: Communicator, reading: Reading
-) -> Iterator[dict[str, Any]]:
-    """Rank 0 reads, each rank predicts a group of records, and all get all results. A record's `id` is kept."""
-    groups = _read(source, batch_size * _BATCHES_A_GROUP * ranks.size, predictor.check, reading)
-    while records := ranks.on_rank_zero(lambda: next(groups, []), patient=True):
+    predictor: Predictor,
+    source: Source,
+    batch_size: int,
+    ranks: Communicator,
+    reading: Reading,
+    columns: InputColumns | None = None,
+    top_k: int | None = None,
+) -> Iterator[Answered]:
+    """Rank 0 reads, each rank predicts a group of records, and all get all answers.
+
+    `top_k` cuts a classifier's probabilities down to the highest.
+    """
+    size = batch_size * _BATCHES_A_GROUP * ranks.size
+    groups = _read(source, size, predictor.check, reading, columns or InputColumns())
+    while inputs := ranks.on_rank_zero(lambda: next(groups, []), patient=True):
         with ranks.together(patient=True):
-            mine = _answer(records[ranks.rank :: ranks.size], lambda sound: predictor(sound, batch_size))
+            mine = _answer(inputs[ranks.rank :: ranks.size], lambda sound: predictor(sound, batch_size))
         shares = ranks.gather(mine)
         with ranks.together(patient=True):  # Whoever reads rank 0's results may take their time.
-            for index, record in enumerate(records):
-                kept = {"id": record.fields["id"]} if "id" in record.fields else {}
-                yield kept | shares[index % ranks.size][index // ranks.size]
+            for index, (record, read) in enumerate(inputs):
+                answer = shares[index % ranks.size][index // ranks.size]
+                found = Answered(record, [*read.values()], answer)
+                yield found.with_likeliest(top_k) if top_k else found
     for rank, counts in enumerate(ranks.gather(predictor.describe())):
         if counts:
             log.info(f"Rank {rank} read {counts}" if ranks.size > 1 else f"Read {counts}")
@@ -56,47 +80,43 @@ def tokenize(model: str, path: Path | None, cased: bool | None, reading: Reading
             tokens = [vocabulary.tokens[index] for index in ids]
             yield {"ids": ids, "tokens": tokens, "offsets": list(zip(starts, ends, strict=True))}
 
-    for records in _read(path, 256, lambda record: record.text("text"), reading):
-        yield from _answer(records, answer)
+    for inputs in _read(path, 256, lambda record: record.text("text"), reading, InputColumns(["text"])):
+        yield from _answer(inputs, answer)
 
 
-def _read(source: Source, size: int, check: Callable[[Record], object], reading: Reading) -> Iterator[list[Record]]:
-    """A bad record that is skipped keeps its place, with its message as its line's flaw.
+def _read(
+    source: Source, size: int, check: Callable[[Record], object], reading: Reading, columns: InputColumns
+) -> Iterator[list[_Input]]:
+    """A bad record that is not skipped is raised only when those before it have been taken."""
 
-    One that is not skipped is raised only when those before it have been taken.
-    """
-
-    def checked(line: Line) -> Record:
-        record = Record(line, {})
+    def checked(record: Record) -> _Input:
+        if record.line.flaw:
+            return _Input(record, {})
         try:
-            check(record := parse_record(line))
+            check((found := _Input(record, columns.of(record, reading))).for_model())
         except BadRecord as error:
             reading.skip(error)
-            return record._replace(line=line._replace(flaw=str(error)))
-        return record
+            return _Input(skipped(record, error), {})
+        return found
 
     typed = source is None and sys.stdin.isatty()  # Someone at a keyboard wants each answer at once.
-    lines = source if isinstance(source, list) else read_lines(source, reading)
     failures: list[UserError] = []
 
-    def up_to_a_failure() -> Iterator[Record]:
+    def up_to_a_failure() -> Iterator[_Input]:
         try:
-            yield from (checked(line) for line in lines if line.text.strip())
+            yield from map(checked, read_inputs(source, columns, reading))
         except UserError as error:
             failures.append(error)
 
-    # A long text takes the place of several short ones.
-    yield from in_groups(
-        up_to_a_failure(), 1 if typed else size, lambda record: 1 + len(record.line.text) // _LONG_LINE
-    )
+    yield from in_groups(up_to_a_failure(), 1 if typed else size, _Input.weight)
     if failures:
         raise failures[0]
     reading.tell_total()
 
 
 def _answer(
-    records: Sequence[Record], answer: Callable[[Sequence[Record]], Iterable[dict[str, Any]]]
+    inputs: Sequence[_Input], answer: Callable[[Sequence[Record]], Iterable[dict[str, Any]]]
 ) -> list[dict[str, Any]]:
-    sound = [record for record in records if not record.line.flaw]
+    sound = [found.for_model() for found in inputs if not found.record.line.flaw]
     answers = iter(answer(sound) if sound else ())
-    return [{"error": record.line.flaw} if record.line.flaw else next(answers) for record in records]
+    return [{"error": record.line.flaw} if record.line.flaw else next(answers) for record, _ in inputs]

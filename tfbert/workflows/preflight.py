@@ -14,8 +14,8 @@ from tfbert.run_folder import RunFolder
 def check_run(settings: TrainSettings) -> None:
     """Where this process cannot end the job by leaving, it waits for the ranks to find any mistake together."""
     run, data, model = settings.run, settings.data, settings.model
-    if (run.patience or run.best_metric) and not data.eval:
-        raise UserError("--patience and --best-metric need --eval FILES.")
+    if (run.patience or run.best_metric) and not (data.eval or data.hold_out):
+        raise UserError("--patience and --best-metric need --eval FILES or --hold-out.")
     if not _speaks_for_the_job():
         return
     folder = RunFolder(run.output)

@@ -8,12 +8,14 @@ from tfbert.console import log
 from tfbert.data import Buckets
 from tfbert.data.dataset import make_layout
 from tfbert.data.examples import StoredExamples
+from tfbert.data.hold_out import HoldOut
 from tfbert.data.layout import Layout
 from tfbert.distributed import Communicator
 from tfbert.errors import UserError
 from tfbert.modeling.starting_point import StartingPoint
 from tfbert.readers.finding import find_files
 from tfbert.tasks import Task
+from tfbert.text.protocols import AnyVocabulary
 from tfbert.workflows.resolving import Request
 
 _SYNTHETIC_SEQUENCES = 4096
@@ -54,18 +56,29 @@ def prepare_data(
     if sum(path.stat().st_size for path in train_files) > _SLOW_TO_READ:
         task.glance_at(eval_files)
     task = task.surveyed(train_files, start, data.max_length, data.cache_dir)
-    held_out = (
-        task.examples(eval_files, start.vocabulary, data.max_length, None, data.cache_dir) if eval_files else None
-    )
-    if data.synthetic_data:
-        log.warning("With --synthetic-data the text is random, so the model learns nothing.")
-        count = -(-_SYNTHETIC_SEQUENCES // batch.total_batch_size) * batch.total_batch_size  # No update is short.
-        train = task.synthetic_examples(count, start.vocabulary, data.max_length, seed, data.cache_dir)
-    else:
-        train = task.examples(train_files, start.vocabulary, data.max_length, seed, data.cache_dir)
+    train, held_out = _examples(task, start.vocabulary, data, batch, seed, train_files, eval_files)
     log.info(f"Training data: {train.describe()}")
     log.info(f"One example, as the model sees it: {task.show_example(train, start.vocabulary)}")
     if held_out:
         log.info(f"Held-out data: {held_out.describe()}")
     buckets = Buckets.for_lengths(train.histogram, batch, data.max_length)
-    return PreparedData(task, train, held_out, buckets, train_files, eval_files)
+    return PreparedData(task, train, held_out, buckets, train_files, train_files if data.hold_out else eval_files)
+
+
+def _examples(
+    task: Task,
+    vocabulary: AnyVocabulary,
+    data: DataSettings,
+    batch: BatchSettings,
+    seed: int,
+    train_files: list[Path],
+    eval_files: list[Path],
+) -> tuple[StoredExamples, StoredExamples | None]:
+    if data.hold_out:
+        return task.split(train_files, vocabulary, data.max_length, HoldOut(data.hold_out, seed), data.cache_dir)
+    held_out = task.examples(eval_files, vocabulary, data.max_length, None, data.cache_dir) if eval_files else None
+    if not data.synthetic_data:
+        return task.examples(train_files, vocabulary, data.max_length, seed, data.cache_dir), held_out
+    log.warning("With --synthetic-data the text is random, so the model learns nothing.")
+    count = -(-_SYNTHETIC_SEQUENCES // batch.total_batch_size) * batch.total_batch_size  # No update is short.
+    return task.synthetic_examples(count, vocabulary, data.max_length, seed, data.cache_dir), held_out

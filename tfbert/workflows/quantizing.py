@@ -36,7 +36,8 @@ def add_int8(served: Served, held_out: HeldOut | None, folder: Path) -> dict[str
     model = Int8Model(path)
     rows = list(_held_out_rows(held_out) if held_out else _prose_rows(served))
     exact = traced_for_inference(lambda row: outputs_of(served, row))
-    found = differences((tf.nest.map_structure(np.asarray, exact(row)), model(row)) for row in rows)
+    pairs = ((tf.nest.map_structure(np.asarray, exact(row)), model(row)) for row in rows)
+    found = differences(pairs, served.pipeline.details.get("thresholds"))
     if not all(map(math.isfinite, found.values())):
         raise UserError("The int8 model's outputs are not finite. Nothing was exported. Leave out --quantize.")
     log.info(f"{FILE}: {path.stat().st_size / 1e6:,.1f} MB, for ONNX Runtime.")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tfbert import files
+from tfbert import files, writers
 from tfbert.console import log
 from tfbert.modeling import save_model
 from tfbert.run_folder import RunFolder, is_score
@@ -28,11 +28,14 @@ def _write_scores(run: Run, fitted: Fitted, folder: RunFolder) -> None:
     if not (evaluation and run.data.held_out):  # They would be those of a shorter run.
         folder.scores.unlink(missing_ok=True)
         folder.predictions.unlink(missing_ok=True)
+        folder.mistakes.unlink(missing_ok=True)
         return
     if evaluation.predictions is not None:
         files.write_json(folder.predictions, evaluation.predictions)
+    if evaluation.mistakes is not None:
+        writers.write_rows(folder.mistakes, evaluation.mistakes)
     scores, fingerprint = files.json_safe(evaluation.scores), run.data.held_out.store.fingerprint
-    files.write_json(folder.scores, {"step": step, **scores, "data_fingerprint": fingerprint})
+    files.write_json(folder.scores, {"step": step, **scores, "data_fingerprint": fingerprint, **evaluation.details})
 
 
 def final_scores(data: PreparedData, folder: RunFolder) -> dict[str, Any] | None:

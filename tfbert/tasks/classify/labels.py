@@ -11,6 +11,9 @@ from tfbert.readers.labelled import LabelledText
 from tfbert.readers.lines import Line
 
 LABEL_SCALE = "tfbert_label_scale"  # The mean and the spread by which a regression's labels are standardised.
+MULTI_LABEL = "multi_label_classification"  # A problem_type, as transformers calls it.
+LABEL_SHARES = "tfbert_label_shares"  # For each of its labels, the share of the training texts that have it.
+THRESHOLDS = "tfbert_thresholds"  # For each of its labels, the probability from which that is given.
 _USUAL = 10  # A head that starts near 0 reaches scores up to this size.
 _EARLY = 1000  # Rows after which the labels are first checked.
 
@@ -40,7 +43,7 @@ def _refuse_joined(firsts: dict[str, Line]) -> list[str]:
             continue
         parts = re.split(r"\s*[,;|]\s*|(?<=\d)\s+(?=\d)", label.strip("[]"))
         if parts[1:] and (all(part in firsts for part in parts) or all(map(str.isdecimal, parts))):
-            raise line.refusal(f"{label[:40]!r} is a list of several labels, and {SEVERAL_LABELS}")
+            raise line.refusal(f"{label[:40]!r} is a list of several labels: {SEVERAL_LABELS}")
         words = re.split(r"[\s/+&]+", label)
         if (parts[1:] and any(part in firsts for part in parts)) or (words[1:] and all(w in firsts for w in words)):
             doubtful.append(label)

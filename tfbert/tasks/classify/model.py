@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.families import family_of
 from tfbert.modeling.pooling import pool
-from tfbert.tasks.classify.labels import LABEL_SCALE
+from tfbert.tasks.classify.labels import LABEL_SCALE, LABEL_SHARES, MULTI_LABEL
 from tfbert.tasks.finetuning.model import HeadModel
 from tfbert.training import Losses
 from tfbert.training.objective import Batch
@@ -20,8 +21,11 @@ class ClassifyModel(HeadModel):
     def __init__(self, config: EncoderConfig, seed: int, dtype: str, head: Mapping[str, Any]) -> None:
         layout = family_of(config).head("sequence")
         super().__init__(config, seed, dtype, layout.name, len(head["id2label"]), head, "sequence")
-        self._is_scaled = LABEL_SCALE in head
+        self._is_scaled, self._is_multi_label = LABEL_SCALE in head, head.get("problem_type") == MULTI_LABEL
         self._mean, self._spread = head.get(LABEL_SCALE, (0.0, 1.0))
+        if LABEL_SHARES in head:  # Else its first steps would saturate the pooler, only to learn that labels are rare.
+            shares = np.array(head[LABEL_SHARES])
+            self.head.bias.assign(np.log(shares / (1 - shares)))
 
     def stored_units(self) -> dict[str, tuple[float, float]]:
         """In a file the head gives the scores themselves, so that transformers does too."""
@@ -42,7 +46,10 @@ class ClassifyModel(HeadModel):
 
     def sum_losses(self, batch: Batch, training: bool) -> Losses:
         logits = self(batch, training=training)
-        if logits.shape[-1] == 1:
+        if self._is_multi_label:
+            marks = _unpacked(batch["label_bytes"], logits.shape[-1])
+            losses = tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(marks, logits), 1)
+        elif logits.shape[-1] == 1:
             errors = tf.where(batch["attention_mask"][:, 0] > 0, logits[:, 0] - batch["label"], 0.0)
             losses = tf.square(errors / self._spread if training else errors)
         else:
@@ -50,3 +57,9 @@ class ClassifyModel(HeadModel):
         return Losses(
             {"label": tf.reduce_sum(losses * tf.cast(batch["attention_mask"][:, 0], tf.float32))}, outputs=logits
         )
+
+
+def _unpacked(packed: tf.Tensor, count: int) -> tf.Tensor:
+    """The reverse of `np.packbits`, as floats."""
+    places = np.arange(count, dtype=np.int32)
+    return tf.cast(tf.gather(packed, places // 8, axis=1) // (128 >> places % 8) % 2, tf.float32)

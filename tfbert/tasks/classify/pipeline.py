@@ -13,7 +13,7 @@ class ClassifyPipeline(Pipeline):
     """With one label it is a regression."""
 
     task = "classify"
-    unshown = ("labels",)
+    unshown: tuple[str, ...] = ("labels",)
 
     def __init__(self, labels: Sequence[str], pair: bool) -> None:
         self._labels, self.inputs = labels, ("text", "text_pair")[: 1 + pair]
@@ -40,3 +40,30 @@ class ClassifyPipeline(Pipeline):
             return {"value": answer["value"]}
         probabilities = dict(zip(self._labels, answer["probabilities"], strict=True))
         return {"label": answer["label"], "score": answer["score"], "probabilities": probabilities}
+
+
+class MultiLabelPipeline(ClassifyPipeline):
+    """A text gets each label whose probability reaches that label's threshold."""
+
+    unshown = ("all_labels",)
+
+    def __init__(self, labels: Sequence[str], pair: bool, thresholds: Sequence[float]) -> None:
+        super().__init__(labels, pair)
+        self._thresholds = list(thresholds)
+        self.details = {**self.details, "multi_label": True, "thresholds": self._thresholds}
+
+    def decode(self, reduced: tf.Tensor, items: tf.Tensor, count: tf.Tensor | int) -> Tensors:
+        """Each text's `count` labels, the likeliest first, are padded with '' to the number of all labels."""
+        probabilities, labels = tf.sigmoid(tf.cast(reduced, tf.float64)), tf.constant(self._labels)
+        given = probabilities >= tf.constant(self._thresholds, tf.float64)
+        ranked = tf.math.top_k(tf.where(given, probabilities, -1), len(self._labels))
+        return {
+            "labels": tf.where(ranked.values >= 0, tf.gather(labels, ranked.indices), ""),
+            "count": tf.reduce_sum(tf.cast(given, tf.int32), 1),
+            "probabilities": probabilities,
+            "all_labels": tf.tile(labels[None], [count, 1]),
+        }
+
+    def show(self, answer: Mapping[str, Any]) -> dict[str, Any]:
+        probabilities = dict(zip(self._labels, answer["probabilities"], strict=True))
+        return {"labels": answer["labels"][: answer["count"]], "probabilities": probabilities}

@@ -1,10 +1,10 @@
 """The classification task."""
 
-import dataclasses
+import contextlib
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,15 +15,16 @@ from tfbert.data.examples import Features
 from tfbert.errors import UserError
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.architecture import EncoderConfig
+from tfbert.modeling.starting_point import StartingPoint
+from tfbert.readers.label_values import ListedLabels
 from tfbert.readers.labelled import LabelledText, in_class_folders, read_labelled
 from tfbert.readers.records import Record
-from tfbert.scoring.classes import score_classes, score_values
 from tfbert.serving import Served
 from tfbert.tasks.base import Evaluation
-from tfbert.tasks.classify.labels import LABEL_SCALE, classes_of, scale_of, suits_unscaled_head
+from tfbert.tasks.classify.kinds import OneClass, Score, SeveralClasses, kind_of
+from tfbert.tasks.classify.labels import LABEL_SCALE, suits_unscaled_head
 from tfbert.tasks.classify.model import ClassifyModel
 from tfbert.tasks.classify.pipeline import ClassifyPipeline
-from tfbert.tasks.finetuning.labels import Labels, collect_labels
 from tfbert.tasks.finetuning.pipeline_task import PipelineTask
 from tfbert.tasks.finetuning.rows import Counts, Row
 from tfbert.text.protocols import AnyTokenizer
@@ -38,25 +39,39 @@ class Classify(PipelineTask[LabelledText]):
 
     @property
     def regression(self) -> bool:
-        return len(self.head["id2label"]) == 1
+        return isinstance(kind_of(self.head), Score)
 
     @property
     def score_names(self) -> Sequence[str]:
-        return ("pearson", "spearman") if self.regression else ("accuracy", "f1", "macro_f1", "matthews")
+        return kind_of(self.head).score_names
 
     def read(self, paths: Sequence[Path]) -> Iterator[LabelledText]:
         if self.settings.text_pair_column and not self.settings.text_column:
             raise UserError("Give --text-column beside --text-pair-column.")
         if "id2label" not in self.head:  # The head is being worked out.
             return read_labelled(paths, self.settings, self.reading)
-        items = read_labelled(paths, dataclasses.replace(self.settings, regression=self.regression), self.reading)
-        labels = Labels(self.head)
+        kind = kind_of(self.head)
+        settings = self.settings.with_values(regression=self.regression, multi_label=isinstance(kind, SeveralClasses))
 
         def known(item: LabelledText) -> LabelledText:
-            labels.id(item.label or "", item.line)
+            kind.encode(item)
             return item
 
-        return items if self.regression else self.reading.sift(known, items)
+        return self.reading.sift(known, read_labelled(paths, settings, self.reading))
+
+    def glance_at(self, paths: Sequence[Path]) -> None:
+        with contextlib.suppress(ListedLabels):  # The training files will say whether lists are wanted.
+            super().glance_at(paths)
+
+    def surveyed(self, paths: Sequence[Path], start: StartingPoint, max_length: int, cache: str | None) -> Self:
+        try:
+            return super().surveyed(paths, start, max_length, cache)
+        except ListedLabels:
+            if self.settings.regression or self.settings.multi_label is not None:
+                raise
+        log.info("The labels are lists, so a text may have any number of them, as with --multi-label.")
+        (several := self.with_head(self.head)).settings = self.settings.with_values(multi_label=True)
+        return several.surveyed(paths, start, max_length, cache)
 
     def parse(self, record: Record) -> LabelledText:
         pair = record.fields.get("text_pair") is not None or self.head.get("tfbert_text_pair")
@@ -73,11 +88,11 @@ class Classify(PipelineTask[LabelledText]):
     def describe_head(self, items: Iterable[LabelledText], start: Mapping[str, Any]) -> dict[str, Any]:
         first = next(items := iter(items))
         items, head = itertools.chain([first], items), {"tfbert_text_pair": first.text_pair is not None}
-        if not self.settings.regression:
-            return head | {"problem_type": "single_label_classification"} | collect_labels(classes_of(items), start)
-        scale = scale_of(items, start.get(LABEL_SCALE)) if self.settings.scale_labels else None
-        regression = {"problem_type": "regression", "id2label": {"0": "LABEL_0"}, "label2id": {"LABEL_0": 0}}
-        return head | regression | ({LABEL_SCALE: scale} if scale else {})
+        kind = SeveralClasses if self.settings.multi_label else Score if self.settings.regression else OneClass
+        return head | kind.describe(items, start, self.settings)
+
+    def _likeness(self, item: LabelledText) -> tuple[Sequence[str], Hashable]:
+        return self.texts_of(item), None if self.settings.regression else item.label
 
     def _fits(self, before: Mapping[str, Any]) -> bool:
         theirs, ours = before.get(LABEL_SCALE), self.head.get(LABEL_SCALE)
@@ -87,17 +102,15 @@ class Classify(PipelineTask[LabelledText]):
         return [path.absolute().parent.name for path in paths] if in_class_folders(paths, self.settings) else []
 
     def _labelled(self, row: Features, tokens: list[str]) -> tuple[list[str], str]:
-        return tokens, f"{row['label']:g}" if self.regression else printable(self.head["id2label"][str(row["label"])])
+        return tokens, printable(kind_of(self.head).show(row))
 
     def model(self, config: EncoderConfig, seed: int = 0, dtype: str = "float32") -> ClassifyModel:
-        if self.head.get("problem_type") == "multi_label_classification":
-            raise UserError("The model gives several labels for each text, and tfbert's classifier gives one.")
         if self.head.get("tfbert_text_pair"):
             config.check_pairs()
         return ClassifyModel(config, seed, dtype, self.head)
 
     def pipeline(self) -> ClassifyPipeline:
-        return ClassifyPipeline(list(self.head["id2label"].values()), bool(self.head.get("tfbert_text_pair")))
+        return kind_of(self.head).pipeline()
 
     def served(self, folder: ModelFolder, max_length: int | None, settings: ExportSettings) -> Served:
         trained = self.head.get("tfbert_text_pair")
@@ -115,26 +128,19 @@ class Classify(PipelineTask[LabelledText]):
     def encode(
         self, items: Sequence[LabelledText], tokenizer: AnyTokenizer, max_length: int, counts: Counts
     ) -> list[list[Row]]:
-        labels, encoded = Labels(self.head), super().encode(items, tokenizer, max_length, counts)
+        kind, encoded = kind_of(self.head), super().encode(items, tokenizer, max_length, counts)
         for item, [row] in zip(items, encoded, strict=True):
-            if item.label is not None:
-                row["label"] = float(item.label) if self.regression else labels.id(item.label, item.line)
+            if item.label is not None or item.labels is not None:
+                row |= kind.encode(item)
         return encoded
 
     def _condense_to_score(self, batch: Features, logits: np.ndarray) -> list[Any]:
-        """Only the answer, as the logits of thousands of labels for every row would fill the memory."""
-        if self._is_extended or self.regression:
-            return self.condense_batch(batch, logits)
-        return self.pipeline().best(logits).numpy().tolist()
+        return self.condense_batch(batch, logits) if self._is_extended else kind_of(self.head).condense(logits)
 
     def measure(self, results: Iterable[tuple[LabelledText, Sequence[Any]]], tune: bool) -> Evaluation:
-        if self.regression:
-            values = [(answer["value"], float(item.label or "")) for item, _, answer in self.decoded(results)]
-            return Evaluation(score_values(*zip(*values, strict=True)))
-        labels, best = Labels(self.head), self.pipeline().best
-        classes = [
-            (found if isinstance(found, int) else int(best([found])[0]), labels.id(item.label or "", item.line))
+        kind = kind_of(self.head)
+        condensed = [
+            (item, found if isinstance(found, tuple) else kind.condense(np.asarray(found)[None])[0])
             for item, [found] in results
         ]
-        predicted, gold = zip(*classes, strict=True)
-        return Evaluation(score_classes(predicted, gold, range(len(labels.names))))
+        return kind.measure(condensed, tune)

@@ -30,6 +30,8 @@ def collect_labels(found: Iterable[tuple[Line, str]], start: Mapping[str, Any]) 
             )
         if len(spellings) > MAX_LABELS:
             raise line.refusal(f"there are more than {MAX_LABELS:,} different labels. Is this the right column?")
+    if not counts:
+        raise UserError("No training text has a label, so there is nothing to learn.")
     shown = ", ".join(f"{printable(label)} ({count:,})" for label, count in counts.most_common(20))
     log.info(f"{len(counts):,} labels: {shown}{', ...' if len(counts) > 20 else ''}")
     if len(counts) > 2 and (placeholders := counts.keys() & {"-", "-1"}):

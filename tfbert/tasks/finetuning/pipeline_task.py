@@ -4,7 +4,7 @@ import abc
 import collections
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,6 +14,8 @@ from more_itertools import take
 
 from tfbert.config import ExportSettings
 from tfbert.data.examples import Features
+from tfbert.data.hold_out import HoldOut
+from tfbert.errors import UserError
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.families import family_of
 from tfbert.modeling.starting_point import StartingPoint
@@ -24,9 +26,9 @@ from tfbert.serving.chunks import Tensors
 from tfbert.serving.pipeline import Pipeline, by_item
 from tfbert.serving.predictor import GraphPredictor, Predictor, in_requests
 from tfbert.serving.texts import Strings, Texts
-from tfbert.streams import in_groups
+from tfbert.streams import Spool, in_groups
 from tfbert.tasks.finetuning.rows import Counts, Row, RowExamples
-from tfbert.tasks.finetuning.sources import Source, Spool
+from tfbert.tasks.finetuning.sources import Source
 from tfbert.tasks.finetuning.task import REVISION, Finetuning, Item
 from tfbert.text.protocols import AnyTokenizer, AnyVocabulary
 from tfbert.text.words import as_tensor
@@ -95,6 +97,32 @@ class PipelineTask(Finetuning[Item]):
         (source, spool, skipped), self._surveyed = self._surveyed, None
         store = self._store(source, spool.__iter__, skipped, vocabulary, max_length, self.begun_store)
         return RowExamples(store, lambda: self.read(source.unchanged_paths()))
+
+    def split(
+        self, paths: Sequence[Path], vocabulary: AnyVocabulary, max_length: int, hold_out: HoldOut, cache: str | None
+    ) -> tuple[RowExamples, RowExamples]:
+        (source, spool, skipped), self._surveyed = self._surveyed or self._spooled(paths, cache), None
+        is_held = hold_out.choose(map(self._likeness, spool))
+        if not is_held.any():
+            raise UserError(f"--hold-out {hold_out.share:g} leaves none of the {len(spool):,} examples to score on.")
+        held_out = list(itertools.compress(spool, is_held))
+
+        def examples(side: str, items: Callable[[], Iterable[Item]], skipped: int) -> RowExamples:
+            store = self._store(source, items, skipped, vocabulary, max_length, self.begun_store, [side, *hold_out])
+            return RowExamples(store, items)
+
+        train = examples("train", lambda: itertools.compress(spool, ~is_held), skipped)
+        return train, examples("held out", lambda: held_out, 0)
+
+    def _spooled(self, paths: Sequence[Path], cache: str | None) -> tuple[Source, Spool, int]:
+        source, spool, before = Source(paths, cache), Spool(), self.reading.skipped
+        for item in self.read(paths):
+            spool.keep(item)
+        return source, spool, self.reading.skipped - before
+
+    def _likeness(self, item: Item) -> tuple[Sequence[str], Hashable]:
+        """For `split`: the texts that must not be on both sides, and the class that must."""
+        return self.texts_of(item), None
 
     def encode(
         self, items: Sequence[Item], tokenizer: AnyTokenizer, max_length: int, counts: Counts

@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,12 @@ from tfbert.text.protocols import AnyVocabulary
 # A value for each token (arrays, as long as "input_ids"), or one for the whole row. Integers become int32.
 Row = dict[str, Any]
 Counts = collections.Counter[str]
+
+
+class PerRow(NamedTuple):
+    """Marks an array that is of a whole row, and as long in every row."""
+
+    values: np.ndarray
 
 
 def framed(vocabulary: AnyVocabulary, first: Sequence[int], second: Sequence[int] | None = None) -> Row:
@@ -35,6 +41,9 @@ def to_shard(rows: Sequence[Row], totals: Mapping[str, int]) -> Shard:
     arrays = {"lengths": lengths, "starts": np.cumsum(lengths, dtype=np.int64) - lengths}
     for name, value in rows[0].items():
         column = [row[name] for row in rows]
+        if isinstance(value, PerRow):
+            arrays[f"row/{name}"] = _stored([marked.values for marked in column])
+            continue
         if np.ndim(value) and not np.array_equal([*map(len, column)], lengths):
             raise ValueError(f"{name!r} must be one number for each row, or one for each of its tokens.")
         arrays |= (

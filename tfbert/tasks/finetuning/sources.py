@@ -1,9 +1,7 @@
-"""What lets a task read its files once: their digests, a spool of their items, and a survey that is remembered."""
+"""What lets a task read its files once: their digests, and a survey that is remembered."""
 
 import contextlib
-import pickle
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,22 +42,3 @@ class Source:
             stored = {"found": found, "messages": messages}
             files.write_json(path, stored | {"checksum": files.digest(stored)})
         return found
-
-
-class Spool:
-    """Keeps items in a temporary file that has no name, for one more pass."""
-
-    def __init__(self) -> None:
-        self._file, self._count = tempfile.TemporaryFile(), 0  # noqa: SIM115
-
-    def keep(self, item: Any) -> Any:
-        pickle.dump(item, self._file)
-        self._count += 1
-        return item
-
-    def __iter__(self) -> Iterator[Any]:
-        self._file.seek(0)
-        return (pickle.load(self._file) for _ in range(self._count))
-
-    def __del__(self) -> None:
-        self._file.close()

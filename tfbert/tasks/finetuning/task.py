@@ -162,7 +162,10 @@ class Finetuning(Task, Generic[Item]):
         vocabulary: AnyVocabulary,
         length: int,
         begun: str | None,
+        part: Sequence[Any] = (),
     ) -> Store:
+        """`part` tells apart stores that hold only some of the files' items."""
+
         def build() -> Iterator[Shard]:
             tokenizer, counts, numbers = tokenizer_for(vocabulary), Counts(), itertools.count()
             groups = (self.encode(group, tokenizer, length, counts) for group in in_groups(items(), 512))
@@ -172,6 +175,7 @@ class Finetuning(Task, Generic[Item]):
                 counts.clear()
 
         recipe = self.recipe(self.name, REVISION, vocabulary.digest, length, self.settings.decisive(), self.head)
+        recipe += part
         shards = self.counting_skipped(build(), skipped)
         paths, kind = source.unchanged_paths(), f"{type(self).__module__}.{type(self).__qualname__}"
         store = Store.prepare(paths, recipe + self._named_labels(paths), lambda: shards, source.cache, kind, begun)

@@ -19,6 +19,7 @@ from tfbert.config.preset_defaults import preset_defaults
 from tfbert.console import log
 from tfbert.data import Store
 from tfbert.data.examples import StoredExamples
+from tfbert.data.hold_out import HoldOut
 from tfbert.data.shared_work import SharedWork
 from tfbert.data.store import Shard
 from tfbert.data.tfrecords import is_empty, tfrecord_compression
@@ -35,6 +36,7 @@ from tfbert.tasks.base import Task
 from tfbert.tasks.pretraining import records
 from tfbert.tasks.pretraining.cutting import REVISION, SHARD_TOKENS, cut_corpus
 from tfbert.tasks.pretraining.examples import MaskedExamples, PretrainingExamples
+from tfbert.tasks.pretraining.holding_out import side_of
 from tfbert.tasks.pretraining.model import PretrainingModel
 from tfbert.tasks.pretraining.next_sentence import pairing_problem
 from tfbert.tasks.pretraining.pipeline import FillMaskPipeline
@@ -53,6 +55,7 @@ class Pretraining(Task):
     settings: PretrainSettings
     default_epochs = 1
     prepares_together = True
+    scores_its_start = True
 
     def suited_to(self, start: StartingPoint, defaults: Mapping[str, Any]) -> Self:
         family = family_of(start.config)
@@ -84,7 +87,18 @@ class Pretraining(Task):
         if len(kinds) > 1:
             raise UserError(f"{kinds[True]} holds TFRecords and {kinds[False]} does not. Give one kind of file.")
         prepare = self._from_records if True in kinds else self._from_text
-        examples = prepare(paths, vocabulary, max_length, seed, cache)
+        return self._checked(prepare(paths, vocabulary, max_length, seed, cache), paths, vocabulary)
+
+    def split(
+        self, paths: Sequence[Path], vocabulary: AnyVocabulary, max_length: int, hold_out: HoldOut, cache: str | None
+    ) -> tuple[MaskedExamples, MaskedExamples]:
+        if any(tfrecord_compression(path) is not None for path in paths if not is_empty(path)):
+            raise UserError("--hold-out takes whole documents, which TFRecords do not have. Give --eval FILES.")
+        held_out = self._from_text(paths, vocabulary, max_length, None, cache, hold_out)
+        train = self._from_text(paths, vocabulary, max_length, hold_out.seed, cache, hold_out)
+        return self._checked(train, paths, vocabulary), held_out
+
+    def _checked(self, examples: MaskedExamples, paths: Sequence[Path], vocabulary: AnyVocabulary) -> MaskedExamples:
         if (share := examples.unknown_share()) > _MANY_UNKNOWN:
             unknown, source = vocabulary.tokens[vocabulary.unk_id], name_files(paths)
             log.warning(f"{share:.0%} of the tokens in {source} are {unknown}. Do the vocabulary and its casing fit?")
@@ -116,7 +130,13 @@ class Pretraining(Task):
         return RecordExamples(store, vocabulary, self._masking(seed), seed or 0)
 
     def _from_text(
-        self, paths: Sequence[Path], vocabulary: AnyVocabulary, max_length: int, seed: int | None, cache: str | None
+        self,
+        paths: Sequence[Path],
+        vocabulary: AnyVocabulary,
+        max_length: int,
+        seed: int | None,
+        cache: str | None,
+        hold_out: HoldOut | None = None,
     ) -> PretrainingExamples:
         settings, source = self.settings, name_files(paths)
 
@@ -125,6 +145,7 @@ class Pretraining(Task):
 
         def build(work: SharedWork) -> Iterator[Shard]:
             passages = read_corpus(paths, settings, self.reading)
+            passages = side_of(passages, hold_out, is_held=seed is None) if hold_out else passages
             shards = cut_corpus(passages, tokenizer_for(vocabulary), max_length, settings, work)
             return self.counting_skipped(warning_early(shards))
 
@@ -139,8 +160,11 @@ class Pretraining(Task):
 
         cuts = (settings.text_field, settings.nsp, settings.short_seq_prob)
         recipe = self.recipe(self.name, REVISION, vocabulary.digest, max_length, *cuts)
+        recipe += ["held out" if seed is None else "train", *hold_out] if hold_out else []
         variant = "words" if settings.whole_word_mask else ""
         store = Store.prepare_together(paths, recipe, build, cache, variant, self.begun_store)
+        if hold_out and not len(store):
+            raise UserError(f"--hold-out takes whole documents, and {source} has too few for {hold_out.share:g}.")
         if not len(store):
             raise UserError(f"There is no text in {source}.")
         examples = PretrainingExamples(store, vocabulary, self._masking(seed), seed or 0)

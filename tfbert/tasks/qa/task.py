@@ -97,6 +97,9 @@ class QuestionAnswering(PipelineTask[Question]):
     def texts_of(self, item: Question) -> Sequence[str]:
         return [item.question, item.context]
 
+    def _likeness(self, item: Question) -> tuple[Sequence[str], None]:
+        return [item.context], None
+
     def encode(
         self, items: Sequence[Question], tokenizer: AnyTokenizer, max_length: int, counts: Counts
     ) -> list[list[Row]]:

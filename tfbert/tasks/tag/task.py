@@ -15,6 +15,7 @@ from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.families import family_of
 from tfbert.readers.conll import TaggedSentence
 from tfbert.readers.records import Record
+from tfbert.readers.spans import read_spans
 from tfbert.readers.tagged import read_tagged
 from tfbert.scoring.entities import holds_iob2, score_entities, to_iob2
 from tfbert.streams import look_ahead
@@ -26,6 +27,7 @@ from tfbert.tasks.tag import alignment
 from tfbert.tasks.tag.model import TagModel
 from tfbert.tasks.tag.pipeline import TagPipeline
 from tfbert.tasks.tag.schemes import respelling
+from tfbert.tasks.tag.spans import as_sentences
 from tfbert.text.protocols import AnyTokenizer, AnyVocabulary
 
 Item = TaggedSentence | str  # Words with their tags, or a text to predict.
@@ -57,10 +59,13 @@ class Tag(PipelineTask[Item]):
                     labels.id(tag, line)
             return sentence
 
-        sentences = read_tagged(paths, self.settings, self.reading)
-        if self.settings.respell_tags and not keep:
-            sentences = itertools.chain.from_iterable(self._respelt(path, labels) for path in paths)
-        return self.reading.sift(known, sentences)
+        sentences = (self._sentences(path, labels, self.settings.respell_tags and not keep) for path in paths)
+        return self.reading.sift(known, itertools.chain.from_iterable(sentences))
+
+    def _sentences(self, path: Path, labels: Labels | None, respells: bool) -> Iterator[TaggedSentence]:
+        if (spanned := read_spans(path, self.settings, self.reading)) is not None:
+            return (sentence for sentence in as_sentences(spanned, self.reading) if sentence.words)
+        return self._respelt(path, labels) if respells else read_tagged([path], self.settings, self.reading)
 
     def _respelt(self, path: Path, labels: Labels | None) -> Iterator[TaggedSentence]:
         sample, sentences = look_ahead(read_tagged([path], self.settings, self.reading), _SAMPLE_SENTENCES)
@@ -127,4 +132,6 @@ class Tag(PipelineTask[Item]):
             found.append(set(served))
             wanted.append(alignment.gold_spans(sentence, rows))
             hits += alignment.hits(sentence, rows, names)
-        return Evaluation(score_entities(found, wanted) | {"accuracy": 100 * sum(hits) / len(hits)})
+        scores = score_entities(found, wanted) | {"accuracy": 100 * sum(hits) / len(hits)}
+        is_blind = any(wanted) and not scores["recall"]
+        return Evaluation(scores, doubt="The model finds none of the held-out entities." if is_blind else "")

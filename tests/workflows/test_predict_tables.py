@@ -1,0 +1,117 @@
+"""`predict` from a table to a table."""
+
+import csv
+import datetime
+import json
+
+import numpy as np
+import openpyxl
+import pyarrow
+import pyarrow.parquet
+import pytest
+
+import tfbert
+from tests.labelled import write_lines
+from tests.readers.forms import workbook
+
+GOOD, BAD = "bi bo ba ba ba", "bi bo be be be"
+ROWS = [["ticket_id", "Review", "Label"], ["007", GOOD, "=A1"], ["8", BAD, ""]]
+
+
+def read_csv(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.fixture(scope="module")
+def model(trained):
+    """From Python, which traces its graph once for all files."""
+    return tfbert.load(trained("classify"))
+
+
+@pytest.fixture
+def table(tmp_path):
+    def write(text, name="in.csv", encoding="utf-8"):
+        (tmp_path / name).write_text(text, encoding)
+        return tmp_path / name
+
+    return write
+
+
+def test_every_kind_of_table_gives_the_same_answers(model, table, tmp_path):
+    records = [dict(zip(ROWS[0], row, strict=True)) for row in ROWS[1:]]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), tmp_path / "in.parquet")
+    paths = [
+        table("\n".join(map(",".join, ROWS))),
+        table("Tickets\r\n\r\n" + "\r\n".join(map(";".join, ROWS)), "excel.csv", "utf-8-sig"),
+        table("\n".join(map("\t".join, ROWS)), "in.txt", "utf-16"),
+        tmp_path / "in.parquet",
+    ]
+    answers = model.predict([GOOD, BAD])
+    assert [answer["label"] for answer in answers] == ["good", "bad"]
+    expected = [
+        record | {"predicted_label": answer.pop("label")} | answer
+        for record, answer in zip(records, answers, strict=True)
+    ]
+    for path in paths:
+        assert model.predict(path) == expected
+
+
+def test_json_keeps_its_ids_and_its_label_is_the_models(model, table):
+    records = [{"ticket_id": 7, "sentence": GOOD, "label": "bad", "meta": {"a": 1}, "id": [1]}]
+    for source in (records, table(json.dumps(records, indent=1), "in.json")):
+        [found] = model.predict(source)
+        assert (found.pop("score") > 0.5, len(found.pop("probabilities"))) == (True, 2)
+        assert found == {"ticket_id": 7, "id": [1], "label": "good"}
+
+
+def test_a_csv_file_gains_columns_and_a_bad_row_keeps_its_place(cli, trained, table, tmp_path):
+    path = table("\n".join(map(",".join, [*ROWS[:2], ["a", "b", "c", "d"], [], ROWS[2]])))
+    command = ["predict", trained("classify"), "--input", path, "--output", tmp_path / "out.csv", "--top-k", 2]
+    assert "1 empty row(s)" in cli(*command, "--skip-bad-records").err
+    first, bad, last = read_csv(tmp_path / "out.csv")
+    assert list(first) == [*ROWS[0], "predicted_label", "score", "label_2", "score_2", "error"]
+    assert [first[name] for name in ("ticket_id", "Label", "predicted_label")] == ["007", "'=A1", "good"]
+    assert (last["predicted_label"], last["label_2"]) == ("bad", "good")
+    assert float(last["score"]) + float(last["score_2"]) == pytest.approx(1)
+    assert ("in.csv, line 3" in bad["error"], bad["predicted_label"]) == (True, "")
+
+
+def test_a_workbook_keeps_its_numbers_and_dates(cli, trained, tmp_path):
+    row = [7, "007", datetime.datetime(2020, 1, 2), GOOD]
+    path = workbook(tmp_path / "in.xlsx", Notes=[["none"]], Tickets=[["n", "code", "day", "body"], row])
+    flags = ["--input", path, "--output", tmp_path / "out.xlsx", "--text-column", "body"]
+    assert cli("predict", trained("classify"), *flags).code == 0
+    header, found = openpyxl.load_workbook(tmp_path / "out.xlsx").active.values
+    assert (header, found[:5]) == (("n", "code", "day", "body", "label", "score"), (*row, "good"))
+
+
+def test_embeddings_as_an_array_and_in_parquet(cli, model, tmp_path):
+    given = pyarrow.table({"n": pyarrow.array([1, 2], pyarrow.int8()), "text": [GOOD, BAD]})
+    pyarrow.parquet.write_table(given, path := tmp_path / "in.parquet")
+    for name in ("out.npy", "out.parquet"):
+        assert cli("predict", model.name, "--embed", "--input", path, "--output", tmp_path / name).code == 0
+    written, vectors = pyarrow.parquet.read_table(tmp_path / "out.parquet"), np.load(tmp_path / "out.npy")
+    assert written.drop_columns("embedding") == given
+    assert (vectors.shape, written["embedding"].to_pylist()) == ((2, 16), vectors.tolist())
+    again = tfbert.load(model.name).embed(tmp_path / "out.parquet", pooling="cls")
+    assert not np.allclose(again, vectors), "the file's own column is not the answer"
+    cli("predict", model.name, "--input", path, "--output", tmp_path / "out.npy").assert_refused("--embed")
+
+
+def test_columns_are_named_or_asked_for(model, table):
+    path = table(f"7,{GOOD}\n8,{BAD}\n")
+    with pytest.raises(tfbert.UserError, match=r"no column has a usual name for the text.*--text-column"):
+        model.predict(path)
+    found = model.predict(path, text_column=2, top_k=1)
+    assert [(row["1"], list(row["probabilities"])) for row in found] == [("7", ["good"]), ("8", ["bad"])]
+
+
+def test_pairs_and_questions_in_tables(trained, table, tmp_path):
+    model = tfbert.load(trained("regress"))
+    [expected] = model.predict(write_lines(tmp_path / "a.jsonl", [{"text": "bi", "text_pair": "ba ba"}]))
+    assert model.predict(table("premise,hypothesis\nbi,ba ba\n")) == [
+        {"premise": "bi", "hypothesis": "ba ba"} | expected
+    ]
+    [found] = tfbert.load(trained("qa")).predict(table("Context,Question,answer\nÉ bo BÁ be bu,bi bo,mine\n"))
+    assert (found["answer"], found["predicted_answer"]) == ("mine", found["Context"][found["start"] : found["end"]])

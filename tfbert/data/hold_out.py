@@ -1,0 +1,52 @@
+"""Chooses the part of the training data that `--hold-out` keeps for scoring."""
+
+import array
+import hashlib
+import json
+import unicodedata
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+
+class HoldOut(NamedTuple):
+    """The choice follows from the texts and the seed, and not from their order.
+
+    Texts that differ only in case or spacing are on one side.
+    """
+
+    share: float
+    seed: int
+
+    def draws(self, text: str) -> bool:
+        """For a stream, where each text decides for itself."""
+        return self._lot([text]) < self.share * 2**64
+
+    def choose(self, items: Iterable[tuple[Sequence[str], Hashable]]) -> np.ndarray:
+        """For each item's texts and class, whether it is held out. Each class gives its share, but never all it has."""
+        lots, classes, numbers = array.array("Q"), array.array("q"), dict[Hashable, int]()
+        for texts, label in items:
+            lots.append(self._lot(texts))
+            classes.append(numbers.setdefault(label, len(numbers)))
+        # A group is the items with one text. Where their classes differ, it counts for the first by name.
+        by_name = np.argsort(np.argsort([*map(str, numbers)]))
+        _, group_of, sizes = np.unique(lots, return_inverse=True, return_counts=True)
+        class_of = np.full(len(sizes), len(numbers))
+        np.minimum.at(class_of, group_of, by_name[np.asarray(classes)])
+
+        held, owed = np.zeros(len(sizes), bool), 0.0  # What a class could not give exactly falls to the next.
+        order = np.argsort(class_of, kind="stable")
+        for groups in np.split(order, np.flatnonzero(np.diff(class_of[order])) + 1):
+            own = self.share * sizes[groups].sum()
+            wanted, taken = own + np.clip(owed, -1, 1), 0
+            for group in groups[:-1]:
+                if held_too := taken + sizes[group] / 2 <= wanted:
+                    taken += sizes[group]
+                held[group] = held_too
+            owed += own - taken
+        return held[group_of]
+
+    def _lot(self, texts: Sequence[str]) -> int:
+        plain = [" ".join(unicodedata.normalize("NFKC", text).casefold().split()) for text in texts]
+        return int.from_bytes(hashlib.blake2b(json.dumps([self.seed, plain]).encode(), digest_size=8).digest())

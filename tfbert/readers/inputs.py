@@ -1,0 +1,151 @@
+"""What `predict` and `tokenize` read: JSON Lines from anywhere, or any table in a file."""
+
+import collections
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from tfbert.config import InputSettings
+from tfbert.errors import BadRecord
+from tfbert.readers import containers
+from tfbert.readers.json_files import is_json, parse_record
+from tfbert.readers.lines import Line, first_piece, read_lines
+from tfbert.readers.reading import Reading
+from tfbert.readers.records import Record, name_key, prose_columns, tell_columns
+from tfbert.readers.tables import Header, read_table
+from tfbert.readers.text_columns import PAIRS, SINGLES, list_columns, named_column, usual_columns
+
+Source = Path | list[Line] | None  # None is standard input.
+
+
+class InputColumns:
+    """Finds a model's texts in records. The first record that has them decides for all.
+
+    Args:
+        inputs: The names under which the model takes its texts.
+        settings: The user's flags.
+        trained: The columns that the model was trained on, where those were given by name.
+    """
+
+    def __init__(
+        self, inputs: Sequence[str] = (), settings: InputSettings | None = None, trained: Sequence[str] = ()
+    ) -> None:
+        self.settings, self._inputs, self._trained = settings or InputSettings(), tuple(inputs), tuple(trained)
+        self._is_pair = len(inputs) > 1
+        self._others = (*PAIRS, *SINGLES) if "text_pair" in inputs else SINGLES if "text" in inputs else ()
+        self._found: dict[str, str] | None = None
+
+    def header(self) -> Header:
+        given = self.settings.columns
+        named = [name for name in given if not name.isdecimal()]
+        known = [named] if named else [self._trained, self._inputs, *self._others]
+
+        def is_known(cells: Sequence[str]) -> bool:
+            keys = {name_key(cell) for cell in cells if len(cell) < 200}
+            return any(names and keys.issuperset(map(name_key, names)) for names in known)
+
+        if self.settings.header is False:
+            return Header(lambda _: False, lambda _: False)
+        return Header(is_known, lambda _: bool(self.settings.header or named or not given))
+
+    def of(self, record: Record, reading: Reading) -> Mapping[str, str]:
+        """The record's column for each of the model's inputs."""
+        if not (record.is_row or self.settings.columns) and record.fields.keys() >= set(self._inputs):
+            self._found = self._found or {name: name for name in self._inputs}
+            return {name: name for name in self._inputs}  # Whatever an earlier record had.
+        if self._found is None:
+            self._found = self._find(record)
+            if self._found and (record.is_row or any(name != column for name, column in self._found.items())):
+                self._tell(self._found, record, reading)
+        return self._found
+
+    def _find(self, record: Record) -> dict[str, str]:
+        if not self._inputs:
+            return {}
+        if given := self.settings.columns:
+            names = self._inputs if self._is_pair else (*self._inputs, "text_pair")
+            return {name: str(named_column(record, column)) for name, column in zip(names, given, strict=False)}
+        usual = filter(None, [self._trained, self._inputs, *self._others])
+        columns = usual_columns(record, [record], usual)[: len(self._inputs)]
+        if all(columns):
+            return dict(zip(self._inputs, map(str, columns), strict=True))
+        if not record.is_row:
+            for name in self._inputs:
+                record.get(name, "--text-column names another.")
+        flags = "--text-column and --text-pair-column" if self._is_pair else "--text-column"
+        wanted = " and the ".join(self._inputs)
+        raise record.lacking(
+            f"no column has a usual name for the {wanted}. {list_columns(record)} Give {flags}, "
+            "with a name or, for a file without a header, a number from 1."
+        )
+
+    def _tell(self, found: Mapping[str, str], record: Record, reading: Reading) -> None:
+        tell_columns(reading, found, record.fields)
+        unread = [name for name in prose_columns([record]) if name not in (*found.values(), "text_pair")]
+        if unread and not self.settings.columns:
+            reading.warn("prose", f"The model does not read {unread[0][:40]!r}. --text-column chooses its text.")
+
+
+def read_inputs(source: Source, columns: InputColumns, reading: Reading) -> Iterator[Record]:
+    """A bad record that is skipped keeps its place, with its message as its line's flaw."""
+    if isinstance(source, Path) and source.is_file() and _is_table(source, reading):
+        return _table_records(source, columns, reading)
+    lines = source if isinstance(source, list) else read_lines(source, reading)
+    return (_json_record(line, reading) for line in lines if line.text.strip())
+
+
+def skipped(record: Record, error: BadRecord) -> Record:
+    return record._replace(line=record.line._replace(flaw=str(error)))
+
+
+def _is_table(path: Path, reading: Reading) -> bool:
+    """Whether it is anything but JSON Lines."""
+    if containers.is_parquet(path) or containers.is_workbook(path):
+        return True
+    first, _ = first_piece(path, Reading(reading.settings, quiet=True))
+    if first is None:
+        return False
+    is_one_document = re.match(r"\s*(\[\s*(\{|$)|\{\s*$)", first.text)
+    return bool(is_one_document) or not (is_json(path, first) or first.text.lstrip().startswith("{"))
+
+
+def _json_record(line: Line, reading: Reading) -> Record:
+    try:
+        return parse_record(line)
+    except BadRecord as error:
+        reading.skip(error)
+        return skipped(Record(line, {}), error)
+
+
+class _KeepingPlaces(Reading):
+    """Counts in another reading, and keeps the errors until their places have been filled."""
+
+    def __init__(self, reading: Reading) -> None:
+        super().__init__(reading.settings)
+        self._reading, self.errors = reading, collections.deque[BadRecord]()
+        self.empty_rows: list[int] = []
+
+    def pass_over(self, number: int) -> None:
+        self.empty_rows.append(number)
+
+    def skip(self, error: BadRecord) -> None:
+        self._reading.skip(error)
+        self.errors.append(error)
+
+
+def _table_records(path: Path, columns: InputColumns, reading: Reading) -> Iterator[Record]:
+    keeping = _KeepingPlaces(reading)
+
+    def gaps() -> Iterator[Record]:
+        while keeping.errors:
+            yield skipped(Record(Line(str(path), 0, ""), {}), keeping.errors.popleft())
+
+    first = last = 0
+    for record in read_table(path, columns.settings, keeping, columns.header()):
+        first, last = first or record.line.number, record.line.number
+        yield from gaps()
+        yield record
+    yield from gaps()
+    if empty := [number for number in keeping.empty_rows if first < number < last]:
+        message = f"{len(empty):,} empty row(s) of {path}, from row {empty[0]:,} on, have no place among the answers."
+        reading.warn("empty rows", message)

@@ -1,0 +1,104 @@
+"""From a cell that holds any number of labels to their names."""
+
+import ast
+import collections
+import contextlib
+import re
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tfbert.errors import BadRecord
+from tfbert.readers.label_values import class_name, one_label
+from tfbert.readers.records import Record, show
+
+_BRACKETED = re.compile(r"\[.*\]|\{.*\}|\(.*\)", re.DOTALL)
+_PLAINLY_A_LIST = re.compile(r"""\s*[\[{(]\s*(['"\d\]]|[^\]})]*,)""")
+_CHOICES = re.compile(r'\{\s*"choices"\s*:\s*(\[.*\])\s*\}', re.DOTALL)  # Label Studio's.
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
+_SEPARATOR = re.compile(r"[,;|\n]")
+_MARKS = {"0": False, "1": True, "false": False, "true": True}
+_LONGEST = 2**18  # Characters in a cell.
+
+
+class LabelLists:
+    """Reads a column of lists: of labels, or with a 0 or a 1 for every label, as the `sample` of its file shows."""
+
+    def __init__(self, column: str, sample: Sequence[Record]) -> None:
+        self._column, lists = column, []
+        for record in sample:
+            with contextlib.suppress(BadRecord):
+                lists.append(self._parts(record))
+        filled = [parts for parts in lists if parts]
+        widths = collections.Counter(map(len, filled))
+        is_even = len(widths) == 1 and 1 not in widths
+        has_marks = all(map(_are_marks, filled)) and (is_even or any(map(_repeats, filled)))
+        self._width = widths.most_common(1)[0][0] if has_marks else 0
+
+    def __call__(self, record: Record) -> tuple[str, ...]:
+        parts = self._parts(record)
+        if fractions := [part for part in parts if re.fullmatch(r"-?\d*\.\d+", part)]:
+            raise record.line.refusal(f"{self._column!r} holds {fractions[0]}, which looks like a score, not a label.")
+        if not (self._width and parts):
+            if _are_marks(parts) and _repeats(parts):
+                raise record.line.refusal(
+                    f"{self._column!r} has a 0 or 1 for each label here, and not in the first rows."
+                )
+            return tuple(dict.fromkeys(parts))
+        if len(parts) != self._width or not _are_marks(parts):
+            raise record.line.error(f"{self._column!r} must hold {self._width} times 0 or 1, as in the first rows.")
+        return tuple(str(number) for number, part in enumerate(parts) if _MARKS[part.lower()])
+
+    def _parts(self, record: Record) -> list[str]:
+        if isinstance(cell := record.get(self._column), str):
+            if len(cell) > _LONGEST:
+                raise record.line.error(f"{self._column!r} is longer than the limit of {_LONGEST:,} characters.")
+            if (split := _split(cell.strip())) is None:
+                raise record.line.error(f"{self._column!r} must hold a list of labels, not {show(cell)}.")
+            cell = split
+        values = cell if isinstance(cell, list) else [] if cell is None else [cell]
+        return [class_name(one_label(value, record.line, self._column)) for value in values]
+
+
+def marked_columns(record: Record, columns: Sequence[str]) -> tuple[str, ...]:
+    """Of a column for each label, those that hold a 1."""
+    marks = {column: record.get(column) for column in columns}
+    spelt = {column: class_name(str(mark or 0).strip().lower() or "0") for column, mark in marks.items()}
+    if wrong := [column for column in columns if spelt[column] not in _MARKS]:
+        raise record.line.error(f"{wrong[0]!r} must hold 0 or 1, not {show(marks[wrong[0]])}.")
+    return tuple(column for column in columns if _MARKS[spelt[column]])
+
+
+def are_lists(cells: Iterable[Any]) -> bool:
+    """Whether some of the cells are lists, and the others empty."""
+    filled = [cell for cell in cells if cell is not None and str(cell).strip()]
+    return bool(filled) and all(isinstance(cell, list) or _PLAINLY_A_LIST.match(str(cell)) for cell in filled)
+
+
+def _are_marks(parts: Sequence[str]) -> bool:
+    return all(part.lower() in _MARKS for part in parts)
+
+
+def _repeats(parts: Sequence[str]) -> bool:
+    return len(set(parts)) < len(parts)
+
+
+def _split(cell: str) -> list[Any] | None:
+    """A list as JSON, Python or NumPy write one, or labels with separators between. None for what is neither."""
+    if choices := _CHOICES.fullmatch(cell):
+        cell = choices[1]
+    if _BRACKETED.fullmatch(cell):
+        cell = cell[1:-1].strip()
+        if re.search(r"""(^|,\s*)['"]""", cell):
+            with contextlib.suppress(ValueError, SyntaxError), warnings.catch_warnings(action="ignore"):
+                if not _QUOTED.sub("", cell).strip(", \n"):
+                    return [*map(_unquoted, _QUOTED.findall(cell))]
+            return None
+    if re.fullmatch(r"[\d.\s]+", cell):
+        return [number.rstrip(".") for number in cell.split()]
+    return [part for part in _SEPARATOR.split(cell) if part.strip()]
+
+
+def _unquoted(text: str) -> str:
+    """JSON writes a character beyond 16 bits as two halves."""
+    return ast.literal_eval(text).encode("utf-16", "surrogatepass").decode("utf-16")

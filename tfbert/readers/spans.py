@@ -1,0 +1,149 @@
+"""Texts with character spans, as Prodigy, doccano and Label Studio write them."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tfbert.config import TableSettings, TagSettings
+from tfbert.readers import containers
+from tfbert.readers.json_files import is_json
+from tfbert.readers.lines import Line, first_piece
+from tfbert.readers.reading import Reading
+from tfbert.readers.records import Record, find_name, name_key, show, tell_columns
+from tfbert.readers.tables import Header, read_table
+from tfbert.streams import look_ahead
+
+_SPANS = ("spans", "entities", "annotations", "label", "labels")
+_TEXTS = ("text", "data", "content", "sentence")
+_HEADER = Header(lambda cells: any(name_key(cell) in _TEXTS for cell in cells))
+_SAMPLE_RECORDS = 1000
+
+
+class Span(NamedTuple):
+    start: int
+    end: int  # The character after its last.
+    label: str
+
+
+class SpannedText(NamedTuple):
+    line: Line
+    text: str
+    spans: Sequence[Span]
+
+
+def read_spans(path: Path, settings: TagSettings, reading: Reading) -> Iterator[SpannedText] | None:
+    """None for a file whose first records have no spans."""
+    quiet = Reading(settings.with_values(skip_bad_records=True), quiet=True)
+    if not _may_hold_spans(path, quiet):
+        return None
+    sample, _ = look_ahead(read_table(path, TableSettings(), quiet, _HEADER), _SAMPLE_RECORDS)
+    column = _spans_column(sample, settings.tag_column)
+    return _spanned(read_table(path, TableSettings(), reading, _HEADER), column, settings, reading) if column else None
+
+
+def _may_hold_spans(path: Path, reading: Reading) -> bool:
+    """JSON and Parquet may, and so may a CSV file that has JSON in its cells, as Label Studio exports one."""
+    if containers.is_parquet(path) or containers.is_workbook(path):
+        return containers.is_parquet(path)
+    first, pieces = first_piece(path, reading)
+    if first and is_json(path, first):
+        return True
+    return any('""start""' in line.text for line in look_ahead(pieces, _SAMPLE_RECORDS)[0])
+
+
+def _spans_column(sample: Sequence[Record], given: str | None) -> str | None:
+    """The field in which these records have spans, if they do and have no list of words."""
+    if any(_is_words(record.fields.get(name)) for record in sample for name in ("tokens", "words")):
+        return None
+    for name in [given] if given else _SPANS:
+        cells = (_listed(record.get(name)) for record in sample if find_name(name, record.fields))
+        if any(isinstance(cell, list) and cell and isinstance(cell[0], list | dict) for cell in cells):
+            return name
+    return None
+
+
+def _spanned(records: Iterable[Record], column: str, settings: TagSettings, reading: Reading) -> Iterator[SpannedText]:
+    """Texts that were rejected, skipped or never annotated are left out."""
+    left_out: list[Line] = []
+
+    def spanned(record: Record) -> SpannedText | None:
+        entries = _entries(record, column)
+        if entries is None:
+            left_out.append(record.line._replace(text=""))
+            return None
+        fields = record._replace(fields=data) if isinstance(data := record.fields.get("data"), dict) else record
+        name = settings.word_column or next((name for name in _TEXTS if find_name(name, fields.fields)), "text")
+        text = fields.text(name, "--word-column names the text.")
+        tell_columns(reading, {"text": name, "spans": column}, ())
+        return SpannedText(record.line._replace(text=""), text, [_span(entry, text, record.line) for entry in entries])
+
+    yield from filter(None, reading.sift(spanned, records))
+    if left_out:
+        reading.tell(
+            "rejected",
+            f"{len(left_out):,} text(s) were rejected, skipped or not annotated, and are left out. "
+            f"The first is at {left_out[0].where}.",
+        )
+
+
+def _is_words(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], str)
+
+
+def _listed(cell: Any) -> Any:
+    """A spreadsheet's cell holds its list as JSON."""
+    try:
+        return json.loads(cell) if isinstance(cell, str) and cell.lstrip().startswith("[") else cell
+    except (ValueError, RecursionError):
+        return cell
+
+
+def _entries(record: Record, column: str) -> list[Any] | None:
+    if record.fields.get("answer") in ("reject", "ignore"):
+        return None
+    entries = (_listed(record.get(column)) if find_name(column, record.fields) else None) or []
+    if not isinstance(entries, list):
+        raise record.line.error(f"{column!r} must be a list of spans, not {show(entries)}.")
+    if not (column == "annotations" and isinstance(record.fields.get("data"), dict)):
+        return entries
+    # Label Studio has an entry for each time that a text was annotated.
+    done = [entry for entry in entries if isinstance(entry, dict) and not entry.get("was_cancelled")]
+    if not done:
+        return None
+    results = ([entry for entry in done if entry.get("ground_truth")] or done)[-1].get("result") or []
+    if not isinstance(results, list):
+        raise record.line.error(f"'result' must be a list, not {show(results)}.")
+    values = (result.get("value") for result in results if isinstance(result, dict))
+    return [value for value in values if isinstance(value, dict) and "labels" in value]  # Not relations or choices.
+
+
+def _span(entry: Any, text: str, line: Line) -> Span:
+    quoted = None
+    match entry:
+        case [int(start), int(end), label]:
+            pass
+        case {"start": int(start), "end": int(end)} | {"start_offset": int(start), "end_offset": int(end)}:
+            label, quoted = entry.get("label", entry.get("labels")), entry.get("text")
+        case _:
+            raise line.error(f"a span needs a start, an end and a label, and {show(entry)} is not such.")
+    label = label[0] if isinstance(label, list) and len(label) == 1 else label
+    if type(label) not in (str, int) or not str(label).strip():
+        raise line.error(f"the span from {start} to {end} must have one label, not {show(label)}.")
+    if isinstance(quoted, str) and not _is_same(text[start:end], quoted):
+        found = text[start:end]
+        start, end = (_from_utf16(text, units) for units in (start, end))  # A browser counts an emoji as two.
+        if not _is_same(text[start:end], quoted):
+            raise line.error(f"the span {quoted[:40]!r} has the offsets of {found[:40]!r}. Has the text been changed?")
+    if not 0 <= start < end <= len(text):
+        raise line.error(f"the span from {start} to {end} is not within the text's {len(text):,} characters.")
+    return Span(start, end, str(label).strip())
+
+
+def _is_same(found: str, quoted: str) -> bool:
+    """Label Studio writes a span's line breaks with a backslash."""
+    return found.replace("\\n", " ").split() == quoted.replace("\\n", " ").split()
+
+
+def _from_utf16(text: str, units: int) -> int:
+    return len(text.encode("utf-16-le", "surrogatepass")[: 2 * units].decode("utf-16-le", "surrogatepass"))
