@@ -107,7 +107,8 @@ def test_spans_that_overlap_or_cut_a_word_are_named_and_counted(tmp_path):
     ("span", "message"),
     [
         ([0, 9, "X"], "not within the text's 3 characters"),
-        ([2, 1, "X"], "not within"),
+        ([2.0, "1", "X"], "from 2 to 1 is not within"),
+        ([0.5, 1, "X"], "must be a whole number"),
         ([0, 1], "needs a start, an end and a label"),
         ({"start": 0, "end": 1}, "must have one label"),
         ({"start": 0, "end": 1, "label": "X", "text": "b"}, "'b' has the offsets of 'a'"),

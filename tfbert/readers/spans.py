@@ -1,6 +1,7 @@
 """Texts with character spans, as Prodigy, doccano and Label Studio write them."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -121,12 +122,13 @@ def _entries(record: Record, column: str) -> list[Any] | None:
 def _span(entry: Any, text: str, line: Line) -> Span:
     quoted = None
     match entry:
-        case [int(start), int(end), label]:
+        case [first, after, label]:
             pass
-        case {"start": int(start), "end": int(end)} | {"start_offset": int(start), "end_offset": int(end)}:
+        case {"start": first, "end": after} | {"start_offset": first, "end_offset": after}:
             label, quoted = entry.get("label", entry.get("labels")), entry.get("text")
         case _:
             raise line.error(f"a span needs a start, an end and a label, and {show(entry)} is not such.")
+    start, end = _offset(first, line), _offset(after, line)
     label = label[0] if isinstance(label, list) and len(label) == 1 else label
     if type(label) not in (str, int) or not str(label).strip():
         raise line.error(f"the span from {start} to {end} must have one label, not {show(label)}.")
@@ -138,6 +140,13 @@ def _span(entry: Any, text: str, line: Line) -> Span:
     if not 0 <= start < end <= len(text):
         raise line.error(f"the span from {start} to {end} is not within the text's {len(text):,} characters.")
     return Span(start, end, str(label).strip())
+
+
+def _offset(value: Any, line: Line) -> int:
+    """pandas may have written it as 22.0."""
+    if not (whole := re.fullmatch(r"(\d{1,12})(\.0)?", str(value))):
+        raise line.error(f"a span's offset must be a whole number, not {show(value)}.")
+    return int(whole[1])
 
 
 def _is_same(found: str, quoted: str) -> bool:
