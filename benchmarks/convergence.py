@@ -29,7 +29,7 @@ SEEDS = (0, 1)
 # A larger batch needs more tokens, but less time for each. Muon takes too much of a step at a batch of 8.
 OUR_TIMED_BATCHES, PEERS_TIMED_BATCHES = (16, 32), (8, 16)
 TOKENS_APART = 250_000
-UNFLAGGED = ("tiny", "modern-tiny", "mini", "modern-mini")
+UNFLAGGED = ("tiny", "modern-tiny")
 
 
 class Study:
@@ -88,7 +88,7 @@ class Study:
         return settings | self.results.of_run(" ".join(["timed tfbert", *as_flags(settings)]), run)
 
     def defaults(self) -> dict[str, Any]:
-        """One epoch of each preset, with no flag but the files."""
+        """One epoch of each tiny preset, with no flag but the files."""
         return {
             model: self.results.of_run(f"tfbert --model {model}", functools.partial(self._unflagged, model))
             for model in UNFLAGGED

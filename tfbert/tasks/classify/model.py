@@ -24,6 +24,7 @@ class ClassifyModel(HeadModel):
         self._is_scaled, self._is_multi_label = LABEL_SCALE in head, head.get("problem_type") == MULTI_LABEL
         self._mean, self._spread = head.get(LABEL_SCALE, (0.0, 1.0))
         if LABEL_SHARES in head:  # Else its first steps would saturate the pooler, only to learn that labels are rare.
+            assert self.head.bias is not None
             shares = np.array(head[LABEL_SHARES])
             self.head.bias.assign(np.log(shares / (1 - shares)))
 
