@@ -125,7 +125,7 @@ def standing(*evaluations):
 def test_the_loss_breaks_ties_and_nothing_else():
     tied = standing((0, 2.0), (0, 1.0), (0, 1.5))
     assert (tied.best_step, tied.evaluations_since) == (2, 2)
-    assert standing((5, 2.0), (4, 1.0)).best_step == 1
+    assert standing((5, 2.0), (4, 1.0)).best_step == standing((5, 2.0), (5, 1.999999)).best_step == 1
     assert BestScore(1, 0.0).after(2, "f1", 0.0, 1.0).best_step == 1, "an earlier run has not kept its loss"
 
 

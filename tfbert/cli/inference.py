@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from tfbert import config, writers
+from tfbert import config
 from tfbert.cli import runtime
 from tfbert.cli.options import Command, build, options, stated
 from tfbert.cli.text import cased_option, input_option
@@ -86,16 +86,17 @@ def evaluate(model: str, batch_size: int, predictions: Path | None, mistakes: Pa
 def predict(model: str, path: Path | None, output: Path | None, batch_size: int, **values: Any) -> None:
     """Print a prediction for each row of a table or each JSON line, in order.
 
-    A record has "text", with "text_pair" for a pair model; or "question" and "context". A table keeps its columns.
-    Flags that are left out take the model's values.
+    A record has "text", with "text_pair" for a pair model; or "question" and "context". With --input tickets.csv
+    --output answers.xlsx, the table keeps its columns. Flags that are left out take the model's values.
 
     \b
-    tfbert predict runs/topics --input tickets.csv --output answers.xlsx
     echo '{"text": "Paris is the [MASK] of France."}' | tfbert predict runs/mine
     """
     _check(model, stated(values), config.DataSettings, config.InferenceSettings, config.InputSettings)
     if path and output and path.resolve() == output.resolve():
         raise UserError(f"--output would replace the input, {path}. Choose another file.")
+    from tfbert import writers  # It loads NumPy, which --help should not wait for.
+
     if output and writers.is_array(output) and (values["skip_bad_records"] or not values["embed"]):
         raise UserError(f"{output} would hold an embedding for every record: give --embed, and no --skip-bad-records.")
     reading, top_k = Reading(build(config.ReadingSettings, values)), stated(values).get("top_k")

@@ -3,22 +3,18 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfbert.config import TableSettings, TagSettings
-from tfbert.readers import containers
-from tfbert.readers.json_files import is_json
-from tfbert.readers.lines import Line, first_piece
+from tfbert.config import TagSettings
+from tfbert.readers.lines import Line
 from tfbert.readers.reading import Reading
 from tfbert.readers.records import Record, find_name, name_key, show, tell_columns
-from tfbert.readers.tables import Header, read_table
-from tfbert.streams import look_ahead
+from tfbert.readers.tables import Header
 
 _SPANS = ("spans", "entities", "annotations", "label", "labels")
 _TEXTS = ("text", "data", "content", "sentence")
-_HEADER = Header(lambda cells: any(name_key(cell) in _TEXTS for cell in cells))
-_SAMPLE_RECORDS = 1000
+CSV_HEADER = Header(lambda cells: any(name_key(cell) in _TEXTS for cell in cells))
+SAMPLE_TEXTS = 1000  # Of which one must have a span.
 
 
 class Span(NamedTuple):
@@ -33,27 +29,12 @@ class SpannedText(NamedTuple):
     spans: Sequence[Span]
 
 
-def read_spans(path: Path, settings: TagSettings, reading: Reading) -> Iterator[SpannedText] | None:
-    """None for a file whose first records have no spans."""
-    quiet = Reading(settings.with_values(skip_bad_records=True), quiet=True)
-    if not _may_hold_spans(path, quiet):
-        return None
-    sample, _ = look_ahead(read_table(path, TableSettings(), quiet, _HEADER), _SAMPLE_RECORDS)
-    column = _spans_column(sample, settings.tag_column)
-    return _spanned(read_table(path, TableSettings(), reading, _HEADER), column, settings, reading) if column else None
+def is_csv_with_spans(start: Iterable[Line]) -> bool:
+    """Whether these lines have spans as JSON in their cells, as Label Studio exports them."""
+    return any('""start""' in line.text for line in start)
 
 
-def _may_hold_spans(path: Path, reading: Reading) -> bool:
-    """JSON and Parquet may, and so may a CSV file that has JSON in its cells, as Label Studio exports one."""
-    if containers.is_parquet(path) or containers.is_workbook(path):
-        return containers.is_parquet(path)
-    first, pieces = first_piece(path, reading)
-    if first and is_json(path, first):
-        return True
-    return any('""start""' in line.text for line in look_ahead(pieces, _SAMPLE_RECORDS)[0])
-
-
-def _spans_column(sample: Sequence[Record], given: str | None) -> str | None:
+def spans_column(sample: Sequence[Record], given: str | None) -> str | None:
     """The field in which these records have spans, if they do and have no list of words."""
     if any(_is_words(record.fields.get(name)) for record in sample for name in ("tokens", "words")):
         return None
@@ -64,7 +45,9 @@ def _spans_column(sample: Sequence[Record], given: str | None) -> str | None:
     return None
 
 
-def _spanned(records: Iterable[Record], column: str, settings: TagSettings, reading: Reading) -> Iterator[SpannedText]:
+def read_spans(
+    records: Iterable[Record], column: str, settings: TagSettings, reading: Reading
+) -> Iterator[SpannedText]:
     """Texts that were rejected, skipped or never annotated are left out."""
     left_out: list[Line] = []
 

@@ -2,12 +2,12 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from more_itertools import spy
 
-from tfbert.config import TagSettings
+from tfbert.config import TableSettings, TagSettings
 from tfbert.readers import containers
 from tfbert.readers.conll import TaggedSentence, read_conll
 from tfbert.readers.delimited import SAMPLE_ROWS, Row, delimited_rows
@@ -16,16 +16,20 @@ from tfbert.readers.lines import Line, first_piece, whole_lines
 from tfbert.readers.reading import Reading
 from tfbert.readers.records import Record, find_name, name_key, parquet_records, tell_columns
 from tfbert.readers.sheets import sheet_rows
+from tfbert.readers.spans import CSV_HEADER, SAMPLE_TEXTS, SpannedText, is_csv_with_spans, read_spans, spans_column
+from tfbert.readers.tables import text_table
 from tfbert.readers.tag_columns import SENTENCE_NAME, TAG, is_header
 from tfbert.streams import look_ahead
 
 _WORDS = ("tokens", "words")
 _TAGS = ("tags", "ner_tags", "labels", "ner")
+FromSpans = Callable[[Iterable[SpannedText], Reading], Iterator[TaggedSentence]]
 
 
 def read_tagged(
-    paths: Iterable[Path], settings: TagSettings, reading: Reading | None = None
+    paths: Iterable[Path], settings: TagSettings, reading: Reading | None = None, from_spans: FromSpans | None = None
 ) -> Iterator[TaggedSentence]:
+    """Character spans are read only with `from_spans`, which knows where a tokenizer's words end."""
     reading = reading or Reading(settings)
     names = settings.tag_names.split(",") if settings.tag_names else []
 
@@ -35,20 +39,31 @@ def read_tagged(
 
     for path in paths:
         sample, sentences = look_ahead(
-            (found for found in _sentences(path, settings, reading) if found.words), SAMPLE_ROWS
+            (found for found in _sentences(path, settings, reading, from_spans) if found.words), SAMPLE_ROWS
         )
         has_names = any(TAG.match(tag) for sentence in sample for tag in sentence.tags)
         yield from reading.sift(named, sentences)
 
 
-def _sentences(path: Path, settings: TagSettings, reading: Reading) -> Iterator[TaggedSentence]:
+def _sentences(
+    path: Path, settings: TagSettings, reading: Reading, from_spans: FromSpans | None
+) -> Iterator[TaggedSentence]:
+    def from_records(records: Iterable[Record]) -> Iterator[TaggedSentence]:
+        sample, records = look_ahead(records, SAMPLE_TEXTS)
+        if from_spans and (column := spans_column(sample, settings.tag_column)):
+            return from_spans(read_spans(records, column, settings, reading), reading)
+        return _from_records(records, settings, reading)
+
     if containers.is_workbook(path):
         return _from_rows(sheet_rows(path, None, is_header), settings, reading)
     if containers.is_parquet(path):
-        return _from_records(parquet_records(path), settings, reading)
+        return from_records(parquet_records(path))
     first, pieces = first_piece(path, reading)
     if first and is_json(path, first):
-        return _from_records(json_records(first, pieces, reading), settings, reading)
+        return from_records(json_records(first, pieces, reading))
+    start, pieces = look_ahead(pieces, SAMPLE_TEXTS)
+    if first and is_csv_with_spans(start):
+        return from_records(text_table(path, first, pieces, TableSettings(), reading, CSV_HEADER))
     sample, pieces = spy(pieces, SAMPLE_ROWS)
     if first and _is_csv(path, [line.text for line in sample if line.text.strip()]):
         return _from_rows(delimited_rows(path, whole_lines(pieces), reading, is_header, None), settings, reading)

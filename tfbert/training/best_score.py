@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+_LOWER = 1 - 1e-4  # A smaller difference in loss may be rounding, which depends on the workers.
+
 
 class BestScore(NamedTuple):
     best_step: int = 0  # 0 before the first evaluation.
@@ -18,7 +20,7 @@ class BestScore(NamedTuple):
         loss = loss if loss is not None and math.isfinite(loss) else None
         if math.isfinite(score) and (self.best_score is None or gain > 0):
             return BestScore(step, score, 0, loss, gain)
-        wins_tie = gain == 0 and loss is not None and self.best_loss is not None and loss < self.best_loss
+        wins_tie = gain == 0 and loss is not None and self.best_loss is not None and loss < _LOWER * self.best_loss
         best = self._replace(best_step=step, best_loss=loss) if wins_tie else self
         return best._replace(evaluations_since=self.evaluations_since + 1)
 

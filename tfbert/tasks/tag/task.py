@@ -15,7 +15,6 @@ from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.families import family_of
 from tfbert.readers.conll import TaggedSentence
 from tfbert.readers.records import Record
-from tfbert.readers.spans import read_spans
 from tfbert.readers.tagged import read_tagged
 from tfbert.scoring.entities import holds_iob2, score_entities, to_iob2
 from tfbert.streams import look_ahead
@@ -59,16 +58,14 @@ class Tag(PipelineTask[Item]):
                     labels.id(tag, line)
             return sentence
 
-        sentences = (self._sentences(path, labels, self.settings.respell_tags and not keep) for path in paths)
-        return self.reading.sift(known, itertools.chain.from_iterable(sentences))
-
-    def _sentences(self, path: Path, labels: Labels | None, respells: bool) -> Iterator[TaggedSentence]:
-        if (spanned := read_spans(path, self.settings, self.reading)) is not None:
-            return (sentence for sentence in as_sentences(spanned, self.reading) if sentence.words)
-        return self._respelt(path, labels) if respells else read_tagged([path], self.settings, self.reading)
+        sentences = read_tagged(paths, self.settings, self.reading, as_sentences)
+        if self.settings.respell_tags and not keep:
+            sentences = itertools.chain.from_iterable(self._respelt(path, labels) for path in paths)
+        return self.reading.sift(known, sentences)
 
     def _respelt(self, path: Path, labels: Labels | None) -> Iterator[TaggedSentence]:
-        sample, sentences = look_ahead(read_tagged([path], self.settings, self.reading), _SAMPLE_SENTENCES)
+        sentences = read_tagged([path], self.settings, self.reading, as_sentences)
+        sample, sentences = look_ahead(sentences, _SAMPLE_SENTENCES)
         tags = collections.Counter(tag for sentence in sample for tag in sentence.tags)
         respell = respelling(tags, str(path))
         # A model may have been trained on the tags as they are written.
