@@ -54,10 +54,6 @@ def write_text(path: Path, text: str) -> None:
 
 def write_pieces(path: Path, pieces: Iterable[str]) -> None:
     """Replaces a file's content in one step, once all of it has been written."""
-    if path.exists() and not path.is_file():  # A pipe or a device, which must not be replaced.
-        with path.open("w", encoding="utf-8") as file:
-            file.writelines(pieces)
-        return
     with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="\n") as file:
         file.writelines(pieces)
 
@@ -65,6 +61,9 @@ def write_pieces(path: Path, pieces: Iterable[str]) -> None:
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Gives a hidden file to write, which becomes `path` only once all of it is on disk."""
+    if path.exists() and not path.is_file():  # A pipe or a device, which must not be replaced.
+        yield path
+        return
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = _partial(path)

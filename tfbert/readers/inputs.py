@@ -28,7 +28,7 @@ class InputColumns:
     """
 
     def __init__(
-        self, inputs: Sequence[str] = (), settings: InputSettings | None = None, trained: Sequence[str] = ()
+        self, inputs: Sequence[str], settings: InputSettings | None = None, trained: Sequence[str] = ()
     ) -> None:
         self.settings, self._inputs, self._trained = settings or InputSettings(), tuple(inputs), tuple(trained)
         self._is_pair = len(inputs) > 1

@@ -43,15 +43,15 @@ def predict(
     batch_size: int,
     ranks: Communicator,
     reading: Reading,
-    columns: InputColumns | None = None,
-    top_k: int | None = None,
+    columns: InputColumns,
+    top_k: int | None,
 ) -> Iterator[Answered]:
     """Rank 0 reads, each rank predicts a group of records, and all get all answers.
 
     `top_k` cuts a classifier's probabilities down to the highest.
     """
     size = batch_size * _BATCHES_A_GROUP * ranks.size
-    groups = _read(source, size, predictor.check, reading, columns or InputColumns())
+    groups = _read(source, size, predictor.check, reading, columns)
     while inputs := ranks.on_rank_zero(lambda: next(groups, []), patient=True):
         with ranks.together(patient=True):
             mine = _answer(inputs[ranks.rank :: ranks.size], lambda sound: predictor(sound, batch_size))

@@ -20,9 +20,6 @@ class Table:
             names |= dict.fromkeys(self._spool.keep(row))
         self.names = list(names)
 
-    def __len__(self) -> int:
-        return len(self._spool)
-
     def __iter__(self) -> Iterator[list[Any]]:
         return ([row.get(name) for name in self.names] for row in self._spool)
 

@@ -35,8 +35,7 @@ def fitting(path: Path, rows: Iterable[Item], cells: Callable[[Item], Any] = lam
 
 def write_rows(path: Path, rows: Iterable[Row], types: Mapping[str, Any] = {}) -> None:
     """Any other name than a table's or an array's gets JSON Lines. `types` are Arrow's, for Parquet's columns."""
-    is_pipe = path.exists() and not path.is_file()  # Or a device. It must not be replaced.
-    with contextlib.nullcontext(path) if is_pipe else files.replacing(path) as target:
+    with files.replacing(path) as target:
         if is_array(path):
             write_embeddings(target, rows)
         elif path.suffix.lower() == ".xlsx":
