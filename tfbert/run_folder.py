@@ -29,6 +29,7 @@ _BEFORE_THEIR_TIME = {
     "--final-mask-prob": None,
     "--eval-mask-prob": None,
     "--hold-out": None,
+    "teacher": None,
 }
 DETAILS = ("per_class", "confusions", "mistakes")  # What eval.json may hold besides numbers.
 _OUTDATED = "model_is_of_shorter_run"

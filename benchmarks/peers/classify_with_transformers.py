@@ -9,6 +9,7 @@ import time
 
 import torch
 import transformers
+from training import optimizer_and_schedule
 from transformers.trainer_pt_utils import get_length_grouped_indices
 
 LOG_EVERY = 10
@@ -38,10 +39,7 @@ def main() -> None:
     # Trainer takes these batches from long to short. Shuffled, each span of steps sees all lengths, as tfbert's do.
     batches = [order[start : start + size] for start in (size * torch.randperm(len(order) // size)).tolist()]
 
-    decayed, others = ([x for x in model.parameters() if (x.ndim > 1) == kind] for kind in (True, False))
-    groups = [{"params": decayed, "weight_decay": 0.01}, {"params": others, "weight_decay": 0}]
-    optimizer = torch.optim.AdamW(groups, options.learning_rate, fused=True)
-    schedule = transformers.get_linear_schedule_with_warmup(optimizer, steps // 10, steps)
+    optimizer, schedule = optimizer_and_schedule(model, options.learning_rate, steps)
     speeds, tokens, began = [], 0, time.perf_counter()
     for step, chosen in enumerate(batches[:steps], 1):
         batch = tokenizer.pad([train[index] for index in chosen], return_tensors="pt")

@@ -60,7 +60,7 @@ def as_arguments(command: click.Command, keywords: Mapping[str, Any], without: t
 
 
 def _spelt(name: str, value: Any) -> str:
-    if name == "tag_names" and isinstance(value, list | tuple):
+    if name in ("tag_names", "matryoshka") and isinstance(value, list | tuple):
         return ",".join(map(str, value))
     if isinstance(value, str | os.PathLike):
         return os.fspath(value)

@@ -104,6 +104,18 @@ class Model:
 
             return evaluate(self.name, stated, batch_size, predictions, LocalCommunicator(), mistakes)
 
+    def mine(self, data: Any, output: str | os.PathLike[str], **keywords: Any) -> Path:
+        """Writes pairs, from files or a table in memory, with hard negatives to the file `output`, and returns that."""
+        with like_a_command(), as_files(keywords | {"train": data, "output": output}) as with_paths:
+            stated = self._stated(commands.mine, with_paths)
+            batch_size, path = stated.pop("batch_size", _BATCH_SIZE), stated.pop("output")
+            commands.check_mining(stated, path)
+            from tfbert.distributed import LocalCommunicator
+            from tfbert.workflows.mining import mine
+
+            mine(self.name, stated, path, batch_size, LocalCommunicator())
+            return path
+
     def export(self, output: str | os.PathLike[str], **keywords: Any) -> Path:
         """Adds a version of the SavedModel to the folder `output`, and returns that version's folder."""
         with like_a_command(), as_files(keywords | {"output": output}) as with_paths:

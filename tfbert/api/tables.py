@@ -58,9 +58,9 @@ def _plain(value: Any) -> Any:
 
 @contextlib.contextmanager
 def as_files(keywords: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    """The keywords, with `train` and `eval` as lists of paths. Errors name the rows of a table, not its file."""
+    """The keywords, with their data as lists of paths. Errors name the rows of a table, not its file."""
     paths, written = {}, {}
-    for name in ("train", "eval"):
+    for name in ("train", "eval", "corpus"):
         data = keywords.get(name)
         data = list(data) if isinstance(data, Iterator) else data
         listed = data if isinstance(data, list | tuple) and data else [data]

@@ -24,7 +24,7 @@ def pretrain(**keywords: Any) -> Model:
 def finetune(task: str, **keywords: Any) -> Model:
     """Runs or resumes `tfbert finetune TASK`, with its flags as keywords. `train` and `eval` may be tables in memory.
 
-    `task` is "classify", "tag" or "qa".
+    `task` is "classify", "tag", "qa" or "embed".
     """
     known = commands.finetune.commands
     if not isinstance(task, str) or task not in known:

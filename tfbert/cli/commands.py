@@ -20,7 +20,7 @@ _WAIT_FOR_RANK_ZERO = 5  # Seconds.
     commands=[
         *(machine.demo, machine.doctor, machine.install_horovod, kubernetes.k8s),
         *(text.vocab, text.tokenize),
-        *(inference.evaluate, inference.predict, inference.export, inference.score),
+        *(inference.evaluate, inference.predict, inference.export, inference.score, inference.mine),
         *(training.pretrain, training.prepare, training.buckets, training.finetune, training.show_recipes),
         *(reports.report, completion.completion),
     ],

@@ -13,11 +13,12 @@ from tfbert.cli import runtime
 from tfbert.cli.options import Command, build, options, stated
 from tfbert.cli.text import cased_option, input_option
 from tfbert.cli.training import TASK_SETTINGS
+from tfbert.config.tasks import OF_TEACHER
 from tfbert.console import log
 from tfbert.distributed.launcher import launched_rank
 from tfbert.errors import UserError
 from tfbert.readers import limits
-from tfbert.readers.finding import find_files
+from tfbert.readers.finding import find_files, refuse_as_input
 from tfbert.readers.json_files import read_object
 from tfbert.readers.reading import Reading
 from tfbert.readers.squad import read_questions
@@ -26,10 +27,12 @@ from tfbert.workflows import preflight
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _FOR_TRAINING = ["regression", "multi_label", "scale_labels", "label_word_parts", "respell_tags"]
-_FOR_TRAINING += ["final_mask_prob", "eval_mask_prob"]
+_FOR_TRAINING += ["final_mask_prob", "eval_mask_prob", "matryoshka", *OF_TEACHER]
+_FOR_EMBEDDING = config.EmbedSettings.names() - config.ClassifySettings.names()
 _FOR_SERVING = config.QASettings.names() - config.ReadingSettings.names() - {"n_best"}
 _FOR_HELD_OUT = {name for group in TASK_SETTINGS.values() for name in group.names()} - _FOR_SERVING
 _FOR_HELD_OUT -= {*_FOR_TRAINING, *config.PretrainSettings.names() - config.CorpusSettings.names(), "n_best"}
+_FOR_HELD_OUT -= _FOR_EMBEDDING
 _batch_size = click.option(
     "--batch-size", type=click.IntRange(1), default=32, show_default=True, help="Sequences at once on each worker."
 )
@@ -43,6 +46,7 @@ _max_length = click.option("--max-length", type=int, help="The most tokens in a 
 @options(*TASK_SETTINGS.values(), without=_FOR_TRAINING, max_answer_length=None)
 @_batch_size
 @cased_option
+@click.option("--embed", is_flag=True, help="Score its embeddings, whatever its head, as for a BEIR folder.")
 @click.option("--predictions", type=_FILE, help="Write the answers of a qa model here, in SQuAD's format.")
 @click.option("--mistakes", type=_FILE, help="Write all of a classifier's mistakes here, as `predict --output` writes.")
 def evaluate(model: str, batch_size: int, predictions: Path | None, mistakes: Path | None, **values: Any) -> None:
@@ -52,6 +56,7 @@ def evaluate(model: str, batch_size: int, predictions: Path | None, mistakes: Pa
 
     \b
     tfbert evaluate runs/mine --eval held-out.txt
+    tfbert evaluate sentence-transformers/all-MiniLM-L6-v2 --eval scifact/
     """
     _check(model, stated(values), config.DataSettings)
     if not find_files(values["eval"]):
@@ -97,8 +102,10 @@ def predict(model: str, path: Path | None, output: Path | None, batch_size: int,
         raise UserError(f"--output would replace the input, {path}. Choose another file.")
     from tfbert import writers  # It loads NumPy, which --help should not wait for.
 
-    if output and writers.is_array(output) and (values["skip_bad_records"] or not values["embed"]):
-        raise UserError(f"{output} would hold an embedding for every record: give --embed, and no --skip-bad-records.")
+    is_array = bool(output and writers.is_array(output))
+    only_vectors = f"{output} would hold an embedding for every record: give --embed, and no --skip-bad-records."
+    if is_array and values["skip_bad_records"]:
+        raise UserError(only_vectors)
     reading, top_k = Reading(build(config.ReadingSettings, values)), stated(values).get("top_k")
     ranks = runtime.join_job(build(config.JobSettings, values))
     from tfbert.workflows import predict as workflow
@@ -109,6 +116,8 @@ def predict(model: str, path: Path | None, output: Path | None, batch_size: int,
         if path is None and ranks.size > 1:
             raise UserError("On several ranks, give --input FILE.")
         predictor = open_predictor(model, stated(values))
+        if is_array and getattr(predictor, "task", "") != "embed":
+            raise UserError(only_vectors)
         columns = input_columns(model, predictor, stated(values))
     answers = workflow.predict(predictor, path, batch_size, ranks, reading, columns, top_k)
     if output and ranks.rank == 0:
@@ -148,6 +157,38 @@ def export(model: str, output: str, **values: Any) -> None:
     from tfbert.workflows import export as workflow
 
     click.echo(workflow.export(model, output, stated(values)))
+
+
+@click.command(cls=Command)
+@click.argument("model")
+@options(config.DataSettings, without=["eval", "hold_out", "synthetic_data", "max_length"])
+@click.option("--output", type=_FILE, required=True, help="Write .csv, .tsv, .xlsx, .parquet, or else JSON Lines.")
+@options(config.MineSettings)
+@options(config.EmbedSettings, without=[*_FOR_TRAINING, "scale", "score_column", "decimal_comma"])
+@options(config.ComputeSettings, without=["compress_allreduce", "deterministic"])
+@_max_length
+@_batch_size
+@cased_option
+def mine(model: str, output: Path, batch_size: int, **values: Any) -> None:
+    """Add hard negatives to pairs: the documents that the model finds nearest to an anchor, but for its answers.
+
+    \b
+    tfbert mine runs/search --train pairs.csv --output triplets.jsonl
+    """
+    _check(model, stated(values), config.DataSettings, config.MineSettings)
+    check_mining(stated(values), output)
+    ranks = runtime.join_job(build(config.ComputeSettings, values))
+    from tfbert.workflows import mining
+
+    mining.mine(model, stated(values), output, batch_size, ranks)
+
+
+def check_mining(given: Mapping[str, Any], output: Path) -> None:
+    if not find_files(given.get("train", ())):
+        raise UserError("Give --train FILES.")
+    refuse_as_input([*given["train"], *given.get("corpus", ())], {"--output": output})
+    if output.suffix.lower() == ".npy":
+        raise UserError("--output must be a table or JSON Lines, since it holds texts.")
 
 
 def check_export(given: Mapping[str, Any]) -> None:

@@ -12,7 +12,7 @@ from tfbert.cli import runtime
 from tfbert.cli.compile_cache import use_compile_cache
 from tfbert.cli.config_file import config_option, is_from_recipe, recipes
 from tfbert.cli.options import Command, build, options, stated
-from tfbert.config.tasks import CLASSIFY_DEFAULTS, QA_DEFAULTS, TAG_DEFAULTS
+from tfbert.config.tasks import CLASSIFY_DEFAULTS, EMBED_DEFAULTS, QA_DEFAULTS, TAG_DEFAULTS
 from tfbert.distributed.devices import hide_gpus
 from tfbert.distributed.launcher import launched_rank
 from tfbert.run_folder import DETAILS, RunFolder
@@ -40,6 +40,13 @@ FINETUNING = {
         config.ClassifySettings, CLASSIFY_DEFAULTS, "Label or score texts or pairs.", "--train a.csv --eval b.csv"
     ),
     "tag": FinetuningCommand(config.TagSettings, TAG_DEFAULTS, "Label words.", "--train train.conll --eval dev.conll"),
+    "embed": FinetuningCommand(
+        config.EmbedSettings,
+        {**EMBED_DEFAULTS, "max_length": None},
+        "Learn vectors for search or similarity.\n\n--total-batch-size counts pairs, and all are each other's negatives. "
+        "--max-length is that of a sentence-transformers model, or else 256.",
+        "--train pairs.csv --hold-out 0.1",
+    ),
 }
 TASK_SETTINGS = {"pretrain": config.PretrainSettings} | {task: own.settings for task, own in FINETUNING.items()}
 
@@ -88,7 +95,7 @@ def _train(task: str, own: type[config.ReadingSettings], values: Mapping[str, An
 
 @click.group()
 def finetune() -> None:
-    """Fine-tune for question answering, classification or tagging.
+    """Fine-tune for question answering, classification, tagging or search.
 
     \b
     tfbert finetune classify --init-from runs/mine --train train.csv --eval dev.csv --output runs/topics
@@ -99,7 +106,7 @@ def _add_finetuning(task: str, own: FinetuningCommand) -> None:
     example = f"tfbert finetune {task} --init-from google-bert/bert-base-cased {own.files} --output runs/{task}"
 
     @finetune.command(task, cls=Command, help=f"{own.purpose}\n\n\b\n{example}")
-    @options(*TRAINING, own.settings, without=["synthetic_data"], **own.defaults)
+    @options(*TRAINING, own.settings, without=["synthetic_data", "dimensions"], **own.defaults)
     @config_option()
     def command(**values: Any) -> None:
         _train(task, own.settings, values)

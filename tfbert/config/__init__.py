@@ -1,6 +1,6 @@
 """Settings. Each field is one flag of the command line and one key of a YAML config."""
 
-from tfbert.config.inference import ExportSettings, InferenceSettings, InputSettings, QuantizeSettings
+from tfbert.config.inference import ExportSettings, InferenceSettings, InputSettings, MineSettings, QuantizeSettings
 from tfbert.config.options import Settings, flag, option, reading_defaults
 from tfbert.config.presets import PRESET_SHAPES, PRESETS
 from tfbert.config.run import (
@@ -20,16 +20,19 @@ from tfbert.config.run import (
 from tfbert.config.tasks import (
     ClassifySettings,
     CorpusSettings,
+    EmbedSettings,
     PretrainSettings,
     QASettings,
     ReadingSettings,
     TableSettings,
     TagSettings,
+    TeacherSettings,
 )
 
 __all__ = [
     "BatchSettings",
     "ClassifySettings",
+    "EmbedSettings",
     "PretrainSettings",
     "QASettings",
     "ReadingSettings",

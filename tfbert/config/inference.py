@@ -38,6 +38,7 @@ class InferenceSettings(Settings):
     normalize: bool | None = option(None, "Scale embeddings to length 1.  [default: as the model says, else not]")
     prompt: str | None = option(None, "Put before each text to embed.  [default: the model's own]", metavar="TEXT")
     prompt_name: str | None = option(None, "One of the model's prompts, such as query.", metavar="NAME")
+    dimensions: int | None = option(None, "Keep only the first so many dimensions of an embedding.", minimum=1)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -50,6 +51,15 @@ class ExportSettings(InferenceSettings):
     tokenizer: bool = option(True, "Without it, all signatures take token ids.")
     pair: bool | None = option(None, "Whether a classifier takes text_pair too.  [default: as it was trained]")
     max_characters: int = option(100_000, "Only so many characters of a text are read.", minimum=1, maximum=10**7)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MineSettings(Settings):
+    corpus: Sequence[str] = option((), "More documents to search, besides the pairs' own.", metavar="FILES")
+    negatives: int = option(1, "How many to add to each pair.", minimum=1, maximum=100)
+    margin: float = option(
+        0.05, "A negative's cosine is at least this share below the positive's.", minimum=-10, maximum=10
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -111,7 +111,9 @@ class OptimizerSettings(Settings):
     lamb_variant: str = option("default", "Whose LAMB to follow.", choices=LAMB_VARIANTS)
     max_trust_ratio: float = option(10.0, "Where the default LAMB clips its trust ratios.", minimum=1e-9)
     learning_rate: float | None = option(
-        None, "The peak rate; never scaled by workers.  [default: 1e-3 for LAMB, else 5e-5]", minimum=0
+        None,
+        "The peak rate; never scaled by workers.  [default: 1e-3 for LAMB, else 5e-5; to fine-tune, by model size]",
+        minimum=0,
     )
     warmup_ratio: float = option(0.1, "The share of the steps over which the rate rises.", minimum=0, maximum=1)
     warmup_steps: int | None = option(None, "Their number, in place of that share.", minimum=0, maximum=MAX_STEPS)
@@ -176,7 +178,7 @@ class RunSettings(Settings):
     steps: int | None = option(None, "Length of the run in optimizer updates.", minimum=1, maximum=MAX_STEPS)
     epochs: float | None = option(
         None,
-        "Length of the run in passes over the data.  [default: 1 to pre-train, 3 to fine-tune]",
+        "Length of the run in passes over the data.  [default: 1 to pre-train; 3 to fine-tune, or more on little data]",
         minimum=1e-9,
         maximum=10**9,
     )

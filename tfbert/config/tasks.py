@@ -1,18 +1,21 @@
 """The settings and the defaults of each task, and of the readers of its files."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
-from tfbert.config.options import Settings, option, reading_option
+from tfbert.config.options import Settings, flag, option, reading_option
 from tfbert.errors import UserError
 
 USUAL_ANSWER_LENGTH = 30
+OF_TEACHER = ("teacher", "teacher_weight", "temperature")
 
 # Where a task's runs depart from the fields' own defaults. They are here so that `--help` needs no TensorFlow.
 FINETUNING_DEFAULTS: Mapping[str, Any] = {"optimizer": "adamw", "keep_best": True}
 CLASSIFY_DEFAULTS = {**FINETUNING_DEFAULTS, "scale_labels": True}
 TAG_DEFAULTS = {**FINETUNING_DEFAULTS, "label_word_parts": True, "respell_tags": True}
+EMBED_DEFAULTS = {**FINETUNING_DEFAULTS, "batching": "pack", "accumulate": "auto", "total_batch_size": 64}
 QA_DEFAULTS = {**FINETUNING_DEFAULTS, "max_length": 384, "max_answer_length": None}
 
 
@@ -70,7 +73,29 @@ class PretrainSettings(CorpusSettings):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ClassifySettings(TableSettings):
+class TeacherSettings(TableSettings):
+    """They are `free` so that a store does not depend on them. A task that has a teacher holds a run to them."""
+
+    teacher: str | None = option(
+        None, "Distil: learn from this fine-tuned model, also on texts without a label.", metavar="MODEL", free=True
+    )
+    teacher_weight: float = option(
+        0.9, "The teacher's share of the loss; the labels have the rest.", minimum=1e-9, maximum=1, free=True
+    )
+    temperature: float = option(2.0, "Softens the teacher's probabilities.", minimum=0.1, maximum=100, free=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in filter(self.was_changed, OF_TEACHER):
+            if not self.teacher:
+                raise UserError(f"{flag(name)} is for distilling: give --teacher MODEL.")
+
+    def without_teacher(self) -> Self:
+        return self.with_values(**{name: getattr(TeacherSettings, name) for name in OF_TEACHER})
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClassifySettings(TeacherSettings):
     text_column: str | None = option(None, "A name, or a number from 1.  [default: by its usual name]", metavar="C")
     text_pair_column: str | None = option(None, "The second text of a pair.", metavar="C")
     label_column: str | None = option(
@@ -88,6 +113,41 @@ class ClassifySettings(TableSettings):
         super().__post_init__()
         if self.regression and self.multi_label:
             raise UserError("Give --regression or --multi-label, not both.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EmbedSettings(TeacherSettings):
+    anchor_column: str | None = reading_option(
+        None, "A query's, or a scored pair's first: a name, or a number from 1.  [default: by name]", metavar="C"
+    )
+    positive_column: str | None = reading_option(None, "Its answer's, or the pair's second text's.", metavar="C")
+    negative_column: str | None = reading_option(None, "Hard negatives'; for several columns, A,B.", metavar="C")
+    score_column: str | None = reading_option(None, "How alike a pair is: the higher, the more.", metavar="C")
+    header: bool | None = reading_option(
+        None, "Whether the first row names the columns.  [default: unless given by number]"
+    )
+    decimal_comma: bool | None = reading_option(
+        None, "A score of 1,250 is one and a quarter.  [default: as the file shows]", flags="--decimal-comma"
+    )
+    pooling: str | None = option(
+        None, "How tokens' vectors become one.  [default: the model's, else mean]", choices=("mean", "cls", "max")
+    )
+    query_prompt: str | None = option(
+        None, "Put before each query, and both texts of a scored pair.  [default: the model's]", metavar="TEXT"
+    )
+    document_prompt: str | None = option(None, "Put before each document.  [default: the model's]", metavar="TEXT")
+    scale: float = option(20.0, "Cosines are multiplied by it in the loss.", minimum=1e-9, maximum=200)
+    matryoshka: str | None = option(None, "Also train the vectors' first dimensions, as in 256,64.", metavar="SIZES")
+    dimensions: int | None = option(None, "Keep only the first so many dimensions.", minimum=1, free=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.matryoshka is not None and not re.fullmatch(r"( *[1-9][0-9]{0,5} *(,|$))+", self.matryoshka):
+            raise UserError(f"--matryoshka must be sizes such as 256,128,64, not {self.matryoshka!r}.")
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(int(size) for size in re.findall(r"\d+", self.matryoshka or ""))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

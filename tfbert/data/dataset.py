@@ -8,6 +8,7 @@ import tensorflow as tf
 from tfbert.config import BatchSettings
 from tfbert.data.buckets import Buckets
 from tfbert.data.examples import Examples, Features
+from tfbert.data.groups import GroupedExamples, GroupedLayout
 from tfbert.data.layout import Layout, PaddedLayout
 from tfbert.data.packed_layout import PackedLayout
 from tfbert.data.plan import Cursor, Plan
@@ -34,11 +35,19 @@ def make_dataset(
     return laid_out(layout, plan, ranks.rank, start, plan.buckets.steps_per_epoch if stop is None else stop, cursor)
 
 
+def held_out_dataset(examples: Examples, rows: int, max_length: int, ranks: Communicator) -> tf.data.Dataset:
+    """Every example once, `rows` at a time on each rank."""
+    buckets = Buckets.for_lengths(examples.histogram, BatchSettings(total_batch_size=rows * ranks.size), max_length)
+    return make_dataset(examples, Plan(examples.lengths, buckets, seed=None), ranks)
+
+
 def make_layout(
     examples: Examples, buckets: Buckets, ranks: int, accumulate: int | str, budget: int, shape_price: float = 0
 ) -> Layout:
     if isinstance(accumulate, str) and accumulate != "auto":
         raise ValueError(f'accumulate must be a number or "auto", not {accumulate!r}.')
+    if isinstance(examples, GroupedExamples):
+        return GroupedLayout(examples, buckets, ranks, accumulate, budget, shape_price)
     kind = PackedLayout if buckets.packed_shapes else PaddedLayout
     return kind(examples, buckets, ranks, accumulate, budget, shape_price)
 

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+UNSCORED = object()  # As an item's class: it is held out only with an equal text that has another, and takes no share.
+
 
 class HoldOut(NamedTuple):
     """The choice follows from the texts and the seed, and not from their order.
@@ -28,12 +30,15 @@ class HoldOut(NamedTuple):
         lots, classes, numbers = array.array("Q"), array.array("q"), dict[Hashable, int]()
         for texts, label in items:
             lots.append(self._lot(texts))
-            classes.append(numbers.setdefault(label, len(numbers)))
+            classes.append(-1 if label is UNSCORED else numbers.setdefault(label, len(numbers)))
+        is_scored = np.asarray(classes) >= 0
+        if not is_scored.any():
+            return is_scored
         # A group is the items with one text. Where their classes differ, it counts for the first by name.
         by_name = np.argsort(np.argsort([*map(str, numbers)]))
-        _, group_of, sizes = np.unique(lots, return_inverse=True, return_counts=True)
+        distinct, group_of, sizes = np.unique(np.asarray(lots)[is_scored], return_inverse=True, return_counts=True)
         class_of = np.full(len(sizes), len(numbers))
-        np.minimum.at(class_of, group_of, by_name[np.asarray(classes)])
+        np.minimum.at(class_of, group_of, by_name[np.asarray(classes)[is_scored]])
 
         held, owed = np.zeros(len(sizes), bool), 0.0  # What a class could not give exactly falls to the next.
         order = np.argsort(class_of, kind="stable")
@@ -45,7 +50,7 @@ class HoldOut(NamedTuple):
                     taken += sizes[group]
                 held[group] = held_too
             owed += own - taken
-        return held[group_of]
+        return np.isin(lots, distinct[held])
 
     def _lot(self, texts: Sequence[str]) -> int:
         plain = [" ".join(unicodedata.normalize("NFKC", text).casefold().split()) for text in texts]

@@ -116,7 +116,7 @@ class PackedLayout(Layout):
         mine = partition(lengths, self.ranks) == rank
         features, lengths = self._load(batch.ids[mine], self._width, batch.epoch, progress), lengths[mine]
         slots = np.count_nonzero(features[self._slot_weights], 1) if self._slot_weights else np.zeros_like(lengths)
-        count = self.micro_batches
+        count = math.ceil(self.micro_batches * len(batch.ids) / self.buckets.batch_sizes[0])
         while not self._sizes[-1].holds(need := self._need(lengths, slots, count)):
             count += 1
         return self._pack(features, lengths, count, next(size for size in self._sizes if size.holds(need)))

@@ -175,6 +175,9 @@ class Store:
     def shard(self, number: int) -> Arrays:
         return self._mapped(number)[1]
 
+    def shards(self) -> Iterator[Arrays]:
+        return map(self.shard, range(len(self._paths)))
+
     def lengths(self, ids: np.ndarray) -> np.ndarray:
         lengths = np.zeros(len(ids), np.int32)
         for number, rows, indices in self.by_shard(ids):

@@ -56,6 +56,10 @@ class Collectives(Communicator):
         parts = tf.split(total, sizes)
         return [tf.reshape(part, tensor.shape) / self.size for part, tensor in zip(parts, tensors, strict=True)]
 
+    def assemble(self, part: tf.Tensor) -> tf.Tensor:
+        """Never compressed, and exact, since each entry is added to zeros."""
+        return tf.ensure_shape(self._watched(lambda tensor: self._sum(tensor, "vectors"), part), part.shape)
+
     def _compressed_sum(self, values: tf.Tensor, exact: int) -> tf.Tensor:
         """The first `exact` values travel as float32, with a bound by which the rest are scaled to fit float16."""
         first = self._sum(tf.concat([values[:exact], [tf.reduce_max(tf.abs(values[exact:]))]], 0), "bound")

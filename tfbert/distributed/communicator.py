@@ -48,6 +48,10 @@ class Communicator(abc.ABC):
         A back end that compresses leaves the first tensor exact.
         """
 
+    def assemble(self, part: tf.Tensor) -> tf.Tensor:
+        """A float32 tensor of which each rank has some entries, and zeros for the others. Works in a graph."""
+        return self.average([part])[0] * self.size
+
     @abc.abstractmethod
     def broadcast_variables(self, variables: Sequence[keras.Variable]) -> None:
         """Gives every rank the values of rank 0."""

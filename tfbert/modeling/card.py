@@ -9,6 +9,7 @@ import yaml
 
 from tfbert import files
 from tfbert.modeling.family import Family
+from tfbert.modeling.sentence_modules import has_modules
 from tfbert.version import __version__
 
 _FOOTER = "Written by tfbert, which replaces this file unless you delete this line."
@@ -43,6 +44,8 @@ def write_card(
     front: dict[str, Any] = {"library_name": "transformers", "tags": [content["model_type"], "tfbert"]}
     if pipeline := _PIPELINES.get(architecture.rpartition("For")[2]):
         front["pipeline_tag"] = pipeline
+    if has_modules(folder):
+        front |= {"library_name": "sentence-transformers", "pipeline_tag": "sentence-similarity"}
     labels = list(content.get("id2label", {}).values())
     shown = ", ".join(map(_code, labels[:_LABELS_SHOWN])) + (", and more" if labels[_LABELS_SHOWN:] else "")
     about = [
@@ -63,7 +66,9 @@ def write_card(
         *(f"{_prose(use)}:\n\n{_listed([*map(_code, facts)])}" for use, facts in card.data.items()),
         "" if card.data else "Not recorded.",
         "## Scores",
-        "On the held-out data. Accuracies, F1 and correlations are in percent." if scores else "Not scored.",
+        "On the held-out data. Accuracies, F1, correlations and search scores are in percent."
+        if scores
+        else "Not scored.",
         _listed([f"{_code(name)}: {round(value, 4):,}" for name, value in scores.items()]),
         "## Settings",
         _listed([f"{_code(name)}: {_code(value)}" for name, value in card.settings.items()]) or "Not recorded.",

@@ -235,6 +235,8 @@ def describe_model(
     content = content | {"pad_token_id": content.get("pad_token_id", vocabulary.pad_id)} | ids | head
     files.write_json(folder / "config.json", content | {"tfbert_format_version": FORMAT_VERSION})
     save_tokenizer(folder, vocabulary, config, config.max_length)
+    if hasattr(model, "sentence_modules"):
+        sentence_modules.write_modules(folder, model.sentence_modules(), config.hidden_size)
     shape = {"num_hidden_layers": config.num_hidden_layers, "hidden_size": config.hidden_size}
     write_card(folder, card, family_of(config), content | shape, weights.count_parameters(model), vocabulary.cased)
 

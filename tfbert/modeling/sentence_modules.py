@@ -10,6 +10,7 @@ from tfbert import files
 from tfbert.config import InferenceSettings
 from tfbert.errors import UserError
 from tfbert.modeling.weight_files import Safetensors
+from tfbert.modeling.weights import write_tensors
 
 FILES = _LIST, _OWN, _GENERAL = ("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json")
 _OLDER_FLAGS = {  # In the order in which the modes' vectors are joined.
@@ -21,6 +22,7 @@ _OLDER_FLAGS = {  # In the order in which the modes' vectors are joined.
     "pooling_mode_lasttoken": "lasttoken",
 }
 _ACTIVATIONS = {"Identity": "linear", "Tanh": "tanh", "ReLU": "relu", "GELU": "gelu", "Sigmoid": "sigmoid"}
+_ROLES = {"query": ("query",), "document": ("document", "passage", "corpus")}
 _USUAL = {"module_input_name": "sentence_embedding", "module_output_name": "sentence_embedding", "use_residual": False}
 
 
@@ -41,12 +43,28 @@ class SentenceModules(NamedTuple):
     prompts: Mapping[str, str] = {}
     default_prompt: str = ""
     dimensions: int | None = None  # So many are kept.
+    rescales: bool = False  # Whether those are scaled to length 1.
 
     @property
     def normalizes(self) -> bool:
         return bool(self.steps) and self.steps[-1] is None
 
-    def overruled_by(self, flags: InferenceSettings, source: str) -> Self:
+    def size(self, hidden_size: int) -> int:
+        """The dimensions of its vectors."""
+        widths = [len(self.poolings) * hidden_size, *(len(step.weight) for step in self.steps if step)]
+        return min(widths[-1], self.dimensions or widths[-1])
+
+    def as_role(self, role: str) -> Self:
+        """With the prompt for a "query" or a "document" as its default, as `encode_query` and `encode_document` do."""
+        named = (self.prompts[name] for name in _ROLES[role] if name in self.prompts)
+        return self._replace(default_prompt=next(named, self.default_prompt))
+
+    @property
+    def has_roles(self) -> bool:
+        """Whether a query or a document needs another prompt than the default."""
+        return any(self.as_role(role).default_prompt != self.default_prompt for role in _ROLES)
+
+    def overruled_by(self, flags: InferenceSettings, source: str, hidden_size: int) -> Self:
         modules = self
         if flags.was_given("pooling"):
             if self.poolings[1:] and any(self.steps):
@@ -56,11 +74,51 @@ class SentenceModules(NamedTuple):
             modules = modules._replace(poolings=(flags.pooling,))
         if flags.normalize not in (None, self.normalizes):
             modules = modules._replace(steps=(*self.steps, None) if flags.normalize else self.steps[:-1])
+        if flags.dimensions:
+            if flags.dimensions > (size := modules.size(hidden_size)):
+                raise UserError(f"--dimensions is {flags.dimensions}, and the vectors of {source} have {size}.")
+            modules = modules._replace(dimensions=flags.dimensions, rescales=modules.normalizes)
         if flags.prompt_name is not None and flags.prompt_name not in self.prompts:
             known = f"Its prompts are {', '.join(map(repr, self.prompts))}." if self.prompts else "Give --prompt TEXT."
             raise UserError(f"{source} has no prompt {flags.prompt_name!r}. {known}")
         prompt = flags.prompt if flags.prompt_name is None else self.prompts[flags.prompt_name]
         return modules if prompt is None else modules._replace(default_prompt=prompt)
+
+
+def has_modules(folder: Path) -> bool:
+    return (folder / _LIST).is_file()
+
+
+def write_modules(folder: Path, modules: SentenceModules, hidden_size: int) -> None:
+    """In the older form, which every version of sentence-transformers reads."""
+    flags: dict[str, Any] = {key: mode in modules.poolings for key, mode in _OLDER_FLAGS.items()}
+    if modules.poolings != tuple(mode for key, mode in _OLDER_FLAGS.items() if flags[key]):  # Those have one order.
+        flags = {"pooling_mode": [*modules.poolings]}
+    kinds = ["Transformer", "Pooling", *("Dense" if step else "Normalize" for step in modules.steps)]
+    paths = ["", *(f"{place}_{kind}" for place, kind in enumerate(kinds) if place)]
+    listed = [
+        {"idx": place, "name": str(place), "path": path, "type": f"sentence_transformers.models.{kind}"}
+        for place, (kind, path) in enumerate(zip(kinds, paths, strict=True))
+    ]
+    files.write_json(folder / _LIST, listed)
+    files.write_json(folder / _OWN, {"max_seq_length": modules.max_length, "do_lower_case": modules.lowercase})
+    default = next((name for name, prompt in modules.prompts.items() if prompt == modules.default_prompt != ""), None)
+    general = {"prompts": dict(modules.prompts), "default_prompt_name": default, "similarity_fn_name": "cosine"}
+    files.write_json(folder / _GENERAL, general | ({"truncate_dim": modules.dimensions} if modules.dimensions else {}))
+    pooling = {"word_embedding_dimension": hidden_size, **flags, "include_prompt": modules.include_prompt}
+    files.write_json(folder / paths[1] / "config.json", pooling)
+    for step, path in zip(modules.steps, paths[2:], strict=True):
+        if step:
+            _write_dense(folder / path, step)
+
+
+def _write_dense(folder: Path, dense: DenseModule) -> None:
+    activation = next(name for name, ours in _ACTIVATIONS.items() if ours == dense.activation)
+    (outputs, inputs), has_bias = dense.weight.shape, isinstance(dense.bias, np.ndarray)
+    config = {"in_features": inputs, "out_features": outputs, "bias": has_bias}
+    files.write_json(folder / "config.json", config | {"activation_function": f"torch.nn.{activation}"})
+    tensors = {"linear.weight": dense.weight} | ({"linear.bias": np.asarray(dense.bias)} if has_bias else {})
+    write_tensors(folder / "model.safetensors", tensors)
 
 
 def module_files(folder: Path) -> list[str]:

@@ -11,6 +11,7 @@ from tfbert.console import log
 from tfbert.errors import UserError, suggestion
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.families import DEFAULT_FAMILY, family_named_in, family_of, preset_config
+from tfbert.modeling.family import Family
 from tfbert.modeling.folder import ModelFolder, check_vocabulary, find_model
 from tfbert.readers import limits
 from tfbert.readers.finding import find_model_config
@@ -66,6 +67,10 @@ class StartingPoint:
         folder.weight_names  # noqa: B018  Read now, for ranks that cannot see the run folder.
         vocabulary = folder.vocabulary(settings.cased)
         return cls(folder.config, vocabulary, folder, settings.init, _new_tokens(settings), {}, commit, begun_from)
+
+    @property
+    def family(self) -> Family:
+        return family_of(self.config)
 
     def initialize(self, model: Any, fresh: tuple[str, ...]) -> None:
         """Sets a new model's weights, except those whose names start as in `fresh`."""

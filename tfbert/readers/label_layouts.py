@@ -1,15 +1,15 @@
-"""Labelled texts that are not in a table: fastText's lines, and a folder for each class."""
+"""Texts that are not in a table: plain lines, fastText's lines, and a folder for each class."""
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from tfbert.errors import UserError
 from tfbert.readers import containers, limits
 from tfbert.readers.finding import name_files
 from tfbert.readers.json_files import is_json
-from tfbert.readers.lines import Line, read_pieces, whole_text
+from tfbert.readers.lines import Line, first_piece, read_lines, read_pieces, whole_text
 from tfbert.readers.reading import Reading
 from tfbert.readers.records import Record
 
@@ -29,6 +29,22 @@ def fasttext_records(lines: Iterable[Line], reading: Reading) -> Iterator[Record
         return Record(line, {"text": text, "label": labels if labels[1:] else labels[0]}, is_row=True)
 
     return reading.sift(record, (line for line in lines if line.text.strip()))
+
+
+def is_plain_text(path: Path, reading: Reading, is_header: Callable[[Sequence[str]], bool]) -> bool:
+    """Whether it is a .txt file with a text on each line, and no table, JSON or labels."""
+    if containers.suffix(path) != ".txt":
+        return False
+    first, _ = first_piece(path, Reading(reading.settings, quiet=True))
+    return not (
+        first and (is_json(path, first) or is_fasttext(path, first) or is_header(re.split("[\t;,|]", first.text)))
+    )
+
+
+def plain_records(path: Path, reading: Reading) -> Iterator[Record]:
+    reading.tell("plain", f"Each line of {path} is read as one text.")
+    lines = (line for line in read_lines(path, reading) if line.text.strip())
+    return reading.sift(lambda line: Record(line, {"text": line.sound_text().strip()}, is_row=True), lines)
 
 
 def _root(paths: Sequence[Path]) -> Path:

@@ -13,7 +13,14 @@ from more_itertools import take
 from tfbert.config import ClassifySettings
 from tfbert.readers import containers
 from tfbert.readers.json_files import is_json
-from tfbert.readers.label_layouts import class_folders, fasttext_records, folder_records, is_fasttext
+from tfbert.readers.label_layouts import (
+    class_folders,
+    fasttext_records,
+    folder_records,
+    is_fasttext,
+    is_plain_text,
+    plain_records,
+)
 from tfbert.readers.label_lists import LabelLists, are_lists, marked_columns
 from tfbert.readers.label_values import Numbers, class_name, label_of
 from tfbert.readers.lines import Line, first_piece, whole_lines
@@ -35,7 +42,7 @@ Source = Callable[[Reading], Iterator[Record]]
 class Columns(NamedTuple):
     text: str
     text_pair: str | None
-    label: str
+    label: str | None
 
 
 class LabelledText(NamedTuple):
@@ -47,6 +54,10 @@ class LabelledText(NamedTuple):
     labels: tuple[str, ...] | None = None  # In place of `label`, where a text has any number.
 
     @property
+    def has_label(self) -> bool:
+        return self.label is not None or self.labels is not None
+
+    @property
     def texts(self) -> dict[str, str]:
         return {"text": self.text} | ({} if self.text_pair is None else {"text_pair": self.text_pair})
 
@@ -54,6 +65,7 @@ class LabelledText(NamedTuple):
 def read_labelled(
     paths: Iterable[Path], settings: ClassifySettings, reading: Reading | None = None
 ) -> Iterator[LabelledText]:
+    """With a `teacher` in the settings, a text needs no label."""
     reading, paths = reading or Reading(settings), list(paths)
     sources = [functools.partial(_records, path, settings) for path in paths]
     if in_class_folders(paths, settings):
@@ -78,6 +90,8 @@ def in_class_folders(paths: Sequence[Path], settings: ClassifySettings) -> bool:
 
 
 def _records(path: Path, settings: ClassifySettings, reading: Reading) -> Iterator[Record]:
+    if settings.teacher and not _given(settings) and is_plain_text(path, reading, _header(settings).is_known):
+        return plain_records(path, reading)
     if containers.is_parquet(path) or containers.is_workbook(path) or _given(settings):
         return read_table(path, settings, reading, _header(settings))
     first, pieces = first_piece(path, reading)
@@ -93,6 +107,8 @@ def _scored(records: Source, settings: ClassifySettings, reading: Reading) -> It
 
     def scored(item: LabelledText) -> LabelledText:
         nonlocal total, count
+        if not item.has_label:
+            return item
         value = number(item.line, item.label or "")
         texts = (text.strip() for text in (item.text, item.text_pair) if text is not None)
         if count > 1 and total and math.isclose(value, total, rel_tol=1e-4) and any(map(_TOTAL.fullmatch, texts)):
@@ -108,6 +124,10 @@ def _classed(records: Source, settings: ClassifySettings, reading: Reading) -> I
     for item in _items(records, settings, reading):
         if footer:
             yield footer  # It was not the last row after all.
+        if not item.has_label:
+            footer = None
+            yield item
+            continue
         item = item._replace(label=(label := class_name(item.label or "")))
         if settings.header is None and str(item.columns[2]).isdecimal():  # Guessed to have no header.
             first = first or item
@@ -134,7 +154,7 @@ def _items(source: Source, settings: ClassifySettings, reading: Reading) -> Iter
         if not columns:
             columns = _find_columns(record, [record, *sample], settings)
             _tell_columns(columns, [record, *sample], reading)
-            among_lists = are_lists(found.fields.get(columns.label) for found in sample)
+            among_lists = are_lists(found.fields.get(columns.label or "") for found in sample)
         if not record.is_row and record.fields.keys() != names and record.fields.keys() >= {*filter(None, columns)}:
             if (found := _find_columns(record, [record, *sample], settings)) != columns:
                 raise record.line.refusal(
@@ -146,12 +166,22 @@ def _items(source: Source, settings: ClassifySettings, reading: Reading) -> Iter
         if not record.text(text).strip():
             reading.warn("blank", f"{record.line.where}: {text!r} is empty.")
         texts = LabelledText(record.line, record.text(text), pair and record.text(pair), columns=columns)
+        if label is None or (settings.teacher and _is_unlabelled(record, label, settings)):
+            return texts
         if not settings.multi_label:
             return texts._replace(label=label_of(record, label, among_lists))
         labels_of = labels_of or _labels_reader(label, [record, *sample])
         return texts._replace(labels=labels_of(record))
 
     return reading.sift(item, records)
+
+
+def _is_unlabelled(record: Record, label: str, settings: ClassifySettings) -> bool:
+    """Among lists of labels, an empty cell says that the text has none of them."""
+    if settings.multi_label:
+        return not record.is_row and "," not in label and record.fields.get(label) is None
+    cell = record.fields.get(label)
+    return cell is None or not str(cell).strip()
 
 
 def _labels_reader(label: str, sample: Sequence[Record]) -> Callable[[Record], tuple[str, ...]]:
@@ -162,8 +192,11 @@ def _labels_reader(label: str, sample: Sequence[Record]) -> Callable[[Record], t
 
 
 def _tell_columns(columns: Columns, sample: Sequence[Record], reading: Reading) -> None:
-    others = [name for name in sample[0].fields if name not in map(str.strip, columns.label.split(","))]
+    others = [name for name in sample[0].fields if name not in map(str.strip, (columns.label or "").split(","))]
     tell_columns(reading, dict(zip(("text", "second text", "label"), columns, strict=True)), others)
+    if columns.label is None and others:
+        message = f"{sample[0].line.source} has no column with a usual name for the label, so only the teacher's count."
+        reading.warn("unlabelled", f"{message} --label-column names one.")
     if prose := ", ".join(repr(name[:40]) for name in prose_columns(sample) if name not in columns):
         remedy = "--text-column and --text-pair-column choose the two texts that the model reads."
         reading.warn("prose", f"The text in {prose} is not used. {remedy}")
@@ -177,12 +210,15 @@ def _given(settings: ClassifySettings) -> list[str]:
 def _header(settings: ClassifySettings) -> Header:
     given = _given(settings)
     named = [name for name in given if not name.isdecimal()]
+    texts = (settings.text_column, settings.text_pair_column)
 
     def is_known(cells: Sequence[str]) -> bool:
         keys = {name_key(cell) for cell in cells if len(cell) < 200}
         if given and not named:
             return len(keys & (TEXT_KEYS | _LABEL_KEYS)) > 1
         has_text, has_label = settings.text_column or keys & TEXT_KEYS, settings.label_column or keys & _LABEL_KEYS
+        if settings.teacher:
+            return bool(has_text) and keys.issuperset(name_key(name) for name in named if name in texts)
         return bool(has_text and has_label) and keys.issuperset(map(name_key, named))
 
     def is_assumed(cells: Sequence[str]) -> bool:
@@ -202,6 +238,8 @@ def _find_columns(record: Record, sample: Sequence[Record], settings: ClassifySe
     names = list(record.fields)
     text, pair = (named_column(record, wanted) for wanted in (settings.text_column, settings.text_pair_column))
     label = settings.label_column
+    if settings.teacher and {*names} <= {text, pair}:  # A file of nothing but texts, beside one that has the column.
+        return Columns(str(text), pair, None)
     if not (label and settings.multi_label and "," in label and not find_name(label, names)):
         label = named_column(record, label)
     if names == ["1", "2", "3", "4"] and _is_cola(list(record.fields.values())):
@@ -210,7 +248,7 @@ def _find_columns(record: Record, sample: Sequence[Record], settings: ClassifySe
         text, second = usual_columns(record, sample)
         pair = pair or second
     label = label or next(filter(None, (find_name(name, names) for name in _LABELS)), None)
-    if text is None or label is None:
+    if text is None or (label is None and not settings.teacher):
         kind = "text" if text is None else "label"
         raise record.lacking(
             f"no column has a usual name for the {kind}. {list_columns(record)} Give --{kind}-column, "

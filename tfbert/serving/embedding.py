@@ -37,11 +37,12 @@ class Embedding(Pipeline):
     def _cased(self, strings: tf.Tensor) -> tf.Tensor:
         return tf.strings.lower(strings, "utf-8") if self.modules.lowercase else strings
 
-    def forward(self, model: Any, rows: Tensors) -> tf.Tensor:
+    def forward(self, model: Any, rows: Tensors, training: bool = False) -> tf.Tensor:
         if self.modules.poolings == ("cls",) and "unpooled" not in rows:
-            x = model(rows, positions=tf.zeros_like(rows["input_ids"][:, :1]))[:, 0]
+            x = model(rows, positions=tf.zeros_like(rows["input_ids"][:, :1]), training=training)[:, 0]
+            x = tf.cast(x, tf.float32)
         else:
-            vectors, mask = model(rows), rows["attention_mask"]
+            vectors, mask = model(rows, training=training), rows["attention_mask"]
             if "unpooled" in rows:
                 mask *= tf.cast(tf.range(tf.shape(mask)[1]) >= rows["unpooled"][:, None], mask.dtype)
             x = tf.concat([pool(vectors, mask, mode) for mode in self.modules.poolings], 1)
@@ -50,7 +51,8 @@ class Embedding(Pipeline):
                 x = keras.activations.get(step.activation)(tf.matmul(x, dense[0], transpose_b=True) + dense[1])
             else:
                 x = tf.math.l2_normalize(x, 1, epsilon=1e-24)
-        return x[:, : self.modules.dimensions] if self.modules.dimensions else x
+        x = x[:, : self.modules.dimensions] if self.modules.dimensions else x
+        return tf.math.l2_normalize(x, 1, epsilon=1e-24) if self.modules.rescales else x
 
     def decode(self, reduced: tf.Tensor, items: tf.Tensor, count: tf.Tensor | int) -> Tensors:
         return {"embedding": reduced}

@@ -66,6 +66,20 @@ class GraphPredictor:
         return describe_counts(self.counts)
 
 
+def outputs_of_texts(served: Served) -> Callable[[Sequence[Sequence[str]]], np.ndarray]:
+    """A function from items' texts to the logits or the vector of each."""
+    tokenizer, signature = tokenizer_for(served.vocabulary), [tf.TensorSpec([None], tf.string)]
+
+    @tf.function(input_signature=signature * len(served.pipeline.inputs), autograph=False)
+    def graph(*columns: tf.Tensor) -> tf.Tensor:
+        return served.outputs(*(Texts(column, tokenizer) for column in columns))
+
+    def outputs(items: Sequence[Sequence[str]]) -> np.ndarray:
+        return np.concatenate([graph(*map(as_tensor, zip(*group, strict=True))) for group in in_requests(items)])
+
+    return outputs
+
+
 def in_requests(items: Sequence[Sequence[str]]) -> list[list[Sequence[str]]]:
     """Groups of items that have equally many texts, and a bounded number of characters."""
     alike = (group for _, group in itertools.groupby(items, len))

@@ -44,6 +44,10 @@ class Served(NamedTuple):
             "truncated": tf.reduce_any([truncated, *(text.cut for text in texts)], 0),
         }
 
+    def outputs(self, *texts: Texts) -> Any:
+        """What the pipeline keeps of the model's outputs, for each row."""
+        return in_chunks(self._reduced, self.pipeline.frame(self.max_length, *texts)[0])
+
     def _reduced(self, rows: Tensors) -> Any:
         with inferring():
             return self.pipeline.reduce(rows, self.pipeline.forward(self.model, unpadded(rows)))

@@ -35,7 +35,11 @@ def make_signatures(served: Served) -> Signatures:
         default = embed
     else:
         default = _from_texts(served) if served.settings.tokenizer else token_ids
-    return {"serving_default": default, "token_ids": token_ids, "embed": embed}
+    signatures = {"serving_default": default, "token_ids": token_ids, "embed": embed}
+    if served.settings.tokenizer and served.modules and served.modules.has_roles:
+        for role in ("query", "document"):
+            signatures[f"embed_{role}"] = _from_texts(served._replace(modules=served.modules.as_role(role)).embedder())
+    return signatures
 
 
 def _from_texts(served: Served) -> Any:

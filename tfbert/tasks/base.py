@@ -17,16 +17,17 @@ from tfbert.config import (
     ModelSettings,
     OptimizerSettings,
     ReadingSettings,
+    TrainSettings,
     reading_defaults,
 )
-from tfbert.data.examples import Features, StoredExamples
+from tfbert.data.examples import Examples, Features, StoredExamples
 from tfbert.data.hold_out import HoldOut
 from tfbert.data.store import Shard
 from tfbert.errors import Diverged, UserError
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.starting_point import StartingPoint
-from tfbert.readers.finding import Files
+from tfbert.readers.finding import Files, find_files
 from tfbert.readers.reading import SKIPPED, Reading
 from tfbert.serving import Served
 from tfbert.serving.predictor import Predictor
@@ -56,8 +57,9 @@ class Task(abc.ABC):
     settings_type: ClassVar[type[ReadingSettings]]
     default_epochs: ClassVar[int] = 3
     defaults: ClassVar[Mapping[str, Any]] = {}  # For the settings that the user leaves out, its own and its run's.
-    prepares_together: ClassVar[bool] = False  # Ranks share the work. Otherwise rank 0 does it, and the others wait.
+    prepares_together = False  # Ranks share the work. Otherwise rank 0 does it, and the others wait.
     scores_its_start: ClassVar[bool] = False  # A given model is scored before the first step, to compare with.
+    example_name: ClassVar[str] = "sequences"  # What --total-batch-size counts.
     fresh_weights: tuple[str, ...] = ()  # Starts of the names of weights that must not be loaded.
     begun_store: str | None = None  # The name of the store on which its run began.
 
@@ -77,6 +79,20 @@ class Task(abc.ABC):
     ) -> dict[str, Any]:
         """The `defaults` of a new run, which may depend on what was given."""
         return dict(self.defaults)
+
+    def defaults_from(self, start: StartingPoint, settings: TrainSettings) -> dict[str, Any]:
+        """More defaults of a new run, which depend on its starting model."""
+        return {}
+
+    def check(self, settings: TrainSettings) -> None:  # noqa: B027
+        """Refuses settings of a run with which the task cannot work."""
+
+    def identity(self, cache: str | None) -> dict[str, Any]:
+        """What decides the result besides the settings, the starting model and the data."""
+        return {}
+
+    def find(self, patterns: Files, held_out: bool) -> list[Path]:
+        return find_files(patterns)
 
     def suited_to(self, start: StartingPoint, defaults: Mapping[str, Any]) -> Self:
         """This task, with the `defaults` and any that the starting model calls for in place of what was not given."""
@@ -104,6 +120,10 @@ class Task(abc.ABC):
     def score_names(self) -> Sequence[str]:
         """The scores by which a best model may be chosen, besides the loss; the usual one first."""
         return ()
+
+    def scores_of(self, held_out: StoredExamples) -> Sequence[str]:
+        """The `score_names`, where they depend on the kind of held-out data."""
+        return self.score_names
 
     @abc.abstractmethod
     def examples(
@@ -141,8 +161,11 @@ class Task(abc.ABC):
             yield last._replace(totals={**last.totals, SKIPPED: self.reading.skipped - before})
 
     def show_example(self, examples: StoredExamples, vocabulary: AnyVocabulary) -> str:
-        first = np.zeros(1, np.int64)
-        batch = examples.load(first, int(examples.lengths(first)[0]), 0)
+        return self._shown(examples, 0, vocabulary)
+
+    def _shown(self, examples: Examples, number: int, vocabulary: AnyVocabulary) -> str:
+        ids = np.array([number], np.int64)
+        batch = examples.load(ids, int(examples.lengths(ids)[0]), 0)
         row = {name: values[0] for name, values in batch.items()}
         tokens, label = self._labelled(row, [vocabulary.tokens[index] for index in row["input_ids"]])
         if len(tokens) > 2 * _TOKENS_SHOWN:

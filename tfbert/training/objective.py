@@ -32,3 +32,22 @@ class Objective(keras.Model):
     def sum_losses(self, batch: Batch, training: bool) -> Losses:
         """Runs the model on one micro-batch. Pass `batch` on to the encoder, since it holds the dropout keys."""
         raise NotImplementedError
+
+
+class CoupledObjective(Objective):
+    """One whose loss compares the vectors of a whole batch, and so is no sum over micro-batches.
+
+    `call` gives a float32 vector for each row. Its examples are `tfbert.data.groups.GroupedExamples`.
+    """
+
+    dimensions: int
+
+    def losses_and_gradient(self, vectors: tf.Tensor, whole: Batch) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+        """The loss terms of vectors [groups, width, dimensions], and the gradient of their sum by those vectors."""
+        raise NotImplementedError
+
+    def count_labels(self, batch: Batch) -> dict[str, tf.Tensor]:
+        return {}
+
+    def sum_losses(self, batch: Batch, training: bool) -> Losses:
+        return Losses({}, outputs=self(batch, training=training))

@@ -13,9 +13,10 @@ from tfbert.modeling.encoder import Encoder
 from tfbert.modeling.products import for_cpu
 from tfbert.modeling.stages import in_stages
 from tfbert.optimizers import AdamW, Muon
+from tfbert.training.cached_gradient import cached_gradient
 from tfbert.training.keras_loop import KerasLoop, Logs
 from tfbert.training.loss_scale import LossScale
-from tfbert.training.objective import Batch, Objective
+from tfbert.training.objective import Batch, CoupledObjective, Objective
 from tfbert.training.shared_muon import assign_matrices, shared_directions
 
 Tensors = list[tf.Tensor]
@@ -88,11 +89,30 @@ class Trainer(KerasLoop):
         weights = tf.math.divide_no_nan(1.0, tf.cast(totals[3:], tf.float32))  # A term with no labels weighs 0.
 
         keys = fold(fold(self.seed, self.steps_done), data["example_id"])
-        sums = self._accumulate({**data, "dropout_key": keys}, terms, weights)
+        data = {**data, "dropout_key": keys}
+        if isinstance(self.objective, CoupledObjective):
+            with tf.control_dependencies([totals]):  # One collective at a time.
+                data["dropout_key"] = tf.identity(keys)
+            terms, sums = self._through_vectors(self.objective, data)
+        else:
+            sums = self._accumulate(data, terms, weights)
         losses, *gradients = self.communicator.average(sums)
         logs = {f"{term}_loss": losses[index] for index, term in enumerate(terms)}
         logs |= {"tokens": tokens, "sequences": sequences, "padding_fraction": 1 - tokens / positions}
         return gradients, {"loss": tf.reduce_sum(losses), **logs}
+
+    def _through_vectors(self, objective: CoupledObjective, data: Batch) -> tuple[list[str], Tensors]:
+        """The terms' names, and what `_accumulate` gives."""
+
+        def embed(batch: Batch) -> tf.Tensor:
+            return objective(batch, training=True)
+
+        scale = 1.0 if self.loss_scale is None else tf.identity(self.loss_scale.scale)
+        with in_stages() if self.is_staged else contextlib.nullcontext():
+            graph = embed if self.is_staged or not self.xla else self._compiled(embed)
+            losses, gradients = cached_gradient(objective, graph, data, self.communicator, scale)
+        factor = self.communicator.size / scale  # Every rank has the whole loss, but only a part of its gradient.
+        return [*losses], [tf.stack([*losses.values()]), *(gradient * factor for gradient in gradients)]
 
     def _accumulate(self, data: Batch, terms: Sequence[str], weights: tf.Tensor) -> Tensors:
         """The weighted loss terms, and then their gradients, summed over this rank's micro-batches."""

@@ -50,6 +50,9 @@ def model_card(data: PreparedData, settings: TrainSettings, steps: int, start: S
         path = Path(origin).expanduser().resolve()
         origin = path.parent.name if path.name == "model" and (path.parent / "run.json").is_file() else path.name
     stated = {name: value for name, value in flags.items() if value is not None}
+    if teacher := getattr(data.task, "teacher", None):
+        own = teacher.identity(settings.data.cache_dir)
+        stated |= {"Teacher's fingerprint": own.pop("teacher")[:24], **own}
     return Card(origin, used, stated | {"Planned steps": steps})
 
 

@@ -7,30 +7,25 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfbert import files, writers
-from tfbert.config import BatchSettings, ComputeSettings, DataSettings
+from tfbert.config import ComputeSettings, DataSettings
 from tfbert.console import log
-from tfbert.data import Buckets, Plan, make_dataset
+from tfbert.data.dataset import held_out_dataset
 from tfbert.data.examples import StoredExamples
 from tfbert.distributed import Communicator
 from tfbert.errors import UserError
 from tfbert.modeling.encoder import bound_length
 from tfbert.modeling.layers import keras_policy
+from tfbert.readers.beir import is_beir
 from tfbert.readers.finding import refuse_as_input
 from tfbert.serving.fast import inferring, unpadded
-from tfbert.tasks import Classify, Evaluation, Task
+from tfbert.tasks import Classify, Embed, Evaluation, Task
 from tfbert.training import Objective, Trainer
 from tfbert.training.objective import Batch
 from tfbert.workflows.findings import tell_details
 from tfbert.workflows.models import TrainedModel, open_trained, without
 
 
-def held_out_dataset(examples: StoredExamples, rows: int, max_length: int, ranks: Communicator) -> tf.data.Dataset:
-    """Every example once, `rows` at a time on each rank."""
-    buckets = Buckets.for_lengths(examples.histogram, BatchSettings(total_batch_size=rows * ranks.size), max_length)
-    return make_dataset(examples, Plan(examples.lengths, buckets, seed=None), ranks)
-
-
-class _Scorer(Trainer):
+class Scorer(Trainer):
     """It computes as a server does."""
 
     def test_step(self, data: Batch) -> dict[str, tf.Tensor]:
@@ -46,7 +41,7 @@ class HeldOut(NamedTuple):
     def score(self, objective: Objective, rows: int, ranks: Communicator) -> Evaluation:
         bound_length(objective, self.max_length)
         dataset = held_out_dataset(self.examples, rows, self.max_length, ranks)
-        return self.task.score(_Scorer(objective, ranks), self.examples, dataset, tune=False)
+        return self.task.score(Scorer(objective, ranks), self.examples, dataset, tune=False)
 
 
 def open_held_out(model: TrainedModel, paths: Sequence[str], cache: str | None = None) -> HeldOut:
@@ -68,9 +63,10 @@ def evaluate(
     """`stated` are the flags of `evaluate`. Rank 0 writes `predictions` and `mistakes`, for a model that has such."""
     data, precision = DataSettings.pick(stated), ComputeSettings.pick(stated).precision
     given = {key: value for key, value in without(stated, ComputeSettings).items() if key not in ("eval", "cache_dir")}
+    as_embedder = given.pop("embed", False) or any(map(is_beir, data.eval))
     with ranks.together(patient=True):
         refuse_as_input(data.eval, {"--predictions": predictions, "--mistakes": mistakes})
-        folder, task, _ = model = open_trained(name, given)
+        folder, task, _ = model = open_trained(name, given, kind=Embed if as_embedder else None)
         if predictions and task.name != "qa":
             raise UserError("--predictions is for qa models. `tfbert predict` gives the predictions of any model.")
         if mistakes and (writers.is_array(mistakes) or not isinstance(task, Classify) or task.regression):

@@ -10,10 +10,10 @@ from tfbert.training import Trainer
 from tfbert.training.best_score import BestScore
 from tfbert.training.checkpoints import Checkpoints
 from tfbert.training.determinism import deterministic_ops
-from tfbert.workflows.findings import tell_details, warn_of_poor_training
+from tfbert.workflows.findings import tell_details, warn_if_no_better, warn_of_poor_training
 from tfbert.workflows.planning import Run
 
-_OF_THE_START = ("mlm_loss", "mlm_accuracy")
+_OF_THE_START = ("mlm_loss", "mlm_accuracy", "ndcg_at_10", "spearman")
 
 
 class Evaluator:
@@ -86,6 +86,7 @@ class Evaluator:
             self._latest = step, self._score(step)
         found = self._latest[1]
         tell_details(found.details)
+        warn_if_no_better(found.scores, self._starting, self._metric)
         warn_of_poor_training(found, self.best, self._metric, self._run.settings)
         return step, found._replace(scores=found.scores | self._starting)
 

@@ -31,6 +31,15 @@ def _mix_up(found: Mapping[str, Any]) -> str:
     return f"{found['label'] or 'no label'} taken for {found['predicted_label'] or 'no label'}"
 
 
+def warn_if_no_better(scores: Mapping[str, Any], starting: Mapping[str, float], metric: str) -> None:
+    before = starting.get(f"starting_{metric}")
+    if before is not None and not metric.endswith("loss") and scores[metric] < before:
+        log.warning(
+            f"The starting model scored better: {metric} {before:.1f}, and now {scores[metric]:.1f}. "
+            "Keep that one, or give a lower --learning-rate."
+        )
+
+
 def warn_of_poor_training(found: Evaluation, best: BestScore, metric: str, settings: TrainSettings) -> None:
     """At the end of a run. `best` is its standing after the last evaluation."""
     longer = "--steps" if settings.run.steps else "--epochs"

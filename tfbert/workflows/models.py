@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from tfbert.config import DataSettings, ExportSettings, InputSettings, JobSettings, Settings, flag, reading_defaults
+from tfbert.config.tasks import OF_TEACHER
 from tfbert.console import log
 from tfbert.errors import UserError
 from tfbert.modeling import ModelFolder
@@ -14,7 +15,7 @@ from tfbert.run_folder import RunFolder
 from tfbert.serving import Served
 from tfbert.serving.embedding import Embedding
 from tfbert.serving.predictor import GraphPredictor, Predictor
-from tfbert.tasks import TASKS, Task
+from tfbert.tasks import TASKS, Embed, Task
 
 
 class TrainedModel(NamedTuple):
@@ -27,14 +28,19 @@ def task_of(folder: ModelFolder) -> type[Task] | None:
     return next((task for task in TASKS.values() if task.has_head(folder)), None)
 
 
-def open_trained(name: str, given: Mapping[str, Any], folder: ModelFolder | None = None) -> TrainedModel:
-    """A model with the task of its head. Settings that are not `given` are its run's, or else its config.json's."""
+def open_trained(
+    name: str, given: Mapping[str, Any], folder: ModelFolder | None = None, kind: type[Task] | None = None
+) -> TrainedModel:
+    """A model with the task of its head, or of that `kind`.
+
+    Settings that are not `given` are its run's, or else its config.json's.
+    """
     folder, run = folder or find_model(name), RunFolder(name)
     folder.cased = given.get("cased")
-    if (task_type := task_of(folder)) is None:
+    if (task_type := kind or task_of(folder)) is None:
         raise UserError(
             f"The weights of {name} have no head that tfbert knows. `tfbert finetune` can train one, "
-            "and `tfbert predict --embed` needs none."
+            "and with --embed, `tfbert predict` and `tfbert evaluate` need none."
         )
     own = task_type.settings_type.names()
     if foreign := sorted(given.keys() - own - {"max_length", "cased"}):
@@ -42,7 +48,7 @@ def open_trained(name: str, given: Mapping[str, Any], folder: ModelFolder | None
     values = task_type.settings_of(folder)
     if run.is_run:
         record = run.read_record()
-        inherited = record["settings"].keys() - reading_defaults(task_type.settings_type).keys()
+        inherited = record["settings"].keys() - {*reading_defaults(task_type.settings_type), *OF_TEACHER}
         stated = {key: record["settings"][key] for key in inherited if flag(key) in record["identity"]}
         values |= {key: value for key, value in stated.items() if value is not None}
     if "mask_prob" in given:
@@ -53,10 +59,15 @@ def open_trained(name: str, given: Mapping[str, Any], folder: ModelFolder | None
     return TrainedModel(folder, task_type(task_type.settings_type.pick(values)).adopt(folder), values.get("max_length"))
 
 
-def open_served(name: str, given: Mapping[str, Any], settings: ExportSettings) -> Served:
+def open_served(
+    name: str, given: Mapping[str, Any], settings: ExportSettings, folder: ModelFolder | None = None
+) -> Served:
     """Any model, also one with no head. `given` overrules the model's own settings."""
-    folder = find_model(name)
-    vocabulary, has_head = folder.vocabulary(given.get("cased")), task_of(folder) and not settings.embed
+    folder = folder or find_model(name)
+    vocabulary, has_head = (
+        folder.vocabulary(given.get("cased")),
+        task_of(folder) not in (None, Embed) and not settings.embed,
+    )
     modules = _sentence_modules(folder, given, settings, required=not has_head)
     if has_head:
         _, task, max_length = open_trained(name, given, folder)
@@ -87,7 +98,7 @@ def _sentence_modules(
         modules = SentenceModules()
     own = None if "max_length" in given else modules.max_length
     modules = modules._replace(max_length=own and min(own, folder.config.max_length)).overruled_by(
-        settings, folder.name
+        settings, folder.name, folder.config.hidden_size
     )
     if modules.default_prompt and not settings.tokenizer:
         raise UserError('An export with --no-tokenizer cannot add a prompt. Give --prompt "", and let clients add it.')
@@ -97,11 +108,15 @@ def _sentence_modules(
 def open_predictor(name: str, stated: Mapping[str, Any]) -> Predictor:
     """`stated` are the flags of `predict`."""
     settings, given = ExportSettings.pick(stated), without(stated, ExportSettings, JobSettings, InputSettings)
-    if settings.embed:
-        return GraphPredictor(open_served(name, given, settings))
-    if for_embeddings := sorted(stated.keys() & {"normalize", "prompt", "prompt_name"}):
+    folder = find_model(name)
+    if settings.embed or task_of(folder) is Embed:
+        served = open_served(name, given, settings, folder)
+        if served.modules and served.modules.has_roles and not stated.keys() & {"prompt", "prompt_name"}:
+            log.warning(f"{name} has prompts of its own for search. Give --prompt-name query, or document.")
+        return GraphPredictor(served)
+    if for_embeddings := sorted(stated.keys() & {"normalize", "prompt", "prompt_name", "dimensions"}):
         raise UserError(f"{flag(for_embeddings[0])} is for embeddings: add --embed.")
-    folder, task, max_length = open_trained(name, given)
+    folder, task, max_length = open_trained(name, given, folder)
     return task.predictor(folder, max_length, settings.top_k)
 
 

@@ -18,7 +18,8 @@ def introduce(run: Run, trainer: Trainer, done: int) -> None:
         f"{count_parameters(trainer.objective):,} parameters, {'cased' if run.start.vocabulary.cased else 'uncased'}, "
         f"{run.settings.compute.precision}, {'XLA' if trainer.xla else 'no XLA'}, {trainer.optimizer.name}. "
         f"{run.steps:,} steps ({run.steps / run.data.buckets.steps_per_epoch:.2f} epochs) of "
-        f"{batch.total_batch_size:,} sequences: {ranks.size} {ranks.name} worker(s) x {micro_batches} micro-batch(es)."
+        f"{batch.total_batch_size:,} {run.data.task.example_name}: "
+        f"{ranks.size} {ranks.name} worker(s) x {micro_batches} micro-batch(es)."
     )
     _name_devices(run.settings.compute, ranks)
     if batch.accumulate != "auto" and ranks.size * micro_batches > batch.total_batch_size:

@@ -6,8 +6,11 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfbert.config import TrainSettings, flag
+from tfbert.config.finetuning_defaults import default_epochs
 from tfbert.config.run import MAX_STEPS
 from tfbert.data import Buckets, Plan
+from tfbert.data.dataset import held_out_dataset
+from tfbert.data.groups import GroupedExamples
 from tfbert.data.layout import Layout
 from tfbert.distributed import Communicator
 from tfbert.errors import UserError
@@ -17,7 +20,6 @@ from tfbert.modeling.starting_point import StartingPoint
 from tfbert.run_folder import first_total_steps
 from tfbert.workflows.costs import Costs
 from tfbert.workflows.describing import model_card
-from tfbert.workflows.evaluate import held_out_dataset
 from tfbert.workflows.phases import Phases
 from tfbert.workflows.prepare import PreparedData
 from tfbert.workflows.resolving import Request, require_same_run
@@ -56,7 +58,10 @@ class Run(NamedTuple):
 def plan_run(request: Request, data: PreparedData, ranks: Communicator) -> Run:
     run, costs = request.settings.run, Costs(request.start.config, getattr(data.task.settings, "mask_prob", 0))
     with ranks.together(patient=True):
-        epochs = run.epochs or data.task.default_epochs
+        labels = len(data.task.head.get("id2label", ()))
+        epochs = run.epochs or default_epochs(
+            data.task.default_epochs, request.defaults, labels, data.buckets.steps_per_epoch
+        )
         steps = run.steps or max(math.ceil(round(epochs * data.buckets.steps_per_epoch, 6)), 1)
         request = _with_first_warmup(request, steps)
         phases = Phases.of(request.settings.optimizer, steps)  # It refuses a warm-up that is longer than the run.
@@ -67,7 +72,8 @@ def plan_run(request: Request, data: PreparedData, ranks: Communicator) -> Run:
         if request.chooses_batching and costs.packing_pays(data.train, data.buckets, horizon):
             request, data = _packed(request, data)
         settings, chooses_xla = request.settings, run.xla is None and for_cpu()
-        xla = costs.xla_pays(data.buckets, steps) if chooses_xla else run.xla is not False
+        encoded = data.train.text_buckets(data.buckets) if isinstance(data.train, GroupedExamples) else data.buckets
+        xla = costs.xla_pays(encoded, steps) if chooses_xla else run.xla is not False
         layout = data.layout(settings.batch, ranks.size, costs.shape_price(steps) if chooses_xla and xla else 0)
         card = model_card(data, settings, steps, request.start)
     # Evaluating takes no more memory than training. Ranks may differ in --accumulate, but must follow one plan.
@@ -103,11 +109,12 @@ def _packed(request: Request, data: PreparedData) -> tuple[Request, PreparedData
 
 
 def _evaluations(request: Request, data: PreparedData, rows: int, ranks: Communicator) -> Evaluations | None:
-    run, names = request.settings.run, [*data.task.score_names, "loss"]
+    run = request.settings.run
     if not data.held_out:
         if run.patience or run.best_metric:
             raise UserError("--patience and --best-metric need --eval FILES or --hold-out.")
         return None
+    names = [*data.task.scores_of(data.held_out), "loss"]
     if (metric := run.best_metric or names[0]) not in names:
         raise UserError(f"--best-metric must be one of {', '.join(names)}, not {metric!r}.")
     usual_interval = data.buckets.steps_per_epoch if run.chooses_by_score else 0

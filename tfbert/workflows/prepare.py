@@ -13,7 +13,6 @@ from tfbert.data.layout import Layout
 from tfbert.distributed import Communicator
 from tfbert.errors import UserError
 from tfbert.modeling.starting_point import StartingPoint
-from tfbert.readers.finding import find_files
 from tfbert.tasks import Task
 from tfbert.text.protocols import AnyVocabulary
 from tfbert.workflows.resolving import Request
@@ -50,7 +49,8 @@ def prepare_data(
     if not (data.train or data.synthetic_data):
         raise UserError("Give --train FILES.")
     # Both are looked for first: a slip in --eval should not come to light only after hours of preparing.
-    train_files, eval_files = find_files(() if data.synthetic_data else data.train), find_files(data.eval)
+    train_files = task.find(() if data.synthetic_data else data.train, held_out=False)
+    eval_files = task.find(data.eval, held_out=True)
     if shared := {path.resolve() for path in train_files} & {path.resolve() for path in eval_files}:
         log.warning(f"{min(shared)} is in both --train and --eval, so the scores are not held-out scores.")
     if sum(path.stat().st_size for path in train_files) > _SLOW_TO_READ:

@@ -30,30 +30,41 @@ class Request(NamedTuple):
 def resolve(task: Task, settings: TrainSettings, ranks: Communicator, folder: RunFolder) -> Request:
     record = ranks.on_rank_zero(lambda: folder.read_record() if folder.has_progress else {})
     defaults = ranks.on_rank_zero(lambda: _defaults(task, settings, record))
+    # A recipe may have had another precision when the run began, and the batching may have been chosen then.
+    begun = {name: value for name, value in record.get("settings", {}).items() if name in ("precision", "batching")}
     with ranks.together(patient=True):
-        # A recipe may have had another precision when the run began, and the batching may have been chosen then.
-        begun = {name: value for name, value in record.get("settings", {}).items() if name in ("precision", "batching")}
-        settings = TrainSettings._make(group.with_defaults(defaults | begun) for group in settings)
+        settings = _with_defaults(settings, defaults | begun)
         settings.optimizer.refuse_idle_flags()
     start = _starting_point(settings, record, ranks, folder)
     with ranks.together(patient=True):
+        if record.get("task") != task.name:
+            defaults |= task.defaults_from(start, settings)
+            settings = _with_defaults(settings, defaults)
+            start.config.check_length(settings.data.max_length)
         task = task.suited_to(start, defaults)
+        task.check(settings)
         task.begun_store = record.get("store") or record.get("data_fingerprint", "")[:24]
         refuse_own_files_as_data(settings)
         identity = {"task": task.name, **decisive_flags(task, settings), **start.identity(settings.data.cache_dir)}
+        identity |= task.identity(settings.data.cache_dir)
         if ranks.rank == 0:  # What can be refused now should not wait until the data is prepared.
             folder.resumes(identity)
     if suited := _from_preset(task, settings, defaults):
-        log.info(f"The defaults of --model {settings.model.model}: {suited}")
+        chosen = f"of --model {settings.model.model}" if settings.model.model else "for this model"
+        log.info(f"The defaults {chosen}: {suited}")
     # These may change when a run resumes, but they decide when and how the ranks communicate.
     shared = {name: getattr(settings.run, name) for name in ("eval_every", "checkpoint_every")}
     shared["compress_allreduce"] = settings.compute.compress_allreduce
     # A task from elsewhere may read the vectors of padding, which packing does not compute.
     is_ours = type(task).__module__.startswith("tfbert.")
     is_told = any(map(settings.batch.was_given, ("batching", "num_buckets", "bucket_ratio")))
-    chooses = is_ours and not (is_told or record)
+    chooses = is_ours and not (is_told or record or "batching" in defaults)
     require_same_run(ranks, identity | {flag(name): value for name, value in shared.items()} | {"batching": chooses})
     return Request(task, settings, defaults, start, identity, chooses, record)
+
+
+def _with_defaults(settings: TrainSettings, defaults: Mapping[str, Any]) -> TrainSettings:
+    return TrainSettings._make(group.with_defaults(defaults) for group in settings)
 
 
 def _starting_point(
@@ -93,7 +104,7 @@ def _starting_point(
 def _from_preset(task: Task, settings: TrainSettings, defaults: Mapping[str, Any]) -> str:
     """As flags: the defaults in force that are not the task's own."""
     left_out = {name for group in (*settings, task.settings) for name in group.names() if not group.was_given(name)}
-    names = sorted(left_out.intersection(defaults).difference(task.defaults))
+    names = sorted(name for name in left_out.intersection(defaults) if defaults[name] != task.defaults.get(name))
     return " ".join(f"{flag(name)} {defaults[name]}" for name in names)
 
 

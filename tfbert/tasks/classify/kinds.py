@@ -45,6 +45,10 @@ class LabelKind(abc.ABC):
         """The item's label as features. It raises BadRecord for one that the head lacks."""
 
     @abc.abstractmethod
+    def blank(self) -> Row:
+        """Such features for an item that has no label."""
+
+    @abc.abstractmethod
     def show(self, row: Features) -> str: ...
 
     def pipeline(self) -> ClassifyPipeline:
@@ -70,6 +74,9 @@ class OneClass(LabelKind):
 
     def encode(self, item: LabelledText) -> Row:
         return {"label": self._labels.id(item.label or "", item.line)}
+
+    def blank(self) -> Row:
+        return {"label": 0}
 
     def show(self, row: Features) -> str:
         return self._labels.names[row["label"]]
@@ -107,6 +114,9 @@ class Score(LabelKind):
 
     def encode(self, item: LabelledText) -> Row:
         return {"label": float(item.label or "")}
+
+    def blank(self) -> Row:
+        return {"label": 0.0}
 
     def show(self, row: Features) -> str:
         return f"{row['label']:g}"
@@ -147,6 +157,9 @@ class SeveralClasses(LabelKind):
 
     def encode(self, item: LabelledText) -> Row:
         return {"label_bytes": PerRow(np.packbits(self._marks(item)))}
+
+    def blank(self) -> Row:
+        return {"label_bytes": PerRow(np.packbits(np.zeros(len(self._labels.names), bool)))}
 
     def show(self, row: Features) -> str:
         return ", ".join(self._named(np.unpackbits(row["label_bytes"].astype(np.uint8)))) or "no label"

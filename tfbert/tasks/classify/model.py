@@ -47,17 +47,54 @@ class ClassifyModel(HeadModel):
 
     def sum_losses(self, batch: Batch, training: bool) -> Losses:
         logits = self(batch, training=training)
+        return Losses(
+            {"label": self._label_loss(batch, logits, batch["attention_mask"][:, 0], training)}, outputs=logits
+        )
+
+    def _label_loss(self, batch: Batch, logits: tf.Tensor, has_label: tf.Tensor, training: bool) -> tf.Tensor:
         if self._is_multi_label:
             marks = _unpacked(batch["label_bytes"], logits.shape[-1])
             losses = tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(marks, logits), 1)
         elif logits.shape[-1] == 1:
-            errors = tf.where(batch["attention_mask"][:, 0] > 0, logits[:, 0] - batch["label"], 0.0)
+            errors = tf.where(has_label > 0, logits[:, 0] - batch["label"], 0.0)
             losses = tf.square(errors / self._spread if training else errors)
         else:
             losses = tf.nn.sparse_softmax_cross_entropy_with_logits(batch["label"], logits)
-        return Losses(
-            {"label": tf.reduce_sum(losses * tf.cast(batch["attention_mask"][:, 0], tf.float32))}, outputs=logits
-        )
+        return tf.reduce_sum(losses * tf.cast(has_label, tf.float32))
+
+
+class StudentModel(ClassifyModel):
+    """Where a batch has the teacher's logits, a second term draws its own towards them (Hinton et al., 2015)."""
+
+    def __init__(
+        self, config: EncoderConfig, seed: int, dtype: str, head: Mapping[str, Any], weight: float, temperature: float
+    ) -> None:
+        super().__init__(config, seed, dtype, head)
+        self._weight, self._temperature = weight, temperature
+
+    def count_labels(self, batch: Batch) -> dict[str, tf.Tensor]:
+        if "teacher_logits" not in batch:
+            return super().count_labels(batch)
+        # Both are means over all texts, so a label weighs the same however few others are in its batch.
+        return dict.fromkeys(("label", "teacher"), super().count_labels(batch)["label"])
+
+    def sum_losses(self, batch: Batch, training: bool) -> Losses:
+        if "teacher_logits" not in batch:
+            return super().sum_losses(batch, training)
+        logits, real = self(batch, training=training), batch["attention_mask"][:, 0] > 0
+        label = self._label_loss(batch, logits, batch["has_label"], training)
+        teacher = tf.reduce_sum(self._distance(tf.where(real[:, None], logits, 0), batch["teacher_logits"]))
+        return Losses({"label": (1 - self._weight) * label, "teacher": self._weight * teacher}, outputs=logits)
+
+    def _distance(self, ours: tf.Tensor, theirs: tf.Tensor) -> tf.Tensor:
+        """For each row: the squared error, or the KL divergence at the temperature, times that one's square."""
+        if ours.shape[-1] == 1:
+            return tf.square((ours - theirs)[:, 0] / self._spread)
+        if self._is_multi_label:  # Each label is a choice between two.
+            ours, theirs = (tf.stack([logits, tf.zeros_like(logits)], -1) for logits in (ours, theirs))
+        ours, theirs = (tf.nn.log_softmax(logits / self._temperature) for logits in (ours, theirs))
+        divergence = self._temperature**2 * tf.reduce_sum(tf.exp(theirs) * (theirs - ours), -1)
+        return tf.reduce_mean(divergence, 1) if self._is_multi_label else divergence
 
 
 def _unpacked(packed: tf.Tensor, count: int) -> tf.Tensor:

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from tfbert.readers.labelled import LabelledText, in_class_folders, read_labelle
 from tfbert.readers.records import Record
 from tfbert.serving import Served
 from tfbert.tasks.base import Evaluation
-from tfbert.tasks.classify.kinds import OneClass, Score, SeveralClasses, kind_of
+from tfbert.tasks.classify.kinds import LabelKind, OneClass, Score, SeveralClasses, kind_of
 from tfbert.tasks.classify.labels import LABEL_SCALE, suits_unscaled_head
 from tfbert.tasks.classify.model import ClassifyModel
 from tfbert.tasks.classify.pipeline import ClassifyPipeline
@@ -38,6 +38,10 @@ class Classify(PipelineTask[LabelledText]):
     head_kind = "sequence"
 
     @property
+    def kind(self) -> LabelKind:
+        return kind_of(self.head)
+
+    @property
     def regression(self) -> bool:
         return isinstance(kind_of(self.head), Score)
 
@@ -45,16 +49,34 @@ class Classify(PipelineTask[LabelledText]):
     def score_names(self) -> Sequence[str]:
         return kind_of(self.head).score_names
 
+    def suited_to(self, start: StartingPoint, defaults: Mapping[str, Any]) -> Self:
+        from tfbert.tasks.classify.distilling import Student  # It is a subclass.
+
+        task = super().suited_to(start, defaults)
+        if task.settings.teacher and type(self) not in (Classify, Student):
+            raise UserError(f"{type(self).__name__} is a task of your own, and takes no --teacher.")
+        return cast(Self, Student(task.settings)) if task.settings.teacher else task
+
+    def identity(self, cache: str | None) -> dict[str, Any]:
+        return {"teacher": None}
+
     def read(self, paths: Sequence[Path]) -> Iterator[LabelledText]:
+        return self._read(paths, needs_labels=True)
+
+    def _read(self, paths: Sequence[Path], needs_labels: bool) -> Iterator[LabelledText]:
         if self.settings.text_pair_column and not self.settings.text_column:
             raise UserError("Give --text-column beside --text-pair-column.")
+        settings = self.settings
+        if needs_labels and settings.teacher:
+            settings = settings.without_teacher()
         if "id2label" not in self.head:  # The head is being worked out.
-            return read_labelled(paths, self.settings, self.reading)
+            return read_labelled(paths, settings, self.reading)
         kind = kind_of(self.head)
-        settings = self.settings.with_values(regression=self.regression, multi_label=isinstance(kind, SeveralClasses))
+        settings = settings.with_values(regression=self.regression, multi_label=isinstance(kind, SeveralClasses))
 
         def known(item: LabelledText) -> LabelledText:
-            kind.encode(item)
+            if item.has_label:
+                kind.encode(item)
             return item
 
         return self.reading.sift(known, read_labelled(paths, settings, self.reading))
@@ -130,7 +152,7 @@ class Classify(PipelineTask[LabelledText]):
     ) -> list[list[Row]]:
         kind, encoded = kind_of(self.head), super().encode(items, tokenizer, max_length, counts)
         for item, [row] in zip(items, encoded, strict=True):
-            if item.label is not None or item.labels is not None:
+            if item.has_label:
                 row |= kind.encode(item)
         return encoded
 

@@ -12,7 +12,8 @@ import numpy as np
 import tensorflow as tf
 from more_itertools import take
 
-from tfbert.config import ExportSettings
+from tfbert.config import ExportSettings, TrainSettings
+from tfbert.config.finetuning_defaults import size_defaults
 from tfbert.data.examples import Features
 from tfbert.data.hold_out import HoldOut
 from tfbert.errors import UserError
@@ -52,6 +53,9 @@ class PipelineTask(Finetuning[Item]):
     def _is_extended(self) -> bool:
         """A user's subclass may have changed any step in Python, so none may be remembered or passed over."""
         return not type(self).__module__.startswith("tfbert.")
+
+    def defaults_from(self, start: StartingPoint, settings: TrainSettings) -> dict[str, Any]:
+        return {} if self._is_extended else size_defaults(start.config.hidden_size, settings.optimizer)
 
     def glance_at(self, paths: Sequence[Path]) -> None:
         if not self._is_extended:
@@ -103,12 +107,12 @@ class PipelineTask(Finetuning[Item]):
     ) -> tuple[RowExamples, RowExamples]:
         (source, spool, skipped), self._surveyed = self._surveyed or self._spooled(paths, cache), None
         is_held = hold_out.choose(map(self._likeness, spool))
-        if not is_held.any():
+        if not (held_out := [*filter(self._can_be_scored, itertools.compress(spool, is_held))]):
             raise UserError(f"--hold-out {hold_out.share:g} leaves none of the {len(spool):,} examples to score on.")
-        held_out = list(itertools.compress(spool, is_held))
 
         def examples(side: str, items: Callable[[], Iterable[Item]], skipped: int) -> RowExamples:
-            store = self._store(source, items, skipped, vocabulary, max_length, self.begun_store, [side, *hold_out])
+            part, is_held_out = [side, *hold_out], side != "train"
+            store = self._store(source, items, skipped, vocabulary, max_length, self.begun_store, part, is_held_out)
             return RowExamples(store, items)
 
         train = examples("train", lambda: itertools.compress(spool, ~is_held), skipped)
@@ -123,6 +127,9 @@ class PipelineTask(Finetuning[Item]):
     def _likeness(self, item: Item) -> tuple[Sequence[str], Hashable]:
         """For `split`: the texts that must not be on both sides, and the class that must."""
         return self.texts_of(item), None
+
+    def _can_be_scored(self, item: Item) -> bool:
+        return True
 
     def encode(
         self, items: Sequence[Item], tokenizer: AnyTokenizer, max_length: int, counts: Counts

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tfbert.config.tasks import FINETUNING_DEFAULTS
 from tfbert.data.examples import Features, StoredExamples
+from tfbert.data.shared_work import SharedWork
 from tfbert.data.store import Shard, Store
 from tfbert.errors import UserError
 from tfbert.modeling import ModelFolder
@@ -140,9 +141,9 @@ class Finetuning(Task, Generic[Item]):
             return self.read(source.unchanged_paths()) if held_out is None else held_out
 
         skipped = self.reading.skipped - before
-        store = self._store(source, items, skipped, vocabulary, max_length, self.begun_store)
+        store = self._store(source, items, skipped, vocabulary, max_length, self.begun_store, held_out=seed is None)
         if held_out is not None and not self._can_score(store, len(held_out)):
-            store = self._store(source, items, skipped, vocabulary, max_length, begun=None)
+            store = self._store(source, items, skipped, vocabulary, max_length, begun=None, held_out=True)
         return RowExamples(store, items)
 
     def _can_score(self, store: Store, items: int) -> bool:
@@ -163,25 +164,41 @@ class Finetuning(Task, Generic[Item]):
         length: int,
         begun: str | None,
         part: Sequence[Any] = (),
+        held_out: bool = False,
     ) -> Store:
         """`part` tells apart stores that hold only some of the files' items."""
 
-        def build() -> Iterator[Shard]:
+        def build(work: SharedWork) -> Iterator[Shard]:
             tokenizer, counts, numbers = tokenizer_for(vocabulary), Counts(), itertools.count()
-            groups = (self.encode(group, tokenizer, length, counts) for group in in_groups(items(), 512))
-            numbered = zip(itertools.chain.from_iterable(groups), numbers, strict=False)
+            groups = in_groups(items(), 512)
+            if held_out:
+                encoded = Finetuning._encode_to_train_on(self, groups, tokenizer, length, counts, work)
+            else:
+                encoded = self._encode_to_train_on(groups, tokenizer, length, counts, work)
+            numbered = zip(encoded, numbers, strict=False)
             for shard in in_groups((row | {"item": number} for rows, number in numbered for row in rows), SHARD_ROWS):
                 yield to_shard(shard, dict(counts))
                 counts.clear()
 
         recipe = self.recipe(self.name, REVISION, vocabulary.digest, length, self.settings.decisive(), self.head)
-        recipe += part
-        shards = self.counting_skipped(build(), skipped)
+        recipe += [*part, *self._more_recipe(source.cache, not held_out)]
         paths, kind = source.unchanged_paths(), f"{type(self).__module__}.{type(self).__qualname__}"
-        store = Store.prepare(paths, recipe + self._named_labels(paths), lambda: shards, source.cache, kind, begun)
+        recipe += self._named_labels(paths)
+        store = Store.prepare_together(
+            paths, recipe, lambda work: self.counting_skipped(build(work), skipped), source.cache, kind, begun
+        )
         if not len(store):
             raise UserError(f"There are no examples in {name_files(source.paths)}.")
         return store
+
+    def _encode_to_train_on(
+        self, groups: Iterable[list[Item]], tokenizer: AnyTokenizer, max_length: int, counts: Counts, work: SharedWork
+    ) -> Iterator[list[Row]]:
+        """Each item's rows."""
+        return (rows for group in groups for rows in self.encode(group, tokenizer, max_length, counts))
+
+    def _more_recipe(self, cache: Path, to_train_on: bool) -> list[Any]:
+        return []
 
     def score(self, trainer: Trainer, examples: StoredExamples, dataset: tf.data.Dataset, tune: bool) -> Evaluation:
         assert isinstance(examples, RowExamples)

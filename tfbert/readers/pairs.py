@@ -1,0 +1,168 @@
+"""Reads what an embedding model learns from: pairs that belong together, perhaps with negatives, or scored pairs."""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tfbert.config import EmbedSettings
+from tfbert.readers.label_layouts import is_plain_text, plain_records
+from tfbert.readers.label_values import Numbers, one_label
+from tfbert.readers.lines import Line
+from tfbert.readers.reading import Reading
+from tfbert.readers.records import SAMPLE_RECORDS, Record, find_name, name_key, prose_columns, show, tell_columns
+from tfbert.readers.tables import Header, read_table
+from tfbert.readers.text_columns import PAIRS, SINGLES, list_columns, named_column, usual_columns
+from tfbert.streams import look_ahead
+
+_ANCHORS = ("anchor", "query", "question")
+_POSITIVES = ("positive", "positives", "pos", "document", "passage", "context", "answer", "text")
+_USUAL = (*itertools.product(_ANCHORS, _POSITIVES), *PAIRS, ("sent0", "sent1"), ("title", "text"), ("title", "body"))
+_NEGATIVE = re.compile(r"(hard)?neg(atives?)?\d*")  # For a name's key.
+_SCORES = ("score", "similarity", "similarity_score", "relatedness_score")
+_LABELS = ("label", "gold_label", "is_duplicate", "quality")  # They may hold scores, or classes.
+
+
+class Pair(NamedTuple):
+    line: Line
+    anchor: str
+    positive: str | None = None  # None for a text alone, which only a teacher can make use of.
+    negatives: tuple[str, ...] = ()
+    score: float | None = None
+
+    @property
+    def texts(self) -> list[str]:
+        return [self.anchor] if self.positive is None else [self.anchor, self.positive, *self.negatives]
+
+
+class _Columns(NamedTuple):
+    anchor: str
+    positive: str | None
+    score: str | None
+    takes_only_0_or_1: bool = False
+
+
+def read_pairs(path: Path, settings: EmbedSettings, reading: Reading, allow_alone: bool = False) -> Iterator[Pair]:
+    """A row with a list of positives gives a pair for each."""
+    return (pair for _, pairs in rows_of_pairs(path, settings, reading, allow_alone) for pair in pairs)
+
+
+def rows_of_pairs(
+    path: Path, settings: EmbedSettings, reading: Reading, allow_alone: bool = False
+) -> Iterator[tuple[Record, list[Pair]]]:
+    def records(reading: Reading) -> Iterator[Record]:
+        if allow_alone and is_plain_text(path, reading, header.is_known):
+            return plain_records(path, reading)
+        return read_table(path, settings, reading, header)
+
+    def all_scores() -> Iterable[str]:
+        assert columns
+        return (str(record.fields.get(columns.score or "")) for record in records(reading.aside()))
+
+    header, columns, number = _header(settings, allow_alone), None, Numbers(settings.decimal_comma, all_scores)
+    sample, rest = look_ahead(records(reading), SAMPLE_RECORDS)
+
+    def pairs(record: Record) -> tuple[Record, list[Pair]]:
+        nonlocal columns
+        if not columns:
+            columns = _find_columns(record, [record, *sample], settings, allow_alone)
+            _tell_columns(columns, [record, *sample], settings, reading)
+        if not (anchor := record.text(columns.anchor)).strip():
+            raise record.line.error(f"{columns.anchor!r} is empty.")
+        if columns.positive is None:
+            return record, [Pair(record.line, anchor)]
+        if not (positives := _texts(record, columns.positive)):
+            raise record.line.error(f"{columns.positive!r} is empty.")
+        negatives = tuple(text for name in negative_columns(record, settings) for text in _texts(record, name))
+        score = _score(record, columns, number) if columns.score else None
+        if negatives and columns.score:
+            raise record.line.refusal("a pair has either negatives or a score. Take one of those columns out.")
+        return record, [Pair(record.line, anchor, positive, negatives, score) for positive in positives]
+
+    return reading.sift(pairs, rest)
+
+
+def negative_columns(record: Record, settings: EmbedSettings) -> list[str]:
+    if settings.negative_column:
+        return [str(named_column(record, name.strip())) for name in settings.negative_column.split(",")]
+    return [name for name in record.fields if _NEGATIVE.fullmatch(name_key(name))]
+
+
+def _texts(record: Record, column: str) -> list[str]:
+    """A cell holds one text, a list of them, or none."""
+    cell: Any = record.get(column)
+    texts = cell if isinstance(cell, list) else [] if cell is None else [cell]
+    if not all(isinstance(text, str) for text in texts):
+        raise record.line.error(f"{column!r} must be a string or a list of strings, not {show(cell)}.")
+    return [text for text in texts if text.strip()]
+
+
+def _score(record: Record, columns: _Columns, number: Numbers) -> float:
+    assert columns.score
+    cell = record.get(columns.score)
+    label = one_label(int(cell) if isinstance(cell, bool) else cell, record.line, columns.score)
+    if columns.takes_only_0_or_1 and label not in ("0", "1", "0.0", "1.0"):
+        raise record.line.refusal(
+            f"{columns.score!r} holds {label[:40]!r}, which may be a class. If a higher number means more alike, give "
+            f"--score-column {columns.score}. Otherwise keep only the pairs that belong together, without that column."
+        )
+    return number(record.line, label)
+
+
+def _given(settings: EmbedSettings) -> list[str]:
+    negatives = (settings.negative_column or "").split(",")
+    names = (settings.anchor_column, settings.positive_column, *negatives, settings.score_column)
+    return [name.strip() for name in names if name]
+
+
+def _header(settings: EmbedSettings, allow_alone: bool) -> Header:
+    named = [name for name in _given(settings) if not name.isdecimal()]
+    known = [named] if named else [*_USUAL, *SINGLES * allow_alone]
+
+    def is_known(cells: Sequence[str]) -> bool:
+        keys = {name_key(cell) for cell in cells if len(cell) < 200}
+        return any(keys.issuperset(map(name_key, names)) for names in known)
+
+    if settings.header is False:
+        return Header(lambda _: False, lambda _: False)
+    return Header(is_known, lambda _: bool(settings.header or named or not _given(settings)))
+
+
+def _find_columns(record: Record, sample: Sequence[Record], settings: EmbedSettings, allow_alone: bool) -> _Columns:
+    anchor, positive = named_column(record, settings.anchor_column), named_column(record, settings.positive_column)
+    if not (anchor or positive):
+        alone = [*SINGLES, *((name,) for name in _ANCHORS)] * allow_alone
+        anchor, positive = usual_columns(record, sample, [*_USUAL, *alone])
+    anchor = anchor or _first_of(_ANCHORS, record, positive)
+    positive = positive or _first_of(_POSITIVES, record, anchor)
+    if not anchor or not (positive or allow_alone):
+        raise record.lacking(
+            f"no two columns have usual names for a pair, such as anchor and positive. {list_columns(record)} Give "
+            "--anchor-column and --positive-column, with names or, for a file without a header, numbers from 1."
+        )
+    if not positive:
+        return _Columns(anchor, None, None)
+    if score := named_column(record, settings.score_column) or _first_of(_SCORES, record):
+        return _Columns(anchor, positive, score)
+    label = _first_of(_LABELS, record)
+    has_fractions = any(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", str(row.fields.get(label or ""))) for row in sample)
+    return _Columns(anchor, positive, label, takes_only_0_or_1=not has_fractions)
+
+
+def _first_of(names: Iterable[str], record: Record, taken: str | None = None) -> str | None:
+    found = (find_name(name, record.fields) for name in names)
+    return next((name for name in found if name and name != taken), None)
+
+
+def _tell_columns(columns: _Columns, sample: Sequence[Record], settings: EmbedSettings, reading: Reading) -> None:
+    if columns.score:
+        used = {"text": columns.anchor, "second text": columns.positive, "score": columns.score}
+    else:
+        used = {"anchor" if columns.positive else "text": columns.anchor, "positive": columns.positive}
+        negatives = negative_columns(sample[0], settings) if columns.positive else []
+        used |= {f"negative {number}" if number > 1 else "negative": name for number, name in enumerate(negatives, 1)}
+    tell_columns(reading, used, sample[0].fields)
+    if prose := ", ".join(repr(name[:40]) for name in prose_columns(sample) if name not in used.values()):
+        remedy = "--anchor-column, --positive-column and --negative-column choose the texts."
+        reading.warn("prose", f"The text in {prose} is not used. {remedy}")

@@ -1,0 +1,20 @@
+"""Scores for search, as trec_eval defines them."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+DEPTH = 100  # So many results of a query are scored.
+_TOP = 10
+
+
+def score_rankings(rankings: Sequence[Sequence[int]], relevant: Sequence[Mapping[int, float]]) -> dict[str, float]:
+    """Means over the queries, in percent. Each has its documents, the best first, and the relevant ones' grades."""
+    discounts, found = 1 / np.log2(np.arange(_TOP) + 2), []
+    for ranking, grades in zip(rankings, relevant, strict=True):
+        gains = np.array([grades.get(document, 0) for document in ranking[:DEPTH]], float)
+        top, ideal = gains[:_TOP], np.sort([*grades.values()])[::-1][:_TOP]
+        ndcg = top @ discounts[: len(top)] / (ideal @ discounts[: len(ideal)])
+        reciprocal_rank = 1 / (np.flatnonzero(top)[0] + 1) if top.any() else 0
+        found.append((ndcg, reciprocal_rank, np.count_nonzero(gains) / len(grades)))
+    return dict(zip(("ndcg_at_10", "mrr_at_10", "recall_at_100"), (100 * np.mean(found, 0)).tolist(), strict=True))

@@ -1,0 +1,5 @@
+"""Vectors for search and similarity."""
+
+from tfbert.tasks.embed.task import Embed
+
+__all__ = ["Embed"]

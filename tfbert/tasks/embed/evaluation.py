@@ -1,0 +1,69 @@
+"""Scores an embedding model. Each rank embeds its share of the texts."""
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+from tfbert.data.dataset import held_out_dataset
+from tfbert.data.examples import Features, StoredExamples
+from tfbert.errors import Diverged
+from tfbert.scoring.classes import score_values
+from tfbert.scoring.ranking import score_rankings
+from tfbert.tasks.embed import losses
+from tfbert.tasks.embed.examples import ScoredPairs, Searched
+from tfbert.tasks.embed.searching import Found, Search
+from tfbert.training import Trainer
+
+
+@dataclasses.dataclass(frozen=True)
+class Embedder:
+    trainer: Trainer
+    rows: int  # Texts at once on each rank.
+
+    def stream(self, examples: StoredExamples, take: Callable[[np.ndarray, np.ndarray], None]) -> None:
+        """`take` gets the ids and the vectors of this rank's share, a few at a time. They have length 1."""
+        ranks, is_sound = self.trainer.communicator, True
+
+        def collect(batch: Features, vectors: np.ndarray) -> None:
+            nonlocal is_sound
+            real = batch["example_id"] >= 0
+            is_sound &= bool(np.isfinite(vectors[real]).all())
+            take(batch["example_id"][real], tf.math.l2_normalize(vectors[real], 1, epsilon=1e-24).numpy())
+
+        self.trainer.evaluate(held_out_dataset(examples, self.rows, len(examples.histogram), ranks), collect=collect)
+        if not all(ranks.gather(is_sound)):
+            raise Diverged(
+                "The model's vectors are not numbers. It has diverged, as from too high a --learning-rate, or needs "
+                "--precision float32.",
+                on_all_ranks=True,
+            )
+
+    def all(self, examples: StoredExamples) -> np.ndarray:
+        """Every rank gets every vector."""
+        mine: list[tuple[np.ndarray, np.ndarray]] = []
+        self.stream(examples, lambda ids, vectors: mine.append((ids, vectors)))
+        result = np.empty((len(examples.store), self.trainer.objective.dimensions), np.float32)
+        for share in self.trainer.communicator.gather(mine):
+            for ids, vectors in share:
+                result[ids] = vectors
+        return result
+
+
+def score_search(embedder: Embedder, examples: Searched, scale: float) -> dict[str, float]:
+    """The loss is the cross-entropy of a query's relevant documents among all."""
+    search = Search(embedder.all(examples.queries), examples.collection, scale)
+    embedder.stream(examples, search.add)
+    found = Found.merged(embedder.trainer.communicator.gather(search.result()))
+    answerable = found.relevant_mass > 0
+    loss = float(np.log(found.all_mass[answerable] / found.relevant_mass[answerable]).mean())
+    return score_rankings(found.documents.tolist(), examples.collection.relevant) | {"loss": loss}
+
+
+def score_pairs(embedder: Embedder, examples: ScoredPairs, scale: float) -> dict[str, float]:
+    """The loss is CoSENT's, with all pairs as one batch."""
+    vectors = embedder.all(examples).reshape(len(examples.scores), 2, -1)
+    whole = {"score": tf.constant(examples.scores, tf.float32), "has_text": tf.ones(vectors.shape[:2], tf.int32)}
+    loss = float(losses.cosent(whole, scale, vectors.shape[-1:])(tf.constant(vectors), slice(None)))
+    return score_values(vectors.prod(1).sum(1).tolist(), examples.scores) | {"loss": loss}

@@ -1,0 +1,138 @@
+"""Texts as they are stored: in groups to train on, or side by side to be scored."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfbert.data.groups import GroupedExamples, Members
+from tfbert.data.store import Store
+from tfbert.modeling.sentence_modules import SentenceModules
+from tfbert.readers.pairs import Pair
+from tfbert.serving.embedding import Embedding
+from tfbert.serving.predictor import describe_counts, in_requests
+from tfbert.serving.texts import Texts
+from tfbert.tasks.embed.collection import Collection, text_key
+from tfbert.tasks.finetuning.rows import Counts, PerRow, Row, RowExamples
+from tfbert.text.protocols import AnyTokenizer
+from tfbert.text.words import as_tensor
+
+
+class Framer(NamedTuple):
+    """From texts to rows, by the steps that an export takes."""
+
+    modules: SentenceModules
+    tokenizer: AnyTokenizer
+    max_length: int
+
+    def texts(self, texts: Iterable[str], role: str, counts: Counts) -> list[Row]:
+        """`role` is "query" or "document", and chooses the prompt."""
+        pipeline, rows = Embedding(self.modules.as_role(role)), []
+        for request in in_requests([[text] for text in texts]):
+            tokenized = Texts(as_tensor(text for [text] in request), self.tokenizer)
+            framed, truncated = tf.nest.map_structure(np.asarray, pipeline.frame(self.max_length, tokenized))
+            counts[f"texts clipped to {self.max_length} tokens"] += int(truncated.sum())
+            unpooled = framed.get("unpooled", 0 * framed["item"])
+            for ids, mask, skipped in zip(framed["input_ids"], framed["attention_mask"], unpooled, strict=True):
+                rows.append(
+                    {"input_ids": ids[mask > 0]} | ({} if self.modules.include_prompt else {"unpooled": skipped})
+                )
+        return rows
+
+    def pairs(self, pairs: Sequence[Pair], counts: Counts) -> list[Row]:
+        """A row for each text, in order, with its `place` in its pair."""
+        texts = [(text, role) for pair in pairs for text, role in zip(pair.texts, roles_of(pair), strict=True)]
+        framed = {
+            wanted: iter(self.texts((text for text, role in texts if role == wanted), wanted, counts))
+            for wanted in ("query", "document")
+        }
+        rows = []
+        for pair in pairs:
+            counts["texts alone" if pair.positive is None else "pairs" if pair.score is None else "scored pairs"] += 1
+            counts["negatives"] += len(pair.negatives)
+            for place, (text, role) in enumerate(zip(pair.texts, roles_of(pair), strict=True)):
+                key = PerRow(np.frombuffer(text_key(text), "<i4"))
+                rows.append(next(framed[role]) | {"place": place, "key": key, "score": float(pair.score or 0)})
+        return rows
+
+
+def roles_of(pair: Pair) -> list[str]:
+    """Neither text of a scored pair is the other's answer, so both are embedded alike."""
+    if pair.positive is None:
+        return ["document"]
+    return ["query"] + ["document" if pair.score is None else "query"] * (len(pair.texts) - 1)
+
+
+class _Encoded(RowExamples):
+    """Without what only the loss reads."""
+
+    def load(self, ids: np.ndarray, length: int, epoch: int) -> dict[str, np.ndarray]:
+        features = super().load(ids, length, epoch)
+        return {name: features[name] for name in features.keys() & {"input_ids", "attention_mask", "unpooled"}}
+
+
+class PairExamples(GroupedExamples):
+    """A group's length is that of its longest text."""
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        self.texts, self._rows = _Encoded(store, list), RowExamples(store, list)
+
+        def column(name: str) -> np.ndarray:
+            return np.concatenate([shard[name].copy() for shard in store.shards()])
+
+        self._starts = np.flatnonzero(column("row/place") == 0)
+        self._sizes = np.diff(self._starts, append=len(store))
+        self._width, self.has_several_scores = int(self._sizes.max()), bool(np.ptp(column("row/score")))
+        longest = np.maximum.reduceat(column("lengths"), self._starts)
+        self.histogram, self.lengths = np.bincount(longest), lambda ids: longest[ids]
+
+    def members(self, ids: np.ndarray) -> Members:
+        places = np.arange(self._width)
+        has_text = places < self._sizes[ids, None]
+        texts = np.where(has_text, self._starts[ids, None] + places, -1)
+        rows = self._rows.load(texts[has_text], 0, 0)
+
+        def in_place(values: np.ndarray) -> np.ndarray:
+            table = np.zeros((*texts.shape, *values.shape[1:]), values.dtype)
+            table[has_text] = values
+            return table
+
+        numbers = np.unique(rows["key"].view(np.int64)[:, 0], return_inverse=True)[1]
+        features = {"text": in_place(numbers.astype(np.int32) + 1)}
+        if self.store.totals.get("scored pairs"):
+            features["score"] = in_place(rows["score"])[:, 0]
+        if "teacher_vector" in rows:
+            features["teacher_vector"] = in_place(rows["teacher_vector"])
+        return Members(texts, features)
+
+    def describe(self) -> str:
+        return _described(self.store.totals)
+
+
+class ScoredPairs(_Encoded):
+    """Held out: the two texts of each pair, one after the other."""
+
+    def __init__(self, store: Store, scores: Sequence[float]) -> None:
+        super().__init__(store, list)
+        self.scores = scores
+
+    def describe(self) -> str:
+        return _described(self.store.totals)
+
+
+class Searched(_Encoded):
+    """Held out: a collection's documents."""
+
+    def __init__(self, store: Store, queries: Store, collection: Collection) -> None:
+        super().__init__(store, list)
+        self.queries, self.collection = _Encoded(queries, list), collection
+
+    def describe(self) -> str:
+        counts = Counts({"queries": len(self.queries.store), "documents": len(self.store)})
+        return _described(counts + Counts(self.store.totals) + Counts(self.queries.store.totals))
+
+
+def _described(counts: Mapping[str, int]) -> str:
+    return describe_counts(dict(sorted(counts.items(), key=lambda count: "clipped" in count[0])))

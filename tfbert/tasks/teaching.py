@@ -1,0 +1,60 @@
+"""What distilling is for any task: a teacher, whose outputs are prepared once and stored beside the student's rows."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tfbert import files
+from tfbert.config import TeacherSettings
+from tfbert.console import log
+from tfbert.data.shared_work import SharedWork
+from tfbert.errors import UserError
+from tfbert.modeling.folder import find_model
+
+Group = TypeVar("Group")
+_GROUPS_AHEAD = 256  # That a rank may hold while another is still at an earlier one.
+
+
+class Teacher:
+    def __init__(self, settings: TeacherSettings) -> None:
+        assert settings.teacher
+        self._settings, self.folder = settings, find_model(settings.teacher)
+
+    def digest(self, cache: str | None) -> str:
+        """Of the content, so that the folder may move between two starts of a run."""
+        weights = self.folder.weight_files.digest(files.cache_folder(cache))
+        return files.digest([weights, self.folder.content, self.folder.vocabulary().digest])
+
+    def identity(self, cache: str | None) -> dict[str, Any]:
+        weight, temperature = self._settings.teacher_weight, self._settings.temperature
+        return {"teacher": self.digest(cache), "--teacher-weight": weight, "--temperature": temperature}
+
+    def answering(
+        self,
+        groups: Iterable[Group],
+        load: Callable[[], Callable[[Group], np.ndarray]],
+        texts: Callable[[Group], Sequence[Any]],
+        work: SharedWork,
+    ) -> Iterator[tuple[Group, np.ndarray]]:
+        """Each group of items with the teacher's outputs. Ranks share the work, and a kill loses only a group.
+
+        `load` gives the teacher as a function, and `texts` all that it reads of a group.
+        """
+        loaded = functools.cache(load)
+
+        def answer(group: Group) -> dict[str, np.ndarray]:
+            if not np.isfinite(outputs := loaded()(group)).all():
+                raise UserError(f"The outputs of the teacher, {self.folder.name}, are not numbers. It is damaged.")
+            return {"outputs": np.ascontiguousarray(outputs, np.float32)}
+
+        log.info(f"The teacher, {self.folder.name}, reads the training data. Its answers are kept for later runs.")
+        groups, asked = itertools.tee(groups)
+        pieces, done = work.map(answer, asked, lambda group: files.digest(texts(group)), _GROUPS_AHEAD), 0
+        for number, (group, piece) in enumerate(zip(groups, pieces, strict=True), 1):
+            done += len(piece["outputs"])
+            if number % 20 == 0:
+                log.info(f"  {done:,} texts so far")
+            yield group, piece["outputs"]
