@@ -31,7 +31,7 @@ FILES = {
     ),
     "spans": ("tag", "prodigy-ner/fashion_brands_training.jsonl", "prodigy-ner/fashion_brands_eval.jsonl"),
 }
-PEER_EPOCHS = {"emotions": 3, "spans": 19}  # Those of tfbert's defaults.
+PEER_EPOCHS = {"emotions": 3, "spans": 20}  # Those of tfbert's defaults.
 Scores = dict[str, Any]
 
 
@@ -90,7 +90,7 @@ def with_tfbert(job: str) -> Callable[..., Scores]:
 
 def with_transformers(job: str) -> Callable[..., Scores]:
     def train(data: Path, seed: int, *flags: object) -> Scores:
-        usual = ["--seed", seed, "--epochs", PEER_EPOCHS[job], "--learning-rate", 4e-4]
+        usual = ["--seed", seed, "--epochs", PEER_EPOCHS[job], "--learning-rate", 3e-4]
         return json.loads(run([sys.executable, PEER, job, *files_of(job, data), *usual, *flags]))
 
     return train

@@ -57,10 +57,28 @@ def qa(draw):
     return {"id": f"q{draw.random()}", "question": "bi bo", "context": context, "answers": answers}
 
 
+def embed(draw):
+    """A query names two words of its document, in which they stand among others."""
+    words = draw.sample(WORDS[:20], 2)
+    others = [draw.choice(WORDS[20:]) for _ in range(draw.randint(1, 16))]
+    return {"anchor": " ".join(words), "positive": " ".join(draw.sample([*words, *others], len(others) + 2))}
+
+
+def write_beir(folder, pairs):
+    """Query n is answered by document n."""
+    (folder / "qrels").mkdir(parents=True)
+    write_lines(folder / "queries.jsonl", [{"_id": f"q{n}", "text": pair["anchor"]} for n, pair in enumerate(pairs)])
+    write_lines(folder / "corpus.jsonl", [{"_id": f"d{n}", "text": pair["positive"]} for n, pair in enumerate(pairs)])
+    judgements = "".join(f"q{n}\td{n}\t1\n" for n in range(len(pairs)))
+    (folder / "qrels/test.tsv").write_text(f"query-id\tcorpus-id\tscore\n{judgements}")
+    return folder
+
+
 def write_tasks(folder):
     save_model(folder / "start", PretrainingModel(CONFIG), CONFIG, VOCABULARY)
     cases = {}
     tasks = {classify: "classify", several: "classify", regress: "classify --regression", tag: "tag", qa: "qa"}
+    tasks[embed] = "embed"
     for make, task in tasks.items():
         draw, name = random.Random(0), make.__name__
         train, held_out = (

@@ -60,7 +60,7 @@ def test_flags_and_links_exist(page):
     known = {flag for command in commands for param in command.params for flag in param.opts + param.secondary_opts}
     others = {"--help", "--all", "--dist", "--gloo", "--xla_dump_to", "--tf_xla_persistent_cache_directory"}
     others |= {"--min-np", "--max-np", "--host-discovery-script", "--elastic-timeout", "--blacklist-cooldown-range"}
-    others |= {"--corpus", "--squad", "--cases", "--parts", "--sst", "--banking"}  # Of the benchmarks.
+    others |= {"--corpus", "--squad", "--cases", "--parts", "--sst", "--banking", "--data"}  # Of the benchmarks.
     others |= {"--server-side", "--for", "--timeout", "--type", "--target"}  # Of kubectl and docker.
     others |= {"--dir", "--tag_set", "--signature_def", "--input_exprs"}  # Of saved_model_cli.
     others |= {"--port", "--rest_api_port", "--model_name", "--model_base_path"}  # Of the server.

@@ -33,6 +33,7 @@ saved_model_cli() {{ note saved_model_cli "$@"; }}
 horovodrun() {{ while [ "$1" != tfbert ]; do shift; done; "$@"; }}
 {" ".join(f"{name}() {{ :; }};" for name in NOT_HERE.split())}
 """
+MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"
 ONE_STEP = ["--steps", "1", "--num-buckets", "1", "--no-xla"]
 ANY_DATA = ["--init-from", "runs/mine", "--train", "texts", "--output", "runs/any"]  # For `...`.
 
@@ -54,7 +55,13 @@ def folder(tmp_path_factory):
             (folder / name).write_text(text)
 
     config = dataclasses.replace(CONFIG, vocab_size=3000, max_position_embeddings=512, num_hidden_layers=1)
-    for name in (BERT_TINY, "google-bert/bert-base-uncased", "google-bert/bert-base-cased", "uncased_L-12_H-768_A-12"):
+    for name in (
+        BERT_TINY,
+        "google-bert/bert-base-uncased",
+        "google-bert/bert-base-cased",
+        "uncased_L-12_H-768_A-12",
+        MINI_LM,
+    ):
         save_model(folder / name, PretrainingModel(config), config, VOCABULARY)
     modern = ModernBertConfig(len(VOCABULARY), 16, 1, 2, 32)
     save_model(folder / "answerdotai/ModernBERT-base", PretrainingModel(modern, nsp=False), modern, VOCABULARY)
@@ -66,6 +73,7 @@ def folder(tmp_path_factory):
         "train.csv",
         "dev.csv",
         "test.csv",
+        "banking77.csv",
     )
     write("sentence\tlabel\nba\t0\nbe\t1\n", "SST-2/train.tsv", "SST-2/dev.tsv")
     write("sentence1\tsentence2\tscore\nba\tbe\t0.5\nbi\tbi\t4.5\n", "STS-B/train.tsv", "STS-B/dev.tsv")
@@ -74,6 +82,10 @@ def folder(tmp_path_factory):
     names = ("train-v1.1-subset", "xquad.en", "squad2-train", "squad2-held-out", "dev-v2.0")
     write(json.dumps({"data": questions}), *(f"{name}.json" for name in names))
     write(json.dumps({question["id"]: "" for question in questions}), "runs/qa/predictions.json")
+    pairs = [labelled.embed(draw) for _ in range(20)]
+    labelled.write_lines(folder / "pairs.jsonl", pairs)
+    labelled.write_lines(labelled.write_beir(folder / "scifact", pairs) / "train-pairs.jsonl", pairs)
+    write("ba be\nbi bo\n", "more.txt")
     write_records(folder / "records")
     with pytest.MonkeyPatch.context() as patch, without_graphs():
         patch.chdir(folder)

@@ -93,6 +93,12 @@ def test_two_ranks_train_evaluate_and_predict_as_one(cli, labelled, one_batch, t
         commands.append(
             ["predict", run, "--input", str(labelled[task].held_out), "--output", f"{run}.jsonl", "--batch-size", "2"]
         )
+    student, search = tmp_path / "student", tmp_path / "search"
+    taught = [*labelled["classify"].command, *layout_flags(0), "--teacher", str(one_batch("classify", 0))]
+    searching = [*labelled["embed"].command, *layout_flags(0)]
+    mining = ["mine", str(search), "--train", str(labelled["embed"].held_out), "--batch-size", "5", "--output"]
+    commands += [[*taught, "--output", str(student)], [*searching, "--output", str(search)]]
+    commands.append([*mining, str(tmp_path / "mined.jsonl")])
     (tmp_path / "commands.json").write_text(json.dumps(commands))
     outcome = run_job([*horovodrun(), "-m", "tests.commands", tmp_path / "commands.json"], environment=EAGERLY)
     assert outcome.code == 0, outcome.err
@@ -102,6 +108,15 @@ def test_two_ranks_train_evaluate_and_predict_as_one(cli, labelled, one_batch, t
         assert_alike(*(json.loads((folder / "eval.json").read_text()) for folder in (run, reference)))
         alone = cli("predict", run, "--input", labelled[task].held_out).json_lines()
         assert_alike(read_lines(tmp_path / f"{task}-{clip}.jsonl"), alone)
+    with without_graphs():
+        for command, run in ((taught, student), (searching, search)):
+            run_command(
+                *command, "--cache-dir", tmp_path / "cache", "--output", reference := tmp_path / f"{run.name}-1"
+            )
+            assert_same_steps(run, reference, 5)
+            assert_alike(*(json.loads((folder / "eval.json").read_text()) for folder in (run, reference)))
+        run_command(*mining, tmp_path / "mined-alone.jsonl")
+    assert read_lines(tmp_path / "mined.jsonl") == read_lines(tmp_path / "mined-alone.jsonl")
 
 
 @pytest.mark.cluster

@@ -87,6 +87,25 @@ def test_a_task(family, start, task, toy, labelled, tmp_path):
         assert [len(found["tokens"]) for found in predicted] == [5, 0]
 
 
+@pytest.mark.peer
+@pytest.mark.parametrize("family", FAMILIES)
+def test_an_embedding_model_resumes_and_loads_in_sentence_transformers(family, start, labelled, tmp_path):
+    from sentence_transformers import SentenceTransformer
+
+    shutil.copytree(start / "model", origin := tmp_path / "origin")
+    flags = SHORT | {"init_from": origin, "train": labelled["embed"].held_out, "accumulate": 2, "steps": 2}
+    flags |= {"query_prompt": "ba ", "document_prompt": "be ", "output": tmp_path / "run"}
+    with without_graphs():
+        model = tfbert.finetune("embed", **flags)
+        finished = read_weights(tmp_path / "run")
+        back_to_step(tmp_path / "run", 1)
+        shutil.rmtree(origin)
+        tfbert.finetune("embed", **flags)
+    assert_same_weights(read_weights(tmp_path / "run"), finished, 0)
+    texts, theirs = ["bi bo", "da de " * 30], SentenceTransformer(str(tmp_path / "run/model"))
+    np.testing.assert_allclose(model.embed(texts, prompt_name="query"), theirs.encode_query(texts), atol=1e-5)
+
+
 @pytest.mark.slow
 @families("modernbert", "mpnet", mark=pytest.mark.repeat)
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])

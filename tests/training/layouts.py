@@ -9,8 +9,12 @@ import keras
 import tensorflow as tf
 
 from tests.support import CONFIG, Toy, dataset_of, without_graphs
+from tfbert.config import BatchSettings, EmbedSettings, TrainSettings
+from tfbert.data import Buckets, Plan, make_dataset
 from tfbert.distributed import LocalCommunicator, connect
+from tfbert.modeling.starting_point import StartingPoint
 from tfbert.optimizers import LAMB, Muon, WarmupDecay
+from tfbert.tasks import Embed
 from tfbert.tasks.pretraining import PretrainingModel
 from tfbert.training import Trainer, shared_muon
 
@@ -57,6 +61,25 @@ def train_in_layout(toy, total, accumulate, ranks=None, xla=False, optimizer=Non
             dataset_of(examples, ranks, seed=None, total_batch_size=total, accumulate=accumulate)
         ),
     }
+
+
+def embedding_step(pairs, folder, accumulate, ranks=None, xla=False, total=64, dropout=0.1, dtype="float32", **own):
+    """The first batch's pairs by their numbers, its loss, and its gradient by the weights' names."""
+    ranks, settings = ranks or LocalCommunicator(), TrainSettings.of(init_from=folder, max_length=32, output="none")
+    start = StartingPoint.resolve(settings.model, settings.data)
+    task = Embed(EmbedSettings(**own)).suited_to(start, {})
+    examples = task.examples(pairs, start.vocabulary, 32)
+    start.initialize(model := task.model(start.config.with_dropout(dropout), dtype=dtype), ())
+    trainer = Trainer(model, ranks, xla=xla)
+    if trainer.loss_scale:
+        trainer.loss_scale.scale.assign(64.0)
+    buckets = Buckets.for_lengths(examples.histogram, BatchSettings(total_batch_size=total, batching="pack"), 32)
+    plan = Plan(examples.lengths, buckets, seed=0)
+    dataset = make_dataset(examples, plan, ranks, accumulate)
+    step = tf.function(trainer.compute_gradients, input_signature=[dataset.element_spec], autograph=False)
+    gradients, logs = step(next(iter(dataset)))
+    named = {weight.name: gradient.numpy() for weight, gradient in zip(model.trainable_weights, gradients, strict=True)}
+    return next(plan.batches()).ids, float(logs["loss"]), named
 
 
 def overflow_on_the_last_rank(toy, ranks):

@@ -43,7 +43,8 @@ FINETUNING = {
     "embed": FinetuningCommand(
         config.EmbedSettings,
         {**EMBED_DEFAULTS, "max_length": None},
-        "Learn vectors for search or similarity.\n\n--total-batch-size counts pairs, and all are each other's negatives. "
+        "Learn vectors for search or similarity.\n\n"
+        "--total-batch-size counts pairs, and all are each other's negatives. "
         "--max-length is that of a sentence-transformers model, or else 256.",
         "--train pairs.csv --hold-out 0.1",
     ),

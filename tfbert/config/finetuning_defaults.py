@@ -8,24 +8,27 @@ from tfbert.config.run import OptimizerSettings
 
 STEPS_A_BIT = "steps_a_bit"  # Kept among a run's defaults, although it is no setting.
 
-_BASE_WIDTH, _BASE_RATE, _RATE_POWER, _HIGHEST_RATE = 768, 5e-5, 1.2, 1e-3
+_BASE_WIDTH, _BASE_RATE, _HIGHEST_RATE = 768, 5e-5, 1e-3
 _ADAPTING = 0.4  # Of the rate, for a model that can do the task already.
-_TINY_WIDTH, _TINY_STEPS_A_BIT = 128, 450
+_TINY_WIDTH, _TINY_STEPS_A_BIT = 128, 600
 _MOST_EPOCHS = 20
+_LONG_EPOCH = 2000  # Steps. Two such epochs are enough.
 
 
 def size_defaults(width: int, optimizer: OptimizerSettings, only_adapts: bool = False) -> dict[str, Any]:
     """A narrower model needs a higher rate, and more steps."""
-    rate = min(_BASE_RATE * (_BASE_WIDTH / width) ** _RATE_POWER, _HIGHEST_RATE)
+    rate = min(_BASE_RATE * _BASE_WIDTH / width, _HIGHEST_RATE)
     defaults: dict[str, Any] = {}
     if only_adapts:
         rate *= _ADAPTING
     else:
-        defaults[STEPS_A_BIT] = round(_TINY_STEPS_A_BIT * min(_TINY_WIDTH / width, 1))
-    return defaults if optimizer.optimizer == "lamb" else defaults | {"learning_rate": float(f"{rate:.1g}")}
+        defaults[STEPS_A_BIT] = round(_TINY_STEPS_A_BIT * math.sqrt(min(_TINY_WIDTH / width, 1)))
+    return defaults if optimizer.optimizer == "lamb" else defaults | {"learning_rate": float(f"{rate:.2g}")}
 
 
 def default_epochs(usual: int, defaults: Mapping[str, Any], labels: int, steps_per_epoch: int) -> int:
     """Little data is passed over more often, and more so the more labels there are to tell apart."""
-    steps = defaults.get(STEPS_A_BIT, 0) * math.log2(max(labels, 2))
-    return max(usual, min(math.ceil(steps / steps_per_epoch), _MOST_EPOCHS))
+    if STEPS_A_BIT not in defaults:
+        return usual
+    wanted = math.ceil(defaults[STEPS_A_BIT] * math.log2(max(labels, 2)) / steps_per_epoch)
+    return min(max(wanted, 2 if steps_per_epoch >= _LONG_EPOCH else usual), _MOST_EPOCHS)

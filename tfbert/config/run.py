@@ -178,7 +178,7 @@ class RunSettings(Settings):
     steps: int | None = option(None, "Length of the run in optimizer updates.", minimum=1, maximum=MAX_STEPS)
     epochs: float | None = option(
         None,
-        "Length of the run in passes over the data.  [default: 1 to pre-train; 3 to fine-tune, or more on little data]",
+        "Length of the run in passes over the data.  [default: 1 to pre-train; to fine-tune, 2 to 20 by the data's size]",
         minimum=1e-9,
         maximum=10**9,
     )

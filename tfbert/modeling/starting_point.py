@@ -39,7 +39,9 @@ class StartingPoint:
     begun_from: str | None = None
 
     @classmethod
-    def resolve(cls, settings: ModelSettings, data: DataSettings, with_weights: bool = True) -> Self:
+    def resolve(
+        cls, settings: ModelSettings, data: DataSettings, with_weights: bool = True, checks_length: bool = True
+    ) -> Self:
         settings.require_vocabulary(data)
         folder, max_length = None, data.max_length
         if settings.init_from:
@@ -51,7 +53,8 @@ class StartingPoint:
             else:
                 vocabulary = Vocabulary.made_up(DEFAULT_FAMILY.config.vocab_size)
             config = _new_config(settings.model or "tiny", vocabulary, max_length)
-        config.check_length(max_length)
+        if checks_length:
+            config.check_length(max_length)
         pieces: Mapping[int, list[int]] = {}
         if tokens := _new_tokens(settings):
             vocabulary, pieces = add_tokens(vocabulary, tokens)

@@ -40,7 +40,7 @@ def resolve(task: Task, settings: TrainSettings, ranks: Communicator, folder: Ru
         if record.get("task") != task.name:
             defaults |= task.defaults_from(start, settings)
             settings = _with_defaults(settings, defaults)
-            start.config.check_length(settings.data.max_length)
+        start.config.check_length(settings.data.max_length)
         task = task.suited_to(start, defaults)
         task.check(settings)
         task.begun_store = record.get("store") or record.get("data_fingerprint", "")[:24]
@@ -72,7 +72,7 @@ def _starting_point(
 ) -> StartingPoint:
     """A run that has begun never asks Hugging Face again, and does without a folder that is gone or incomplete."""
     model, begun = settings.model, record.get("identity", {})
-    resolve_once = functools.cache(lambda: StartingPoint.resolve(model, settings.data))
+    resolve_once = functools.cache(lambda: StartingPoint.resolve(model, settings.data, checks_length=False))
 
     def is_still_there() -> bool:
         if (path := Path(str(model.init_from)).expanduser()).joinpath("config.json").is_file():

@@ -19,6 +19,7 @@ from tfbert.serving.predictor import outputs_of_texts
 from tfbert.tasks.classify.labels import LABEL_SCALE, LABEL_SHARES, MULTI_LABEL, THRESHOLDS
 from tfbert.tasks.classify.model import ClassifyModel, StudentModel
 from tfbert.tasks.classify.task import Classify
+from tfbert.tasks.finetuning.labels import DISTILLED
 from tfbert.tasks.finetuning.rows import Counts, PerRow, Row
 from tfbert.tasks.teaching import Teacher
 from tfbert.text.protocols import AnyTokenizer
@@ -47,6 +48,7 @@ class Student(Classify):
     def surveyed(self, paths: Sequence[Path], start: StartingPoint, max_length: int, cache: str | None) -> Self:
         taught, family = self._teaching.head, start.family
         head = self._blank_head(family, max_length) | {key: taught[key] for key in _OF_A_HEAD if key in taught}
+        head[DISTILLED] = True
         head["label2id"] = {name: int(index) for index, name in head["id2label"].items()}
         head.setdefault("problem_type", "regression" if self._teaching.regression else "single_label_classification")
         task = self.with_head(head)

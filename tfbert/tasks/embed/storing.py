@@ -20,13 +20,12 @@ from tfbert.tasks.embed.examples import Framer, PairExamples, ScoredPairs, Searc
 from tfbert.tasks.embed.modules import modules_of, usual_length
 from tfbert.tasks.finetuning.rows import Counts, PerRow, Row, to_shard
 from tfbert.tasks.finetuning.sources import Source
-from tfbert.tasks.finetuning.task import SHARD_ROWS
+from tfbert.tasks.finetuning.task import ITEMS_AT_ONCE, SHARD_ROWS
 from tfbert.tasks.teaching import Teacher
 from tfbert.text.loading import tokenizer_for
 from tfbert.text.protocols import AnyVocabulary
 
 REVISION = 1  # Part of a store's fingerprint. Raise it when the same files would give other rows.
-_AT_ONCE = 512  # Texts.
 
 
 class Storing(NamedTuple):
@@ -41,7 +40,7 @@ class Storing(NamedTuple):
         self, pairs: Callable[[], Iterable[Pair]], teacher: Teacher | None, skipped: int = 0
     ) -> PairExamples:
         def rows(framer: Framer, counts: Counts, work: SharedWork) -> Iterator[Row]:
-            groups = in_groups(pairs(), _AT_ONCE, lambda pair: len(pair.texts))
+            groups = in_groups(pairs(), ITEMS_AT_ONCE, lambda pair: len(pair.texts))
             if not teacher:
                 yield from (row for group in groups for row in framer.pairs(group, counts))
                 return
@@ -54,14 +53,14 @@ class Storing(NamedTuple):
 
     def scored(self, pairs: Sequence[Pair], skipped: int) -> ScoredPairs:
         def rows(framer: Framer, counts: Counts, _: SharedWork) -> Iterator[Row]:
-            return (row for group in in_groups(pairs, _AT_ONCE) for row in framer.pairs(group, counts))
+            return (row for group in in_groups(pairs, ITEMS_AT_ONCE) for row in framer.pairs(group, counts))
 
         return ScoredPairs(self._store(["scored"], rows, skipped), [pair.score or 0 for pair in pairs])
 
     def searched(self, collection: Collection, skipped: int) -> Searched:
         def store(role: str, texts: Callable[[], Iterable[str]], skipped: int) -> Store:
             def rows(framer: Framer, counts: Counts, _: SharedWork) -> Iterator[Row]:
-                return (row for group in in_groups(texts(), _AT_ONCE) for row in framer.texts(group, role, counts))
+                return (row for group in in_groups(texts(), ITEMS_AT_ONCE) for row in framer.texts(group, role, counts))
 
             return self._store([role], rows, skipped)
 

@@ -11,6 +11,7 @@ from tfbert.readers.label_values import class_name
 from tfbert.readers.lines import Line
 
 MAX_LABELS = 50_000
+DISTILLED = "tfbert_distilled"  # A head whose labels are its teacher's says so.
 _SUGGESTIONS = 10  # Each takes a search through all labels.
 
 
@@ -51,6 +52,7 @@ def collect_labels(found: Iterable[tuple[Line, str]], start: Mapping[str, Any]) 
 
 class Labels:
     def __init__(self, head: Mapping[str, Any]) -> None:
+        self._problem = "is not among the teacher's" if head.get(DISTILLED) else "was not seen in training"
         self.names: list[str] = list(head["id2label"].values())
         self.ids = {name: index for index, name in enumerate(self.names)}
         if all(name == f"LABEL_{index}" for name, index in self.ids.items()):  # transformers' default names.
@@ -63,5 +65,5 @@ class Labels:
             known = ", ".join(self.names[:20]) + (", ..." if self.names[20:] else "")
             self._unseen += 1
             hint = suggestion(label, self.names) if self._unseen <= _SUGGESTIONS else ""
-            raise line.error(f"the label {label!r} was not seen in training ({printable(known)}).{hint}")
+            raise line.error(f"the label {label!r} {self._problem} ({printable(known)}).{hint}")
         return self.ids[label]

@@ -31,7 +31,7 @@ from tfbert.training import Objective, Trainer
 
 Item = TypeVar("Item")
 REVISION = 1  # Part of a store's fingerprint. Raise it when the same files would give other rows.
-SHARD_ROWS = 2**15
+SHARD_ROWS, ITEMS_AT_ONCE = 2**15, 512
 
 
 class Finetuning(Task, Generic[Item]):
@@ -170,7 +170,7 @@ class Finetuning(Task, Generic[Item]):
 
         def build(work: SharedWork) -> Iterator[Shard]:
             tokenizer, counts, numbers = tokenizer_for(vocabulary), Counts(), itertools.count()
-            groups = in_groups(items(), 512)
+            groups = in_groups(items(), ITEMS_AT_ONCE)
             if held_out:
                 encoded = Finetuning._encode_to_train_on(self, groups, tokenizer, length, counts, work)
             else:

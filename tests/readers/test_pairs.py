@@ -1,0 +1,55 @@
+"""Pairs, triplets and scored pairs in their usual forms."""
+
+import pytest
+
+from tfbert.config import EmbedSettings
+from tfbert.errors import UserError
+from tfbert.readers.pairs import read_pairs
+from tfbert.readers.reading import Reading
+
+
+def read(tmp_path, name, content, allow_alone=False, **flags):
+    (path := tmp_path / name).write_text(content)
+    settings = EmbedSettings(**flags)
+    return [(*pair.texts, pair.score) for pair in read_pairs(path, settings, Reading(settings), allow_alone)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "flags", "expected"),
+    [
+        ("a.csv", "id,Question,Answer\n1,q,a\n", {}, [("q", "a", None)]),
+        ("a.csv", "negative_2,positive,anchor,negative_1\nm,p,a,\n", {}, [("a", "p", "m", None)]),
+        ("a.jsonl", '{"query":"q","pos":["a","b"],"neg":["n"]}', {}, [("q", "a", "n", None), ("q", "b", "n", None)]),
+        ("a.csv", "sent0,sent1,hard_neg\na,b,c\n", {}, [("a", "b", "c", None)]),
+        ("a.csv", "sentence1;sentence2;score\na;b;3,5\n", {}, [("a", "b", 3.5)]),
+        ("a.csv", "question1,question2,is_duplicate\na,b,1\nc,d,0\n", {}, [("a", "b", 1), ("c", "d", 0)]),
+        ("a.csv", "text1,text2,label\na,b,2\nc,d,0.5\n", {}, [("a", "b", 2), ("c", "d", 0.5)]),
+        ("a.csv", "text1,text2,label\na,b,2\n", {"score_column": "label"}, [("a", "b", 2)]),
+        (
+            "a.tsv",
+            "x\tq\ta\nx\tr\tb\n",
+            {"anchor_column": "2", "positive_column": "3"},
+            [("q", "a", None), ("r", "b", None)],
+        ),
+        ("a.csv", "mine,answer\nq,a\n", {"anchor_column": "mine"}, [("q", "a", None)]),
+        ("a.txt", "one, two\n\nthree\n", {"allow_alone": True}, [("one, two", None), ("three", None)]),
+        ("a.csv", "id,text\n1,one\n", {"allow_alone": True}, [("one", None)]),
+    ],
+)
+def test_usual_forms(tmp_path, name, content, flags, expected):
+    assert read(tmp_path, name, content, **flags) == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("premise,hypothesis,label\na,b,0\nc,d,2\n", "line 3: 'label' holds '2', which may be a class"),
+        ("premise,hypothesis,label\na,b,neutral\n", "may be a class"),
+        ("anchor,positive\na,b\nc,\n", "line 3: 'positive' is empty"),
+        ("anchor,positive,negative,score\na,b,c,1\n", "either negatives or a score"),
+        ("left,right\na,b\n", "Give --anchor-column and --positive-column"),
+    ],
+)
+def test_what_is_ambiguous_is_refused(tmp_path, content, message):
+    with pytest.raises(UserError, match=message):
+        read(tmp_path, "a.csv", content)

@@ -1,0 +1,112 @@
+"""`finetune embed` from end to end."""
+
+import json
+import random
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfbert
+from tests.labelled import embed, write_beir, write_lines
+from tests.serving.test_sentence_models import write_theirs
+from tests.support import VOCABULARY, assert_alike, read_lines, read_metrics
+from tfbert.config import BatchSettings, ExportSettings
+from tfbert.data import Buckets, Plan, make_dataset
+from tfbert.modeling import ModelFolder
+from tfbert.serving.signatures import make_signatures
+from tfbert.tasks import Embed
+from tfbert.workflows.models import open_served
+
+TEXTS = ["ba be", "da de di do du " * 9]
+PAIRS = [{"anchor": "ba", "positive": "be"}, {"anchor": "bi", "positive": "bo"}]
+
+
+@pytest.fixture
+def short(labelled, tmp_path, eagerly):
+    def train(rows, **flags):
+        usual = {"init_from": labelled["embed"].held_out.with_name("start"), "max_length": 32, "steps": 1}
+        return tfbert.finetune("embed", train=rows, **usual | {"output": tmp_path / "run"} | flags)
+
+    return train
+
+
+def test_it_learns_and_every_command_takes_the_model(cli, labelled, trained, tmp_path):
+    run, held_out = trained("embed"), labelled["embed"].held_out
+    expected = json.loads((run / "eval.json").read_text())
+    assert expected["ndcg_at_10"] > expected["starting_ndcg_at_10"] + 15
+    [scores] = cli("evaluate", run / "model", "--eval", held_out, "--batch-size", 5).json_lines()
+    assert_alike(scores, {name: expected[name] for name in scores})
+    assert cli("predict", run, "--input", held_out, "--text-column", "anchor", "--output", tmp_path / "a.npy").code == 0
+    np.testing.assert_allclose(np.linalg.norm(np.load(tmp_path / "a.npy"), axis=1), np.ones(41), rtol=1e-5)
+    assert cli("report", run, "--output", tmp_path / "report.html").code == 0
+    assert "ndcg_at_10" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.peer
+def test_a_starting_models_modules_length_and_prompts_stay(short, labelled, tmp_path, caplog):
+    pooling, prompts = {"pooling_mode": ["mean", "cls"], "include_prompt": False}, {"query": "bo ", "passage": "bu bu "}
+    before, folder = write_theirs(tmp_path, "distilbert", pooling, dense=["Tanh"], prompts=prompts)
+    (general := folder / "config_sentence_transformers.json").write_text(
+        json.dumps(json.loads(general.read_text()) | {"prompts": prompts})
+    )
+    model = short(labelled["embed"].held_out, init_from=folder, max_length=None, learning_rate=0, matryoshka=[4])
+    after = type(before)(str(tmp_path / "run/model"))
+    signatures = make_signatures(open_served(model.name, {}, ExportSettings(dimensions=4)))
+    for role, name in (("query", "query"), ("document", "passage")):
+        expected = before.encode(TEXTS, prompt_name=name, normalize_embeddings=True)
+        np.testing.assert_allclose(after.encode(TEXTS, prompt_name=role), expected, atol=1e-5)
+        cut = after.encode(TEXTS, prompt_name=role, truncate_dim=4, normalize_embeddings=True)
+        np.testing.assert_allclose(signatures[f"embed_{role}"](text=tf.constant(TEXTS))["embedding"], cut, atol=1e-5)
+    model.embed(TEXTS)
+    assert "--prompt-name query" in caplog.text
+
+
+def test_scored_pairs_embed_with_their_prompt_unasked(short, tmp_path):
+    draw = random.Random(0)
+    model = short([embed(draw) | {"score": n} for n in range(20)], query_prompt="bo ", hold_out=0.25)
+    assert model.scores.keys() >= {"spearman", "starting_spearman"}
+    np.testing.assert_array_equal(model.embed(TEXTS), model.embed(TEXTS, prompt="bo "))
+
+
+def test_a_beir_folder_is_trained_on_by_its_training_split(short, labelled, tmp_path, caplog):
+    folder = write_beir(tmp_path / "beir", read_lines(labelled["embed"].held_out))
+    header, *lines = (folder / "qrels/test.tsv").read_text().splitlines(keepends=True)
+    (folder / "qrels/train.tsv").write_text("".join([header, *lines[:9]]))
+    short(folder, eval=folder)
+    assert (read_metrics(tmp_path / "run")[0]["sequences"], "is in both" in caplog.text) == (18, False)
+
+
+def test_batches_mix_lengths_and_a_short_one_has_fewer_micro_batches(labelled):
+    data = labelled["embed"].held_out
+    examples = Embed().adopt(ModelFolder(data.with_name("start"))).examples(data, VOCABULARY, 32)
+    buckets = Buckets.for_lengths(examples.histogram, BatchSettings(total_batch_size=32, batching="pack"), 32)
+    whole, rest = make_dataset(examples, Plan(examples.lengths, buckets, 0), accumulate=4)
+    assert [len(share["slot"]) for share in (whole, rest)] == [4, 2]
+    assert sorted(slot for slot in whole["slot"].numpy().ravel() if slot >= 0) == list(range(64))
+    documents = whole["attention_mask"].numpy().sum(-1)[whole["slot"].numpy() % 2 == 1]
+    assert np.ptp(documents[documents > 0]) > 10
+
+
+@pytest.mark.parametrize(
+    ("rows", "flags", "message"),
+    [
+        (PAIRS, {"batching": "bucket"}, "Leave out --batching"),
+        (PAIRS, {"total_batch_size": 1}, "Raise --total-batch-size"),
+        (PAIRS, {"matryoshka": "17"}, "have 16 dimensions"),
+        (PAIRS, {"matryoshka": "8;4"}, "sizes such as"),
+        (PAIRS, {"temperature": 3}, "give --teacher"),
+        (PAIRS[:1], {}, "there is only one"),
+        ([row | {"label": 1} for row in PAIRS], {}, "have one score"),
+        ([{"text": "ba"}], {}, "anchor and positive"),
+    ],
+)
+def test_what_could_teach_nothing_is_refused(short, rows, flags, message):
+    with pytest.raises(tfbert.UserError, match=message):
+        short(rows, **flags)
+
+
+def test_pairs_with_and_without_scores_do_not_mix(short, tmp_path):
+    scored = write_lines(tmp_path / "b.jsonl", [row | {"score": 1} for row in PAIRS])
+    with pytest.raises(tfbert.UserError, match=r"b\.jsonl, line 1: only one of"):
+        short([write_lines(tmp_path / "a.jsonl", PAIRS), scored])

@@ -1,0 +1,115 @@
+"""Scoring a search, and mining negatives."""
+
+import random
+
+import numpy as np
+import pytest
+import scipy.special
+import scipy.stats
+import sklearn.metrics
+
+import tfbert
+from tests.labelled import embed, write_beir, write_lines
+from tests.support import WORDS, read_lines
+from tfbert.tasks.embed import searching
+from tfbert.workflows import mining
+
+
+@pytest.fixture(scope="module")
+def model(labelled):
+    """It has a masked LM's head, and no sentence-transformers modules."""
+    return tfbert.load(labelled["embed"].held_out.with_name("start"))
+
+
+def distinct_pairs(count):
+    draw = random.Random(0)
+    return list({row["anchor"]: row for row in (embed(draw) for _ in range(2 * count))}.values())[:count]
+
+
+def cosines(model, queries, documents):
+    return model.embed(queries, normalize=True) @ model.embed(documents, normalize=True).T
+
+
+def test_beir_scores_are_those_of_scikit_learn_however_the_work_is_cut(cli, model, tmp_path, monkeypatch):
+    pairs, draw = distinct_pairs(130), np.random.default_rng(0)
+    folder = write_beir(tmp_path / "beir", pairs)
+    documents = [row | {"title": WORDS[n % 9] * (n % 2)} for n, row in enumerate(read_lines(folder / "corpus.jsonl"))]
+    write_lines(folder / "corpus.jsonl", documents)
+    grades = draw.integers(1, 4, (20, 130)) * (draw.random((20, 130)) < 0.1)
+    lines = [f"q{query}\td{document}\t{grade}\n" for (query, document), grade in np.ndenumerate(grades)]
+    (folder / "qrels/test.tsv").write_text("query-id\tcorpus-id\tscore\n" + "".join(lines))
+
+    found = cosines(
+        model, [row["anchor"] for row in pairs[:20]], [f"{row['title']} {row['text']}" for row in documents]
+    )
+    is_hit = np.take_along_axis(grades, np.argsort(-found, 1), 1) > 0
+    expected = {
+        "ndcg_at_10": 100 * sklearn.metrics.ndcg_score(grades, found, k=10),
+        "mrr_at_10": 100 * (is_hit[:, :10] / np.arange(1, 11)).max(1).mean(),
+        "recall_at_100": 100 * (is_hit[:, :100].sum(1) / is_hit.sum(1)).mean(),
+        "loss": -np.log((scipy.special.softmax(20 * found, 1) * (grades > 0)).sum(1)).mean(),
+    }
+    monkeypatch.setattr(searching, "DOCUMENTS_AT_ONCE", 17)
+    monkeypatch.setattr(searching, "QUERIES_AT_ONCE", 7)
+    assert cli("evaluate", model.name, "--eval", folder, "--batch-size", 5).json_lines() == [
+        pytest.approx(expected, rel=1e-4)
+    ]
+
+
+def test_a_query_does_not_find_itself_and_a_missing_document_is_not_found(cli, model, tmp_path, eagerly):
+    folder = write_beir(tmp_path / "beir", [{"anchor": "ba be", "positive": "ba be bi"}])
+    write_lines(folder / "corpus.jsonl", [{"_id": "q0", "text": "ba be"}, {"_id": "d0", "text": "ba be bi"}])
+    (folder / "qrels/dev.tsv").write_text("query-id\tcorpus-id\tscore\nq0\td0\t1\nq0\tgone\t1\n")
+    outcome = cli("evaluate", model.name, "--eval", folder / "qrels/dev.tsv")
+    [scores] = outcome.json_lines()
+    assert (scores["mrr_at_10"], scores["recall_at_100"], "lacks 1 relevant" in outcome.err) == (100, 50, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("qrels/test.tsv", None, ["has no test.tsv"]),
+        ("corpus.jsonl", None, ["must have one corpus.jsonl", "has none"]),
+        ("qrels/test.tsv", "query-id\tcorpus-id\tscore\nq9\td0\t1\n", ["lacks 1 queries", "'q9'"]),
+        ("qrels/test.tsv", "query-id\tcorpus-id\tscore\nq0\td0\t0\n", ["no document relevant"]),
+        ("corpus.jsonl", '{"_id": "d0", "text": "a"}\n' * 2, ["line 2", "the id 'd0' too"]),
+        ("corpus.jsonl", '{"_id": "x", "text": "a"}\n', ["has none of the documents"]),
+    ],
+)
+def test_a_broken_beir_folder_is_refused(cli, model, tmp_path, name, content, words):
+    path = write_beir(tmp_path / "beir", distinct_pairs(2)) / name
+    path.write_text(content) if content else path.unlink()
+    cli("evaluate", model.name, "--eval", tmp_path / "beir").assert_refused(*words)
+
+
+def test_scored_pairs_get_spearman(model, eagerly):
+    rows = [row | {"score": number % 7} for number, row in enumerate(distinct_pairs(30))]
+    found = cosines(model, *([row[name] for row in rows] for name in ("anchor", "positive"))).diagonal()
+    expected = 100 * scipy.stats.spearmanr(found, [row["score"] for row in rows])[0]
+    assert model.evaluate(rows, embed=True)["spearman"] == pytest.approx(expected, abs=1e-3)
+
+
+def test_mining_takes_the_nearest_that_are_clearly_no_answer(model, tmp_path, monkeypatch):
+    rows = [row | {"id": number} for number, row in enumerate(distinct_pairs(30))]
+    rows[1]["anchor"] = rows[0]["anchor"]
+    more = [" ".join(WORDS[start : start + 5]) for start in range(20)] + [rows[2]["anchor"]]
+    (tmp_path / "more.txt").write_text("\n".join(more))
+    monkeypatch.setattr(mining, "_COSINES_AT_ONCE", 400)
+    mined = read_lines(model.mine(rows, tmp_path / "out.jsonl", negatives=2, margin=0.01, corpus=tmp_path / "more.txt"))
+
+    documents = [row["positive"] for row in rows] + more
+    for number, found in enumerate(cosines(model, [row["anchor"] for row in rows], documents)):
+        row, ceiling = rows[number], found[number] - 0.01 * abs(found[number])
+        answers = {row["anchor"], *(other["positive"] for other in rows if other["anchor"] == row["anchor"])}
+        ranked = [documents[index] for index in np.argsort(-found) if found[index] <= ceiling]
+        first, second, *_ = [*(text for text in ranked if text not in answers), None, None]
+        assert mined[number] == row | {"negative": first, "negative_2": second}
+    assert sum(bool(row["negative_2"]) for row in mined) > 20
+
+
+def test_mining_replaces_no_input_and_no_column(cli, model, tmp_path, eagerly):
+    data = write_lines(tmp_path / "a.jsonl", [row | {"negative": "ba"} for row in distinct_pairs(5)])
+    cli("mine", model.name, "--train", data, "--output", data).assert_refused("--output")
+    cli("mine", model.name, "--train", data, "--margin", 9, "--output", tmp_path / "b.csv").assert_refused("--margin")
+    assert cli("mine", model.name, "--train", data, "--margin", -1, "--output", tmp_path / "b.jsonl").code == 0
+    assert all(row["negative"] == "ba" != row["negative_2"] for row in read_lines(tmp_path / "b.jsonl"))
