@@ -15,6 +15,8 @@ BATCH_SIZE, EMOTIONS = 32, 28
 
 
 class Emotions:
+    part = BATCH_SIZE
+
     def __init__(self, name: str) -> None:
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(name)
         kind = {"num_labels": EMOTIONS, "problem_type": "multi_label_classification"}
@@ -42,7 +44,9 @@ class Emotions:
 
 
 class Spans:
-    """For one kind of entity: O, B and I on every token."""
+    """For one kind of entity: O, B and I on each word's first token."""
+
+    part = 8
 
     def __init__(self, name: str) -> None:
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(name)
@@ -92,13 +96,16 @@ def main() -> None:
     job = {"emotions": Emotions, "spans": Spans}[options.job](options.init_from)
     model, train = job.model, [row for row, _ in job.read(options.train)]
     held_out, gold = zip(*sorted(job.read(options.eval), key=lambda pair: len(pair[0]["input_ids"])), strict=True)
-    loader = torch.utils.data.DataLoader(train, BATCH_SIZE, shuffle=True, collate_fn=job.collate)
+    loader = torch.utils.data.DataLoader(train, BATCH_SIZE, shuffle=True, collate_fn=list)
     optimizer, schedule = optimizer_and_schedule(model, options.learning_rate, options.epochs * len(loader))
     scores = []
     for _ in range(options.epochs):
         model.train()
-        for batch in loader:
-            model(**batch).loss.backward()
+        for rows in loader:
+            rows.sort(key=lambda row: len(row["input_ids"]))  # Parts of like lengths have less padding.
+            parts = [job.collate(rows[start : start + job.part]) for start in range(0, len(rows), job.part)]
+            labels = [int((part["labels"] != -100).sum()) for part in parts]
+            sum(model(**part).loss * count / sum(labels) for part, count in zip(parts, labels, strict=True)).backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()
             schedule.step()

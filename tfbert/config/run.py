@@ -178,7 +178,7 @@ class RunSettings(Settings):
     steps: int | None = option(None, "Length of the run in optimizer updates.", minimum=1, maximum=MAX_STEPS)
     epochs: float | None = option(
         None,
-        "Length of the run in passes over the data.  [default: 1 to pre-train; to fine-tune, 2 to 20 by the data's size]",
+        "Length of the run in passes over the data.  [default: 1 to pre-train; 2 to 20 to fine-tune, by the data]",
         minimum=1e-9,
         maximum=10**9,
     )
