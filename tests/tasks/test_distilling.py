@@ -11,8 +11,12 @@ from tests.families import write_start
 from tests.labelled import write_lines
 from tests.support import assert_same_weights, read_lines, read_metrics, read_weights
 from tests.tasks.test_every_family import back_to_step
+from tfbert.config import ClassifySettings, DataSettings, ModelSettings
 from tfbert.errors import TfbertError
+from tfbert.modeling.starting_point import StartingPoint
+from tfbert.readers.finding import find_files
 from tfbert.tasks import teaching
+from tfbert.tasks.classify.distilling import Student
 from tfbert.tasks.finetuning import task as finetuning
 
 PLAIN = {"max_length": 32, "dropout": 0, "log_every": 1, "num_buckets": 1}
@@ -121,6 +125,31 @@ def test_held_out_texts_are_those_of_the_teachers_run_and_never_trained_on(label
     student = tfbert.finetune("classify", **flags, output=tmp_path / "run")
     assert student.scores["loss"] == pytest.approx(alone.scores["loss"], rel=1e-6)
     assert read_metrics(tmp_path / "run")[0]["sequences"] == 2 * (41 - alone.scores["sequences"]) + 1
+
+
+def test_files_with_and_without_labels_mix(trained, tmp_path):
+    for name, content in {
+        "a.csv": "text,intent\nba,good\nbe,\n",
+        "b.csv": "id,text\n1,bi\n",
+        "c.jsonl": '{"text": "bo"}\n{"text": "bu", "intent": "bad"}\n{"text": "da"}\n',
+        "raw/d.txt": "de, di\ndo\n",
+        "folders/good/1.txt": "du",
+        "folders/bad/2.txt": "fa",
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(content)
+
+    def read(*names, **flags):
+        student = Student(ClassifySettings(teacher=str(trained("classify")), **flags))
+        start = StartingPoint.resolve(ModelSettings(init_from=str(trained("classify"))), DataSettings(max_length=32))
+        paths = find_files([tmp_path / name for name in names])
+        return {item.text: item.label for item in student.surveyed(paths, start, 32, None).read(paths)}
+
+    labels = dict.fromkeys(["be", "bi", "bo", "da", "de, di", "do"]) | {"ba": "good", "bu": "bad"}
+    assert read("a.csv", "b.csv", "c.jsonl", "raw", label_column="intent") == labels
+    assert read("folders", "raw") == {"du": "good", "fa": "bad", "de, di": None, "do": None}
+    with pytest.raises(tfbert.UserError, match="labels in the column 'intnet'"):
+        read("a.csv", label_column="intnet")
 
 
 def test_held_out_texts_need_labels_and_a_teacher_needs_a_head(labelled, trained, tmp_path):

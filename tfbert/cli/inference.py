@@ -164,7 +164,7 @@ def export(model: str, output: str, **values: Any) -> None:
 @options(config.DataSettings, without=["eval", "hold_out", "synthetic_data", "max_length"])
 @click.option("--output", type=_FILE, required=True, help="Write .csv, .tsv, .xlsx, .parquet, or else JSON Lines.")
 @options(config.MineSettings)
-@options(config.EmbedSettings, without=[*_FOR_TRAINING, "scale", "score_column", "decimal_comma"])
+@options(config.EmbedSettings, without=[*_FOR_TRAINING, "scale", "score_column", "decimal_comma", "max_negatives"])
 @options(config.ComputeSettings, without=["compress_allreduce", "deterministic"])
 @_max_length
 @_batch_size

@@ -9,6 +9,7 @@ from tfbert.config.options import Settings, flag, option, reading_option
 from tfbert.errors import UserError
 
 USUAL_ANSWER_LENGTH = 30
+MOST_NEGATIVES = 1000
 OF_TEACHER = ("teacher", "teacher_weight", "temperature")
 
 # Where a task's runs depart from the fields' own defaults. They are here so that `--help` needs no TensorFlow.
@@ -123,6 +124,12 @@ class EmbedSettings(TeacherSettings):
     positive_column: str | None = reading_option(None, "Its answer's, or the pair's second text's.", metavar="C")
     negative_column: str | None = reading_option(None, "Hard negatives'; for several columns, A,B.", metavar="C")
     score_column: str | None = reading_option(None, "How alike a pair is: the higher, the more.", metavar="C")
+    ignore_scores: bool = reading_option(
+        False, "All pairs belong together, whatever a score or a label says.", flags="--ignore-scores"
+    )
+    max_negatives: int = reading_option(
+        16, "Only a pair's first so many negatives are read.", minimum=0, maximum=MOST_NEGATIVES
+    )
     header: bool | None = reading_option(
         None, "Whether the first row names the columns.  [default: unless given by number]"
     )
@@ -142,6 +149,8 @@ class EmbedSettings(TeacherSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.ignore_scores and self.score_column:
+            raise UserError("Give --score-column or --ignore-scores, not both.")
         if self.matryoshka is not None and not re.fullmatch(r"( *[1-9][0-9]{0,5} *(,|$))+", self.matryoshka):
             raise UserError(f"--matryoshka must be sizes such as 256,128,64, not {self.matryoshka!r}.")
 

@@ -107,9 +107,10 @@ class Store:
         cache: str | Path | None = None,
         variant: str = "",
         begun: str | None = None,
+        helping: bool = True,
     ) -> Self:
-        """As `prepare`, but all processes that ask at once call `build`, which splits its work among them."""
-        return cls._prepare(paths, recipe, build, cache, variant, begun, helping=True)
+        """As `prepare`, but if `helping`, all processes that ask at once call `build`, which splits its work."""
+        return cls._prepare(paths, recipe, build, cache, variant, begun, helping)
 
     @classmethod
     def _prepare(

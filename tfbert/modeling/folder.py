@@ -141,6 +141,10 @@ class ModelFolder:
     def weight_names(self) -> frozenset[str]:
         return frozenset(self.weight_files.shapes)
 
+    @functools.cached_property
+    def modules(self) -> sentence_modules.SentenceModules:
+        return sentence_modules.read_modules(self.path, self.name, self.config.hidden_size)
+
     def holds(self, kind: str) -> bool:
         """Whether it has the weights of one of its family's heads."""
         return kind in self.family.heads and self.weight_names.issuperset(self.family.heads[kind].known_by)

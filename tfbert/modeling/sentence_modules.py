@@ -49,6 +49,13 @@ class SentenceModules(NamedTuple):
     def normalizes(self) -> bool:
         return bool(self.steps) and self.steps[-1] is None
 
+    @property
+    def digest(self) -> str:
+        dense = [
+            step and [step.weight.tolist(), np.asarray(step.bias).tolist(), step.activation] for step in self.steps
+        ]
+        return files.digest(self._replace(steps=(), prompts=dict(self.prompts))._asdict() | {"steps": dense})
+
     def size(self, hidden_size: int) -> int:
         """The dimensions of its vectors."""
         widths = [len(self.poolings) * hidden_size, *(len(step.weight) for step in self.steps if step)]

@@ -68,12 +68,22 @@ def find_with_splits(patterns: Files, split: str) -> list[Path]:
     def chosen(pattern: str | Path) -> str | Path:
         qrels = Path(os.path.expanduser(pattern)) / "qrels"
         if not qrels.is_dir():
+            if len(judged := [path for path in find_files(pattern) if path.absolute().parent.name == "qrels"]) > 1:
+                raise UserError(
+                    f"{pattern} holds {judged[0]} and {judged[1]}. Name one, or the folder that holds qrels/."
+                )
             return pattern
         if not (found := sorted(qrels.glob(f"{split}.*"))):
             raise UserError(f"{qrels} has no {split}.tsv. Name one of its files in place of {pattern}.")
         return found[0]
 
     return find_files([*map(chosen, always_iterable(patterns))])
+
+
+def find_corpus(patterns: Files) -> list[Path]:
+    """As `find_files`, but a BEIR folder stands for its corpus."""
+    paths = (Path(os.path.expanduser(pattern)) for pattern in always_iterable(patterns))
+    return find_files([_only_file(path, "corpus") if (path / "qrels").is_dir() else path for path in paths])
 
 
 def is_beir(pattern: str) -> bool:

@@ -1,5 +1,6 @@
 """Texts that are not in a table: plain lines, fastText's lines, and a folder for each class."""
 
+import itertools
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,7 +12,7 @@ from tfbert.readers.finding import name_files
 from tfbert.readers.json_files import is_json
 from tfbert.readers.lines import Line, first_piece, read_lines, read_pieces, whole_text
 from tfbert.readers.reading import Reading
-from tfbert.readers.records import Record
+from tfbert.readers.records import SAMPLE_RECORDS, Record
 
 _FASTTEXT_LABEL = re.compile(r"(?<![^\s,])__label__([^\s,]+)(?:\s*,)?")
 _UNLABELLED = re.compile("unsup(ervised)?|unlabell?ed", re.IGNORECASE)  # IMDB has such a folder.
@@ -35,10 +36,14 @@ def is_plain_text(path: Path, reading: Reading, is_header: Callable[[Sequence[st
     """Whether it is a .txt file with a text on each line, and no table, JSON or labels."""
     if containers.suffix(path) != ".txt":
         return False
-    first, _ = first_piece(path, Reading(reading.settings, quiet=True))
-    return not (
-        first and (is_json(path, first) or is_fasttext(path, first) or is_header(re.split("[\t;,|]", first.text)))
-    )
+    first, pieces = first_piece(path, Reading(reading.settings, quiet=True))
+    if first is None:
+        return True
+    if is_json(path, first) or is_fasttext(path, first) or is_header(re.split("[\t;,|]", first.text)):
+        return False
+    lines = [line.text for line in itertools.islice(pieces, SAMPLE_RECORDS) if line.text.strip()]
+    counts = ({line.count(delimiter) for line in lines} for delimiter in ("\t;,|" if lines[4:] else "\t"))
+    return not any(len(found) == 1 and found != {0} for found in counts)
 
 
 def plain_records(path: Path, reading: Reading) -> Iterator[Record]:

@@ -70,6 +70,11 @@ def read_labelled(
     sources = [functools.partial(_records, path, settings) for path in paths]
     if in_class_folders(paths, settings):
         sources = [functools.partial(folder_records, paths)]
+    elif settings.teacher:
+        plain = [path for path in paths if is_plain_text(path, reading, _header(settings).is_known)]
+        for path in plain:
+            yield from (LabelledText(found.line, found.text("text"), None) for found in plain_records(path, reading))
+        sources = [source for source, path in zip(sources, paths, strict=True) if path not in plain]
     read = _items if settings.multi_label else _scored if settings.regression else _classed
     for records in sources:
         yield from read(records, settings, reading)
@@ -90,8 +95,6 @@ def in_class_folders(paths: Sequence[Path], settings: ClassifySettings) -> bool:
 
 
 def _records(path: Path, settings: ClassifySettings, reading: Reading) -> Iterator[Record]:
-    if settings.teacher and not _given(settings) and is_plain_text(path, reading, _header(settings).is_known):
-        return plain_records(path, reading)
     if containers.is_parquet(path) or containers.is_workbook(path) or _given(settings):
         return read_table(path, settings, reading, _header(settings))
     first, pieces = first_piece(path, reading)
@@ -156,7 +159,9 @@ def _items(source: Source, settings: ClassifySettings, reading: Reading) -> Iter
             _tell_columns(columns, [record, *sample], reading)
             among_lists = are_lists(found.fields.get(columns.label or "") for found in sample)
         if not record.is_row and record.fields.keys() != names and record.fields.keys() >= {*filter(None, columns)}:
-            if (found := _find_columns(record, [record, *sample], settings)) != columns:
+            found = _find_columns(record, [record, *sample], settings)
+            columns = columns._replace(label=columns.label or found.label)  # The first records may have had none.
+            if found != columns:
                 raise record.line.refusal(
                     f"this record has {[*filter(None, found)]}, and an earlier one only {[*filter(None, columns)]}. "
                     "Name the columns with --text-column, --text-pair-column and --label-column."
@@ -194,8 +199,8 @@ def _labels_reader(label: str, sample: Sequence[Record]) -> Callable[[Record], t
 def _tell_columns(columns: Columns, sample: Sequence[Record], reading: Reading) -> None:
     others = [name for name in sample[0].fields if name not in map(str.strip, (columns.label or "").split(","))]
     tell_columns(reading, dict(zip(("text", "second text", "label"), columns, strict=True)), others)
-    if columns.label is None and others:
-        message = f"{sample[0].line.source} has no column with a usual name for the label, so only the teacher's count."
+    if columns.label is None and others and sample[0].is_row:
+        message = f"{sample[0].line.source} has no column for the label, so its texts learn from the teacher alone."
         reading.warn("unlabelled", f"{message} --label-column names one.")
     if prose := ", ".join(repr(name[:40]) for name in prose_columns(sample) if name not in columns):
         remedy = "--text-column and --text-pair-column choose the two texts that the model reads."
@@ -238,8 +243,12 @@ def _find_columns(record: Record, sample: Sequence[Record], settings: ClassifySe
     names = list(record.fields)
     text, pair = (named_column(record, wanted) for wanted in (settings.text_column, settings.text_pair_column))
     label = settings.label_column
-    if settings.teacher and {*names} <= {text, pair}:  # A file of nothing but texts, beside one that has the column.
-        return Columns(str(text), pair, None)
+    if (
+        settings.teacher
+        and label
+        and not any(name.isdecimal() or find_name(name.strip(), names) for name in [label, *label.split(",")])
+    ):
+        return _find_columns(record, sample, settings.with_values(label_column=None))._replace(label=None)
     if not (label and settings.multi_label and "," in label and not find_name(label, names)):
         label = named_column(record, label)
     if names == ["1", "2", "3", "4"] and _is_cola(list(record.fields.values())):

@@ -1,8 +1,12 @@
 """Reads what an embedding model learns from: pairs that belong together, perhaps with negatives, or scored pairs."""
 
+import ast
+import contextlib
 import itertools
+import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import warnings
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +24,7 @@ _ANCHORS = ("anchor", "query", "question")
 _POSITIVES = ("positive", "positives", "pos", "document", "passage", "context", "answer", "text")
 _USUAL = (*itertools.product(_ANCHORS, _POSITIVES), *PAIRS, ("sent0", "sent1"), ("title", "text"), ("title", "body"))
 _NEGATIVE = re.compile(r"(hard)?neg(atives?)?\d*")  # For a name's key.
+_LIST_OF_TEXTS = re.compile(r"""\[\s*(["'].*["']\s*)?\]""", re.DOTALL)
 _SCORES = ("score", "similarity", "similarity_score", "relatedness_score")
 _LABELS = ("label", "gold_label", "is_duplicate", "quality")  # They may hold scores, or classes.
 
@@ -52,8 +57,6 @@ def rows_of_pairs(
     path: Path, settings: EmbedSettings, reading: Reading, allow_alone: bool = False
 ) -> Iterator[tuple[Record, list[Pair]]]:
     def records(reading: Reading) -> Iterator[Record]:
-        if allow_alone and is_plain_text(path, reading, header.is_known):
-            return plain_records(path, reading)
         return read_table(path, settings, reading, header)
 
     def all_scores() -> Iterable[str]:
@@ -61,11 +64,15 @@ def rows_of_pairs(
         return (str(record.fields.get(columns.score or "")) for record in records(reading.aside()))
 
     header, columns, number = _header(settings, allow_alone), None, Numbers(settings.decimal_comma, all_scores)
+    if allow_alone and is_plain_text(path, reading, header.is_known):
+        return ((record, [Pair(record.line, record.text("text"))]) for record in plain_records(path, reading))
     sample, rest = look_ahead(records(reading), SAMPLE_RECORDS)
+    names: Collection[str] = ()
 
     def pairs(record: Record) -> tuple[Record, list[Pair]]:
-        nonlocal columns
-        if not columns:
+        nonlocal columns, names
+        if not columns or record.fields.keys() != names:  # JSON records may differ.
+            names = record.fields.keys()
             columns = _find_columns(record, [record, *sample], settings, allow_alone)
             _tell_columns(columns, [record, *sample], settings, reading)
         if not (anchor := record.text(columns.anchor)).strip():
@@ -76,8 +83,16 @@ def rows_of_pairs(
             raise record.line.error(f"{columns.positive!r} is empty.")
         negatives = tuple(text for name in negative_columns(record, settings) for text in _texts(record, name))
         score = _score(record, columns, number) if columns.score else None
+        if len(negatives) > settings.max_negatives:
+            negatives = negatives[: settings.max_negatives]
+            reading.warn(
+                "negatives",
+                f"Of some pairs in {path}, only the first {len(negatives)} negatives are read (--max-negatives).",
+            )
         if negatives and columns.score:
-            raise record.line.refusal("a pair has either negatives or a score. Take one of those columns out.")
+            raise record.line.refusal(
+                "a pair has either negatives or a score. Give --ignore-scores, or --max-negatives 0."
+            )
         return record, [Pair(record.line, anchor, positive, negatives, score) for positive in positives]
 
     return reading.sift(pairs, rest)
@@ -92,10 +107,22 @@ def negative_columns(record: Record, settings: EmbedSettings) -> list[str]:
 def _texts(record: Record, column: str) -> list[str]:
     """A cell holds one text, a list of them, or none."""
     cell: Any = record.get(column)
+    cell = _spelt_list(cell) if isinstance(cell, str) and _LIST_OF_TEXTS.fullmatch(cell.strip()) else cell
     texts = cell if isinstance(cell, list) else [] if cell is None else [cell]
     if not all(isinstance(text, str) for text in texts):
         raise record.line.error(f"{column!r} must be a string or a list of strings, not {show(cell)}.")
     return [text for text in texts if text.strip()]
+
+
+def _spelt_list(cell: str) -> Any:
+    """As JSON or Python write one into a table. A text that only looks like one stays a text."""
+    for parse in (json.loads, ast.literal_eval):
+        with (
+            contextlib.suppress(ValueError, SyntaxError, RecursionError, MemoryError),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            return parse(cell.strip())
+    return cell
 
 
 def _score(record: Record, columns: _Columns, number: Numbers) -> float:
@@ -105,7 +132,7 @@ def _score(record: Record, columns: _Columns, number: Numbers) -> float:
     if columns.takes_only_0_or_1 and label not in ("0", "1", "0.0", "1.0"):
         raise record.line.refusal(
             f"{columns.score!r} holds {label[:40]!r}, which may be a class. If a higher number means more alike, give "
-            f"--score-column {columns.score}. Otherwise keep only the pairs that belong together, without that column."
+            f"--score-column {columns.score}. Otherwise keep the pairs that belong together, and give --ignore-scores."
         )
     return number(record.line, label)
 
@@ -130,6 +157,8 @@ def _header(settings: EmbedSettings, allow_alone: bool) -> Header:
 
 
 def _find_columns(record: Record, sample: Sequence[Record], settings: EmbedSettings, allow_alone: bool) -> _Columns:
+    if allow_alone and not any(find_name(name, record.fields) or name.isdecimal() for name in _given(settings)):
+        settings = EmbedSettings(ignore_scores=settings.ignore_scores)  # The flags are for other files.
     anchor, positive = named_column(record, settings.anchor_column), named_column(record, settings.positive_column)
     if not (anchor or positive):
         alone = [*SINGLES, *((name,) for name in _ANCHORS)] * allow_alone
@@ -141,8 +170,8 @@ def _find_columns(record: Record, sample: Sequence[Record], settings: EmbedSetti
             f"no two columns have usual names for a pair, such as anchor and positive. {list_columns(record)} Give "
             "--anchor-column and --positive-column, with names or, for a file without a header, numbers from 1."
         )
-    if not positive:
-        return _Columns(anchor, None, None)
+    if not positive or settings.ignore_scores:
+        return _Columns(anchor, positive, None)
     if score := named_column(record, settings.score_column) or _first_of(_SCORES, record):
         return _Columns(anchor, positive, score)
     label = _first_of(_LABELS, record)

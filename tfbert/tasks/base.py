@@ -84,14 +84,14 @@ class Task(abc.ABC):
         """More defaults of a new run, which depend on its starting model."""
         return {}
 
-    def check(self, settings: TrainSettings) -> None:  # noqa: B027
+    def refuse_unsuitable(self, settings: TrainSettings) -> None:  # noqa: B027
         """Refuses settings of a run with which the task cannot work."""
 
-    def identity(self, cache: str | None) -> dict[str, Any]:
+    def own_identity(self, cache: str | None) -> dict[str, Any]:
         """What decides the result besides the settings, the starting model and the data."""
         return {}
 
-    def find(self, patterns: Files, held_out: bool) -> list[Path]:
+    def find_data(self, patterns: Files, held_out: bool) -> list[Path]:
         return find_files(patterns)
 
     def suited_to(self, start: StartingPoint, defaults: Mapping[str, Any]) -> Self:

@@ -19,14 +19,15 @@ _GROUPS_AHEAD = 256  # That a rank may hold while another is still at an earlier
 
 
 class Teacher:
-    def __init__(self, settings: TeacherSettings) -> None:
+    def __init__(self, settings: TeacherSettings, embeds: bool = False) -> None:
         assert settings.teacher
         self._settings, self.folder = settings, find_model(settings.teacher)
+        self._more = self.folder.modules.digest if embeds else None
 
     def digest(self, cache: str | None) -> str:
         """Of the content, so that the folder may move between two starts of a run."""
         weights = self.folder.weight_files.digest(files.cache_folder(cache))
-        return files.digest([weights, self.folder.content, self.folder.vocabulary().digest])
+        return files.digest([weights, self.folder.content, self.folder.vocabulary().digest, self._more])
 
     def identity(self, cache: str | None) -> dict[str, Any]:
         weight, temperature = self._settings.teacher_weight, self._settings.temperature

@@ -11,6 +11,7 @@ from tfbert.modeling import Card
 from tfbert.modeling.folder import is_on_disk
 from tfbert.modeling.starting_point import StartingPoint
 from tfbert.tasks import Task
+from tfbert.tasks.teaching import Teacher
 from tfbert.workflows.prepare import PreparedData
 from tfbert.workflows.resolving import decisive_flags
 
@@ -50,7 +51,7 @@ def model_card(data: PreparedData, settings: TrainSettings, steps: int, start: S
         path = Path(origin).expanduser().resolve()
         origin = path.parent.name if path.name == "model" and (path.parent / "run.json").is_file() else path.name
     stated = {name: value for name, value in flags.items() if value is not None}
-    if teacher := getattr(data.task, "teacher", None):
+    if isinstance(teacher := getattr(data.task, "teacher", None), Teacher):
         own = teacher.identity(settings.data.cache_dir)
         stated |= {"Teacher's fingerprint": own.pop("teacher")[:24], **own}
     return Card(origin, used, stated | {"Planned steps": steps})

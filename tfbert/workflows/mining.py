@@ -9,14 +9,15 @@ import numpy as np
 
 from tfbert import writers
 from tfbert.config import ComputeSettings, DataSettings, MineSettings
+from tfbert.config.tasks import MOST_NEGATIVES
 from tfbert.console import log
 from tfbert.distributed import Communicator
 from tfbert.errors import UserError
 from tfbert.modeling.encoder import bound_length
 from tfbert.modeling.layers import keras_policy
-from tfbert.readers.beir import Beir
+from tfbert.readers.beir import Beir, find_corpus
 from tfbert.readers.corpus_texts import read_documents
-from tfbert.readers.finding import find_files, name_files
+from tfbert.readers.finding import name_files
 from tfbert.readers.pairs import Pair, rows_of_pairs
 from tfbert.readers.records import name_key
 from tfbert.tasks import Embed
@@ -34,11 +35,15 @@ def mine(name: str, stated: Mapping[str, Any], output: Path, rows_at_once: int, 
     data, settings = DataSettings.pick(stated), MineSettings.pick(stated)
     given = without(stated, ComputeSettings, MineSettings)
     given = {key: value for key, value in given.items() if key not in ("train", "cache_dir")}
+    given["max_negatives"] = MOST_NEGATIVES  # None of a pair's own is added again.
     with ranks.together(patient=True):
         folder, task, max_length = open_trained(name, given, kind=Embed)
         assert isinstance(task, Embed)
         assert max_length
-        paths, corpus = task.find(data.train, held_out=False), find_files(settings.corpus)
+        paths = task.find_data(data.train, held_out=False)
+        corpus = [
+            *dict.fromkeys([*(beir.corpus for beir in map(Beir.of, paths) if beir), *find_corpus(settings.corpus)])
+        ]
         rows = _read(task, paths)
         documents = (text for path in corpus for text in read_documents(path, task.settings, task.reading))
         collection = from_pairs((pair for _, pairs in rows for pair in pairs), documents)
@@ -66,7 +71,7 @@ def _read(task: Embed, paths: Sequence[Path]) -> Rows:
     if not rows:
         raise UserError(f"There are no examples in {name_files(paths)}.")
     if scored := [pair for _, [pair, *_] in rows if pair.score is not None]:
-        raise scored[0].line.refusal("a scored pair takes no negatives. Keep the good pairs, without their scores.")
+        raise scored[0].line.refusal("a scored pair takes no negatives. Keep the good pairs, and give --ignore-scores.")
     return rows
 
 

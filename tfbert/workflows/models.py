@@ -9,7 +9,7 @@ from tfbert.console import log
 from tfbert.errors import UserError
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.folder import find_model
-from tfbert.modeling.sentence_modules import SentenceModules, read_modules
+from tfbert.modeling.sentence_modules import SentenceModules
 from tfbert.readers.inputs import InputColumns
 from tfbert.run_folder import RunFolder
 from tfbert.serving import Served
@@ -90,7 +90,7 @@ def _sentence_modules(
 ) -> SentenceModules:
     """A model with a head is served by that head, whatever its modules are."""
     try:
-        modules = read_modules(folder.path, folder.name, folder.config.hidden_size)
+        modules = folder.modules
     except UserError as error:
         if required:
             raise

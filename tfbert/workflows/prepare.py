@@ -49,8 +49,8 @@ def prepare_data(
     if not (data.train or data.synthetic_data):
         raise UserError("Give --train FILES.")
     # Both are looked for first: a slip in --eval should not come to light only after hours of preparing.
-    train_files = task.find(() if data.synthetic_data else data.train, held_out=False)
-    eval_files = task.find(data.eval, held_out=True)
+    train_files = task.find_data(() if data.synthetic_data else data.train, held_out=False)
+    eval_files = task.find_data(data.eval, held_out=True)
     if shared := {path.resolve() for path in train_files} & {path.resolve() for path in eval_files}:
         log.warning(f"{min(shared)} is in both --train and --eval, so the scores are not held-out scores.")
     if sum(path.stat().st_size for path in train_files) > _SLOW_TO_READ:

@@ -42,11 +42,11 @@ def resolve(task: Task, settings: TrainSettings, ranks: Communicator, folder: Ru
             settings = _with_defaults(settings, defaults)
         start.config.check_length(settings.data.max_length)
         task = task.suited_to(start, defaults)
-        task.check(settings)
+        task.refuse_unsuitable(settings)
         task.begun_store = record.get("store") or record.get("data_fingerprint", "")[:24]
         refuse_own_files_as_data(settings)
         identity = {"task": task.name, **decisive_flags(task, settings), **start.identity(settings.data.cache_dir)}
-        identity |= task.identity(settings.data.cache_dir)
+        identity |= task.own_identity(settings.data.cache_dir)
         if ranks.rank == 0:  # What can be refused now should not wait until the data is prepared.
             folder.resumes(identity)
     if suited := _from_preset(task, settings, defaults):

@@ -47,7 +47,7 @@ def write_rows(path: Path, rows: Iterable[Row], types: Mapping[str, Any] = {}) -
                 write_delimited(file, Table(rows), delimiter)
         else:
             with _text_file(target, path.name) as file:
-                file.writelines(json.dumps(row) + "\n" for row in rows)
+                file.writelines(json.dumps(files.json_safe(row), default=str) + "\n" for row in rows)
 
 
 @contextlib.contextmanager

@@ -1,7 +1,9 @@
 """`finetune embed` from end to end."""
 
 import json
+import pickle
 import random
+import shutil
 
 import numpy as np
 import pytest
@@ -11,9 +13,10 @@ import tfbert
 from tests.labelled import embed, write_beir, write_lines
 from tests.serving.test_sentence_models import write_theirs
 from tests.support import VOCABULARY, assert_alike, read_lines, read_metrics
-from tfbert.config import BatchSettings, ExportSettings
+from tfbert.config import BatchSettings, ExportSettings, ModelSettings
 from tfbert.data import Buckets, Plan, make_dataset
 from tfbert.modeling import ModelFolder
+from tfbert.modeling.starting_point import StartingPoint
 from tfbert.serving.signatures import make_signatures
 from tfbert.tasks import Embed
 from tfbert.workflows.models import open_served
@@ -60,6 +63,14 @@ def test_a_starting_models_modules_length_and_prompts_stay(short, labelled, tmp_
         np.testing.assert_allclose(signatures[f"embed_{role}"](text=tf.constant(TEXTS))["embedding"], cut, atol=1e-5)
     model.embed(TEXTS)
     assert "--prompt-name query" in caplog.text
+
+
+def test_a_rank_that_cannot_see_a_checkpoint_gets_its_modules(short, tmp_path):
+    short(PAIRS, pooling="cls", query_prompt="bo ")
+    sent = pickle.dumps(StartingPoint.resumed(tmp_path / "run/model", ModelSettings(), "digest", None))
+    shutil.rmtree(tmp_path / "run")
+    modules = Embed().suited_to(pickle.loads(sent), {}).modules
+    assert (modules.poolings, modules.prompts["query"]) == (("cls",), "bo ")
 
 
 def test_scored_pairs_embed_with_their_prompt_unasked(short, tmp_path):

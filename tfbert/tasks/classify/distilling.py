@@ -14,7 +14,7 @@ from tfbert.data.shared_work import SharedWork
 from tfbert.errors import UserError
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.starting_point import StartingPoint
-from tfbert.readers.labelled import LabelledText
+from tfbert.readers.labelled import LabelledText, in_class_folders
 from tfbert.serving.predictor import outputs_of_texts
 from tfbert.tasks.classify.labels import LABEL_SCALE, LABEL_SHARES, MULTI_LABEL, THRESHOLDS
 from tfbert.tasks.classify.model import ClassifyModel, StudentModel
@@ -42,7 +42,7 @@ class Student(Classify):
         if settings.regression > self._teaching.regression or settings.multi_label not in (None, is_multi_label):
             raise UserError(f"{folder.name} has another kind of label. Leave out --regression and --multi-label.")
 
-    def identity(self, cache: str | None) -> dict[str, Any]:
+    def own_identity(self, cache: str | None) -> dict[str, Any]:
         return self.teacher.identity(cache)
 
     def surveyed(self, paths: Sequence[Path], start: StartingPoint, max_length: int, cache: str | None) -> Self:
@@ -59,7 +59,16 @@ class Student(Classify):
         return task
 
     def read(self, paths: Sequence[Path]) -> Iterator[LabelledText]:
-        return self._read(paths, needs_labels=False)
+        """Files are texts in class folders only where those have the names of the teacher's labels."""
+        in_folders = [path for path in paths if path.absolute().parent.name in self.head["label2id"]]
+        in_folders = in_folders if in_class_folders(in_folders, self.settings) else []
+        taken, has_labels = set(in_folders), False
+        for together in (in_folders, *([path] for path in paths if path not in taken)):
+            for item in self._read(together, needs_labels=False):
+                has_labels |= item.has_label
+                yield item
+        if self.settings.label_column and not has_labels:
+            raise UserError(f"No training file has labels in the column {self.settings.label_column!r}.")
 
     def _read_held_out(self, paths: Sequence[Path]) -> Iterable[LabelledText]:
         return self._read(paths, needs_labels=True)

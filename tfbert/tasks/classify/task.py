@@ -57,7 +57,7 @@ class Classify(PipelineTask[LabelledText]):
             raise UserError(f"{type(self).__name__} is a task of your own, and takes no --teacher.")
         return cast(Self, Student(task.settings)) if task.settings.teacher else task
 
-    def identity(self, cache: str | None) -> dict[str, Any]:
+    def own_identity(self, cache: str | None) -> dict[str, Any]:
         return {"teacher": None}
 
     def read(self, paths: Sequence[Path]) -> Iterator[LabelledText]:

@@ -11,6 +11,7 @@ from tfbert.data.examples import Features, StoredExamples
 from tfbert.errors import Diverged
 from tfbert.scoring.classes import score_values
 from tfbert.scoring.ranking import score_rankings
+from tfbert.serving.chunks import CHUNK_POSITIONS
 from tfbert.tasks.embed import losses
 from tfbert.tasks.embed.examples import ScoredPairs, Searched
 from tfbert.tasks.embed.searching import Found, Search
@@ -20,7 +21,7 @@ from tfbert.training import Trainer
 @dataclasses.dataclass(frozen=True)
 class Embedder:
     trainer: Trainer
-    rows: int  # Texts at once on each rank.
+    rows: int  # The most texts at once on each rank.
 
     def stream(self, examples: StoredExamples, take: Callable[[np.ndarray, np.ndarray], None]) -> None:
         """`take` gets the ids and the vectors of this rank's share, a few at a time. They have length 1."""
@@ -32,7 +33,9 @@ class Embedder:
             is_sound &= bool(np.isfinite(vectors[real]).all())
             take(batch["example_id"][real], tf.math.l2_normalize(vectors[real], 1, epsilon=1e-24).numpy())
 
-        self.trainer.evaluate(held_out_dataset(examples, self.rows, len(examples.histogram), ranks), collect=collect)
+        longest = len(examples.histogram) - 1
+        rows = min(self.rows, max(CHUNK_POSITIONS // longest, 1))
+        self.trainer.evaluate(held_out_dataset(examples, rows, longest, ranks), collect=collect)
         if not all(ranks.gather(is_sound)):
             raise Diverged(
                 "The model's vectors are not numbers. It has diverged, as from too high a --learning-rate, or needs "

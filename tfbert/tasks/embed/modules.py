@@ -3,14 +3,14 @@
 from tfbert.config import EmbedSettings, InferenceSettings
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.architecture import EncoderConfig
-from tfbert.modeling.sentence_modules import SentenceModules, read_modules
+from tfbert.modeling.sentence_modules import SentenceModules
 
 _USUAL_LENGTH = 512
 
 
 def modules_of(folder: ModelFolder | None, settings: EmbedSettings) -> SentenceModules:
     """Its vectors have length 1, and it has a prompt named query and one named document."""
-    modules = read_modules(folder.path, folder.name, folder.config.hidden_size) if folder else SentenceModules()
+    modules = folder.modules if folder else SentenceModules()
     flags = {name: value for name in ("pooling", "dimensions") if (value := getattr(settings, name)) is not None}
     if folder:
         modules = modules.overruled_by(

@@ -48,8 +48,8 @@ class Storing(NamedTuple):
                 for row, vector in zip(framer.pairs(group, counts), vectors, strict=True):
                     yield row | {"teacher_vector": PerRow(vector)}
 
-        taught = [teacher.digest(str(self.source.cache)), _framing(_modules_of(teacher))] if teacher else []
-        return PairExamples(self._store(["pairs", *taught], rows, skipped))
+        taught = [teacher.digest(str(self.source.cache))] if teacher else []
+        return PairExamples(self._store(["pairs", *taught], rows, skipped, is_shared=bool(teacher)))
 
     def scored(self, pairs: Sequence[Pair], skipped: int) -> ScoredPairs:
         def rows(framer: Framer, counts: Counts, _: SharedWork) -> Iterator[Row]:
@@ -68,7 +68,11 @@ class Storing(NamedTuple):
         return Searched(store("document", collection.documents, skipped), queries, collection)
 
     def _store(
-        self, kind: list[Any], rows: Callable[[Framer, Counts, SharedWork], Iterable[Row]], skipped: int
+        self,
+        kind: list[Any],
+        rows: Callable[[Framer, Counts, SharedWork], Iterable[Row]],
+        skipped: int,
+        is_shared: bool = False,
     ) -> Store:
         def build(work: SharedWork) -> Iterator[Shard]:
             framer, counts = Framer(self.modules, tokenizer_for(self.vocabulary), self.max_length), Counts()
@@ -84,6 +88,7 @@ class Storing(NamedTuple):
             lambda work: task.counting_skipped(build(work), skipped),
             source.cache,
             begun=task.begun_store,
+            helping=is_shared,
         )
 
 
@@ -95,13 +100,9 @@ def _with_roles(pairs: Sequence[Pair]) -> list[tuple[str, str]]:
     return [found for pair in pairs for found in zip(pair.texts, roles_of(pair), strict=True)]
 
 
-def _modules_of(teacher: Teacher) -> SentenceModules:
-    return modules_of(teacher.folder, EmbedSettings())
-
-
 def _loaded(teacher: Teacher) -> Callable[[Sequence[Pair]], np.ndarray]:
     """The teacher embeds with its own tokenizer, length and prompts."""
-    folder, modules = teacher.folder, _modules_of(teacher)
+    folder, modules = teacher.folder, modules_of(teacher.folder, EmbedSettings())
     folder.load_whole(encoder := folder.family.encoder(folder.config))
 
     def as_role(role: str) -> Callable[[Sequence[Sequence[str]]], np.ndarray]:

@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 import tensorflow as tf
 
-from tfbert import files
 from tfbert.config import EmbedSettings, ExportSettings, TrainSettings
 from tfbert.config.finetuning_defaults import size_defaults
 from tfbert.config.tasks import EMBED_DEFAULTS
@@ -68,12 +67,12 @@ class Embed(Task):
         if too_large := [wanted for wanted in task.settings.sizes if wanted > size]:
             raise UserError(f"--matryoshka has {too_large[0]}, and the model's vectors have {size} dimensions.")
         if task.settings.teacher:
-            task.teacher, task.prepares_together = Teacher(task.settings), True
+            task.teacher, task.prepares_together = Teacher(task.settings, embeds=True), True
             if not has_modules(task.teacher.folder.path):
                 log.warning(f"{task.settings.teacher} is no sentence-transformers model, and may make a poor teacher.")
         return task
 
-    def check(self, settings: TrainSettings) -> None:
+    def refuse_unsuitable(self, settings: TrainSettings) -> None:
         if settings.batch.batching != "pack":
             raise UserError(
                 "An embedding model's batches are always drawn at random and packed, since like lengths would give "
@@ -82,12 +81,12 @@ class Embed(Task):
         if settings.batch.total_batch_size < 2:
             raise UserError("An embedding model learns from the other pairs of a batch. Raise --total-batch-size.")
 
-    def identity(self, cache: str | None) -> dict[str, Any]:
-        steps = [step and files.digest(step.weight.tolist()) for step in self.modules.steps]
-        own = {"starting model's pooling": files.digest([self.modules.poolings, steps])}
+    def own_identity(self, cache: str | None) -> dict[str, Any]:
+        pooling = SentenceModules(self.modules.poolings, self.modules.steps)
+        own = {"starting model's pooling": pooling.digest}
         return own | (self.teacher.identity(cache) if self.teacher else {"teacher": None})
 
-    def find(self, patterns: Files, held_out: bool) -> list[Path]:
+    def find_data(self, patterns: Files, held_out: bool) -> list[Path]:
         return find_with_splits(patterns, "test" if held_out else "train")
 
     def surveyed(self, paths: Sequence[Path], start: StartingPoint, max_length: int, cache: str | None) -> Self:
@@ -114,6 +113,8 @@ class Embed(Task):
             if first and pair.positive and (pair.score is None) != (first.score is None):
                 raise pair.line.refusal(f"only one of this pair and that of {first.line.where} has a score.")
             yield pair
+        if not (is_empty or first) and self.settings.positive_column:
+            raise UserError(f"No training file has the column {self.settings.positive_column!r}.")
         if is_empty:
             raise UserError(f"There are no examples in {name_files(paths)}.")
 
@@ -124,7 +125,7 @@ class Embed(Task):
     def examples(
         self, files: Files, vocabulary: AnyVocabulary, max_length: int, seed: int | None = 0, cache: str | None = None
     ) -> StoredExamples:
-        paths, before = self.find(files, held_out=seed is None), self.reading.skipped
+        paths, before = self.find_data(files, held_out=seed is None), self.reading.skipped
         storing = self.storing(paths, vocabulary, max_length, cache)
         if seed is not None:
             return self._checked(storing.to_train_on(lambda: self.read(paths, bool(self.teacher)), self.teacher))
@@ -152,8 +153,10 @@ class Embed(Task):
         if examples.histogram.sum() < 2:
             raise UserError("An embedding model learns by telling examples apart, and there is only one.")
         if examples.store.totals.get("scored pairs"):
+            if self.settings.document_prompt is not None:
+                raise UserError("Both texts of a scored pair take --query-prompt. Leave out --document-prompt.")
             if not examples.has_several_scores:
-                raise UserError("All training pairs have one score. If they all belong together, take that column out.")
+                raise UserError("All training pairs have one score. If they all belong together, give --ignore-scores.")
             self.modules = self.modules.as_role("query")  # So that it embeds as it was trained, without any flag.
         return examples
 

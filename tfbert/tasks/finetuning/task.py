@@ -185,7 +185,13 @@ class Finetuning(Task, Generic[Item]):
         paths, kind = source.unchanged_paths(), f"{type(self).__module__}.{type(self).__qualname__}"
         recipe += self._named_labels(paths)
         store = Store.prepare_together(
-            paths, recipe, lambda work: self.counting_skipped(build(work), skipped), source.cache, kind, begun
+            paths,
+            recipe,
+            lambda work: self.counting_skipped(build(work), skipped),
+            source.cache,
+            kind,
+            begun,
+            self.prepares_together and not held_out,
         )
         if not len(store):
             raise UserError(f"There are no examples in {name_files(source.paths)}.")
