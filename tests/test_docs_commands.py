@@ -83,8 +83,11 @@ def folder(tmp_path_factory):
     write(json.dumps({"data": questions}), *(f"{name}.json" for name in names))
     write(json.dumps({question["id"]: "" for question in questions}), "runs/qa/predictions.json")
     pairs = [labelled.embed(draw) for _ in range(20)]
-    labelled.write_lines(folder / "pairs.jsonl", pairs)
-    labelled.write_lines(labelled.write_beir(folder / "scifact", pairs) / "train-pairs.jsonl", pairs)
+    judgements = labelled.write_beir(folder / "scifact", pairs) / "qrels"
+    shutil.copy(judgements / "test.tsv", judgements / "train.tsv")
+    write("ba\t0,1\ta\nbe\t1\tb\nbi\t0\tc\n", "goemotions/train.tsv", "goemotions/dev.tsv")
+    brands = [{"text": f"{word} ba", "spans": [{"start": 0, "end": len(word), "label": "X"}]} for word in WORDS[:10]]
+    labelled.write_lines(folder / "fashion_brands_training.jsonl", brands)
     write("ba be\nbi bo\n", "more.txt")
     write_records(folder / "records")
     with pytest.MonkeyPatch.context() as patch, without_graphs():
