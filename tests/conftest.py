@@ -125,6 +125,16 @@ def trained(labelled, made_once):
     return lambda task: made_once(task, lambda run: run_command(*labelled[task].command, *LEARN, "--output", run))
 
 
+@pytest.fixture(scope="session")
+def s3_endpoint(tmp_path_factory):
+    from tests.storage.server import s3_server
+
+    if not shutil.which("weed"):
+        pytest.skip("needs SeaweedFS's weed on PATH: .ci/run installs it")
+    with s3_server(tmp_path_factory.mktemp("s3")) as endpoint:
+        yield endpoint
+
+
 @pytest.fixture
 def eagerly():
     from tests.support import without_graphs

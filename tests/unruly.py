@@ -61,6 +61,8 @@ def cause(fault, rank):
             before_each_step(lambda _: os.path.exists(os.environ["BRAKE"]) and time.sleep(0.5))
         case "writes-slowly", _:
             before(os, "fsync", lambda: time.sleep(0.2))
+        case "waits-after-step-3", _:  # Until the file is gone.
+            before_each_step(lambda step: step > 3 and wait_until(lambda: not os.path.exists(os.environ["BRAKE"])))
         case "stalls-after-step-9", _:
             before_each_step(lambda step: step > 9 and time.sleep(10**6))
         case "raises", 1:
@@ -88,6 +90,11 @@ def drift_at_steps(amounts):
         variable.assign(values)
 
     before_each_step(lambda step: step in amounts and change(amounts[step]))
+
+
+def wait_until(condition):
+    while not condition():
+        time.sleep(0.05)
 
 
 def prepare_slowly():

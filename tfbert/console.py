@@ -9,6 +9,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Self
 
+from tfbert import urls
+
 log = logging.getLogger("tfbert")
 CONTROL_CODES = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")  # Also those that reverse text.
 
@@ -20,7 +22,7 @@ def printable(text: str) -> str:
 
 def tell(message: str) -> None:
     """Writes a line to standard error. If that has no reader any more, a run must still get to save."""
-    message = CONTROL_CODES.sub(lambda code: printable(code[0]), message)
+    message = CONTROL_CODES.sub(lambda code: printable(code[0]), urls.as_urls(message))
     with contextlib.suppress(OSError):
         # Looked up each time, because a live bar swaps sys.stderr in order to print above itself.
         sys.stderr.write(f"{message}\n")  # One write: mpirun tags each.

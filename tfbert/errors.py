@@ -5,7 +5,9 @@ import difflib
 import errno
 from collections.abc import Iterable, Iterator
 
-__all__ = ["BadRecord", "PeerLost", "Stopped", "TfbertError", "UserError"]
+from tfbert import urls
+
+__all__ = ["BadRecord", "PeerLost", "Stopped", "StorageError", "TfbertError", "UserError"]
 
 
 class TfbertError(Exception):
@@ -14,7 +16,7 @@ class TfbertError(Exception):
     exit_code = 1
 
     def __init__(self, message: str, on_all_ranks: bool = False) -> None:
-        super().__init__(message)
+        super().__init__(urls.as_urls(message))
         self.on_all_ranks = on_all_ranks  # Then rank 0 speaks for all.
 
 
@@ -38,6 +40,12 @@ class PeerLost(TfbertError):
     exit_code = 75  # EX_TEMPFAIL
 
 
+class StorageError(TfbertError):
+    """Object storage has kept failing. Trying again later may well succeed."""
+
+    exit_code = 75
+
+
 class Stopped(TfbertError):
     """A run has saved and left at a signal. Its exit code is the one that schedulers know from a process so ended."""
 
@@ -59,6 +67,7 @@ def explain(error: TfbertError | OSError) -> TfbertError:
     )
     message = f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        message += f" Its local copy is in {urls.copies_folder()}." * bool(urls.url_of(error.filename or ""))
         message += " Make room, and give the same command again: what was saved before is whole."
     return UserError(message) if mistake else TfbertError(message)
 

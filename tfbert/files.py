@@ -1,6 +1,7 @@
 """Writing so that a kill at any moment leaves either the old content or the new, and reading it back."""
 
 import contextlib
+import errno
 import hashlib
 import json
 import math
@@ -13,24 +14,39 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from tfbert import urls
 from tfbert.errors import UserError
 
 PARTIAL_SUFFIX = ".partial"
+_NOT_OFFERED = (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM, errno.EACCES, errno.EBADF)
+_ABANDONED_AFTER = 3600  # Seconds.
 
 
 def cache_folder(chosen: str | Path | None = None) -> Path:
-    """Where prepared stores and Horovod wheels are kept."""
-    if chosen := chosen or os.environ.get("TFBERT_CACHE"):
-        return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tfbert"
+    """Where prepared stores and Horovod wheels are kept. For a cache in a bucket, its local copy."""
+    if not (chosen := chosen or os.environ.get("TFBERT_CACHE")):
+        return urls.local_cache()
+    return urls.working_copy(chosen) if urls.is_url(chosen) else Path(chosen).expanduser()
 
 
 def _sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:  # CIFS and some FUSE file systems cannot sync a folder.
+        if not (path.is_dir() and error.errno in _NOT_OFFERED):
+            raise
     finally:
         os.close(descriptor)
+
+
+def open_to_others(path: Path) -> None:
+    """Gives a file its folder's rights, where the file system has any."""
+    try:
+        os.chmod(path, path.parent.stat().st_mode & 0o666)
+    except OSError as error:
+        if error.errno not in _NOT_OFFERED:
+            raise
 
 
 def _partial(path: Path) -> Path:
@@ -117,6 +133,22 @@ def publish(partial: Path, folder: Path, replace: bool = False) -> None:
         shutil.rmtree(old)
 
 
+def publish_once(partial: Path, folder: Path) -> bool:
+    """False if another writer was first. The rename decides that: NFS may remember that the folder did not exist."""
+    try:
+        publish(partial, folder)
+    except OSError as error:
+        if error.errno not in (errno.EEXIST, errno.ENOTEMPTY) and not (is_listed(folder) and partial.exists()):
+            raise
+        return False
+    return True
+
+
+def is_listed(path: Path) -> bool:
+    """As `exists`, but NFS asks its server."""
+    return path.parent.is_dir() and path.name in os.listdir(path.parent)
+
+
 def discard(folder: Path) -> None:
     """Deletes a folder, hiding it first so that half of it is never seen under its name."""
     shutil.rmtree(folder.rename(_partial(folder)))
@@ -134,6 +166,14 @@ def remove_partials(parent: Path, name: str) -> None:
             shutil.rmtree(path)
         else:
             path.unlink()
+
+
+def remove_abandoned(parent: Path, name: str) -> None:
+    """For folders whose writers no lock keeps out. Only age tells a killed one's from a live one's."""
+    for path in partials(parent, name):
+        with contextlib.suppress(FileNotFoundError):
+            if time.time() - path.stat().st_mtime > _ABANDONED_AFTER:
+                shutil.rmtree(path, ignore_errors=True)
 
 
 def free_of_wildcards(path: Path) -> Path:

@@ -8,9 +8,13 @@ from tfbert.errors import UserError
 _NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@[\w./-]+)?")
 
 
+def is_name(name: str) -> bool:
+    return bool(_NAME.fullmatch(name))
+
+
 def require_name(name: str) -> None:
     """For a model that is not on disk."""
-    if not _NAME.fullmatch(name):
+    if not is_name(name):
         raise UserError(f"There is no model folder {name}.")
 
 

@@ -10,12 +10,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
-
-from tfbert import files
+from tfbert import files, locks, urls
 from tfbert.checksums import start_digest
 from tfbert.console import log
 from tfbert.errors import UserError
+from tfbert.storage.lease import Lease, Records, RecordsOnDisk
 from tfbert.version import __version__
 
 FORMAT_VERSION = 1
@@ -70,8 +69,10 @@ def is_score(name: str) -> bool:
 
 
 class RunFolder:
+    """A URL stands for the copy that has been fetched of it. `tfbert.remote_run` fetches and writes such runs."""
+
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
+        self.path = urls.fetched_copy(path) if urls.is_url(path) else Path(path).expanduser()
         self.record, self.scores = self.path / "run.json", self.path / "eval.json"
         self.checkpoints, self.model = self.path / "checkpoints", self.path / "model"
         self.metrics, self.tensorboard = self.path / "metrics.jsonl", self.path / "tensorboard"
@@ -79,7 +80,8 @@ class RunFolder:
         self.mistakes = self.path / "mistakes.csv"
         self._results = [self.scores, self.predictions, self.checkpoints, self.model, self.metrics, self.starts]
         self._results.append(self.mistakes)
-        self._lock = filelock.FileLock(self.path / ".lock", timeout=0)
+        self._held = contextlib.ExitStack()
+        self._lease: Lease | None = None
 
     @property
     def finished(self) -> bool:
@@ -89,6 +91,10 @@ class RunFolder:
     @property
     def has_progress(self) -> bool:
         return self.model.is_dir() or bool(checkpoint_folders(self.checkpoints))
+
+    def may_resume(self) -> bool:
+        """It can be asked before the folder is claimed."""
+        return self.has_progress
 
     @property
     def is_run(self) -> bool:
@@ -135,12 +141,40 @@ class RunFolder:
         self.check_claim()
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            self._lock.acquire(wait_seconds)
-        except filelock.Timeout as error:
-            raise UserError(f"Another job is running in {self.path}. Stop it, or choose another --output.") from error
+            self._held.enter_context(locks.lock(self.path / ".lock", wait_seconds))
+        except locks.Taken as error:
+            raise self._is_taken() from error
+        if not locks.has_flock(self.path.absolute()):
+            self._take_lease(RecordsOnDisk(self.path / ".lease"), wait_seconds)
+
+    def _take_lease(self, records: Records, wait_seconds: float, known_dead: str | None = None) -> None:
+        if not (lease := Lease(records, str(self.path))).acquire(wait_seconds, known_dead):
+            raise self._is_taken()
+        self._lease = lease
+        self._held.callback(lease.release)
+        if not lease.is_exclusive():
+            log.warning(f"{self.path} ignores conditional writes, so two jobs that start at once may both write to it.")
+
+    def _is_taken(self) -> UserError:
+        return UserError(f"Another job is running in {self.path}. Stop it, or choose another --output.")
+
+    @property
+    def is_taken_over(self) -> bool:
+        return bool(self._lease and self._lease.is_lost)
+
+    def require_claim(self) -> None:
+        if self._lease:
+            self._lease.require_not_lost()
+
+    def send(self) -> None:
+        """For a run in a bucket: begins to upload the folder as it is now. Nothing else may be changing its files."""
+
+    def flush(self) -> None:
+        """As `send`, and waits until all has arrived."""
 
     def release(self) -> None:
-        self._lock.release()
+        self._held.close()
+        self._lease = None
 
     def begin(self, identity: Mapping[str, Any], details: Mapping[str, Any]) -> bool:
         """Writes run.json, unless the folder holds the progress of a run: then it must be this one.
@@ -160,6 +194,7 @@ class RunFolder:
             self.starts.unlink(missing_ok=True)
         elif not self.finished:
             self.require_same_reading(details.get("lengths"))
+        self.flush()
         return self.finished
 
     def require_same_reading(self, lengths: list[int] | None) -> None:
@@ -172,6 +207,7 @@ class RunFolder:
 
     def lengthen(self, flags: Mapping[str, Any], steps: int) -> None:
         """Records the new values of the `LENGTH_FLAGS`. The run is unfinished from then on, until `note_new_model`."""
+        self.flush()  # The checkpoints that the longer run does not have must be gone first.
         record = self.read_record()
         record["identity"] |= flags
         record["settings"] |= {name.removeprefix("--"): value for name, value in flags.items()}
@@ -184,8 +220,10 @@ class RunFolder:
         files.write_json(self.record, self.read_record() | {"starting_scores": scores})
 
     def note_new_model(self) -> None:
+        self.flush()
         if (record := self.read_record()).pop(_OUTDATED, False):
             files.write_json(self.record, record)
+            self.flush()
 
     def note_start(self, step: int, workers: int, settings: Mapping[str, Any]) -> None:
         """Records that training goes on after `step`, and which settings are no longer those of run.json."""

@@ -4,6 +4,7 @@ Each pod has its own network, processes and root folder, so the machine's /etc, 
 """
 
 import contextlib
+import ctypes
 import os
 import re
 import shutil
@@ -27,7 +28,12 @@ ENVIRONMENT = dict(pair.split("=") for pair in re.search("^ENV (.*)", RUNTIME, r
     "HOME": "/home/tfbert"
 }
 SYSTEM = [Path("/", name) for name in ("usr", "bin", "sbin", "lib", "lib64", "etc/alternatives")]
+_SWITCH = "192.0.2.254"
 PYTHON = sorted({Path(sys.base_prefix), Path(sys.prefix), ROOT / "tfbert", ROOT / "scripts"})
+
+
+def _enter_network(namespace):
+    assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0
 
 
 def ip(command):
@@ -83,7 +89,7 @@ class Pod:
 
 
 class Cluster:
-    """A launcher's host and two workers' on one switch, with a shared volume."""
+    """A launcher's host and two workers' on one switch, with a shared volume unless the job has none."""
 
     def __init__(self, folder, stack):
         need("hostname", "ip", "nsenter", "unshare", "setpriv", "tini", "/usr/sbin/sshd", "ssh", "ssh-keygen")
@@ -170,7 +176,10 @@ class Cluster:
         arguments, variables = as_started(described)
         mounts = [("ro", path, path) for path in SYSTEM + PYTHON if path.exists()]
         mounts += [("rw", "/dev", "/dev"), ("ro", "/sys", "/sys")]
-        mounts += [("rw", self.volume, described["volumeMounts"][0]["mountPath"])]
+        if "emptyDir" in pod_spec(self._job, role)["volumes"][0]:
+            mounts += [("rw", self._empty_folder(host, path), f"/{path}") for path in ("data", "home/tfbert", "tmp")]
+        else:
+            mounts += [("rw", self.volume, described["volumeMounts"][0]["mountPath"])]
         mounts += [("ro", self._folder / "keys", self._job["spec"]["sshAuthMountPath"])]
         user = pod_spec(self._job, role)["securityContext"]["runAsUser"]
         words = [
@@ -187,6 +196,25 @@ class Cluster:
         if probe := described.get("startupProbe"):
             pod.wait_until(lambda: f"listening on 0.0.0.0 port {probe['tcpSocket']['port']}" in pod.log)
         return pod
+
+    def disk_of(self, host):
+        return self._folder / "disks" / host
+
+    def _empty_folder(self, host, name):
+        shutil.rmtree(folder := self.disk_of(host) / name, ignore_errors=True)
+        folder.mkdir(parents=True)
+        os.chown(folder, USER, USER)
+        return folder
+
+    def serve(self, make):
+        """Calls `make` with an address that the pods reach. The sockets that it opens are on their switch."""
+        ip(f"-n {self._prefix}-switch address add {_SWITCH}/24 dev bridge")
+        with open(f"/run/netns/{self._prefix}-switch") as switch, open("/proc/thread-self/ns/net") as own:
+            _enter_network(switch)
+            try:
+                return make(_SWITCH)
+            finally:
+                _enter_network(own)
 
     def start_workers(self):
         workers = [self.start(host) for host in self.hosts]

@@ -66,6 +66,7 @@ def kubectl(real_data, tmp_path_factory):
         for arguments in (
             ["apply", "--server-side", "-f", crd],
             ["create", "serviceaccount", "default"],
+            ["create", "serviceaccount", "tfbert"],
             [
                 "label",
                 "namespace",
@@ -105,6 +106,7 @@ def test_every_manifest_is_accepted_under_restricted_pod_security(kubectl, folde
         "--name y --env N=1e3 --volume 1e3 --node-selector n=0o17",
         f"--name {'a' * 53} --workers 100 --min-workers 2 --gpus 8 --memory 1.5Ti",
         "--namespace default --slots 3 --cpus 2 --secret a.b --pull-secret c --node-selector example.com/pool=",
+        "--service-account tfbert --toleration a --toleration b=1:NoExecute --toleration c= --resource rdma/hca=1",
     ],
 )
 def test_kubectl_reads_what_the_command_meant(kubectl, cli, flags):

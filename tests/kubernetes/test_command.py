@@ -3,6 +3,9 @@ import pytest
 from tests.kubernetes.manifests import AWKWARD_FLAGS, TRAIN, as_started, container, objections, pod_spec, printed
 from tests.support import python
 
+IN_BUCKET = ["pretrain", "--model", "tiny", "--vocab", "s3://b/vocab.txt", "--train", "gs://b/*.txt"]
+IN_BUCKET += ["--output", "az://b/runs/mine"]
+
 
 @pytest.mark.parametrize(
     ("command", "name"),
@@ -57,6 +60,45 @@ def test_flags_shape_the_job(cli):
 
 
 @pytest.mark.parametrize(
+    ("arguments", "claim"),
+    [
+        (IN_BUCKET, None),
+        ([*IN_BUCKET, "--config", "small-from-scratch"], None),
+        (["finetune", "qa", "--init-from", "team/bert", "--train", "s3://b/t.json", "--output", "s3://b/qa"], None),
+        (["evaluate", "s3://b/run", "--eval", "s3://b/t.csv", "--mistakes", "s3://b/m.csv"], None),
+        (["pretrain", "--config", "s3://b/all.yaml"], None),
+        (["doctor", "--self-test", "--output", "s3://b/runs"], None),
+        (["--volume", "disk", *IN_BUCKET], "disk"),
+        ([*IN_BUCKET, "--eval", "held-out.txt"], "tfbert"),
+        ([*IN_BUCKET, "--model", "shape.json"], "tfbert"),
+        (["evaluate", "/data/run", "--eval", "s3://b/t.csv"], "tfbert"),
+        (["doctor"], "tfbert"),
+    ],
+)
+def test_a_job_has_a_volume_only_if_a_path_needs_one(cli, arguments, claim):
+    job = printed(cli, *arguments)
+    expected = {"persistentVolumeClaim": {"claimName": claim}} if claim else {"emptyDir": {}}
+    for role in ("Launcher", "Worker"):
+        assert pod_spec(job, role)["volumes"][0] == {"name": "data", **expected}
+
+
+def test_an_account_tolerations_and_devices(cli):
+    flags = (
+        "--gpus 1 --service-account trainer --toleration spot --toleration example.com/pool=a:NoExecute "
+        "--resource rdma/hca=2 --resource hugepages-2Mi=1Gi --retries 50 --launcher-retries 7"
+    )
+    job = printed(cli, *flags.split(), "--", *IN_BUCKET)
+    assert [pod_spec(job, role)["serviceAccountName"] for role in ("Launcher", "Worker")] == ["trainer"] * 2
+    assert pod_spec(job, "Worker")["tolerations"][1:] == [
+        {"key": "spot", "operator": "Exists"},
+        {"key": "example.com/pool", "operator": "Equal", "value": "a", "effect": "NoExecute"},
+    ]
+    assert container(job, "Worker")["resources"]["limits"].items() > {"rdma/hca": "2", "hugepages-2Mi": "1Gi"}.items()
+    assert job["spec"]["runPolicy"]["backoffLimit"] == 7
+    assert as_started(container(job, "Launcher"))[1]["TFBERT_RETRIES"] == "50"
+
+
+@pytest.mark.parametrize(
     ("name", "workers", "valid"),
     [
         *[("a" * 54, 10, True), ("a" * 55, 10, False), ("a" * 54, 11, False), ("a" * 53, 11, True), ("a-1", 1, True)],
@@ -104,6 +146,13 @@ def test_names_are_refused_as_by_the_operator(cli, name, workers, valid):
         (["--volume", "/data", *TRAIN], ["--volume"]),
         (["--memory", "16GB", *TRAIN], ["16Gi"]),
         (["--memory", "16", *TRAIN], ["16Gi"]),
+        (["--toleration", "spot:Never", *TRAIN], ["NoSchedule"]),
+        (["--resource", "rdma=1", *TRAIN], ["rdma/hca=1"]),
+        (["--resource", "nvidia.com/gpu=1", *TRAIN], ["--gpus"]),
+        (["--service-account", "My_account", *TRAIN], ["--service-account"]),
+        (["--env", "AWS_SECRET_ACCESS_KEY=hush", *IN_BUCKET], ["--secret"]),
+        ([*IN_BUCKET, "--train", "s3://me:hush@b/texts"], ["password"]),
+        ([*IN_BUCKET, "--train", "hdfs://b/texts"], ["hdfs://"]),
         (["--env", "TOKEN", *TRAIN], ["NAME=VALUE"]),
         (["--node-selector", "pool=a b", *TRAIN], ["KEY=VALUE"]),
     ],
@@ -113,6 +162,7 @@ def test_mistakes_are_refused_before_anything_is_printed(cli, arguments, words):
     outcome.assert_refused(*words)
     assert not outcome.out
     assert "Warning" not in outcome.err
+    assert "hush" not in outcome.err
 
 
 def test_a_config_is_the_pods_file_and_not_this_machines(cli, tmp_path, monkeypatch):

@@ -9,6 +9,7 @@ from tfbert.cli.commands import cli as tfbert
 
 SAME_AS = {
     "base/mpijob": [],
+    "overlays/bucket": ["--gpus", 4, "--service-account", "tfbert", "--resource", "ephemeral-storage=100Gi"],
     "overlays/pretrain-cpu": [],
     "overlays/pretrain-elastic": ["--workers", 4, "--min-workers", 1],
     "overlays/pretrain-gpu": ["--gpus", 4],

@@ -12,7 +12,7 @@ from tests.jobs import wait_until
 from tests.kubernetes.manifests import AWKWARD_FLAGS, TRAIN, printed
 from tests.kubernetes.pods import ENVIRONMENT, Cluster
 from tests.runs import steps_logged, steps_saved, workers_logged
-from tests.support import ROOT, Toy, assert_same_weights, horovodrun, read_metrics, read_weights
+from tests.support import ROOT, Toy, assert_same_weights, horovodrun, read_metrics, read_weights, repeat
 
 pytestmark = pytest.mark.cluster
 
@@ -25,6 +25,10 @@ signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
 subprocess.run("sleep 0.1 &", shell=True)
 noted = {{"arguments": sys.argv[1:], "folder": os.getcwd(), "user": os.getuid(), "variables": dict(os.environ)}}
 pathlib.Path(f"/data/started-{{rank}}").write_text(json.dumps(noted))
+if "EXITS" in os.environ and rank == "0":
+    with open("/data/attempts", "a") as attempts:
+        attempts.write(".")
+    sys.exit(int(os.environ["EXITS"].split()[os.path.getsize("/data/attempts") - 1]))
 if "LINGER" in os.environ:
     signal.sigwait([signal.SIGTERM])
     time.sleep(3)
@@ -73,7 +77,17 @@ def test_the_launcher_names_a_worker_that_never_comes(cluster, cli):
     launcher = cluster.start("launcher")
     assert launcher.wait() == 75
     assert cluster.hosts["worker-1"] in launcher.log
+    assert "Evicted" in launcher.log
     assert cluster.hosts["worker-0"] not in launcher.log
+
+
+@pytest.mark.parametrize(("exits", "retries"), [("75 143 0", 20), ("137 2", 20), repeat("1", 20), repeat("75 75", 1)])
+def test_the_launcher_resumes_after_a_fault_but_not_after_a_mistake(cluster, cli, exits, retries):
+    cluster.submit(printed(cli, *WITH_STAND_IN, "--env", f"EXITS={exits}", "--retries", retries, "--", *TRAIN))
+    cluster.start_workers()
+    launcher = cluster.start("launcher")
+    assert launcher.wait() == int(exits.split()[-1]), launcher.log
+    assert len((cluster.volume / "attempts").read_text()) == len(exits.split())
 
 
 def test_a_worker_passes_sigterm_on_waits_for_its_ranks_and_reaps_orphans(cluster, cli):
@@ -85,6 +99,10 @@ def test_a_worker_passes_sigterm_on_waits_for_its_ranks_and_reaps_orphans(cluste
     launcher.remove()
     workers[0].wait_until(lambda: not workers[0].runs("sleep"))
     assert workers[0].runs("tfbert")
+    second = cluster.start("launcher")
+    second.wait_until(lambda: "still running" in second.log)
+    second.signal(signal.SIGTERM)
+    assert second.wait() == 143
     workers[0].signal(signal.SIGTERM)
     assert workers[0].wait() == 143
     assert sorted(path.name for path in cluster.volume.glob("saved-*")) == ["saved-0", "saved-1"]
@@ -111,7 +129,7 @@ def test_a_run_resumes_after_one_worker_is_killed_and_another_deleted(cluster, c
     unbroken = made_once("unbroken", lambda run: train_unbroken(shallow, run))
     Toy.write(cluster.volume, layers=1)
     run = cluster.volume / RUN
-    cluster.submit(printed(cli, "--cpus", 1, "--", *training(RUN, "--checkpoint-every", 4)))
+    cluster.submit(printed(cli, "--cpus", 1, "--retries", 0, "--", *training(RUN, "--checkpoint-every", 4)))
     workers = cluster.start_workers()
 
     def attempt(until):
@@ -126,7 +144,7 @@ def test_a_run_resumes_after_one_worker_is_killed_and_another_deleted(cluster, c
     workers[1] = cluster.start("worker-1")
 
     # From here on, only a signal causes a save.
-    cluster.submit(printed(cli, "--cpus", 1, "--", *training(RUN, "--checkpoint-every", 0)))
+    cluster.submit(printed(cli, "--cpus", 1, "--retries", 0, "--", *training(RUN, "--checkpoint-every", 0)))
     cluster.publish(*cluster.hosts)
     launcher = attempt(until=steps_logged(run) + 3)
     workers[0].signal(signal.SIGTERM)

@@ -14,14 +14,14 @@ import pytest
 import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2, prediction_service_pb2_grpc
 
-from tests.support import CONFIG, ROOT, VOCABULARY, python
-from tfbert import files
+from tests.support import CONFIG, ROOT, VOCABULARY, WORDS, python
 from tfbert.config import ExportSettings
 from tfbert.errors import TfbertError
 from tfbert.modeling import BertEncoder, save_model
 from tfbert.modeling.sentence_modules import SentenceModules
 from tfbert.serving import Served, checks, replay, saved_model, versions
 from tfbert.serving.embedding import Embedding
+from tfbert.serving.signatures import make_signatures
 from tfbert.workflows.models import open_served
 
 IDS = {"input_ids": [[2, 7, 8, 3]], "attention_mask": [[1, 1, 1, 1]], "token_type_ids": [[0, 0, 0, 0]]}
@@ -133,7 +133,7 @@ def test_a_watching_server_sees_nothing_before_the_checks_have_passed(tmp_path, 
 
 def test_exports_at_once_get_a_number_each_and_clear_only_old_leftovers(tmp_path):
     def export(index):
-        with files.hidden_folder(versions.base_folder(tmp_path) / versions.UNNUMBERED) as folder:
+        with versions.unnumbered(tmp_path) as folder:
             (folder / "saved_model.pb").write_text(str(index))
             return versions.publish(folder)
 
@@ -147,11 +147,28 @@ def test_exports_at_once_get_a_number_each_and_clear_only_old_leftovers(tmp_path
     assert set(os.listdir(tmp_path)) == {".version.0000011e.partial", "notes", *map(str, range(1, 25))}
 
 
+def test_a_tagger_with_a_fixed_width_has_it_in_any_batch(models):
+    texts = [" ".join(WORDS[:30]), "", WORDS[0]]
+    usual, fixed = (
+        make_signatures(open_served(str(models("tag")), {}, ExportSettings(max_entities=width)))["serving_default"]
+        for width in (None, 2)
+    )
+    expected, together = usual(text=tf.constant(texts)), fixed(text=tf.constant(texts))
+    assert expected["count"][0] > 2
+    assert together["count"].numpy().tolist() == np.minimum(expected["count"], 2).tolist()
+    assert together["truncated"].numpy().tolist() == [True, False, False]
+    alone = [fixed(text=tf.constant([text])) for text in texts]  # As a server that splits a batch joins the parts.
+    for name in ("label", "start", "end", "text"):
+        np.testing.assert_array_equal(np.concatenate([answer[name] for answer in alone]), expected[name][:, :2])
+        np.testing.assert_array_equal(together[name], expected[name][:, :2])
+
+
 def test_mistakes_are_named(cli, models, exported, tmp_path):
     save_model(tmp_path / "bare", BertEncoder(CONFIG), CONFIG, VOCABULARY)
     for model, flags, words in [
         (models("qa"), ["--output", exported("qa")], "itself a SavedModel"),
-        (models("qa"), ["--output", "gs://bucket/model"], "local folder"),
+        (models("qa"), ["--output", "hdfs://bucket/model"], "hdfs://"),
+        (models("qa"), ["--max-entities", 4], "taggers"),
         (models("qa"), ["--output", exported("qa") / "saved_model.pb"], "is a file"),
         (models("qa"), ["--output", tmp_path / "a[1]"], "path with ["),
         (models("qa"), ["--pair"], "for classifiers"),

@@ -198,7 +198,7 @@ def test_escape_codes_in_a_label_are_shown_as_text(cli, labelled, tmp_path, eage
     assert list(predicted.json_lines()[0]["probabilities"]) == labels
 
 
-@pytest.mark.parametrize(("flag", "value"), [("--epochs", "1e308"), ("--steps", 10**30), ("--output", "s3://a/run")])
+@pytest.mark.parametrize(("flag", "value"), [("--epochs", "1e308"), ("--steps", 10**30), ("--output", "hdfs://a/run")])
 def test_a_flag_that_cannot_work_is_refused(classify, flag, value):
     classify(flag, value).assert_refused(flag)
 

@@ -8,7 +8,7 @@ from typing import Any
 import click
 import numpy as np
 
-from tfbert import files
+from tfbert import files, urls
 from tfbert.api.keywords import as_arguments, like_a_command, stated_in
 from tfbert.api.tables import as_files, json_lines
 from tfbert.cli import inference as commands
@@ -16,7 +16,9 @@ from tfbert.config import JobSettings, ReadingSettings
 from tfbert.errors import UserError
 from tfbert.readers.lines import Line
 from tfbert.readers.reading import Reading
+from tfbert.remote_run import fetch_history
 from tfbert.run_folder import RunFolder, checkpoint_folders
+from tfbert.storage import on_disk
 from tfbert.workflows.answers import Answered
 
 _BATCH_SIZE = 32
@@ -31,6 +33,8 @@ def load(model: str | os.PathLike[str], cased: bool | None = None) -> "Model":
 
         folder = find_model(name := os.fspath(model))
         folder.vocabulary(cased), folder.weight_files  # What is missing is told now, and not at the first use.
+    if urls.is_url(name):
+        return Model(urls.join(name), cased)
     return Model(os.path.abspath(os.path.expanduser(name)) if Path(name).expanduser().exists() else name, cased)
 
 
@@ -55,7 +59,8 @@ class Model:
     @property
     def scores(self) -> dict[str, Any] | None:
         """Those with which its run ended, if that had held-out data."""
-        path = RunFolder(self.name).scores
+        with like_a_command():
+            path = (fetch_history(self.name) if urls.is_url(self.name) else RunFolder(self.name)).scores
         return files.read_json(path) if path.is_file() else None
 
     def predict(self, inputs: Any, **keywords: Any) -> list[dict[str, Any]]:
@@ -66,7 +71,7 @@ class Model:
         with like_a_command():
             stated = self._stated(commands.predict, keywords, without=("path", "output"))
             batch_size, kind = stated.pop("batch_size", _BATCH_SIZE), stated.get("embed", False)
-            source = inputs if isinstance(inputs, Path) else _lines(inputs)
+            source = on_disk(inputs) if isinstance(inputs, Path) else _lines(inputs)
             from tfbert.distributed import LocalCommunicator
             from tfbert.workflows.models import input_columns, open_predictor
             from tfbert.workflows.predict import predict
@@ -81,7 +86,9 @@ class Model:
             return list(answers)
 
     def _written_at(self) -> int | None:
-        """A run may go on, or be made again, while its model is open."""
+        """A run may go on, or be made again, while its model is open. One in a bucket is not looked at again."""
+        if urls.is_url(self.name):
+            return None
         run = RunFolder(self.name)
         configs = [folder / "config.json" for folder in (run.path, run.model, *checkpoint_folders(run.checkpoints))]
         return max((config.stat().st_mtime_ns for config in configs if config.is_file()), default=None)
@@ -116,8 +123,8 @@ class Model:
             mine(self.name, stated, path, batch_size, LocalCommunicator())
             return path
 
-    def export(self, output: str | os.PathLike[str], **keywords: Any) -> Path:
-        """Adds a version of the SavedModel to the folder `output`, and returns that version's folder."""
+    def export(self, output: str | os.PathLike[str], **keywords: Any) -> Path | str:
+        """Adds a version of the SavedModel to the folder `output`, and returns that version's folder, or its URL."""
         with like_a_command(), as_files(keywords | {"output": output}) as with_paths:
             stated = self._stated(commands.export, with_paths)
             commands.check_export(stated)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tfbert import files
+from tfbert import files, urls
 from tfbert.errors import UserError
 
 _KINDS = "a path, a list of dicts, a pandas DataFrame or a Hugging Face dataset"
@@ -67,7 +67,8 @@ def as_files(keywords: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
         if all(isinstance(item, str | os.PathLike) for item in listed):
             paths[name] = listed
         elif data is not None:
-            written[name] = _write(data, name, files.cache_folder(keywords.get("cache_dir")))
+            cache = files.cache_folder(keywords.get("cache_dir"))
+            written[name] = _write(data, name, urls.local_cache() if urls.url_of(cache) else cache)
             paths[name] = [written[name]]
     try:
         yield {**keywords, **paths}

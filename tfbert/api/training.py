@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from tfbert import urls
 from tfbert.api.keywords import as_arguments, like_a_command
 from tfbert.api.model import Model
 from tfbert.api.tables import as_files
@@ -48,4 +49,5 @@ def _train(task: str, words: list[str], command: click.Command, keywords: dict[s
 
             train(TASKS[task](own), settings, runtime.connect_for(job))
             gc.collect()  # The next run needs this one's memory.
-    return Model(os.path.abspath(os.path.expanduser(settings.run.output)))
+    output = settings.run.output
+    return Model(urls.join(output) if urls.is_url(output) else os.path.abspath(os.path.expanduser(output)))

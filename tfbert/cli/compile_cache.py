@@ -13,7 +13,7 @@ from pathlib import Path
 
 from google.protobuf import empty_pb2, message
 
-from tfbert import files, resources
+from tfbert import files, resources, urls
 from tfbert.config import TrainSettings
 from tfbert.distributed import launcher
 
@@ -28,7 +28,8 @@ def use_compile_cache(settings: TrainSettings) -> None:
     """Call before importing TensorFlow. It does nothing where the cache cannot be written, or has been set already."""
     if "tensorflow" in sys.modules or _FLAG in (flags := os.environ.get("TF_XLA_FLAGS", "")):
         return
-    root = files.cache_folder(settings.data.cache_dir).absolute() / "xla"
+    cache = files.cache_folder(settings.data.cache_dir)
+    root = (urls.local_cache() if urls.url_of(cache) else cache).absolute() / "xla"
     folder = root / files.digest([*_machine(), settings.compute.deterministic])[:16]
     with contextlib.suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)

@@ -12,6 +12,7 @@ from tfbert.cli.options import Decorator
 from tfbert.errors import UserError, suggestion
 from tfbert.readers import limits
 from tfbert.readers.lines import read_text
+from tfbert.storage import on_disk
 
 _IS_RECIPE = "tfbert.is_recipe"
 
@@ -33,7 +34,7 @@ def config_option() -> Decorator:
     def load(ctx: click.Context, _: click.Parameter, path: Path | None) -> None:
         if path:
             ctx.meta[_IS_RECIPE] = not path.is_file() and str(path) in recipes()
-            ctx.default_map = _read_config(recipes()[str(path)] if ctx.meta[_IS_RECIPE] else path, ctx)
+            ctx.default_map = _read_config(recipes()[str(path)] if ctx.meta[_IS_RECIPE] else on_disk(path), ctx)
 
     return click.option(
         "--config",

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from tfbert import config
+from tfbert import config, urls
 from tfbert.cli import runtime
 from tfbert.cli.options import Command, build, options, stated
 from tfbert.cli.text import cased_option, input_option
@@ -23,6 +23,8 @@ from tfbert.readers.json_files import read_object
 from tfbert.readers.reading import Reading
 from tfbert.readers.squad import read_questions
 from tfbert.scoring.answers import as_scored, score_answers
+from tfbert.storage import on_disk
+from tfbert.storage.sending import check_target
 from tfbert.workflows import preflight
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -59,7 +61,7 @@ def evaluate(model: str, batch_size: int, predictions: Path | None, mistakes: Pa
     tfbert evaluate sentence-transformers/all-MiniLM-L6-v2 --eval scifact/
     """
     _check(model, stated(values), config.DataSettings)
-    if not find_files(values["eval"]):
+    if not find_files(values["eval"], fetch=False):
         raise UserError("Give --eval FILES.")
     ranks = runtime.join_job(build(config.ComputeSettings, values))
     from tfbert.workflows import evaluate as workflow
@@ -98,8 +100,10 @@ def predict(model: str, path: Path | None, output: Path | None, batch_size: int,
     echo '{"text": "Paris is the [MASK] of France."}' | tfbert predict runs/mine
     """
     _check(model, stated(values), config.DataSettings, config.InferenceSettings, config.InputSettings)
-    if path and output and path.resolve() == output.resolve():
+    if path and output and path.resolve() == (urls.fetched_copy(output) if urls.is_url(output) else output).resolve():
         raise UserError(f"--output would replace the input, {path}. Choose another file.")
+    if launched_rank() == 0:
+        check_target(output)
     from tfbert import writers  # It loads NumPy, which --help should not wait for.
 
     is_array = bool(output and writers.is_array(output))
@@ -184,17 +188,19 @@ def mine(model: str, output: Path, batch_size: int, **values: Any) -> None:
 
 
 def check_mining(given: Mapping[str, Any], output: Path) -> None:
-    if not find_files(given.get("train", ())):
+    if not find_files(given.get("train", ()), fetch=False):
         raise UserError("Give --train FILES.")
     refuse_as_input([*given["train"], *given.get("corpus", ())], {"--output": output})
     if output.suffix.lower() == ".npy":
         raise UserError("--output must be a table or JSON Lines, since it holds texts.")
+    if launched_rank() == 0:
+        check_target(output)
 
 
 def check_export(given: Mapping[str, Any]) -> None:
     config.ExportSettings.pick(given)
     quantizing = config.QuantizeSettings.pick(given)
-    if not find_files(quantizing.eval) and (unused := sorted(given.keys() & _FOR_HELD_OUT)):
+    if not find_files(quantizing.eval, fetch=False) and (unused := sorted(given.keys() & _FOR_HELD_OUT)):
         raise UserError(f"{config.flag(unused[0])} says how to read the files of --eval, and there are none.")
     if quantizing.quantize and not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
         raise UserError("--quantize needs ONNX and its runtime: pip install 'tfbert[int8]'")
@@ -227,7 +233,7 @@ def score_qa(data: str, predictions: Path, **values: Any) -> None:
     tfbert score qa --data dev-v2.0.json --predictions runs/qa/predictions.json
     """
     reading = Reading(config.ReadingSettings(**values))
-    predicted = read_object(predictions, reading, limits.JSON_CHARACTERS)
+    predicted = read_object(on_disk(predictions), reading, limits.JSON_CHARACTERS)
     questions = list(read_questions(find_files(data), unique_ids=True, reading=reading))
     accepted = {found.id: [as_scored(answer.text, found.context) for answer in found.answers] for found in questions}
     reading.tell_total()

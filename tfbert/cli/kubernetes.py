@@ -8,13 +8,21 @@ from pathlib import PurePosixPath
 from typing import Any
 
 import click
+from more_itertools import collapse
 
+from tfbert import hub, urls
 from tfbert.cli import inference, machine, training
 from tfbert.cli.config_file import recipes
 from tfbert.cli.options import build, options
+from tfbert.config import PRESETS
 from tfbert.console import log
 from tfbert.errors import UserError, suggestion
 from tfbert.kubernetes import MOUNT, ClusterSettings, mpijob, name_for, to_yaml
+from tfbert.storage import check_url
+from tfbert.storage.retrying import CREDENTIAL
+
+_PATHS = ("output", "train", "eval", "vocab", "add_tokens", "config", "cache_dir", "predictions", "mistakes")
+_MODELS = ("init_from", "teacher", "model")
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -23,7 +31,7 @@ from tfbert.kubernetes import MOUNT, ClusterSettings, mpijob, name_for, to_yaml
 def k8s(command: tuple[str, ...], **values: Any) -> None:
     """Print a Kubernetes MPIJob that runs pretrain, finetune, evaluate or doctor.
 
-    The command's paths are those of the pods, which work in the shared volume, /data.
+    The command's paths are URLs, or else those of the pods, which then work in a shared volume, /data.
 
     \b
     tfbert k8s --gpus 8 -- pretrain --init-from runs/base --train corpus --output runs/mine | kubectl apply -f -
@@ -34,8 +42,11 @@ def k8s(command: tuple[str, ...], **values: Any) -> None:
     if job.min_workers and found.name not in training.TASK_SETTINGS:
         raise UserError(f"Only training can be elastic, not {found.name}: leave out --min-workers.")
     given = _check(found, arguments)
+    needs_volume = _needs_volume(given)
+    if any(urls.is_url(word.partition("=")[2]) or urls.is_url(word) for word in (*words, *job.env)):
+        _refuse_credentials(job)
     job = dataclasses.replace(job, name=job.name or name_for(given.get("output") or words[0], job.longest_name))
-    click.echo(to_yaml(mpijob(job, ["tfbert", *words])), nl=False)
+    click.echo(to_yaml(mpijob(job, ["tfbert", *words], needs_volume)), nl=False)
     if path := _config_file(given):
         log.warning(f"The pods will read {path}. Its settings have not been checked.")
 
@@ -68,16 +79,39 @@ def _check(command: click.Command, arguments: list[str]) -> Mapping[str, Any]:
         raise UserError("The command's own --workers starts ranks on one machine. Give --workers before the `--`.")
     if given.get("comm_backend") not in (None, "auto", "horovod"):
         raise UserError("An MPIJob's ranks talk through Horovod: leave out --comm-backend.")
-    for name in ("output", "predictions"):
-        path = str(given.get(name) or "")
+    for url in filter(urls.is_url, collapse(given.get(name) for name in (*_PATHS, *_MODELS))):
+        check_url(url, installed=False)
+    for name in ("output", "predictions", "mistakes"):
+        if urls.is_url(path := str(given.get(name) or "")):
+            continue
         path = path if path.startswith("~") else posixpath.normpath(posixpath.join(MOUNT, path))  # The pod's own home.
         if not PurePosixPath(path).is_relative_to(MOUNT):
             raise UserError(f"--{name} {path} would be lost with its pod. Give a relative path, or one in {MOUNT}.")
     return given
 
 
+def _needs_volume(given: Mapping[str, Any]) -> bool:
+    """A model's name that could be one on Hugging Face is taken for that, where all else is in a bucket."""
+    paths = [path for path in collapse(given.get(name) for name in _PATHS) if path and path not in recipes()]
+    models = [str(given[name]) for name in _MODELS if given.get(name) and given[name] not in PRESETS]
+    paths += [name for name in models if not hub.is_name(name) or name.endswith(".json")]
+    return not (paths and all(map(urls.is_url, paths)))
+
+
+def _refuse_credentials(job: ClusterSettings) -> None:
+    for name, _, value in (variable.partition("=") for variable in job.env):
+        if name.startswith(("AWS_", "AZURE_", "FSSPEC_")) and CREDENTIAL.fullmatch(name):
+            raise UserError(
+                f"--env {name} would put a credential into the manifest. Give --secret or --service-account."
+            )
+        if name == "TFBERT_CACHE" and urls.is_url(value):
+            check_url(value, installed=False)
+
+
 def _config_file(given: Mapping[str, Any]) -> str | None:
-    return None if given.get("config") in (None, *recipes()) else posixpath.join(MOUNT, given["config"])
+    if (path := given.get("config")) in (None, *recipes()):
+        return None
+    return str(path) if urls.is_url(path) else posixpath.join(MOUNT, str(path))
 
 
 def _parse(command: click.Command, arguments: list[str]) -> click.Context:

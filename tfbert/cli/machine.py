@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from tfbert import config
+from tfbert import config, urls
 from tfbert.cli import runtime
 from tfbert.cli.options import build, options, stated
 from tfbert.console import log
@@ -36,8 +36,12 @@ def install_horovod(mpi: bool | None, nccl: bool | None, source: Path | None, fo
 @click.option(
     "--self-test", is_flag=True, help="Try the job's collectives, devices and gradients, and time its allreduce."
 )
+@click.option(
+    "--output", metavar="RUN", help="For --self-test: where runs will go, a folder or a URL.  [default: here]"
+)
+@click.option("--cache-dir", metavar="DIR", help="For --self-test: the cache, if not the usual one.")
 @options(config.JobSettings)
-def doctor(self_test: bool, **values: Any) -> None:
+def doctor(self_test: bool, output: str | None, cache_dir: str | None, **values: Any) -> None:
     """Say what works on this machine and what is missing, or test a cluster.
 
     \b
@@ -50,8 +54,8 @@ def doctor(self_test: bool, **values: Any) -> None:
         ranks = runtime.join_job(job)
         from tfbert.workflows import self_test as workflow
 
-        findings, speaks = workflow.self_test(ranks, job.compress_allreduce), ranks.rank == 0
-    elif given := sorted(stated(values)):
+        findings, speaks = workflow.self_test(ranks, job.compress_allreduce, output, cache_dir), ranks.rank == 0
+    elif given := sorted(stated(values | {"output": output, "cache_dir": cache_dir})):
         raise UserError(f"{config.flag(given[0])} needs --self-test.")
     broken = False
     for finding in findings:
@@ -71,6 +75,8 @@ def demo(output: Path, steps: int) -> None:
     \b
     tfbert demo --output runs/demo
     """
+    if urls.is_url(output):
+        raise UserError("The demo's --output must be a folder on a disk.")
     from tfbert.workflows.demo import run_demo
 
     click.echo(run_demo(output, steps))

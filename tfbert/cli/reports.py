@@ -4,9 +4,10 @@ from pathlib import Path
 
 import click
 
-from tfbert import files
+from tfbert import files, urls
 from tfbert.distributed.launcher import launched_rank
 from tfbert.errors import UserError
+from tfbert.storage import Bucket, destination
 
 
 @click.command()
@@ -27,9 +28,12 @@ def report(runs: tuple[str, ...], output: Path) -> None:
     """
     if launched_rank():
         return
-    if output.is_file() and output.suffix.lower() not in (".html", ".htm"):
+    is_there = Bucket(output).entry() if urls.is_url(output) else output.is_file()
+    if is_there and output.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--output would replace {output}, which is no HTML file. Choose another name.")
     from tfbert.reports import RunHistory, render_page
 
-    files.write_text(output, render_page([RunHistory.read(run) for run in dict.fromkeys(runs)]))
-    click.echo(output)
+    page = render_page([RunHistory.read(run) for run in dict.fromkeys(runs)])
+    with destination(output) as path:
+        files.write_text(path, page)
+    click.echo(urls.join(output) if urls.is_url(output) else output)

@@ -5,20 +5,30 @@ from typing import Any
 
 import click
 
-from tfbert import config
+from tfbert import config, urls
 from tfbert.cli.options import Command, options
 from tfbert.cli.runtime import print_json
 from tfbert.console import log
 from tfbert.distributed.devices import hide_gpus
 from tfbert.readers.finding import find_files, refuse_as_input
 from tfbert.readers.reading import Reading
+from tfbert.storage import destination, on_disk
+from tfbert.storage.sending import check_target
 from tfbert.workflows import preflight
+
+
+def _input_file(ctx: click.Context, param: click.Parameter, value: str | None) -> Path | None:
+    if value is None or value == "-":
+        return None
+    click.Path(exists=True, dir_okay=False).convert(path := on_disk(value), param, ctx)
+    return path
+
 
 input_option = click.option(
     "--input",
     "path",
-    type=click.Path(exists=True, dir_okay=False, allow_dash=True),
-    callback=lambda _ctx, _param, value: None if value in (None, "-") else Path(value),
+    type=click.Path(dir_okay=False, allow_dash=True, readable=False),
+    callback=_input_file,
     help="JSON Lines, or a table in a file.  [default: standard input]",
 )
 cased_option = click.option(
@@ -48,7 +58,9 @@ def vocab(train: tuple[str, ...], size: int, output: Path, kind: str, cased: boo
     """
     paths, settings = find_files(train), config.CorpusSettings(**corpus)
     refuse_as_input(train, {"--output": output})
-    output.parent.mkdir(parents=True, exist_ok=True)
+    check_target(output)
+    if not urls.is_url(output):
+        output.parent.mkdir(parents=True, exist_ok=True)
     hide_gpus()
     from tfbert.readers.corpus import read_corpus
     from tfbert.text import learn_vocabulary
@@ -63,7 +75,8 @@ def vocab(train: tuple[str, ...], size: int, output: Path, kind: str, cased: boo
         else learn_vocabulary(texts, size, bool(cased))
     )
     reading.tell_total()
-    vocabulary.save_tokens(output)
+    with destination(output) as path:
+        vocabulary.save_tokens(path)
     log.info(f"Wrote {len(vocabulary):,} tokens to {output}")
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 from click.core import ParameterSource
 
-from tfbert import config
+from tfbert import config, urls
 from tfbert.cli import runtime
 from tfbert.cli.compile_cache import use_compile_cache
 from tfbert.cli.config_file import config_option, is_from_recipe, recipes
@@ -15,7 +15,8 @@ from tfbert.cli.options import Command, build, options, stated
 from tfbert.config.tasks import CLASSIFY_DEFAULTS, EMBED_DEFAULTS, QA_DEFAULTS, TAG_DEFAULTS
 from tfbert.distributed.devices import hide_gpus
 from tfbert.distributed.launcher import launched_rank
-from tfbert.run_folder import DETAILS, RunFolder
+from tfbert.remote_run import run_to_write
+from tfbert.run_folder import DETAILS
 from tfbert.workflows import preflight
 
 if TYPE_CHECKING:
@@ -82,8 +83,7 @@ def _train(task: str, own: type[config.ReadingSettings], values: Mapping[str, An
     preflight.check_run(settings)
     runtime.start_workers(settings.compute)
     if launched_rank() == 0:
-        RunFolder(settings.run.output).start_checking()  # While TensorFlow loads.
-    runtime.start_workers(settings.compute)
+        run_to_write(settings.run.output).start_checking()  # While TensorFlow loads.
     use_compile_cache(settings)
     ranks = runtime.join_job(settings.compute)
     from tfbert.tasks import TASKS
@@ -133,7 +133,7 @@ def show_recipes(name: str | None) -> None:
 
 
 def _prepare(values: Mapping[str, Any], workers: int | None = None) -> tuple["PreparedData", config.BatchSettings]:
-    model, data = build(config.ModelSettings, values), build(config.DataSettings, values)
+    model, data = build(config.ModelSettings, values), build(config.DataSettings, values).for_run(values["output"])
     own, batch = build(config.PretrainSettings, values), build(config.BatchSettings, values)
     preflight.check_inputs(model, data)
     if workers is not None:  # The ranks meet in the cache folder, and need no back end.
@@ -165,7 +165,7 @@ def prepare(**values: Any) -> None:
     is_flag = click.get_current_context().get_parameter_source("workers") is ParameterSource.COMMANDLINE
     data, _ = _prepare(values, values["workers"] if is_flag else None)
     for examples in filter(None, (data.train, data.held_out) if launched_rank() == 0 else ()):
-        click.echo(examples.store.folder)
+        click.echo(urls.as_urls(str(examples.store.folder)))
 
 
 @click.command(cls=Command)

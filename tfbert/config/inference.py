@@ -51,6 +51,9 @@ class ExportSettings(InferenceSettings):
     tokenizer: bool = option(True, "Without it, all signatures take token ids.")
     pair: bool | None = option(None, "Whether a classifier takes text_pair too.  [default: as it was trained]")
     max_characters: int = option(100_000, "Only so many characters of a text are read.", minimum=1, maximum=10**7)
+    max_entities: int | None = option(
+        None, "Gives a tagger's outputs this fixed width, for a server that splits batches.", minimum=1, maximum=10**5
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

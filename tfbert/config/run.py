@@ -3,8 +3,9 @@
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
+from tfbert import urls
 from tfbert.config.options import Settings, flag, option
 from tfbert.config.presets import PRESET_SHAPES
 from tfbert.errors import UserError, suggestion
@@ -25,7 +26,10 @@ class DataSettings(Settings):
     )
     max_length: int = option(128, "The most tokens in a sequence, with the special ones.", minimum=5)
     cache_dir: str | None = option(
-        None, "Where prepared stores are kept.  [default: $TFBERT_CACHE, or ~/.cache/tfbert]", metavar="DIR", free=True
+        None,
+        "Where prepared stores are kept.  [default: $TFBERT_CACHE, or ~/.cache/tfbert; for a URL, RUN/cache]",
+        metavar="DIR",
+        free=True,
     )
     synthetic_data: bool = option(
         False, "Train on random sequences of --max-length, to time a machine.", flags="--synthetic-data", free=True
@@ -35,6 +39,12 @@ class DataSettings(Settings):
         super().__post_init__()
         if self.hold_out and (self.eval or self.synthetic_data):
             raise UserError(f"Give --hold-out or {'--eval' if self.eval else '--synthetic-data'}, not both.")
+
+    def for_run(self, output: str | None) -> Self:
+        """A run in a bucket keeps its stores there too, unless it is told of another place for them."""
+        if self.cache_dir or not (output and urls.is_url(output)) or urls.is_url(os.environ.get("TFBERT_CACHE")):
+            return self
+        return self.with_values(cache_dir=urls.join(output, "cache"))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -174,7 +184,7 @@ class ComputeSettings(JobSettings):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RunSettings(Settings):
-    output: str = option("", "The run folder. The same command again resumes it.", metavar="RUN", free=True)
+    output: str = option("", "The run folder, or its URL. The same command again resumes it.", metavar="RUN", free=True)
     steps: int | None = option(None, "Length of the run in optimizer updates.", minimum=1, maximum=MAX_STEPS)
     epochs: float | None = option(
         None,
@@ -208,8 +218,6 @@ class RunSettings(Settings):
         super().__post_init__()
         if not self.output:
             raise UserError("Give --output RUN, the folder for this run.")
-        if "://" in self.output:
-            raise UserError(f"--output must be a folder on a disk, not {self.output}.")
         if self.steps and self.epochs:
             raise UserError("Give --steps or --epochs, not both.")
 

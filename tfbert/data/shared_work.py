@@ -1,17 +1,18 @@
-"""Work that is split among all processes that see one folder. They need no other way to reach each other."""
+"""Work that is split among all processes that see one folder or one bucket, with no other way to reach each other."""
 
 import collections
 import contextlib
+import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
-import filelock
 import numpy as np
 import safetensors.numpy
 
-from tfbert import files
+from tfbert import files, locks
+from tfbert.data.remote_cache import RemotePieces
 
 A = TypeVar("A")
 Piece = dict[str, np.ndarray]
@@ -29,10 +30,11 @@ class SharedWork:
     Args:
         folder: For the pieces.
         goal: Once it exists, `map` raises Needless.
+        remote: Through it, hosts that do not see each other's folders pass the pieces on.
     """
 
-    def __init__(self, folder: Path, goal: Path) -> None:
-        self.folder, self._goal = folder, goal
+    def __init__(self, folder: Path, goal: Path, remote: RemotePieces | None = None) -> None:
+        self.folder, self._goal, self.remote = folder, goal, remote
 
     def map(
         self,
@@ -52,29 +54,43 @@ class SharedWork:
             mapper: Runs this process's part: `map`, or one that uses threads.
         """
 
-        def ensure(path: Path, item: A, wait: bool) -> None:
+        def content_of(name: str, item: A) -> bytes:
+            if self.remote and (found := self.remote.get(name)):
+                return found
+            began, content = time.monotonic(), safetensors.numpy.save(make(item))
+            if not self.remote:
+                return content + _checksum(content)
+            self.remote.longest_seconds = max(self.remote.longest_seconds, time.monotonic() - began)
+            return self.remote.put(name, content + _checksum(content))
+
+        def ensure(path: Path, item: A, wait: bool, content: bytes | None = None) -> None:
             if self._goal.exists():
                 raise Needless
             if not path.exists():
-                with filelock.FileLock(f"{path}.lock", timeout=-1 if wait else 0):
+                with locks.lock(f"{path}.lock", timeout=-1 if wait else 0):
                     if not path.exists():
                         with files.replacing(path) as partial:
-                            content = safetensors.numpy.save(make(item))
-                            partial.write_bytes(content + _checksum(content))
+                            partial.write_bytes(content or content_of(path.name, item))
 
-        def attempt(numbered: tuple[int, A]) -> tuple[Path, A]:
+        def attempt(numbered: tuple[int, A]) -> tuple[Path, int, A]:
             number, item = numbered
             path = self.folder / f"{number}-{digest(item)[:32]}"
-            with contextlib.suppress(filelock.Timeout):
-                ensure(path, item, wait=False)
-            return path, item
+            with contextlib.suppress(locks.Taken):
+                if not self.remote or self.remote.is_mine(number):
+                    ensure(path, item, wait=False)
+            return path, number, item
 
-        def collect(path: Path, item: A) -> Piece:
-            ensure(path, item, wait=True)  # Whoever was making it may have been killed.
+        def collect(path: Path, number: int, item: A) -> Piece:
+            content = None
+            if self.remote and not (path.exists() or self.remote.is_mine(number) or self._goal.exists()):
+                content = self.remote.wait_for(number, path.name)
+                if not content and self.remote.goal.exists():
+                    raise Needless
+            ensure(path, item, wait=True, content=content)  # Whoever was making it may have been killed.
             stored = path.read_bytes()
             return safetensors.numpy.load(stored[:-4]) if _checksum(stored[:-4]) == stored[-4:] else make(item)
 
-        waiting: collections.deque[tuple[Path, A]] = collections.deque()
+        waiting: collections.deque[tuple[Path, int, A]] = collections.deque()
         for attempted in mapper(attempt, enumerate(items)):
             waiting.append(attempted)
             while waiting and (len(waiting) > ahead or waiting[0][0].exists()):

@@ -11,19 +11,19 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-import filelock
 import numpy as np
 import safetensors.numpy
 
-from tfbert import files
+from tfbert import files, locks, urls
 from tfbert.console import log
+from tfbert.data.remote_cache import MANIFEST, RemotePieces, RemoteStore
 from tfbert.data.shared_work import Needless, SharedWork
 from tfbert.errors import UserError
 from tfbert.readers.containers import suffix
 from tfbert.readers.finding import name_files
+from tfbert.storage import fetching
 
 FORMAT_VERSION = 1
-_MANIFEST = "store.json"
 _OPEN_SHARDS = 256  # Each holds a file descriptor, and 1,024 is a common limit.
 _RESIDENT_SHARDS = 8  # A larger store would make the process grow with the corpus.
 _ALWAYS_CHECKED_BYTES = 2**30  # The shards of a larger store are read through again only if they have been written to.
@@ -126,7 +126,7 @@ class Store:
         cache = files.cache_folder(cache)
 
         def fingerprint_now() -> str:
-            return files.digest([FORMAT_VERSION, recipe, [files.remembered_digest(path, cache) for path in paths]])
+            return files.digest([FORMAT_VERSION, recipe, fetching.digests(paths, cache)])
 
         fingerprint = fingerprint_now()
         key = files.digest([preparing_code(), variant, [*map(suffix, paths)]])
@@ -134,27 +134,38 @@ class Store:
         own = [folder.with_name(begun)] if begun and begun.startswith(fingerprint[:24]) else []
         if begun and "-" not in begun:  # The run is from before names had a key, and so is its held-out store.
             own = [folder.with_name(fingerprint[:24])]
-        work = SharedWork(folder.with_name(f".{folder.name}.pieces"), goal=folder)
-        for found in filter(Path.exists, [*own, folder]):
-            if (store := cls._open_or_discard(found)) is not None:
+        for found in [*own, folder]:
+            if (store := cls._find(found)) is not None:
                 return store
         log.info(f"Preparing {name_files(paths) if paths else 'synthetic data'}")
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with _as_writer(folder, work, lambda: build(work) if helping else ()):
-            if not folder.exists():
-                files.remove_partials(folder.parent, folder.name)
-                with files.publishing(folder) as partial:
-                    _write(partial, fingerprint, build(work))
-                    if fingerprint_now() != fingerprint:
-                        raise UserError("An input file changed while it was being read. Run the command again.")
-        shutil.rmtree(work.folder, ignore_errors=True)
+        fetching.fetch_all(paths)
+
+        def write(partial: Path, work: SharedWork) -> None:
+            _write(partial, fingerprint, build(work))
+            if fingerprint_now() != fingerprint:
+                raise UserError("An input file changed while it was being read. Run the command again.")
+
+        _build(folder, write, build if helping else None)
         return cls(folder)
+
+    @classmethod
+    def _find(cls, folder: Path) -> Self | None:
+        """On the disk, or else in the cache's bucket."""
+        store = cls._open_or_discard(folder) if folder.exists() else None
+        if not urls.url_of(folder):
+            return store
+        remote = RemoteStore(folder)
+        if store is not None:
+            remote.offer()
+        elif remote.exists() and remote.fetch_alone() and (store := cls._open_or_discard(folder)) is None:
+            remote.withdraw()
+        return store
 
     @classmethod
     def _open_or_discard(cls, folder: Path) -> Self | None:
         with contextlib.suppress(_Damaged):
             return cls(folder)
-        with filelock.FileLock(f"{folder}.lock"):  # Another process may have built it again meanwhile.
+        with locks.lock(f"{folder}.lock"):  # Another process may have built it again meanwhile.
             try:
                 return cls(folder)
             except _Damaged as error:
@@ -199,7 +210,7 @@ class Store:
 
 def _checked_manifest(folder: Path) -> dict[str, Any]:
     """Stores from before there were checksums have their shards' sizes and headers checked."""
-    path, manifest = folder / _MANIFEST, {}
+    path, manifest = folder / MANIFEST, {}
     with contextlib.suppress(UserError):
         manifest = files.read_json(path)
     files.check_format(path, manifest.get("format_version", FORMAT_VERSION), FORMAT_VERSION)
@@ -218,13 +229,36 @@ def _checked_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
+def _build(
+    folder: Path, write: Callable[[Path, SharedWork], None], helping: Callable[[SharedWork], Iterable[Shard]] | None
+) -> None:
+    """Locks only spare work. Where they fail, several processes write, and the first to finish has done it for all."""
+    pieces, remote = folder.with_name(f".{folder.name}.pieces"), RemoteStore(folder) if urls.url_of(folder) else None
+    work = SharedWork(pieces, goal=folder, remote=RemotePieces(pieces, remote, bool(helping)) if remote else None)
+    with _as_writer(folder, work, lambda: helping(work) if helping else ()):
+        files.remove_abandoned(folder.parent, folder.name)
+        try:
+            if not files.is_listed(folder):
+                with files.hidden_folder(folder) as partial:
+                    write(partial, work)
+                    files.publish_once(partial, folder)
+        except (Needless, OSError) as error:  # Whoever finishes clears the others' files away.
+            if not (files.is_listed(folder) or (isinstance(error, Needless) and remote and remote.fetch())):
+                raise
+    for path in [*files.partials(folder.parent, folder.name), pieces]:
+        shutil.rmtree(path, ignore_errors=True)
+    if remote and work.remote:
+        remote.offer()
+        work.remote.clear()
+
+
 @contextlib.contextmanager
 def _as_writer(folder: Path, work: SharedWork, helping: Callable[[], Iterable[Shard]]) -> Iterator[None]:
     """Holds the store's lock. If another process has it, this one first goes through `helping`."""
-    lock = filelock.FileLock(f"{folder}.lock")
+    lock = locks.lock(f"{folder}.lock")
     try:
         lock.acquire(timeout=0)
-    except filelock.Timeout:
+    except locks.Taken:
         with contextlib.suppress(Needless, OSError):  # The writer clears the pieces away when it ends.
             collections.deque(helping(), maxlen=0)
         lock.acquire()
@@ -257,4 +291,4 @@ def _write(folder: Path, fingerprint: str, shards: Iterable[Shard]) -> None:
         "histogram": histogram.tolist(),
         "totals": {name: np.asarray(value).tolist() for name, value in totals.items()},
     }
-    files.write_text(folder / _MANIFEST, json.dumps(manifest | {"checksum": files.digest(manifest)}))
+    files.write_text(folder / MANIFEST, json.dumps(manifest | {"checksum": files.digest(manifest)}))

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from tfbert import files
+from tfbert import files, urls
 from tfbert.console import Progress, log
 from tfbert.distributed import cuda
 from tfbert.distributed.horovod_edits import REVISION, edit_source
@@ -81,7 +81,7 @@ def install(mpi: bool | None = None, source: Path | None = None, force: bool = F
     if importlib.util.find_spec("pip") is None:
         raise UserError(f"This environment has no pip. Run `{sys.executable} -m ensurepip` and try again.")
 
-    folder = files.cache_folder() / "horovod" / f"{sysconfig.get_config_var('SOABI')}-{label}"
+    folder = urls.local_cache() / "horovod" / f"{sysconfig.get_config_var('SOABI')}-{label}"
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
         if force or not any(folder.glob("*.whl")):
@@ -184,7 +184,7 @@ def _run(
     environment: Mapping[str, str] | None = None,
     on_line: Callable[[str], None] | None = None,
 ) -> None:
-    transcript = files.cache_folder() / "horovod" / "last-command.log"
+    transcript = urls.local_cache() / "horovod" / "last-command.log"
     tail: collections.deque[str] = collections.deque(maxlen=15)
     with (
         transcript.open("w") as file,

@@ -49,6 +49,10 @@ def launched_rank() -> int:
     return 0
 
 
+def launched_size() -> int:
+    return launched[1] if (launched := launched_as()) else tf_config_workers() or 1
+
+
 def tf_cluster() -> Cluster | None:
     try:
         content = json.loads(os.environ.get("TF_CONFIG") or "{}")

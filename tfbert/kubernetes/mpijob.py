@@ -9,12 +9,15 @@ from tfbert.kubernetes.settings import ClusterSettings
 MOUNT = "/data"
 _USER = 1000
 _SSH_PORT = 2222
+_LAUNCHER_RETRIES = 3
 
 Manifest = dict[str, Any]
 
 
-def mpijob(job: ClusterSettings, command: Sequence[str]) -> Manifest:
+def mpijob(job: ClusterSettings, command: Sequence[str], needs_volume: bool = True) -> Manifest:
     """The job that runs `command`, such as ["tfbert", "pretrain", ...], on every rank."""
+    job = job.with_values(volume="tfbert") if needs_volume and not job.volume else job
+    backoff = min(job.retries, _LAUNCHER_RETRIES) if job.launcher_retries is None else job.launcher_retries
     return {
         "apiVersion": "kubeflow.org/v2beta1",
         "kind": "MPIJob",
@@ -23,7 +26,7 @@ def mpijob(job: ClusterSettings, command: Sequence[str]) -> Manifest:
             "slotsPerWorker": job.ranks_per_worker,
             "sshAuthMountPath": "/home/tfbert/.ssh",
             "launcherCreationPolicy": "AtStartup" if job.min_workers else "WaitForWorkersReady",
-            "runPolicy": {"backoffLimit": job.retries, "cleanPodPolicy": "Running"},
+            "runPolicy": {"backoffLimit": backoff, "cleanPodPolicy": "Running"},
             "mpiReplicaSpecs": {
                 "Launcher": {"replicas": 1, "restartPolicy": "Never", "template": {"spec": _launcher(job, command)}},
                 "Worker": {"replicas": job.workers, "restartPolicy": "OnFailure", "template": {"spec": _worker(job)}},
@@ -37,6 +40,7 @@ def _launcher(job: ClusterSettings, command: Sequence[str]) -> Manifest:
         "TFBERT_CACHE": f"{MOUNT}/cache/tfbert",
         "HF_HOME": f"{MOUNT}/cache/huggingface",
         "TF_NUM_INTRAOP_THREADS": str(max(_cpus(job) // job.ranks_per_worker, 1)),
+        "TFBERT_RETRIES": str(job.retries),
     }
     environment |= ({"TFBERT_REQUIRE_GPU": "1"} if job.gpus else {}) | _pairs(job.env)
     elastic = ["--min-workers", str(job.min_workers)] if job.min_workers else []
@@ -59,13 +63,20 @@ def _worker(job: ClusterSettings) -> Manifest:
         "worker",
         command=["tini", "--", "tfbert-worker"],
         startupProbe={"tcpSocket": {"port": _SSH_PORT}, "periodSeconds": 2, "failureThreshold": 60},
-        resources={"limits": limits | ({"nvidia.com/gpu": str(job.gpus)} if job.gpus else {})},
+        resources={"limits": limits | ({"nvidia.com/gpu": str(job.gpus)} if job.gpus else {}) | _pairs(job.resource)},
     )
     tolerations = [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}] if job.gpus else []
+    tolerations += map(_toleration, job.toleration)
     pod = _pod(job, container, nodeSelector=_pairs(job.node_selector), tolerations=tolerations)
     container["volumeMounts"].append({"name": "shared-memory", "mountPath": "/dev/shm"})
     pod["volumes"].append({"name": "shared-memory", "emptyDir": {"medium": "Memory", "sizeLimit": job.shared_memory}})
     return pod
+
+
+def _toleration(taint: str) -> Manifest:
+    key_and_value, _, effect = taint.partition(":")
+    key, equals, value = key_and_value.partition("=")
+    return _stated(key=key, operator="Equal" if equals else "Exists", value=value, effect=effect)
 
 
 def _container(job: ClusterSettings, name: str, **own: Any) -> Manifest:
@@ -80,9 +91,12 @@ def _container(job: ClusterSettings, name: str, **own: Any) -> Manifest:
 
 
 def _pod(job: ClusterSettings, container: Manifest, **own: Any) -> Manifest:
+    data: Manifest = {"persistentVolumeClaim": {"claimName": job.volume}} if job.volume else {"emptyDir": {}}
     return {
         "containers": [container],
-        **_stated(**own, imagePullSecrets=[{"name": name} for name in job.pull_secret]),
+        **_stated(
+            **own, serviceAccountName=job.service_account, imagePullSecrets=[{"name": name} for name in job.pull_secret]
+        ),
         "terminationGracePeriodSeconds": job.grace_seconds,
         "securityContext": {
             "runAsNonRoot": True,
@@ -94,7 +108,7 @@ def _pod(job: ClusterSettings, container: Manifest, **own: Any) -> Manifest:
         },
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
-        "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": job.volume}}],
+        "volumes": [{"name": "data", **data}],
     }
 
 

@@ -27,6 +27,15 @@ _FORMS = {
     "shared_memory": _SIZE,
     "env": (r"[A-Za-z_]\w*=.*", "NAME=VALUE"),
     "node_selector": (rf"({_DOMAIN}/)?{_LABEL_VALUE}=({_LABEL_VALUE})?", "a node's label, as KEY=VALUE"),
+    "service_account": _OBJECT,
+    "toleration": (
+        rf"({_DOMAIN}/)?{_LABEL_VALUE}(=({_LABEL_VALUE})?)?(:(NoSchedule|PreferNoSchedule|NoExecute))?",
+        "a taint, as KEY or KEY=VALUE, perhaps with :NoSchedule, :PreferNoSchedule or :NoExecute",
+    ),
+    "resource": (
+        rf"{_DOMAIN}/{_LABEL_VALUE}=[1-9]\d*|(ephemeral-storage|hugepages-\d+[KMG]i)={_SIZE[0]}",
+        "a device and its count, such as rdma/hca=1, or a size, such as ephemeral-storage=100Gi",
+    ),
 }
 _INT32 = 2**31 - 1
 
@@ -43,13 +52,28 @@ class ClusterSettings(Settings):
     cpus: int | None = option(None, "Cores of a worker.  [default: 4 for each rank]", minimum=1)
     memory: str | None = option(None, "Memory of a worker.  [default: 16Gi for each rank]", metavar="SIZE")
     shared_memory: str = option("2Gi", "The part of it that /dev/shm may take.", metavar="SIZE")
-    volume: str = option("tfbert", "The ReadWriteMany claim to mount at /data.", metavar="CLAIM")
-    retries: int = option(20, "How often a failed job is started again, which resumes it.", minimum=0, maximum=_INT32)
+    volume: str | None = option(
+        None,
+        "The ReadWriteMany claim to mount at /data.  [default: tfbert; none if all paths are URLs]",
+        metavar="CLAIM",
+    )
+    retries: int = option(20, "How often a job resumes after it has lost a worker.", minimum=0, maximum=_INT32)
+    launcher_retries: int | None = option(
+        None,
+        "How often the launcher's pod is started again, after any failure.  [default: 3, or fewer --retries]",
+        minimum=0,
+        maximum=_INT32,
+    )
     grace_seconds: int = option(120, "A pod's time to finish a step and save, when it must go.", minimum=1)
     env: Sequence[str] = option((), "An environment variable for all ranks.", metavar="NAME=VALUE")
     secret: Sequence[str] = option((), "A Secret whose keys become environment variables.", metavar="NAME")
     pull_secret: Sequence[str] = option((), "A Secret with which to pull the image.", metavar="NAME")
     node_selector: Sequence[str] = option((), "A label that the workers' nodes must have.", metavar="KEY=VALUE")
+    service_account: str | None = option(
+        None, "The pods' account, through which they may reach a bucket.", metavar="NAME"
+    )
+    toleration: Sequence[str] = option((), "A taint that the workers tolerate.", metavar="KEY[=VALUE][:EFFECT]")
+    resource: Sequence[str] = option((), "More that a worker needs, such as rdma/hca=1.", metavar="NAME=AMOUNT")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -65,6 +89,8 @@ class ClusterSettings(Settings):
             )
         if self.min_workers and self.min_workers > self.workers:
             raise UserError(f"--min-workers {self.min_workers} is more than --workers {self.workers}.")
+        if any(resource.startswith("nvidia.com/gpu=") for resource in self.resource):
+            raise UserError("Give GPUs with --gpus, which also starts a rank for each.")
         if self.gpus and self.slots not in (None, self.gpus):
             raise UserError("A worker with --gpus runs one rank on each: leave out --slots.")
 

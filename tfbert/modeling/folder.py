@@ -9,10 +9,10 @@ from typing import Any, Self
 
 import keras
 
-from tfbert import files, hub
+from tfbert import files, hub, urls
 from tfbert.console import log
 from tfbert.errors import UserError
-from tfbert.modeling import google, sentence_modules, weights
+from tfbert.modeling import google, remote_models, sentence_modules, weights
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.card import Card, write_card
 from tfbert.modeling.families import family_named_in, family_of
@@ -74,6 +74,8 @@ class ModelFolder:
     @classmethod
     def find(cls, name: str | Path, with_weights: bool = True) -> Self:
         """Opens a folder or a checkpoint, or else downloads NAME or NAME@REVISION from Hugging Face."""
+        if urls.is_url(name):
+            return cls(remote_models.fetch_folder(str(name), with_weights), urls.join(name))
         if path := find_local_model(name):
             return cls(path)
         hub.require_name(name := str(name))
@@ -193,11 +195,14 @@ class ModelFolder:
 
 
 def is_on_disk(name: str) -> bool:
-    return (path := Path(name).expanduser()).exists() or bool(named_checkpoint(path))
+    """As against a name on Hugging Face."""
+    return urls.is_url(name) or (path := Path(name).expanduser()).exists() or bool(named_checkpoint(path))
 
 
 def find_model(name: str, with_weights: bool = True) -> ModelFolder:
     """Opens a run folder, a model folder or a Hugging Face name."""
+    if urls.is_url(name):
+        remote_models.fetch_run_if_any(name)
     run = RunFolder(name)
     if not run.is_run:
         return ModelFolder.find(name, with_weights)

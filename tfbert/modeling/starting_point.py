@@ -17,6 +17,7 @@ from tfbert.readers import limits
 from tfbert.readers.finding import find_model_config
 from tfbert.readers.json_files import read_object
 from tfbert.readers.reading import Reading
+from tfbert.storage import on_disk
 from tfbert.text import Vocabulary
 from tfbert.text.adding import add_tokens, read_new_tokens
 from tfbert.text.loading import read_vocabulary
@@ -49,7 +50,7 @@ class StartingPoint:
             config, vocabulary = folder.config, folder.vocabulary(settings.cased)
         else:
             if settings.vocab:
-                vocabulary = read_vocabulary(Path(settings.vocab).expanduser(), settings.cased)
+                vocabulary = read_vocabulary(on_disk(settings.vocab), settings.cased)
             else:
                 vocabulary = Vocabulary.made_up(DEFAULT_FAMILY.config.vocab_size)
             config = _new_config(settings.model or "tiny", vocabulary, max_length)
@@ -102,7 +103,7 @@ class StartingPoint:
 def _new_tokens(settings: ModelSettings) -> tuple[str, ...]:
     if not settings.add_tokens:
         return ()
-    if not (tokens := read_new_tokens(Path(settings.add_tokens).expanduser())):
+    if not (tokens := read_new_tokens(on_disk(settings.add_tokens))):
         raise UserError(f"{settings.add_tokens} has no tokens. Give one a line.")
     return tokens
 

@@ -14,6 +14,7 @@ import safetensors
 import safetensors.numpy
 import tensorflow as tf
 
+from tfbert import files
 from tfbert.errors import TfbertError, UserError
 from tfbert.modeling.weight_files import WeightFiles
 
@@ -56,7 +57,7 @@ def write_tensors(path: Path, tensors: Mapping[str, np.ndarray]) -> None:
         if number := re.search(r"os error (\d+)", str(error)):
             raise OSError(int(number[1]), os.strerror(int(number[1])), str(path)) from error
         raise TfbertError(f"Cannot write {path}: {error}") from error
-    os.chmod(path, path.parent.stat().st_mode & 0o666)  # safetensors may leave it readable by its owner alone.
+    files.open_to_others(path)  # safetensors may leave it readable by its owner alone.
 
 
 def save_weights(model: keras.layers.Layer, path: Path) -> None:

@@ -2,12 +2,14 @@
 
 import collections
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from more_itertools import always_iterable
 
+from tfbert import urls
 from tfbert.config import ReadingSettings, TableSettings
 from tfbert.errors import UserError
 from tfbert.readers.finding import Files, find_files
@@ -16,6 +18,7 @@ from tfbert.readers.lines import Line
 from tfbert.readers.reading import Reading
 from tfbert.readers.records import Record, name_key
 from tfbert.readers.tables import Header, read_table
+from tfbert.storage import Bucket, on_disk
 
 _JUDGEMENT = ("query-id", "corpus-id", "score")
 
@@ -66,6 +69,7 @@ def find_with_splits(patterns: Files, split: str) -> list[Path]:
     """As `find_files`, but a BEIR folder stands for the judgements of that split."""
 
     def chosen(pattern: str | Path) -> str | Path:
+        pattern = _fetched_whole(pattern)
         qrels = Path(os.path.expanduser(pattern)) / "qrels"
         if not qrels.is_dir():
             if len(judged := [path for path in find_files(pattern) if path.absolute().parent.name == "qrels"]) > 1:
@@ -82,13 +86,24 @@ def find_with_splits(patterns: Files, split: str) -> list[Path]:
 
 def find_corpus(patterns: Files) -> list[Path]:
     """As `find_files`, but a BEIR folder stands for its corpus."""
-    paths = (Path(os.path.expanduser(pattern)) for pattern in always_iterable(patterns))
+    paths = (Path(os.path.expanduser(_fetched_whole(pattern))) for pattern in always_iterable(patterns))
     return find_files([_only_file(path, "corpus") if (path / "qrels").is_dir() else path for path in paths])
 
 
 def is_beir(pattern: str) -> bool:
-    path = Path(pattern).expanduser().absolute()
+    path = Path(_fetched_whole(pattern)).expanduser().absolute()
     return (path / "qrels").is_dir() or path.parent.name == "qrels"
+
+
+def _fetched_whole(pattern: str | Path) -> str | Path:
+    """A URL that names a BEIR folder, or a table of its judgements, becomes its local copy."""
+    if not urls.is_url(pattern):
+        return pattern
+    folder = re.sub(r"/qrels/[^/]+$", "", urls.join(pattern))
+    if "qrels" not in Bucket(folder).children():
+        return pattern
+    on_disk(folder)
+    return urls.fetched_copy(pattern)
 
 
 def read_texts(path: Path, reading: Reading) -> Iterator[Text]:

@@ -8,21 +8,35 @@ from pathlib import Path
 
 from more_itertools import always_iterable, unique_everseen
 
+from tfbert import urls
 from tfbert.config import MODEL_CHOICES, PRESETS
 from tfbert.errors import UserError, suggestion
+from tfbert.storage import fetching
 
 Files = str | Path | Sequence[str | Path]
 # Hidden files, and what Windows, macOS and an open spreadsheet leave in a folder.
 _LITTER = re.compile(r"\.|~\$|(__MACOSX|Thumbs\.db|desktop\.ini)$", re.IGNORECASE)
 
 
-def find_files(patterns: Files) -> list[Path]:
-    """The files that paths, folders and globs name, each once, in an order that is the same on every machine."""
+def find_files(patterns: Files, fetch: bool = True) -> list[Path]:
+    """The files that paths, folders and globs name, each once, in an order that is the same on every machine.
+
+    Those in a bucket are given as their local copies. Without `fetch`, the caller fetches those that it reads.
+    """
     found = (path for pattern in always_iterable(patterns) for path in _expand(os.path.expanduser(pattern)))
-    return list(unique_everseen(found, key=Path.resolve))
+    paths = list(unique_everseen(found, key=Path.resolve))
+    if fetch:
+        fetching.fetch_all(paths)
+    return paths
 
 
 def _expand(pattern: str) -> list[Path]:
+    if fetching.is_listed(Path(pattern)):
+        return [Path(pattern)]
+    if urls.is_url(pattern):
+        if not (paths := fetching.list_files(pattern, lambda name: not _LITTER.match(name))):
+            raise UserError(f"No file matches {pattern!r}.")
+        return paths
     if os.path.exists(pattern):
         matches = [Path(pattern)]
     else:  # Not fsspec's glob, which passes over linked folders. This one gives hidden files only when asked.
@@ -46,7 +60,7 @@ def find_model_config(model: str) -> Path | None:
     """The file that --model names, or None for a preset."""
     if model in PRESETS:
         return None
-    path = Path(model).expanduser()
+    path = fetching.on_disk(model)
     if not path.is_file():
         raise UserError(
             f"--model must be one of {MODEL_CHOICES}, and {model!r} is none of these."
@@ -77,9 +91,13 @@ def name_files(paths: Sequence[Path]) -> str:
 
 def refuse_as_input(patterns: Sequence[str], ours: dict[str, str | Path | None]) -> None:
     """Keeps what tfbert writes, or reads as something else, from being taken for data. `ours` goes by flag."""
-    inputs = [given.expanduser().resolve() for given in [*map(Path, patterns), *find_files(patterns)]]
+    inputs = [*map(_resolved, patterns), *map(_resolved, find_files(patterns, fetch=False))]
     for flag, path in ours.items():
-        resolved = Path(path or "/").expanduser().resolve()
+        resolved = _resolved(path or "/")
         for found in filter(resolved.is_relative_to, inputs):
             if path and not any(part[0] == "." for part in resolved.relative_to(found).parts):
                 raise UserError(f"{flag} {path} would be read as data, as part of {found}. Keep it elsewhere.")
+
+
+def _resolved(path: str | Path) -> Path:
+    return (urls.fetched_copy(path) if urls.is_url(path) else Path(path).expanduser()).resolve()

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from tfbert import urls
 from tfbert.errors import BadRecord, UserError, reading_errors
 from tfbert.readers import containers, limits
 from tfbert.readers.decoding import decode
@@ -28,7 +29,7 @@ class Line(NamedTuple):
 
     @property
     def where(self) -> str:
-        return f"{self.source}, {self.unit} {self.number}"
+        return f"{urls.as_urls(self.source)}, {self.unit} {self.number}"
 
     def error(self, problem: str) -> BadRecord:
         return BadRecord(f"{self.where}: {problem}")

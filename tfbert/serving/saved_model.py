@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
-from tfbert import files
+from tfbert import files, urls
 from tfbert.console import log
 from tfbert.errors import TfbertError
 from tfbert.modeling.folder import save_tokenizer
@@ -23,15 +23,15 @@ FORMAT_VERSION = 1
 
 def export_model(
     served: Served, output: str | Path, add: Callable[[Path], Mapping[str, Any]] = lambda folder: {}
-) -> Path:
-    """Adds a version to the folder `output`, and returns that version's folder.
+) -> Path | str:
+    """Adds a version to the folder `output`, and returns that version's folder, or its URL.
 
     `add` may write more files into it once the SavedModel has passed its checks, and gives their part of tfbert.json.
     """
-    output = versions.base_folder(output)
+    versions.check_base(output)
     signatures = make_signatures(served)
     requests = list(sample_requests(signatures, served.vocabulary, served.max_length))
-    with files.hidden_folder(output / versions.UNNUMBERED) as folder:
+    with versions.unnumbered(output) as folder:
         try:
             _write(folder, served, signatures, requests)
         except tf.errors.OpError as error:
@@ -39,7 +39,7 @@ def export_model(
         checks.check_ops(folder)
         difference = checks.check_reload(folder, signatures, requests)
         files.write_json((folder / WARM_UP).with_name("tfbert.json"), {**_description(served), **add(folder)})
-        version = versions.publish(folder)
+        version = versions.upload(folder, output) if urls.is_url(output) else versions.publish(folder)
     for name, signature in signatures.items():
         log.info(f"{name}: {', '.join(input_names(signature))} -> {', '.join(sorted(signature.structured_outputs))}")
     log.info(

@@ -38,10 +38,13 @@ class Served(NamedTuple):
         rows, truncated = pipeline.frame(self.max_length, *texts)
         reduced = in_chunks(self._reduced, rows, batch_size)
         items, count = rows["item"], tf.size(truncated)
+        answers = pipeline.quote(pipeline.decode(reduced, items, count), *texts)
         return {
-            **pipeline.quote(pipeline.decode(reduced, items, count), *texts),
+            **answers,
             "rows": tf.math.unsorted_segment_sum(tf.ones_like(items), items, count),
-            "truncated": tf.reduce_any([truncated, *(text.cut for text in texts)], 0),
+            "truncated": tf.reduce_any(
+                [truncated, answers.get("truncated", truncated), *(text.cut for text in texts)], 0
+            ),
         }
 
     def outputs(self, *texts: Texts) -> Any:

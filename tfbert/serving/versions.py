@@ -1,44 +1,71 @@
 """The folder that a server watches. It holds a folder for each version, named by its number."""
 
 import contextlib
-import errno
 import itertools
-import shutil
-import time
+import uuid
+from collections.abc import Iterator
 from pathlib import Path
 
-from tfbert import files
-from tfbert.errors import UserError
+from tfbert import files, urls
+from tfbert.errors import TfbertError, UserError
+from tfbert.storage import Bucket, sending
+from tfbert.storage.retrying import in_parallel
 
 UNNUMBERED = "version"
-_ABANDONED_AFTER = 3600  # Seconds. Exports take no lock, so only age tells a killed one's folder from a live one's.
+_GRAPH = "saved_model.pb"
 
 
-def base_folder(output: str | Path) -> Path:
-    """Makes the folder, and clears it of what killed exports left."""
-    if "://" in str(output):
-        raise UserError(f"--output must be a local folder, not {output}. Export first, and then copy the version.")
-    folder = files.free_of_wildcards(Path(output).expanduser())
-    if folder.is_file():
-        raise UserError(f"--output must be a folder, and {folder} is a file.")
-    if (folder / "saved_model.pb").exists():
-        raise UserError(f"{folder} is itself a SavedModel. Give --output the folder that holds the versions.")
-    folder.mkdir(parents=True, exist_ok=True)
-    for path in files.partials(folder, UNNUMBERED):
-        with contextlib.suppress(FileNotFoundError):
-            if time.time() - path.stat().st_mtime > _ABANDONED_AFTER:
-                shutil.rmtree(path)
-    return folder
+def check_base(output: str | Path) -> None:
+    if urls.is_url(output):
+        is_file, is_model = Bucket(output).entry() is not None, Bucket(output).entry(_GRAPH) is not None
+    else:
+        folder = files.free_of_wildcards(Path(output).expanduser())
+        is_file, is_model = folder.is_file(), (folder / _GRAPH).exists()
+    if is_file:
+        raise UserError(f"--output must be a folder, and {output} is a file.")
+    if is_model:
+        raise UserError(f"{output} is itself a SavedModel. Give --output the folder that holds the versions.")
+    sending.check_target(output, is_folder=True)
+
+
+@contextlib.contextmanager
+def unnumbered(output: str | Path) -> Iterator[Path]:
+    """A hidden folder on a disk, for a new version."""
+    base = files.free_of_wildcards(urls.copies_folder() if urls.is_url(output) else Path(output).expanduser())
+    base.mkdir(parents=True, exist_ok=True)
+    files.remove_abandoned(base, UNNUMBERED)
+    with files.hidden_folder(base / UNNUMBERED) as folder:
+        yield folder
 
 
 def publish(folder: Path) -> Path:
     """Renames a finished folder to the number after the highest beside it."""
     newest = max((int(path.name) for path in folder.parent.iterdir() if path.name.isdecimal()), default=0)
-    for number in itertools.count(newest + 1):
-        try:
-            files.publish(folder, version := folder.with_name(str(number)))
-            break
-        except OSError as error:
-            if error.errno not in (errno.EEXIST, errno.ENOTEMPTY):  # Those mean that another export took the number.
-                raise
-    return version
+    versions = (folder.with_name(str(number)) for number in itertools.count(newest + 1))
+    return next(version for version in versions if files.publish_once(folder, version))
+
+
+def upload(folder: Path, output: str | Path) -> str:
+    """A bucket cannot rename. So the files go to a hidden name, and are copied within the store, the graph last."""
+    bucket, names = Bucket(output), sending.names_in(folder)
+    hidden = f".{UNNUMBERED}.{uuid.uuid4().hex[:8]}{files.PARTIAL_SUFFIX}"
+    try:
+        in_parallel(lambda name: bucket.upload(folder / name, f"{hidden}/{name}"), names)
+        newest, claim = max((int(name) for name in bucket.children() if name.isdecimal()), default=0), hidden.encode()
+        number = next(n for n in itertools.count(newest + 1) if bucket.create(f".claims/{n}", claim) == claim)
+        _copy_version(bucket, hidden, str(number), names)
+    finally:
+        with contextlib.suppress(TfbertError):
+            sending.delete_folder(Bucket(urls.join(output, hidden)))
+    return urls.join(output, str(number))
+
+
+def _copy_version(bucket: Bucket, hidden: str, version: str, names: list[str]) -> None:
+    try:
+        for group in ([name for name in names if name != _GRAPH], [_GRAPH]):
+            in_parallel(lambda name: bucket.copy(f"{hidden}/{name}", f"{version}/{name}"), group)
+    except BaseException:
+        with contextlib.suppress(TfbertError):
+            bucket.delete(f"{version}/{_GRAPH}")
+            sending.delete_folder(Bucket(urls.join(bucket.url, version)))
+        raise

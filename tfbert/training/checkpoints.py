@@ -54,13 +54,20 @@ class Checkpoints:
         describe: Writes all of a model folder but its weights, so that every checkpoint is one too.
         keep: How many stay.
         pinned: A step whose checkpoint stays as well.
+        on_saved: Is called on the writer's thread, once older ones are pruned.
     """
 
     def __init__(
-        self, folder: Path, trainer: Trainer, describe: Callable[[Path], None], keep: int, pinned: int | None = None
+        self,
+        folder: Path,
+        trainer: Trainer,
+        describe: Callable[[Path], None],
+        keep: int,
+        pinned: int | None = None,
+        on_saved: Callable[[], None] = lambda: None,
     ) -> None:
         self._folder, self._trainer, self._describe, self._keep = folder, trainer, describe, keep
-        self.pinned, self.writer = pinned, Background()
+        self.pinned, self.writer, self._on_saved = pinned, Background(), on_saved
 
     def save(self, position: Position) -> None:
         """Unless memory is short, it takes a snapshot and leaves the rest to the `writer`."""
@@ -89,6 +96,7 @@ class Checkpoints:
         kept += [self._path(_read_index(folder).get("standing", {}).get("best_step", 0)) for folder in kept]
         for old in set(folders).difference(kept):
             files.discard(old)
+        self._on_saved()
 
     def load(self, step: int) -> bool:
         """False, with nothing loaded, if that checkpoint is damaged or missing."""

@@ -9,6 +9,7 @@ from tfbert.config import RunSettings
 from tfbert.console import log
 from tfbert.distributed import Communicator
 from tfbert.errors import HostsChanged, PeerLost, Stopped
+from tfbert.run_folder import RunFolder
 from tfbert.streams import Background
 from tfbert.training.agreement import reconcile_weights
 from tfbert.training.callbacks import StepCallback, is_due
@@ -29,12 +30,13 @@ class Checkpointer(StepCallback):
         evaluator: Evaluator | None,
         writer: Background,
         divergence: StopOnDivergence,
+        folder: RunFolder,
         pinned: int | None = None,
     ) -> None:
         super().__init__()
         self._ranks, self._interval, self._last = ranks, run.checkpoint_every, last
         self._save, self._evaluator, self._writer, self._divergence = save, evaluator, writer, divergence
-        self._pinned = pinned
+        self._folder, self._pinned = folder, pinned
         self._interruptions = Interruptions(ranks, run.checkpoint_minutes)
         self._unsaved = 0  # A step that has been evaluated and logged, but has no checkpoint.
 
@@ -61,7 +63,9 @@ class Checkpointer(StepCallback):
         if not (scheduled or near_evaluation or self.model.stop_training) and self._interruptions.may_wait():
             return
         # If the last checkpoint could not be written, saving again raises that error, and on every rank.
-        interrupts = self._interruptions.exchange(evaluates_next, must_save=self._writer.failed)
+        interrupts = self._interruptions.exchange(
+            evaluates_next, must_save=self._writer.failed or self._folder.is_taken_over
+        )
         if ends := step == self._last or self.model.stop_training:
             self._divergence.check_end(step)
         leaving = ends or interrupts.stop or interrupts.hosts_changed
@@ -69,7 +73,7 @@ class Checkpointer(StepCallback):
         routine = (scheduled or any(interrupts)) and not self._divergence.is_in_doubt
         if leaving or routine or (evaluator and evaluator.needs_checkpoint(step)):
             reconcile_weights(self.model, step)
-            self._ranks.on_rank_zero(lambda: self._save_now(wait=bool(leaving)))
+            self._ranks.on_rank_zero(lambda: self._save_now(wait=bool(leaving)), patient=bool(leaving))
         if interrupts.stop and (self._interruptions.received or not self._ranks.elastic):
             raise self._stopped(interrupts.stop, step)
         if interrupts.stop or (interrupts.hosts_changed and step < self._last):
@@ -81,8 +85,10 @@ class Checkpointer(StepCallback):
 
     def _save_now(self, wait: bool) -> None:
         step, self._unsaved = self._unsaved, 0
+        self._folder.require_claim()
         check_weights(self.model.objective, step)
         self._save(step)
         if wait:
             self._writer.wait()
+            self._folder.flush()
         self._interruptions.saved()

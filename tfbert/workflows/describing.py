@@ -10,6 +10,7 @@ from tfbert.data.examples import StoredExamples
 from tfbert.modeling import Card
 from tfbert.modeling.folder import is_on_disk
 from tfbert.modeling.starting_point import StartingPoint
+from tfbert.run_folder import RunFolder
 from tfbert.tasks import Task
 from tfbert.tasks.teaching import Teacher
 from tfbert.workflows.prepare import PreparedData
@@ -48,7 +49,7 @@ def model_card(data: PreparedData, settings: TrainSettings, steps: int, start: S
     if origin and start.commit:
         origin = f"{origin.partition('@')[0]}@{start.commit}"
     elif origin and (is_on_disk(origin) or start.begun_from):
-        path = Path(origin).expanduser().resolve()
+        path = RunFolder(origin).path.resolve()
         origin = path.parent.name if path.name == "model" and (path.parent / "run.json").is_file() else path.name
     stated = {name: value for name, value in flags.items() if value is not None}
     if isinstance(teacher := getattr(data.task, "teacher", None), Teacher):

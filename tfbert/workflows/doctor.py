@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from tfbert import files
+from tfbert import files, urls
 from tfbert.distributed import horovod_build
 from tfbert.resources import usable_cores
 from tfbert.version import __version__
@@ -43,7 +43,7 @@ def probe_horovod() -> dict[str, Any]:
 
 def examine() -> Iterator[Finding]:
     yield Finding("ok", "tfbert", f"{__version__} on Python {platform.python_version()}, {usable_cores()} cores")
-    yield Finding("ok", "Cache", str(files.cache_folder()))
+    yield Finding("ok", "Cache", urls.as_urls(str(files.cache_folder())))
 
     found = _probe(_TENSORFLOW)
     if "error" in found:

@@ -18,6 +18,8 @@ from tfbert.modeling.layers import keras_policy
 from tfbert.readers.beir import is_beir
 from tfbert.readers.finding import refuse_as_input
 from tfbert.serving.fast import inferring, unpadded
+from tfbert.storage import destination
+from tfbert.storage.sending import check_target
 from tfbert.tasks import Classify, Embed, Evaluation, Task
 from tfbert.training import Objective, Trainer
 from tfbert.training.objective import Batch
@@ -63,9 +65,11 @@ def evaluate(
     """`stated` are the flags of `evaluate`. Rank 0 writes `predictions` and `mistakes`, for a model that has such."""
     data, precision = DataSettings.pick(stated), ComputeSettings.pick(stated).precision
     given = {key: value for key, value in without(stated, ComputeSettings).items() if key not in ("eval", "cache_dir")}
-    as_embedder = given.pop("embed", False) or any(map(is_beir, data.eval))
     with ranks.together(patient=True):
+        as_embedder = given.pop("embed", False) or any(map(is_beir, data.eval))
         refuse_as_input(data.eval, {"--predictions": predictions, "--mistakes": mistakes})
+        for target in (predictions, mistakes) if ranks.rank == 0 else ():
+            check_target(target)
         folder, task, _ = model = open_trained(name, given, kind=Embed if as_embedder else None)
         if predictions and task.name != "qa":
             raise UserError("--predictions is for qa models. `tfbert predict` gives the predictions of any model.")
@@ -77,7 +81,8 @@ def evaluate(
         held_out = open_held_out(model, data.eval, data.cache_dir)
     found = held_out.score(objective, rows, ranks)
     if predictions and ranks.rank == 0:
-        files.write_json(predictions, found.predictions)
+        with destination(predictions) as path:
+            files.write_json(path, found.predictions)
     if mistakes and ranks.rank == 0:
         writers.write_rows(mistakes, found.mistakes or ())
     tell_details(found.details)

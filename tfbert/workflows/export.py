@@ -6,17 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from tfbert.config import ExportSettings, QuantizeSettings
+from tfbert.console import log
 from tfbert.errors import UserError
 from tfbert.serving.saved_model import export_model
 from tfbert.workflows.evaluate import open_held_out
 from tfbert.workflows.models import open_served, open_trained, without
 
 
-def export(name: str, output: str | Path, stated: Mapping[str, Any]) -> Path:
+def export(name: str, output: str | Path, stated: Mapping[str, Any]) -> Path | str:
     """Adds a version of the SavedModel to `output`. `stated` are the flags of `export`."""
     settings, quantizing = ExportSettings.pick(stated), QuantizeSettings.pick(stated)
     given = without(stated, ExportSettings, QuantizeSettings)
     served = open_served(name, given, settings)
+    if served.pipeline.task == "tag" and settings.tokenizer and not settings.max_entities:
+        log.info("Its outputs vary in width. For a server with enable_large_batch_splitting, give --max-entities N.")
     if not quantizing.quantize:
         return export_model(served, output)
     from tfbert.workflows.quantizing import add_int8

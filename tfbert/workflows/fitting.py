@@ -52,7 +52,7 @@ def fit(run: Run, ranks: Communicator, folder: RunFolder) -> Fitted:
         describe_model(path, trainer.objective, run.start.config, run.start.vocabulary, card)
 
     checkpoints = Checkpoints(
-        folder.checkpoints, trainer, describe, run.settings.run.keep_checkpoints, run.before_decay
+        folder.checkpoints, trainer, describe, run.settings.run.keep_checkpoints, run.before_decay, folder.send
     )
     done, cursor, best, losses = ranks.on_rank_zero(checkpoints.restore)
     introduce(run, trainer, done)
@@ -134,6 +134,7 @@ def _run_steps(
         if ranks.rank == 0:
             stack.enter_context(files.naming(folder.path))
             metrics = stack.enter_context(contextlib.closing(MetricsLog(folder, done)))
+            folder.send()  # From now on the logs follow by themselves.
             progress = stack.enter_context(Progress("Training", run.steps, done))
             callbacks.append(reporter := Reporter(metrics, progress, settings.log_every, run.steps))
             if isinstance(run.data.train, MaskedExamples) and not run.settings.data.synthetic_data:
@@ -141,7 +142,7 @@ def _run_steps(
             if settings.profile:
                 callbacks.append(stack.enter_context(contextlib.closing(Profiler(folder.tensorboard, run.steps))))
         checkpointer = Checkpointer(
-            ranks, settings, run.steps, save, evaluator, checkpoints.writer, divergence, checkpoints.pinned
+            ranks, settings, run.steps, save, evaluator, checkpoints.writer, divergence, folder, checkpoints.pinned
         )
         with checkpointer.guarding():
             trainer.fit(dataset, callbacks=[*callbacks, checkpointer], verbose=0)

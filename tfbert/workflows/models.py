@@ -82,6 +82,8 @@ def open_served(
         served = Served(encoder, vocabulary, Embedding(modules), max_length, settings, modules)
     if settings.pair is not None and served.pipeline.task != "classify":
         raise UserError("--pair and --no-pair are for classifiers.")
+    if settings.max_entities and not (served.pipeline.task == "tag" and settings.tokenizer):
+        raise UserError("--max-entities is for taggers that take text.")
     return served
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tfbert import urls
 from tfbert.console import log
 from tfbert.distributed import Communicator
 from tfbert.errors import BadRecord, UserError
@@ -14,6 +15,7 @@ from tfbert.readers.inputs import InputColumns, Source, read_inputs, skipped
 from tfbert.readers.reading import Reading
 from tfbert.readers.records import Record
 from tfbert.serving.predictor import Predictor
+from tfbert.storage import on_disk
 from tfbert.streams import in_groups
 from tfbert.text.loading import read_vocabulary, tokenizer_for
 from tfbert.text.words import as_tensor
@@ -68,8 +70,9 @@ def predict(
 
 def tokenize(model: str, path: Path | None, cased: bool | None, reading: Reading) -> Iterator[dict[str, Any]]:
     """`model` may also be a vocabulary file."""
-    if Path(model).is_file() and not named_checkpoint(Path(model)):
-        vocabulary = read_vocabulary(Path(model), cased)
+    is_remote_file = urls.is_url(model) and model.endswith((".txt", ".json"))
+    if is_remote_file or (Path(model).is_file() and not named_checkpoint(Path(model))):
+        vocabulary = read_vocabulary(on_disk(model), cased)
     else:
         vocabulary = find_model(model, with_weights=False).vocabulary(cased)
     tokenizer = tokenizer_for(vocabulary)

@@ -1,14 +1,19 @@
 """The mistakes that can be found without TensorFlow, which takes seconds to load."""
 
+import dataclasses
 import os
 from pathlib import Path
 
-from tfbert import hub
-from tfbert.config import DataSettings, ModelSettings, TrainSettings
+from more_itertools import always_iterable
+
+from tfbert import hub, urls
+from tfbert.config import DataSettings, ModelSettings, TrainSettings, flag
 from tfbert.distributed import launcher
 from tfbert.errors import UserError, reading_errors
 from tfbert.readers.finding import find_files, find_local_model, find_model_config, refuse_as_input
+from tfbert.remote_run import run_to_write
 from tfbert.run_folder import RunFolder
+from tfbert.storage import Bucket, check_url, on_disk
 
 
 def check_run(settings: TrainSettings) -> None:
@@ -16,12 +21,23 @@ def check_run(settings: TrainSettings) -> None:
     run, data, model = settings.run, settings.data, settings.model
     if (run.patience or run.best_metric) and not (data.eval or data.hold_out):
         raise UserError("--patience and --best-metric need --eval FILES or --hold-out.")
+    check_urls(settings)
     if not _speaks_for_the_job():
         return
-    folder = RunFolder(run.output)
+    folder = run_to_write(run.output)
     folder.check_claim()
-    check_inputs(model, data, resuming=folder.has_progress)
+    check_inputs(model, data, resuming=folder.may_resume())
     refuse_own_files_as_data(settings)
+
+
+def check_urls(settings: TrainSettings) -> None:
+    values = {flag(name): value for group in settings for name, value in dataclasses.asdict(group).items()}
+    for name, value in (values | {"TFBERT_CACHE": os.environ.get("TFBERT_CACHE")}).items():
+        for url in filter(urls.is_url, always_iterable(value)):
+            try:
+                check_url(url)
+            except UserError as error:
+                raise UserError(f"{name}: {error}") from None
 
 
 def check_inputs(model: ModelSettings, data: DataSettings, resuming: bool = False) -> None:
@@ -29,9 +45,9 @@ def check_inputs(model: ModelSettings, data: DataSettings, resuming: bool = Fals
     model.require_vocabulary(data)
     if not (data.train or data.synthetic_data):
         raise UserError("Give --train FILES.")
-    find_files([*data.train, *data.eval])
+    find_files([*data.train, *data.eval], fetch=False)
     for name in filter(None, (model.vocab, model.add_tokens)):
-        with reading_errors(str(path := Path(name).expanduser())):
+        with reading_errors(str(path := on_disk(name))):
             path.stat()
     if model.model:
         find_model_config(model.model)
@@ -41,6 +57,10 @@ def check_inputs(model: ModelSettings, data: DataSettings, resuming: bool = Fals
 
 def check_model(name: str) -> None:
     """A mistyped path may look like a name on Hugging Face, so that is asked unless it has given the model before."""
+    if urls.is_url(name):
+        if not (Bucket(name).children() or Bucket(name).entry() or Bucket(f"{urls.join(name)}.index").entry()):
+            raise UserError(f"There is no model folder {name}.")
+        return
     path = os.path.expanduser(name)
     if os.path.exists(path) or os.path.exists(f"{path}.index"):  # The second is a checkpoint of Google's.
         return
@@ -51,6 +71,9 @@ def check_model(name: str) -> None:
 
 def check_model_argument(name: str) -> None:
     """The MODEL of `evaluate`, `predict` and `export`. It asks nothing of the network."""
+    if urls.is_url(name):
+        check_url(name)
+        return
     if (run := RunFolder(Path(name).expanduser())).is_run and not run.has_progress:
         run.newest_model()
     if not find_local_model(name):

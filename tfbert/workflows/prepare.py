@@ -13,6 +13,7 @@ from tfbert.data.layout import Layout
 from tfbert.distributed import Communicator
 from tfbert.errors import UserError
 from tfbert.modeling.starting_point import StartingPoint
+from tfbert.storage.fetching import size_of
 from tfbert.tasks import Task
 from tfbert.text.protocols import AnyVocabulary
 from tfbert.workflows.resolving import Request
@@ -53,7 +54,7 @@ def prepare_data(
     eval_files = task.find_data(data.eval, held_out=True)
     if shared := {path.resolve() for path in train_files} & {path.resolve() for path in eval_files}:
         log.warning(f"{min(shared)} is in both --train and --eval, so the scores are not held-out scores.")
-    if sum(path.stat().st_size for path in train_files) > _SLOW_TO_READ:
+    if sum(map(size_of, train_files)) > _SLOW_TO_READ:
         task.glance_at(eval_files)
     task = task.surveyed(train_files, start, data.max_length, data.cache_dir)
     train, held_out = _examples(task, start.vocabulary, data, batch, seed, train_files, eval_files)

@@ -12,6 +12,7 @@ from tfbert.workflows.prepare import PreparedData
 
 
 def save(run: Run, fitted: Fitted, folder: RunFolder) -> None:
+    folder.require_claim()
     (model, step, evaluation), card = fitted, run.card
     if evaluation:
         shown = {name: score for name, score in files.json_safe(evaluation.scores).items() if is_score(name)}

@@ -4,21 +4,25 @@ import dataclasses
 import statistics
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from tfbert import files, urls
 from tfbert.config import BatchSettings
 from tfbert.data import Buckets, Plan, make_dataset
 from tfbert.distributed import Communicator, LocalCommunicator
 from tfbert.distributed.devices import own_device, sharing
+from tfbert.errors import UserError
 from tfbert.modeling.families import preset_config
 from tfbert.optimizers import LAMB
 from tfbert.tasks.pretraining import PretrainingModel
 from tfbert.text import Vocabulary
 from tfbert.training import Trainer
+from tfbert.workflows import probing
 from tfbert.workflows.doctor import Finding
 from tfbert.workflows.self_test_examples import SyntheticExamples
 
@@ -27,11 +31,15 @@ _UPDATES = 3
 _FLOATS = 2**24  # 64 MiB.
 
 
-def self_test(ranks: Communicator, compressed: bool = False) -> Iterator[Finding]:
+def self_test(
+    ranks: Communicator, compressed: bool = False, output: str | None = None, cache: str | None = None
+) -> Iterator[Finding]:
     """Every rank must go through all findings. Their statuses are the same on all."""
     tolerance = _COMPRESSED_TOLERANCE if compressed else _TOLERANCE
     yield _devices(ranks)
     yield _collectives(ranks, tolerance)
+    yield _folder(ranks, probing.RUN, output or ".")
+    yield _folder(ranks, probing.CACHE, urls.as_urls(str(files.cache_folder(cache))))
     yield _any_layout(ranks, tolerance)
     if ranks.size > 1:
         yield _bandwidth(ranks)
@@ -39,6 +47,15 @@ def self_test(ranks: Communicator, compressed: bool = False) -> Iterator[Finding
 
 def _finding(sound: bool, subject: str, detail: str) -> Finding:
     return Finding("ok" if sound else "broken", subject, detail)
+
+
+def _folder(ranks: Communicator, subject: str, name: str) -> Finding:
+    if urls.is_url(name):
+        return probing.probe_bucket(ranks, subject, name)
+    try:
+        return probing.probe(ranks, subject, Path(name).expanduser().absolute())
+    except UserError as error:  # Runs need not go into the current folder.
+        return Finding("missing" if name == "." else "broken", subject, str(error))
 
 
 def _devices(ranks: Communicator) -> Finding:

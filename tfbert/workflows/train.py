@@ -8,11 +8,13 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfbert import files
 from tfbert.config import TrainSettings
 from tfbert.console import log, show_messages
 from tfbert.distributed import Communicator, connect
 from tfbert.distributed.devices import require_sound_devices
 from tfbert.errors import HostsChanged, PeerLost, TfbertError, UserError
+from tfbert.remote_run import run_to_write
 from tfbert.run_folder import RunFolder, checkpoint_folders
 from tfbert.tasks import Task
 from tfbert.training.determinism import deterministic_ops, fix_arithmetic
@@ -20,7 +22,9 @@ from tfbert.workflows import describing
 from tfbert.workflows.fitting import fit, memory_advice
 from tfbert.workflows.lengthening import lengthen_if_asked
 from tfbert.workflows.planning import plan_run
+from tfbert.workflows.preflight import check_urls
 from tfbert.workflows.prepare import prepare_on_ranks
+from tfbert.workflows.probing import check_folders
 from tfbert.workflows.resolving import resolve
 from tfbert.workflows.saving import final_scores, save
 
@@ -34,6 +38,7 @@ def train(task: Task, settings: TrainSettings, ranks: Communicator | None = None
     started, if any. Afterwards, `task.head` is that of the model.
     """
     settings.require_start()
+    check_urls(settings)
     if settings.compute.deterministic:
         fix_arithmetic()
     if ranks is None:
@@ -41,7 +46,8 @@ def train(task: Task, settings: TrainSettings, ranks: Communicator | None = None
         ranks = connect(job.comm_backend, job.peer_timeout, job.compress_allreduce)
         if job.workers not in (None, ranks.size):
             raise UserError(f"Only the commands start workers. Start this script with `horovodrun -np {job.workers}`.")
-    folder, failures = RunFolder(settings.run.output), collections.Counter[tuple[Path, ...]]()
+    settings = settings._replace(data=settings.data.for_run(settings.run.output))
+    folder, failures = run_to_write(settings.run.output), collections.Counter[tuple[Path, ...]]()
     lock_seconds = 0.0
     while True:
         try:
@@ -70,19 +76,20 @@ def _attempt(
     try:
         if ranks.elastic:
             require_sound_devices(ranks)
-        ranks.on_rank_zero(lambda: folder.claim(lock_seconds), patient=ranks.elastic)
+        ranks.on_rank_zero(lambda: folder.claim(lock_seconds), patient=True)
+        check_folders(ranks, folder.path, files.cache_folder(settings.data.cache_dir))
         request = resolve(task, settings, ranks, folder)
         data = prepare_on_ranks(request, ranks)
         run, tuned = plan_run(request, data, ranks), {}
         details = describing.run_details(run.data, run.settings, ranks.size, run.steps)
         details |= {"task_defaults": request.defaults, "starting_commit": request.start.commit}
         ranks.on_rank_zero(lambda: lengthen_if_asked(run, folder), patient=True)
-        if ranks.on_rank_zero(lambda: folder.begin(run.identity, details)):
+        if ranks.on_rank_zero(lambda: folder.begin(run.identity, details), patient=True):
             log.info(f"This run has finished. Its model is in {folder.model}")
         else:
             with deterministic_ops() if settings.compute.deterministic else contextlib.nullcontext():
                 fitted = fit(run, ranks, folder)
-            ranks.on_rank_zero(lambda: save(run, fitted, folder))
+            ranks.on_rank_zero(lambda: save(run, fitted, folder), patient=True)
             tuned = dict(fitted.evaluation.tuned if fitted.evaluation else {})
         of_this_run = ("settings", "fresh_weights", "begun_store")
         learnt = {name: value for name, value in vars(data.task).items() if name not in of_this_run}

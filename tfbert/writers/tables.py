@@ -8,6 +8,7 @@ from typing import Any, TextIO, TypeVar
 
 from tfbert import files
 from tfbert.readers.containers import suffix
+from tfbert.storage import destination
 from tfbert.writers.arrays import write_embeddings, write_parquet
 from tfbert.writers.delimited import write_delimited
 from tfbert.writers.sheets import check_fits_sheet, write_sheet
@@ -35,7 +36,7 @@ def fitting(path: Path, rows: Iterable[Item], cells: Callable[[Item], Any] = lam
 
 def write_rows(path: Path, rows: Iterable[Row], types: Mapping[str, Any] = {}) -> None:
     """Any other name than a table's or an array's gets JSON Lines. `types` are Arrow's, for Parquet's columns."""
-    with files.replacing(path) as target:
+    with destination(path) as local, files.replacing(local) as target:
         if is_array(path):
             write_embeddings(target, rows)
         elif path.suffix.lower() == ".xlsx":

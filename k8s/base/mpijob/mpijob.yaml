@@ -8,8 +8,8 @@ spec:
   sshAuthMountPath: /home/tfbert/.ssh
   launcherCreationPolicy: WaitForWorkersReady
   runPolicy:
-    # Each retry of the launcher resumes the run.
-    backoffLimit: 20
+    # The operator cannot tell a mistake from a fault, so this is low. The launcher itself resumes after a lost worker.
+    backoffLimit: 3
     # Workers idle in sshd, and would hold their nodes after the job.
     cleanPodPolicy: Running
   mpiReplicaSpecs:
@@ -41,6 +41,7 @@ spec:
                 - {name: HF_HOME, value: /data/cache/huggingface}
                 # TensorFlow would start a thread for each core of the node. Keep it at a worker's CPUs for each slot.
                 - {name: TF_NUM_INTRAOP_THREADS, value: "4"}
+                - {name: TFBERT_RETRIES, value: "20"}
               resources:
                 requests: {cpu: 500m, memory: 2Gi}
                 limits: {cpu: "2", memory: 8Gi}

@@ -24,6 +24,7 @@ from tfbert.data.shared_work import SharedWork
 from tfbert.data.store import Shard
 from tfbert.data.tfrecords import is_empty, tfrecord_compression
 from tfbert.errors import UserError
+from tfbert.files import cache_folder
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.families import family_of
@@ -32,6 +33,7 @@ from tfbert.readers.corpus import read_corpus
 from tfbert.readers.finding import Files, find_files, name_files
 from tfbert.serving import Served
 from tfbert.serving.predictor import GraphPredictor, Predictor
+from tfbert.storage import fetching
 from tfbert.tasks.base import Task
 from tfbert.tasks.pretraining import records
 from tfbert.tasks.pretraining.cutting import REVISION, SHARD_TOKENS, cut_corpus
@@ -78,12 +80,15 @@ class Pretraining(Task):
         share = self.settings.eval_mask_prob if seed is None else None
         return self.settings.with_values(mask_prob=share) if share else self.settings
 
+    def find_data(self, patterns: Files, held_out: bool) -> list[Path]:
+        """A corpus in a bucket is fetched only if its store must be built. A subclass gets its files at once."""
+        return find_files(patterns, fetch=type(self) is not Pretraining)
+
     def examples(
         self, files: Files, vocabulary: AnyVocabulary, max_length: int, seed: int | None = 0, cache: str | None = None
     ) -> MaskedExamples:
-        paths = find_files(files)
-        # An empty file may be of either kind: Google's script leaves some when it has few examples.
-        kinds = {tfrecord_compression(path) is not None: path for path in paths if not is_empty(path)}
+        paths = find_files(files, fetch=False)
+        kinds = _kinds(paths, cache)
         if len(kinds) > 1:
             raise UserError(f"{kinds[True]} holds TFRecords and {kinds[False]} does not. Give one kind of file.")
         prepare = self._from_records if True in kinds else self._from_text
@@ -92,7 +97,7 @@ class Pretraining(Task):
     def split(
         self, paths: Sequence[Path], vocabulary: AnyVocabulary, max_length: int, hold_out: HoldOut, cache: str | None
     ) -> tuple[MaskedExamples, MaskedExamples]:
-        if any(tfrecord_compression(path) is not None for path in paths if not is_empty(path)):
+        if True in _kinds(paths, cache):
             raise UserError("--hold-out takes whole documents, which TFRecords do not have. Give --eval FILES.")
         held_out = self._from_text(paths, vocabulary, max_length, None, cache, hold_out)
         train = self._from_text(paths, vocabulary, max_length, hold_out.seed, cache, hold_out)
@@ -141,7 +146,7 @@ class Pretraining(Task):
         settings, source = self.settings, name_files(paths)
 
         # This also names the columns where the store is there already.
-        sample = take(_SAMPLE_PASSAGES, read_corpus(paths, settings, self.reading.aside()))
+        sample = take(_SAMPLE_PASSAGES, read_corpus(map(fetching.fetched, paths), settings, self.reading.aside()))
 
         def build(work: SharedWork) -> Iterator[Shard]:
             passages = read_corpus(paths, settings, self.reading)
@@ -209,6 +214,16 @@ class Pretraining(Task):
         folder.load_whole(model := PretrainingModel(folder.config, nsp=False))
         vocabulary, max_length = folder.vocabulary(), max_length or folder.config.max_length
         return Served(model, vocabulary, FillMaskPipeline(vocabulary, settings.top_k), max_length, settings)
+
+
+def _kinds(paths: Sequence[Path], cache: str | None) -> dict[bool, Path]:
+    """A file of each kind, by whether it holds TFRecords. Files in a bucket that have passed before are all alike."""
+    has_passed = fetching.known_digests(paths, cache_folder(cache))
+    if not has_passed:
+        fetching.fetch_all(paths)
+    # An empty file may be of either kind: Google's script leaves some when it has few examples.
+    filled = (path for path in map(fetching.fetched, paths) if not is_empty(path))
+    return {tfrecord_compression(path) is not None: path for path in (take(1, filled) if has_passed else filled)}
 
 
 def _report_degenerate(message: str, seed: int | None) -> None:

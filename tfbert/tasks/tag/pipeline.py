@@ -18,12 +18,14 @@ _FIELDS = ("label", "start", "end", "text", "score")
 class TagPipeline(Pipeline):
     """Spaces and signs part the words. Each is read at its first token, in the window with the most context.
 
-    With `signs_apart` a text is tokenized as training data is, which has a space between any two words.
+    With `signs_apart` a text is tokenized as training data is, which has a space between any two words. With a
+    `width`, results always have so many columns, and a text with more entities counts as truncated.
     """
 
     task = "tag"
 
-    def __init__(self, tags: Sequence[str], overlap: int, signs_apart: bool = True) -> None:
+    def __init__(self, tags: Sequence[str], overlap: int, signs_apart: bool = True, width: int | None = None) -> None:
+        self._width = width
         self._tags, self._overlap, self._signs_apart = tags, overlap, signs_apart
         self.details = {"labels": list(tags), "overlap": overlap}
 
@@ -60,8 +62,9 @@ class TagPipeline(Pipeline):
         }
         counts = tf.math.unsorted_segment_sum(tf.ones_like(firsts), tf.gather(owners, firsts), count)
         # At least one column: a client's tools may trip on a tensor without elements.
-        shape = [count, tf.maximum(tf.reduce_max(counts), 1)]
-        return {"count": counts} | {
+        shape = [count, self._width or tf.maximum(tf.reduce_max(counts), 1)]
+        fitting = {"count": tf.minimum(counts, self._width), "truncated": counts > self._width} if self._width else {}
+        return {"count": counts, **fitting} | {
             name: tf.RaggedTensor.from_row_lengths(values, counts, validate=False).to_tensor(shape=shape)
             for name, values in entities.items()
         }

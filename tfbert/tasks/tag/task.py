@@ -6,17 +6,19 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tfbert.config import TagSettings
+from tfbert.config import ExportSettings, TagSettings
 from tfbert.config.tasks import TAG_DEFAULTS
 from tfbert.console import printable
 from tfbert.data.examples import Features
 from tfbert.data.store import Store
+from tfbert.modeling import ModelFolder
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.families import family_of
 from tfbert.readers.conll import TaggedSentence
 from tfbert.readers.records import Record
 from tfbert.readers.tagged import read_tagged
 from tfbert.scoring.entities import holds_iob2, score_entities, to_iob2
+from tfbert.serving import Served
 from tfbert.streams import look_ahead
 from tfbert.tasks.base import Evaluation
 from tfbert.tasks.finetuning.labels import Labels, collect_labels
@@ -105,9 +107,13 @@ class Tag(PipelineTask[Item]):
         name = self.layout(family_of(config)).name
         return TagModel(config, seed, dtype, name, len(self.head["id2label"]), self.head, "token")
 
-    def pipeline(self) -> TagPipeline:
+    def pipeline(self, width: int | None = None) -> TagPipeline:
         is_ours = "tfbert_max_length" in self.head  # One from elsewhere reads a text as transformers does.
-        return TagPipeline(list(self.head["id2label"].values()), self.settings.overlap, signs_apart=is_ours)
+        return TagPipeline(list(self.head["id2label"].values()), self.settings.overlap, is_ours, width)
+
+    def served(self, folder: ModelFolder, max_length: int | None, settings: ExportSettings) -> Served:
+        served = super().served(folder, max_length, settings)
+        return served._replace(pipeline=self.pipeline(settings.max_entities)) if settings.max_entities else served
 
     def texts_of(self, item: Item) -> Sequence[str]:
         return [item if isinstance(item, str) else " ".join(item.words)]

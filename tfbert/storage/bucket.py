@@ -1,0 +1,162 @@
+"""A folder in object storage, through fsspec."""
+
+import contextlib
+import importlib.util
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from tfbert import files, urls
+from tfbert.errors import UserError
+from tfbert.storage.retrying import cause, request
+
+T = TypeVar("T")
+_PACKAGES = {"s3": "s3fs", "gcs": "gcsfs", "azure": "adlfs"}
+
+
+def check_url(url: str | Path, installed: bool = True) -> None:
+    """Asks nothing of the network. A message never repeats what may be a credential."""
+    scheme, key = urls.split(url)
+    if scheme not in urls.EXTRAS:
+        raise UserError(f"A URL must begin with s3://, gs:// or az://, not {scheme}://. Download the files first.")
+    if re.match(r"[^/@]*:[^@]*@", key) or re.search(r"\?[\w-]+=", key):
+        raise UserError(
+            f"A URL that begins with {scheme}:// holds a password or a query. Give only the bucket and the key, and "
+            "the credentials as the store's SDK takes them, such as in environment variables."
+        )
+    if not re.match(r"[\w.@-]+(/|$)", key) or {"", ".", ".."} & {*key.split("/")}:
+        raise UserError(f"{scheme}://{key} must be a bucket's name and a key, with no empty part, . or .. in it.")
+    if installed and not importlib.util.find_spec(_PACKAGES[extra := urls.EXTRAS[scheme]]):
+        raise UserError(f"{scheme}:// needs {_PACKAGES[extra]}: pip install 'tfbert[{extra}]'")
+
+
+class Entry(NamedTuple):
+    size: int
+    version: str  # Changes with the content.
+
+    @classmethod
+    def of(cls, info: dict[str, Any]) -> "Entry":
+        return cls(info["size"], str(info.get("ETag") or info.get("etag") or info.get("generation")).strip('"'))
+
+
+class Bucket:
+    """Names are relative to the URL, and "" is the object of the URL itself.
+
+    Args:
+        url: Of the folder.
+        guard: Raises if writing is not allowed any more. It is called before each attempt to write.
+        still_allowed: Is asked between the parts of a large file, and must not block.
+    """
+
+    def __init__(
+        self,
+        url: str | Path,
+        guard: Callable[[], None] = lambda: None,
+        still_allowed: Callable[[], bool] = lambda: True,
+    ) -> None:
+        import fsspec
+
+        check_url(url)
+        self.url, self._guard, self._still_allowed = urls.join(url), guard, still_allowed
+        self._store = request(self.url, lambda: fsspec.filesystem(urls.split(url)[0], use_listings_cache=False))
+        self._key = self._store._strip_protocol(self.url).rstrip("/")
+
+    def _path(self, name: str) -> str:
+        return f"{self._key}/{name}" if name else self._key
+
+    def _ask(self, name: str, action: Callable[[str], T]) -> T:
+        return request(urls.join(self.url, name), lambda: action(self._path(name)))
+
+    def _write(self, name: str, action: Callable[[str], T]) -> T:
+        def guarded(path: str) -> T:
+            self._guard()
+            return action(path)
+
+        try:
+            return self._ask(name, guarded)
+        except FileNotFoundError as error:
+            raise UserError(f"Cannot write {urls.join(self.url, name)}: {cause(error)}.") from None
+
+    def listing(self, folder: str = "") -> dict[str, Entry]:
+        """All objects below, by name. Those that a disk could not hold under their names are left out."""
+        try:
+            found = self._ask(folder, lambda path: self._store.find(path, detail=True))
+        except FileNotFoundError:
+            return {}
+        below = {path.removeprefix(f"{self._key}/"): info for path, info in found.items() if path != self._key}
+        return {
+            name: Entry.of(info)
+            for name, info in sorted(below.items())
+            if info["type"] == "file" and not {"", ".", ".."} & {*name.split("/")}
+        }
+
+    def entry(self, name: str = "") -> Entry | None:
+        with contextlib.suppress(FileNotFoundError):
+            info = self._ask(name, self._store.info)
+            return Entry.of(info) if info["type"] == "file" else None
+        return None
+
+    def children(self) -> list[str]:
+        """The names of the objects and folders directly below."""
+        with contextlib.suppress(FileNotFoundError):
+            paths = self._ask("", lambda path: self._store.ls(path, detail=False))
+            return sorted(path.rstrip("/").rpartition("/")[2] for path in paths if path.rstrip("/") != self._key)
+        return []
+
+    def read(self, name: str) -> bytes | None:
+        with contextlib.suppress(FileNotFoundError):
+            return self._ask(name, self._store.cat_file)
+        return None
+
+    def download(self, name: str, path: Path, size: int) -> None:
+        def attempt(source: str) -> None:
+            with files.replacing(path) as partial:
+                self._store.get_file(source, str(partial))
+                if partial.stat().st_size != size and self._store.size(source) == size:
+                    raise ConnectionError("the download was cut short")
+                if partial.stat().st_size != size:
+                    raise FileNotFoundError(source)  # The version that was listed is gone.
+
+        self._ask(name, attempt)
+
+    def upload(self, path: Path, name: str) -> None:
+        from fsspec.callbacks import Callback
+
+        def between_parts(*_: object, **__: object) -> None:
+            if not self._still_allowed():
+                raise TimeoutError("the lease was not renewed in time")
+
+        def attempt(target: str) -> None:
+            self._store.put_file(str(path), target, callback=Callback(hooks={"lease": between_parts}))
+
+        self._write(name, attempt)
+
+    def write(self, name: str, content: bytes) -> None:
+        self._write(name, lambda path: self._store.pipe_file(path, content))
+
+    def create(self, name: str, content: bytes) -> bytes:
+        """Writes the object unless there is one, and gives the content that stands."""
+
+        def attempt(path: str) -> bytes:
+            try:
+                self._store.pipe_file(path, content, mode="create")
+            except Exception as error:  # Stores word a lost race in many ways, and an answer may be lost.
+                with contextlib.suppress(FileNotFoundError):
+                    return self._store.cat_file(path)
+                if isinstance(error, FileExistsError) or re.search("(?i)condition|conflict", str(error)):
+                    raise ConnectionError("another writer's object came and went") from None
+                raise
+            return content
+
+        return self._write(name, attempt)
+
+    def copy(self, name: str, to: str) -> None:
+        self._write(to, lambda path: self._store.cp_file(self._path(name), path))
+
+    def delete(self, name: str) -> None:
+        def attempt(path: str) -> None:
+            with contextlib.suppress(FileNotFoundError):
+                self._store.rm_file(path)
+
+        self._write(name, attempt)

@@ -1,0 +1,169 @@
+"""One job's sole right to write, which ends by itself when that job is killed.
+
+A lease is a series of numbered records, each written only if it does not exist. Whoever wrote the highest holds it, and
+renews it by writing the next. Another job takes it by writing that number first, once it has watched the highest stand
+still for the lease's length. So no two clocks are compared, and a store needs no more than create-only writes.
+"""
+
+import contextlib
+import json
+import threading
+import time
+import uuid
+from pathlib import Path
+from typing import Any, Protocol
+
+from tfbert.console import log
+from tfbert.errors import TfbertError
+from tfbert.storage.retrying import seconds_from
+
+_RENEWALS = 6  # Within the lease's length.
+_TRUSTED = 0.8  # Of its length. The rest is for a write that is on its way.
+
+
+class Records(Protocol):
+    def children(self) -> list[str]: ...
+
+    def read(self, name: str) -> bytes | None: ...
+
+    def create(self, name: str, content: bytes) -> bytes: ...
+
+    def delete(self, name: str) -> None: ...
+
+
+class RecordsOnDisk:
+    """For a file system that has no locks."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        folder.mkdir(exist_ok=True)
+
+    def children(self) -> list[str]:
+        return [path.name for path in self._folder.iterdir()]
+
+    def read(self, name: str) -> bytes | None:
+        with contextlib.suppress(FileNotFoundError):
+            return (self._folder / name).read_bytes()
+        return None
+
+    def create(self, name: str, content: bytes) -> bytes:
+        with contextlib.suppress(FileExistsError), (self._folder / name).open("xb") as file:
+            file.write(content)
+        return self.read(name) or b""
+
+    def delete(self, name: str) -> None:
+        (self._folder / name).unlink(missing_ok=True)
+
+
+class Lease:
+    """`name` is what messages call the thing that it protects.
+
+    Attributes:
+        holder: Tells this job from any other.
+        previous_holder: Whose it was last.
+        is_lost: Whether another job has taken it.
+    """
+
+    def __init__(self, records: Records, name: str) -> None:
+        self._records, self._name, self._seconds = records, name, seconds_from("TFBERT_LEASE_SECONDS", 30)
+        self.holder, self.is_lost = uuid.uuid4().hex, False
+        self.previous_holder: str | None = None
+        self._number, self._valid_until = 0, 0.0
+        self._first_asked: float | None = None  # For the next number, which may stand although no answer came.
+        self._writing, self._released = threading.Lock(), threading.Event()
+
+    def acquire(self, wait_seconds: float = 0, known_dead: str | None = None) -> bool:
+        """False if it is still being renewed after `wait_seconds`. That of a holder `known_dead` is taken at once."""
+        deadline, watched, since = time.monotonic() + wait_seconds, None, 0.0
+        while True:
+            self._number, record = self._highest()
+            seconds = 0 if known_dead and record.get("holder") == known_dead else record.get("seconds", self._seconds)
+            if self._number != watched:
+                if seconds and watched is not None and time.monotonic() > deadline:
+                    return False
+                if seconds and watched is None:
+                    log.info(f"Waiting up to {seconds:g} s, to see whether the last job in {self._name} has ended.")
+                watched, since = self._number, time.monotonic()
+            if time.monotonic() - since < seconds:
+                time.sleep(min(seconds / 10, 1))
+            elif self._advance(self._seconds):
+                break
+        self.previous_holder = record.get("holder")
+        threading.Thread(target=self._keep_renewing, name="lease", daemon=True).start()
+        return True
+
+    def is_exclusive(self) -> bool:
+        """Whether the store refuses to write a record again. Some ignore the condition."""
+        with self._writing:
+            other = self._content(self._seconds) + b" "
+            return self._records.create(_name_of(self._number), other) != other
+
+    def is_valid(self) -> bool:
+        return not self.is_lost and time.monotonic() < self._valid_until
+
+    def require(self) -> None:
+        """Call before each write. A lease that has run out is renewed, if nobody has taken it meanwhile."""
+        if not self.is_valid():
+            self._renew()
+        self.require_not_lost()
+        if not self.is_valid():
+            raise TimeoutError("the lease was not renewed in time")
+
+    def require_not_lost(self) -> None:
+        if self.is_lost:
+            raise TfbertError(f"Another job has taken over {self._name}, or it was deleted. This one writes no more.")
+
+    def release(self) -> None:
+        """Spares the next job the wait. It does not wait long for a store that fails."""
+
+        def write() -> None:
+            with self._writing, contextlib.suppress(TfbertError, OSError):
+                if not self.is_lost:
+                    self._advance(0)
+
+        self._released.set()
+        (thread := threading.Thread(target=write, daemon=True)).start()
+        thread.join(self._seconds / 3)
+        self._valid_until = 0
+
+    def _keep_renewing(self) -> None:
+        while not (self._released.wait(self._seconds / _RENEWALS) or self.is_lost):
+            with contextlib.suppress(TfbertError, OSError):  # Until it succeeds, `require` lets nothing be written.
+                self._renew()
+
+    def _renew(self) -> None:
+        with self._writing:
+            if self._released.is_set():
+                raise TfbertError(f"This job has left {self._name}.")
+            self.is_lost = self.is_lost or not self._advance(self._seconds, renews=True)
+
+    def _advance(self, seconds: float, renews: bool = False) -> bool:
+        self._first_asked = asked = self._first_asked or time.monotonic()
+        number, content = self._number + 1, self._content(seconds)
+        is_written = self._records.create(_name_of(number), content) == content
+        numbers = self._numbers()  # A number can be free because it is long past.
+        self._first_asked = None
+        if not is_written or max(numbers, default=0) != number or (renews and self._number not in numbers):
+            return False
+        self._number, self._valid_until = number, asked + _TRUSTED * seconds
+        for old in sorted(numbers)[:-1]:
+            self._records.delete(_name_of(old))
+        return True
+
+    def _content(self, seconds: float) -> bytes:
+        return json.dumps({"holder": self.holder, "seconds": seconds}).encode()
+
+    def _numbers(self) -> list[int]:
+        return [int(name) for name in self._records.children() if name.isdecimal()]
+
+    def _highest(self) -> tuple[int, dict[str, Any]]:
+        """A record that cannot be read counts as held."""
+        if not (number := max(self._numbers(), default=0)):
+            return 0, {"seconds": 0}
+        with contextlib.suppress(ValueError):
+            return number, json.loads(self._records.read(_name_of(number)) or "")
+        return number, {}
+
+
+def _name_of(number: int) -> str:
+    return f"{number:012d}"

@@ -1,0 +1,59 @@
+"""Paths in object storage, and where their copies lie on the local disk. Nothing here reads or writes."""
+
+import os
+import re
+from pathlib import Path
+
+EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure", "abfss": "azure"}
+# pathlib leaves one of the two slashes.
+_URL = re.compile(rf"([a-z][a-z0-9+.-]*(?=://)|{'|'.join(EXTRAS)}|https?|hdfs|file):/+(.*)", re.DOTALL | re.IGNORECASE)
+_FETCHED, _WORKING = "fetched", "working"
+
+
+def is_url(path: object) -> bool:
+    return isinstance(path, str | Path) and bool(_URL.fullmatch(str(path)))
+
+
+def split(url: str | Path) -> tuple[str, str]:
+    """The scheme, and the bucket with the key."""
+    found = _URL.fullmatch(str(url))
+    assert found
+    return found[1].lower(), found[2].rstrip("/")
+
+
+def join(url: str | Path, *names: str) -> str:
+    scheme, key = split(url)
+    return "/".join([f"{scheme}://{key}", *filter(None, names)])
+
+
+def local_cache() -> Path:
+    chosen = os.environ.get("TFBERT_CACHE")
+    if chosen and not is_url(chosen):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tfbert"
+
+
+def copies_folder() -> Path:
+    return local_cache().absolute() / "remote"
+
+
+def fetched_copy(url: str | Path) -> Path:
+    """Of what is only read."""
+    return copies_folder().joinpath(_FETCHED, *split(url))
+
+
+def working_copy(url: str | Path) -> Path:
+    """Of what is written."""
+    return copies_folder().joinpath(_WORKING, *split(url))
+
+
+def url_of(path: str | Path) -> str | None:
+    """None unless the path is a copy."""
+    return url if (url := as_urls(str(path))) != str(path) else None
+
+
+def as_urls(text: str) -> str:
+    """With URLs in place of their copies' paths, which mean nothing to the user."""
+    if "/remote/" not in text:
+        return text
+    return re.sub(rf"{re.escape(str(copies_folder()))}/(?:{_FETCHED}|{_WORKING})/([a-z0-9]+)/", r"\1://", text)
