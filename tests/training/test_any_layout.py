@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from tests.jobs import run_job
-from tests.support import assert_same_weights, flat, horovodrun, relative_error, repeat, without_graphs
+from tests.runs import assert_follows
+from tests.support import assert_same_weights, flat, horovodrun, read_weights, relative_error, repeat, without_graphs
 from tests.training.layouts import make_trainer, muon, train_in_layout
 from tfbert.distributed import LocalCommunicator
 from tfbert.modeling import BertConfig
@@ -56,6 +57,21 @@ def test_pitfalls_1_8_accumulation_and_xla_change_nothing(toy, one_batch, total,
 def test_pitfall_10_two_ranks_of_three_micro_batches_equal_one_batch(two_ranks, one_batch, total):
     assert_same_run(two_ranks[0][total], one_batch(total))
     assert_same_weights(two_ranks[1][total]["weights"], two_ranks[0][total]["weights"], 0)
+
+
+@pytest.mark.repeat
+def test_eight_ranks_train_as_one(shallow, cli, tmp_path):
+    flags = "--steps 12 --total-batch-size 21 --num-buckets 2 --log-every 1 --no-xla --learning-rate 2e-3"
+    command = ["pretrain", *shallow.flags(), "--eval", shallow.held_out, *flags.split()]
+    [alone] = cli(*command, "--output", tmp_path / "1").json_lines()
+    horovodrun()
+    outcome = run_job(["-m", "tests.unruly", "none", *command, "--workers", 8], tmp_path / "8")
+    assert "8 horovod worker" in outcome.err
+    assert outcome.json_lines()[0]["loss"] == pytest.approx(alone["loss"], rel=1e-5)
+    found, expected = read_weights(tmp_path / "8"), read_weights(tmp_path / "1")
+    print(f"weights {np.abs(flat(found.values()) - flat(expected.values())).max():.1e}")
+    assert_follows(tmp_path / "8", tmp_path / "1", tolerance=1e-5)
+    assert_same_weights(found, expected, 1e-5)
 
 
 def test_muon_divided_among_two_ranks_equals_one_batch(two_ranks, toy):
