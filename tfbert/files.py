@@ -49,6 +49,12 @@ def open_to_others(path: Path) -> None:
             raise
 
 
+def _on_a_disk(path: Path) -> Path:
+    if urls.is_url(path):
+        raise UserError(f"This can only be written on a disk, not to {urls.split(path)[0]}://.")
+    return path
+
+
 def _partial(path: Path) -> Path:
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
 
@@ -80,7 +86,7 @@ def replacing(path: Path) -> Iterator[Path]:
     if path.exists() and not path.is_file():  # A pipe or a device, which must not be replaced.
         yield path
         return
-    path = path.resolve()
+    path = _on_a_disk(path).resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = _partial(path)
     try:
@@ -114,7 +120,7 @@ def publishing(folder: Path) -> Iterator[Path]:
 @contextlib.contextmanager
 def hidden_folder(beside: Path) -> Iterator[Path]:
     """A new folder, which is deleted afterwards unless it has been published."""
-    partial = _partial(beside)
+    partial = _partial(_on_a_disk(beside))
     partial.mkdir(parents=True)
     try:
         with naming(beside):

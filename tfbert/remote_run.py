@@ -2,7 +2,8 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Iterable, Mapping
+import shutil
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from tfbert import files, urls
@@ -11,6 +12,7 @@ from tfbert.errors import StorageError, UserError
 from tfbert.run_folder import CHECKPOINT_INDEX, RunFolder, checkpoint_folders, sound_index
 from tfbert.storage import Bucket, copies
 from tfbert.storage.bucket import Entry
+from tfbert.storage.lease import Lineage
 from tfbert.storage.mirror import Mirror, Whole
 from tfbert.storage.sending import names_in
 
@@ -28,8 +30,7 @@ class RemoteRun(RunFolder):
         super().__init__(urls.working_copy(url))
         self._url = urls.join(url)
         self._mirror: Mirror | None = None
-        # Names the last lease of this copy, for as long as the copy may hold what the bucket lacks.
-        self._ahead = self.path / ".ahead"
+        self._lineage = Lineage(self.path / ".lineage")
 
     def may_resume(self) -> bool:
         return Bucket(self._url).entry(self.record.name) is not None
@@ -45,16 +46,15 @@ class RemoteRun(RunFolder):
 
     def claim(self, wait_seconds: float = 0) -> None:
         super().claim(wait_seconds)  # So no process that has used this copy is alive.
-        last = self._ahead.read_text() if self._ahead.exists() else None
-        self._take_lease(Bucket(urls.join(self._url, ".lease")), wait_seconds, last)
+        self._take_lease(Bucket(urls.join(self._url, ".lease")), wait_seconds, self._lineage)
         assert self._lease
         bucket = Bucket(self._url, self._lease.require, self._lease.is_valid)
         there = {name: entry for name, entry in bucket.listing().items() if _is_ours(name)}
-        if not (last and last == self._lease.previous_holder and self.record.name in there):
-            self._ahead.unlink(missing_ok=True)
+        if not (self._lineage.is_unbroken and self.record.name in there):
+            self._lineage.end()
             self._fetch(bucket, _whole_only(there))
         super().check_claim()
-        files.write_text(self._ahead, self._lease.holder)
+        self._lineage.begin(self._lease.holder)
         self._mirror = Mirror(bucket, self.path, there, _is_manifest)
 
     def _fetch(self, bucket: Bucket, entries: Mapping[str, Entry]) -> None:
@@ -64,24 +64,38 @@ class RemoteRun(RunFolder):
             copies.fetch_folder(bucket, entries, self.path, _is_ours)
         except FileNotFoundError:
             raise StorageError(f"{self._url} changed while it was being fetched. Run the command again.") from None
+        files.remove_partials(self.checkpoints, "step-*")
+        for folder in (
+            *checkpoint_folders(self.checkpoints),
+            self.checkpoints,
+            self.model,
+        ):  # Kills leave hidden files.
+            if folder.is_dir() and not any(name.startswith(f"{folder.relative_to(self.path)}/") for name in entries):
+                shutil.rmtree(folder)
 
     def send(self) -> None:
         assert self._mirror
         loose = [name for name in _LOOSE if (self.path / name).is_file()]
         loose += [f"tensorboard/{name}" for name in names_in(self.tensorboard)]
-        folders = [*self._checkpoints_by_urgency(), *filter(Path.is_dir, [self.model])]
-        wholes = (_whole(path.relative_to(self.path).as_posix(), names_in(path)) for path in folders)
+        checkpoints = checkpoint_folders(self.checkpoints)
+        newest_first = [found for path in reversed(checkpoints) for found in (*self._best_of(path), path)]
+        needed = [*self._best_of(checkpoints[-1]), checkpoints[-1], self.model] if checkpoints else [self.model]
+        wholes = (self._whole(folder, folder in needed) for folder in dict.fromkeys([*needed, *newest_first]))
         self._mirror.offer(loose, [whole for whole in wholes if whole])
 
-    def _checkpoints_by_urgency(self) -> Iterable[Path]:
-        """The newest first, but each after that of its best model, with which a run that resumes may want to end."""
-        order, found = [], checkpoint_folders(self.checkpoints)
-        for checkpoint in reversed(found):
-            with contextlib.suppress(UserError):
-                best = files.read_json(checkpoint / CHECKPOINT_INDEX).get("standing", {}).get("best_step", 0)
-                order.append(self.checkpoints / f"step-{best:08d}")
-            order.append(checkpoint)
-        return [path for path in dict.fromkeys(order) if path in found]
+    def _best_of(self, checkpoint: Path) -> list[Path]:
+        """The checkpoint of its best model, with which a run that resumes from it may want to end."""
+        with contextlib.suppress(UserError):
+            step = files.read_json(checkpoint / CHECKPOINT_INDEX).get("standing", {}).get("best_step", 0)
+            return [self.checkpoints / f"step-{step:08d}"]
+        return []
+
+    def _whole(self, folder: Path, is_needed: bool) -> Whole | None:
+        name = folder.relative_to(self.path).as_posix()
+        manifest, names = _manifest_of(name), [f"{name}/{inner}" for inner in names_in(folder)]
+        return (
+            Whole(manifest, [other for other in names if other != manifest], is_needed) if manifest in names else None
+        )
 
     def flush(self) -> None:
         assert self._mirror
@@ -101,7 +115,7 @@ class RemoteRun(RunFolder):
                 with contextlib.suppress(StorageError, UserError):  # An error that is on its way matters more.
                     mirror.wait()
             if mirror and not mirror.is_behind and mirror.has_sent:
-                self._ahead.unlink(missing_ok=True)
+                self._lineage.end()
         finally:
             if mirror:
                 mirror.close()
@@ -118,11 +132,6 @@ def _manifest_of(folder: str) -> str:
 
 def _is_manifest(name: str) -> bool:
     return bool((found := _WHOLE.fullmatch(name)) and name == _manifest_of(found[1]))
-
-
-def _whole(folder: str, names: Iterable[str]) -> Whole | None:
-    manifest, named = _manifest_of(folder), [f"{folder}/{name}" for name in names]
-    return Whole(manifest, [name for name in named if name != manifest]) if manifest in named else None
 
 
 def _whole_only(entries: Mapping[str, Entry]) -> dict[str, Entry]:

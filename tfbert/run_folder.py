@@ -14,7 +14,7 @@ from tfbert import files, locks, urls
 from tfbert.checksums import start_digest
 from tfbert.console import log
 from tfbert.errors import UserError
-from tfbert.storage.lease import Lease, Records, RecordsOnDisk
+from tfbert.storage.lease import Lease, Lineage, Records, RecordsOnDisk
 from tfbert.version import __version__
 
 FORMAT_VERSION = 1
@@ -147,8 +147,8 @@ class RunFolder:
         if not locks.has_flock(self.path.absolute()):
             self._take_lease(RecordsOnDisk(self.path / ".lease"), wait_seconds)
 
-    def _take_lease(self, records: Records, wait_seconds: float, known_dead: str | None = None) -> None:
-        if not (lease := Lease(records, str(self.path))).acquire(wait_seconds, known_dead):
+    def _take_lease(self, records: Records, wait_seconds: float, lineage: Lineage | None = None) -> None:
+        if not (lease := Lease(records, str(self.path))).acquire(wait_seconds, lineage):
             raise self._is_taken()
         self._lease = lease
         self._held.callback(lease.release)

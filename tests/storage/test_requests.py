@@ -4,16 +4,20 @@ import importlib.util
 import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from tests.jobs import wait_until
 from tests.storage.server import KEY_ID, SECRET
+from tests.support import CONFIG, VOCABULARY
 from tfbert import urls
 from tfbert.errors import StorageError, TfbertError, UserError
+from tfbert.modeling import BertEncoder, ModelFolder, save_model
 from tfbert.readers.finding import find_files
 from tfbert.storage import Bucket, check_url
 from tfbert.storage.lease import Lease
+from tfbert.storage.retrying import request
 
 TREE = ["a.txt", "a/b.txt", "a b/é#1+%20.txt", "a-b/c.json", "c/d/e.txt", "c/.hidden", "c/Thumbs.db", "x[1].txt"]
 
@@ -64,6 +68,29 @@ def test_a_lasting_fault_is_one_message_without_credentials(s3, impatient, cli, 
     assert KEY_ID not in outcome.err
 
 
+@pytest.mark.parametrize(
+    "error", [OSError("Forbidden: b/a"), type("HttpResponseError", (Exception,), {"status_code": 403})()]
+)
+def test_the_other_stores_words_for_a_refusal_are_not_tried_again(error):
+    def action():
+        raise error
+
+    with pytest.raises(UserError, match="is refused"):
+        request("gs://b/a", action)
+
+
+def test_a_url_never_becomes_a_local_folder(s3, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save_model(s3 / "model", BertEncoder(CONFIG), CONFIG, VOCABULARY)
+    assert ModelFolder.find(s3 / "model").vocabulary().tokens == VOCABULARY.tokens
+    with pytest.raises(UserError, match="on a disk"):
+        VOCABULARY.save_tokens(Path(s3 / "vocab.txt"))
+    assert not (tmp_path / "s3:").exists()
+    monkeypatch.setenv("TFBERT_CACHE", "s3://me:hush@b/cache")
+    (outcome := cli("doctor")).assert_refused("password")
+    assert "hush" not in outcome.out + outcome.err
+
+
 def test_the_real_server_refuses_a_wrong_key_at_once(s3, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "another-secret")
     with pytest.raises(UserError, match="credentials"):
@@ -102,9 +129,10 @@ def test_of_eight_jobs_one_gets_the_lease_and_the_next_need_not_wait(s3, caplog)
     assert winner.is_exclusive()
     winner.release()
     caplog.clear()
+    caplog.set_level("INFO", "tfbert")
     later = lease_at(s3)
     assert later.acquire()
-    assert (later.previous_holder, "Waiting" in caplog.text) == (winner.holder, False)
+    assert "Waiting" not in caplog.text
     later.release()
     assert len(s3.names("lease")) == 1
 

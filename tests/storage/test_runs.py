@@ -11,6 +11,7 @@ import pytest
 from tests.jobs import EAGERLY, Job, wait_until
 from tests.storage.server import KEY_ID, SECRET, free_ports
 from tests.support import assert_same_weights, read_metrics, read_weights, run_command, without_graphs
+from tfbert import files
 from tfbert.remote_run import RemoteRun
 from tfbert.run_folder import sound_index
 from tfbert.workflows import checkpointing
@@ -122,6 +123,9 @@ def test_a_store_that_fails_at_the_end_fails_the_run_and_loses_nothing(
     after_step[3] = fail
     failed = cli(*command, "--keep-checkpoints", 1)
     assert (failed.code, "keeps failing" in failed.err, s3.checkpoints()) == (75, True, [2]), failed.err
+    s3.proxy.passed.clear()
+    s3.proxy.fault = lambda method, key: 500 if s3.proxy.keys("PUT") and "lease" not in key else None
+    assert cli(*command, "--keep-checkpoints", 1).code == 75  # It had the lease, and then failed too.
     s3.proxy.fault = lambda method, key: None
     assert "Resuming after step 6" in cli(*command, "--keep-checkpoints", 1).err
     assert_same_run(s3, on_a_disk, tmp_path / "copy")
@@ -156,6 +160,31 @@ def test_another_tools_folder_is_left_alone(s3, cli, command):
     cli(*command).assert_refused("not the record of a tfbert run")
     assert s3.read("run/model/weights.bin") == b"theirs"
     cli(*command, "--output", s3 / "data/run", "--train", s3 / "data").assert_refused("would be read as data")
+
+
+def test_a_run_whose_folder_was_deleted_starts_over_on_the_same_disk(s3):
+    (run := RemoteRun(s3 / "run")).claim()
+    for name in ("run.json", "checkpoints/.step-00000004.0000abcd.partial/a", "model/.b.0000abcd.partial"):
+        files.write_text(run.path / name, "{}")
+    run.release()
+    s3.delete("run")
+    run.claim()
+    assert (run.has_progress, run.record.exists()) == (False, False)
+    run.release()
+
+
+def test_a_stop_sends_the_newest_checkpoint_before_those_that_have_waited(s3):
+    (run := RemoteRun(s3 / "run")).claim()
+    is_held, goes_on = threading.Event(), threading.Event()
+    s3.proxy.fault = lambda method, key: None if "step-" not in key or is_held.set() or goes_on.wait(600) else 500
+
+    def save(*steps):
+        for step in steps:
+            files.write_json(run.checkpoints / f"step-{step:08d}/checkpoint.json", {"standing": {"best_step": 3}})
+
+    save(1, 2), run.send(), is_held.wait(600)
+    save(3, 4, 5), run.send(), goes_on.set(), run.flush(), run.release()
+    assert [int(key.split("step-")[1][:8]) for key in s3.proxy.keys("PUT") if "step-" in key] == [2, 3, 5, 4, 1]
 
 
 def test_a_second_job_is_kept_out(s3, cli, command, tmp_path, monkeypatch):

@@ -111,7 +111,7 @@ class Model:
 
             return evaluate(self.name, stated, batch_size, predictions, LocalCommunicator(), mistakes)
 
-    def mine(self, data: Any, output: str | os.PathLike[str], **keywords: Any) -> Path:
+    def mine(self, data: Any, output: str | os.PathLike[str], **keywords: Any) -> Path | str:
         """Writes pairs, from files or a table in memory, with hard negatives to the file `output`, and returns that."""
         with like_a_command(), as_files(keywords | {"train": data, "output": output}) as with_paths:
             stated = self._stated(commands.mine, with_paths)
@@ -121,7 +121,7 @@ class Model:
             from tfbert.workflows.mining import mine
 
             mine(self.name, stated, path, batch_size, LocalCommunicator())
-            return path
+            return urls.join(path) if urls.is_url(path) else path
 
     def export(self, output: str | os.PathLike[str], **keywords: Any) -> Path | str:
         """Adds a version of the SavedModel to the folder `output`, and returns that version's folder, or its URL."""

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import posixpath
+import re
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import Any
@@ -42,9 +43,8 @@ def k8s(command: tuple[str, ...], **values: Any) -> None:
     if job.min_workers and found.name not in training.TASK_SETTINGS:
         raise UserError(f"Only training can be elastic, not {found.name}: leave out --min-workers.")
     given = _check(found, arguments)
-    needs_volume = _needs_volume(given)
-    if any(urls.is_url(word.partition("=")[2]) or urls.is_url(word) for word in (*words, *job.env)):
-        _refuse_credentials(job)
+    needs_volume = _needs_volume(given) or (found.name in training.TASK_SETTINGS and not given.get("output"))
+    _refuse_credentials(job)
     job = dataclasses.replace(job, name=job.name or name_for(given.get("output") or words[0], job.longest_name))
     click.echo(to_yaml(mpijob(job, ["tfbert", *words], needs_volume)), nl=False)
     if path := _config_file(given):
@@ -92,7 +92,8 @@ def _check(command: click.Command, arguments: list[str]) -> Mapping[str, Any]:
 
 def _needs_volume(given: Mapping[str, Any]) -> bool:
     """A model's name that could be one on Hugging Face is taken for that, where all else is in a bucket."""
-    paths = [path for path in collapse(given.get(name) for name in _PATHS) if path and path not in recipes()]
+    named = {**given, "config": _config_file(given)}
+    paths = [*filter(None, collapse(named.get(name) for name in _PATHS))]
     models = [str(given[name]) for name in _MODELS if given.get(name) and given[name] not in PRESETS]
     paths += [name for name in models if not hub.is_name(name) or name.endswith(".json")]
     return not (paths and all(map(urls.is_url, paths)))
@@ -100,7 +101,8 @@ def _needs_volume(given: Mapping[str, Any]) -> bool:
 
 def _refuse_credentials(job: ClusterSettings) -> None:
     for name, _, value in (variable.partition("=") for variable in job.env):
-        if name.startswith(("AWS_", "AZURE_", "FSSPEC_")) and CREDENTIAL.fullmatch(name):
+        keys = [name, *re.findall(r'"(\w+)"\s*:', value)] if name.startswith(("AWS_", "AZURE_", "FSSPEC_")) else []
+        if any(CREDENTIAL.fullmatch(f"_{key}") for key in keys):
             raise UserError(
                 f"--env {name} would put a credential into the manifest. Give --secret or --service-account."
             )

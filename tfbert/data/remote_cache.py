@@ -1,6 +1,7 @@
 """A cache in a bucket: hosts with no disk in common share the preparing through it, and fetch its stores."""
 
 import contextlib
+import shutil
 import time
 from pathlib import Path
 
@@ -30,10 +31,12 @@ class RemoteStore:
         if self._folder.exists() or MANIFEST not in (entries := self._bucket.listing()):
             return self._folder.exists()
         log.info(f"Fetching the prepared store, {sum(entry.size for entry in entries.values()) / 1e6:,.0f} MB.")
-        files.remove_partials(self._folder.parent, self._folder.name)
+        files.remove_abandoned(self._folder.parent, self._folder.name)
         with files.hidden_folder(self._folder) as partial, contextlib.suppress(FileNotFoundError):
             in_parallel(lambda name: self._bucket.download(name, partial / name, entries[name].size), entries)
             files.publish_once(partial, self._folder)
+            for other in files.partials(self._folder.parent, self._folder.name):
+                shutil.rmtree(other, ignore_errors=True)
         return self._folder.exists()
 
     def fetch_alone(self) -> bool:

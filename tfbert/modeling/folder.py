@@ -20,6 +20,8 @@ from tfbert.modeling.family import Family
 from tfbert.modeling.weight_files import Safetensors, WeightFiles, WithAddedTokens, shard_names
 from tfbert.readers.finding import find_local_model, named_checkpoint
 from tfbert.run_folder import RunFolder
+from tfbert.storage import Bucket
+from tfbert.storage.sending import scratch_folder, send_folder
 from tfbert.text import tokenizer_files
 from tfbert.text.loading import add_tokenizer_json, read_vocabulary
 from tfbert.text.protocols import AnyVocabulary
@@ -229,6 +231,12 @@ def save_model(
     tuned: Mapping[str, Any] = {},
 ) -> None:
     """Writes a model folder. A model may have `head_config()`, whose result goes into config.json, as `tuned` does."""
+    if urls.is_url(folder):
+        bucket = Bucket(folder)
+        with scratch_folder() as local:
+            save_model(local, model, config, vocabulary, card, tuned)
+            send_folder(local, bucket, "config.json")
+        return
     describe_model(Path(folder), model, config, vocabulary, card or Card(), tuned)
     weights.save_weights(model, Path(folder) / WEIGHTS)
 

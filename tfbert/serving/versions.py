@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tfbert import files, urls
@@ -49,21 +49,28 @@ def upload(folder: Path, output: str | Path) -> str:
     """A bucket cannot rename. So the files go to a hidden name, and are copied within the store, the graph last."""
     bucket, names = Bucket(output), sending.names_in(folder)
     hidden = f".{UNNUMBERED}.{uuid.uuid4().hex[:8]}{files.PARTIAL_SUFFIX}"
+
+    def place(name: str, target: str) -> None:
+        if bucket.can_copy:
+            bucket.copy(f"{hidden}/{name}", target)
+        else:
+            bucket.upload(folder / name, target)
+
     try:
-        in_parallel(lambda name: bucket.upload(folder / name, f"{hidden}/{name}"), names)
+        in_parallel(lambda name: bucket.upload(folder / name, f"{hidden}/{name}"), names if bucket.can_copy else ())
         newest, claim = max((int(name) for name in bucket.children() if name.isdecimal()), default=0), hidden.encode()
         number = next(n for n in itertools.count(newest + 1) if bucket.create(f".claims/{n}", claim) == claim)
-        _copy_version(bucket, hidden, str(number), names)
+        _fill_version(bucket, str(number), names, place)
     finally:
         with contextlib.suppress(TfbertError):
             sending.delete_folder(Bucket(urls.join(output, hidden)))
     return urls.join(output, str(number))
 
 
-def _copy_version(bucket: Bucket, hidden: str, version: str, names: list[str]) -> None:
+def _fill_version(bucket: Bucket, version: str, names: list[str], place: Callable[[str, str], None]) -> None:
     try:
         for group in ([name for name in names if name != _GRAPH], [_GRAPH]):
-            in_parallel(lambda name: bucket.copy(f"{hidden}/{name}", f"{version}/{name}"), group)
+            in_parallel(lambda name: place(name, f"{version}/{name}"), group)
     except BaseException:
         with contextlib.suppress(TfbertError):
             bucket.delete(f"{version}/{_GRAPH}")

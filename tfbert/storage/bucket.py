@@ -59,7 +59,9 @@ class Bucket:
 
         check_url(url)
         self.url, self._guard, self._still_allowed = urls.join(url), guard, still_allowed
-        self._store = request(self.url, lambda: fsspec.filesystem(urls.split(url)[0], use_listings_cache=False))
+        kind = fsspec.get_filesystem_class(urls.split(url)[0])
+        named = kind._get_kwargs_from_urls(self.url)  # Azure's account.
+        self._store = request(self.url, lambda: kind(**named, use_listings_cache=False), asks_the_store=False)
         self._key = self._store._strip_protocol(self.url).rstrip("/")
 
     def _path(self, name: str) -> str:
@@ -83,6 +85,8 @@ class Bucket:
         try:
             found = self._ask(folder, lambda path: self._store.find(path, detail=True))
         except FileNotFoundError:
+            return {}
+        if not isinstance(found, dict):  # So adlfs answers for a file.
             return {}
         below = {path.removeprefix(f"{self._key}/"): info for path, info in found.items() if path != self._key}
         return {
@@ -150,6 +154,11 @@ class Bucket:
             return content
 
         return self._write(name, attempt)
+
+    @property
+    def can_copy(self) -> bool:
+        """On Azure a copy returns before it has ended."""
+        return urls.EXTRAS[urls.split(self.url)[0]] != "azure"
 
     def copy(self, name: str, to: str) -> None:
         self._write(to, lambda path: self._store.cp_file(self._path(name), path))

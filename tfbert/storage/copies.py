@@ -36,10 +36,17 @@ def fetch(bucket: Bucket, name: str, entry: Entry, path: Path) -> None:
     if is_copy(path, entry):
         return
     with locks.lock(f"{note_path(path)}.lock"):
-        if not is_copy(path, entry):
-            files.remove_partials(path.parent, glob.escape(path.name))
+        if is_copy(path, entry):
+            return
+        try:
             bucket.download(name, path, entry.size)
-            note_copy(path, entry, path.stat())
+        except FileNotFoundError:
+            if is_copy(path, entry):  # Where locks fail, another process has finished and cleared this download away.
+                return
+            raise
+        note_copy(path, entry, path.stat())
+        for partial in files.partials(path.parent, glob.escape(path.name)):
+            partial.unlink(missing_ok=True)
 
 
 def fetch_folder(

@@ -13,6 +13,7 @@ import uuid
 from pathlib import Path
 from typing import Any, Protocol
 
+from tfbert import files
 from tfbert.console import log
 from tfbert.errors import TfbertError
 from tfbert.storage.retrying import seconds_from
@@ -55,29 +56,60 @@ class RecordsOnDisk:
         (self._folder / name).unlink(missing_ok=True)
 
 
+class Lineage:
+    """The holders, now dead, that have worked on one local copy in turn, with no other between them.
+
+    While there are any, that copy has all that the bucket has, and perhaps more.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def __contains__(self, holder: object) -> bool:
+        return holder in self._holders()
+
+    @property
+    def is_unbroken(self) -> bool:
+        return bool(self._holders())
+
+    def _holders(self) -> list[str]:
+        return self._path.read_text().split() if self._path.exists() else []
+
+    def follow(self, previous: str | None, holder: str) -> None:
+        """Before `holder` tries for the lease, since it may be killed the moment that it has it."""
+        if previous and previous in self:
+            files.write_text(self._path, f"{previous} {holder}")
+        else:
+            self.end()
+
+    def begin(self, holder: str) -> None:
+        files.write_text(self._path, holder)
+
+    def end(self) -> None:
+        self._path.unlink(missing_ok=True)
+
+
 class Lease:
     """`name` is what messages call the thing that it protects.
 
     Attributes:
         holder: Tells this job from any other.
-        previous_holder: Whose it was last.
         is_lost: Whether another job has taken it.
     """
 
     def __init__(self, records: Records, name: str) -> None:
         self._records, self._name, self._seconds = records, name, seconds_from("TFBERT_LEASE_SECONDS", 30)
         self.holder, self.is_lost = uuid.uuid4().hex, False
-        self.previous_holder: str | None = None
         self._number, self._valid_until = 0, 0.0
         self._first_asked: float | None = None  # For the next number, which may stand although no answer came.
         self._writing, self._released = threading.Lock(), threading.Event()
 
-    def acquire(self, wait_seconds: float = 0, known_dead: str | None = None) -> bool:
-        """False if it is still being renewed after `wait_seconds`. That of a holder `known_dead` is taken at once."""
+    def acquire(self, wait_seconds: float = 0, lineage: Lineage | None = None) -> bool:
+        """False if it is still being renewed after `wait_seconds`. From one of the `lineage` it is taken at once."""
         deadline, watched, since = time.monotonic() + wait_seconds, None, 0.0
         while True:
             self._number, record = self._highest()
-            seconds = 0 if known_dead and record.get("holder") == known_dead else record.get("seconds", self._seconds)
+            seconds = 0 if lineage and record.get("holder") in lineage else record.get("seconds", self._seconds)
             if self._number != watched:
                 if seconds and watched is not None and time.monotonic() > deadline:
                     return False
@@ -86,9 +118,11 @@ class Lease:
                 watched, since = self._number, time.monotonic()
             if time.monotonic() - since < seconds:
                 time.sleep(min(seconds / 10, 1))
-            elif self._advance(self._seconds):
+                continue
+            if lineage:
+                lineage.follow(record.get("holder"), self.holder)
+            if self._advance(self._seconds):
                 break
-        self.previous_holder = record.get("holder")
         threading.Thread(target=self._keep_renewing, name="lease", daemon=True).start()
         return True
 

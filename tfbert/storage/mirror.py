@@ -24,6 +24,7 @@ class Whole(NamedTuple):
 
     manifest: str
     others: Sequence[str]
+    is_needed: bool  # Those that are come first. The rest are passed over while a newer snapshot waits.
 
 
 class _Snapshot(NamedTuple):
@@ -33,7 +34,7 @@ class _Snapshot(NamedTuple):
 
 
 class Mirror:
-    """Nothing is deleted until all of a snapshot is there. A newer snapshot takes the place of one that still waits.
+    """Nothing is deleted until what a snapshot needs is there. A newer snapshot replaces one that still waits.
 
     Args:
         bucket: Nobody else may write the names that this mirror covers.
@@ -137,7 +138,11 @@ class Mirror:
         wanted = set(_names(snapshot.loose, snapshot.wholes))
         for group in (snapshot.loose[:1], snapshot.loose[1:]):
             in_parallel(upload, filter(is_stale, group))
-        for manifest, others in snapshot.wholes:
+        for manifest, others, is_needed in snapshot.wholes:
+            if snapshot is not self._newest and self._is_urgent:
+                return
+            if snapshot is not self._newest and not is_needed:
+                break
             prefix = manifest.rpartition("/")[0] + "/"
             left_over = [name for name in self._there if name.startswith(prefix) and name not in wanted]
             if (stale := [*filter(is_stale, others)]) or left_over or is_stale(manifest):

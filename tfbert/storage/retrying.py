@@ -28,12 +28,13 @@ _has_answered: set[str] = set()
 
 
 def seconds_from(variable: str, usual: float) -> float:
-    if not re.fullmatch(r"\d*\.?\d*[1-9]\d*", given := os.environ.get(variable) or str(usual)):
+    given = os.environ.get(variable) or str(usual)
+    if not (re.fullmatch(r"\d*\.?\d+", given) and float(given)):
         raise UserError(f"{variable} must be a number of seconds above 0, not {given!r}.")
     return float(given)
 
 
-def request(url: str, action: Callable[[], B]) -> B:
+def request(url: str, action: Callable[[], B], asks_the_store: bool = True) -> B:
     """Raises FileNotFoundError as it is. A store that has never answered is likely mistyped, and gets less time."""
     scheme, patience = url.partition(":")[0], seconds_from("TFBERT_STORAGE_SECONDS", 300)
 
@@ -53,6 +54,8 @@ def request(url: str, action: Callable[[], B]) -> B:
     try:
         result = retrying(action)
     except Exception as error:  # Each SDK has errors of its own. Their tracebacks may quote a signed request.
+        if isinstance(error, FileNotFoundError):
+            _has_answered.add(scheme)
         if isinstance(error, TfbertError | FileNotFoundError) or getattr(error, "errno", None) in _OF_THE_DISK:
             raise
         if _may_pass(error):
@@ -60,12 +63,15 @@ def request(url: str, action: Callable[[], B]) -> B:
         raise UserError(
             f"{url} is refused: {cause(error)}. Check the name, the credentials and their rights."
         ) from None
-    _has_answered.add(scheme)
+    if asks_the_store:
+        _has_answered.add(scheme)
     return result
 
 
 def _may_pass(error: BaseException) -> bool:
     if not isinstance(error, Exception) or getattr(error, "errno", None) in (errno.EINVAL, *_OF_THE_DISK):
+        return False
+    if {getattr(error, "code", 0), getattr(error, "status_code", 0)} & {401, 403} or str(error).startswith("Forbidden"):
         return False
     is_mistake = isinstance(error, TfbertError | FileNotFoundError | PermissionError | ValueError | TypeError)
     return not is_mistake and not re.search(

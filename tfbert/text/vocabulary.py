@@ -12,6 +12,7 @@ from tfbert import files
 from tfbert.errors import UserError
 from tfbert.readers import limits
 from tfbert.readers.lines import read_text
+from tfbert.storage import on_disk
 from tfbert.text import characters
 from tfbert.text.json_format import cannot_reproduce
 from tfbert.text.template import Template
@@ -85,13 +86,13 @@ class Vocabulary:
     @classmethod
     def from_file(cls, path: str | Path, cased: bool | None = None) -> Self:
         """Reads one token a line. Unless `cased` says otherwise, a vocabulary is cased if it holds capitals."""
-        tokens = _read_tokens(Path(path))
+        tokens = _read_tokens(on_disk(path))
         return cls(tokens, Normalization.for_casing(_looks_cased(tokens) if cased is None else cased), str(path))
 
     @classmethod
     def from_folder(cls, folder: str | Path, cased: bool | None = None) -> Self:
         """Reads a model folder's vocab.txt, or else its tokenizer.json. `cased` overrules the folder's settings."""
-        found = TokenizerFiles(Path(folder))
+        found = TokenizerFiles(on_disk(folder))
         if added := sorted(found.added.keys() - set(SPECIAL_TOKENS)):
             raise UserError(
                 f"The tokenizer of {folder} has added tokens ({', '.join(map(repr, added[:5]))}), which a Vocabulary "

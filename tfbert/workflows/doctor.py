@@ -1,6 +1,7 @@
 """Finds out what works on this machine. Native code is tried in a child process, in case it crashes."""
 
 import json
+import os
 import platform
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 from tfbert import files, urls
 from tfbert.distributed import horovod_build
 from tfbert.resources import usable_cores
+from tfbert.storage import check_url
 from tfbert.version import __version__
 
 _TENSORFLOW = """
@@ -42,6 +44,8 @@ def probe_horovod() -> dict[str, Any]:
 
 
 def examine() -> Iterator[Finding]:
+    if urls.is_url(cache := os.environ.get("TFBERT_CACHE", "")):
+        check_url(cache)
     yield Finding("ok", "tfbert", f"{__version__} on Python {platform.python_version()}, {usable_cores()} cores")
     yield Finding("ok", "Cache", urls.as_urls(str(files.cache_folder())))
 
