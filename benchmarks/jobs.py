@@ -97,7 +97,7 @@ def with_transformers(job: str) -> Callable[..., Scores]:
 
 
 JOBS: dict[str, Callable[..., Scores]] = {
-    "banking77": lambda data, seed: banking77(data, TINY, "--seed", seed),
+    "banking77": lambda data, seed, *flags: banking77(data, TINY, "--seed", seed, *flags),
     **{job: with_tfbert(job) for job in FILES},
     **{f"{job}-transformers": with_transformers(job) for job in PEER_EPOCHS},
     "teacher": teacher,
@@ -111,7 +111,7 @@ def main() -> None:
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(JOBS))
     parser.add_argument("--data", type=Path, required=True, help="A folder as for TFBERT_TEST_DATA.")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
-    parser.add_argument("--flags", default="", help="More, for a student or for transformers.")
+    parser.add_argument("--flags", default="", help="More, for banking77, a student or transformers.")
     options = parser.parse_args()
     for job in options.jobs or JOBS:
         for seed in options.seeds:

@@ -15,6 +15,7 @@ ADAMW = OptimizerSettings(optimizer="adamw")
 def test_they_are_those_of_the_docs():
     widths = (128, 256, 384, 512, 768)
     assert [size_defaults(width, ADAMW)["learning_rate"] for width in widths] == [3e-4, 1.5e-4, 1e-4, 7.5e-5, 5e-5]
+    assert [size_defaults(width, ADAMW, is_student=True)["learning_rate"] for width in (128, 768)] == [1e-3, 5e-5]
     assert "learning_rate" not in size_defaults(128, OptimizerSettings(optimizer="lamb"))
     tiny, base = size_defaults(128, ADAMW), size_defaults(768, ADAMW)
     cases = [(tiny, 77, 282), (tiny, 2, 2105), (tiny, 3, 5), (base, 77, 282), ({}, 77, 5)]

@@ -15,9 +15,12 @@ _MOST_EPOCHS = 20
 _LONG_EPOCH = 2000  # Steps. Two such epochs are enough.
 
 
-def size_defaults(width: int, optimizer: OptimizerSettings, only_adapts: bool = False) -> dict[str, Any]:
-    """A narrower model needs a higher rate, and more steps."""
-    rate = min(_BASE_RATE * _BASE_WIDTH / width, _HIGHEST_RATE)
+def size_defaults(
+    width: int, optimizer: OptimizerSettings, only_adapts: bool = False, is_student: bool = False
+) -> dict[str, Any]:
+    """A narrower model needs a higher rate, and more steps. A student has more to learn from each text."""
+    narrowness = _BASE_WIDTH / width
+    rate = min(_BASE_RATE * narrowness * (max(narrowness, 1) if is_student else 1), _HIGHEST_RATE)
     defaults: dict[str, Any] = {}
     if only_adapts:
         rate *= _ADAPTING

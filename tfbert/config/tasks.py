@@ -92,11 +92,12 @@ class TeacherSettings(TableSettings):
                 raise UserError(f"{flag(name)} is for distilling: give --teacher MODEL.")
 
     def without_teacher(self) -> Self:
-        return self.with_values(**{name: getattr(TeacherSettings, name) for name in OF_TEACHER})
+        return self.with_values(**{name: getattr(type(self), name) for name in OF_TEACHER})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ClassifySettings(TeacherSettings):
+    temperature: float = option(8.0, "Softens the teacher's probabilities.", minimum=0.1, maximum=100, free=True)
     text_column: str | None = option(None, "A name, or a number from 1.  [default: by its usual name]", metavar="C")
     text_pair_column: str | None = option(None, "The second text of a pair.", metavar="C")
     label_column: str | None = option(

@@ -14,6 +14,7 @@ from more_itertools import take
 
 from tfbert.config import ExportSettings, TrainSettings
 from tfbert.config.finetuning_defaults import size_defaults
+from tfbert.config.tasks import TeacherSettings
 from tfbert.data.examples import Features
 from tfbert.data.hold_out import HoldOut
 from tfbert.errors import UserError
@@ -55,7 +56,10 @@ class PipelineTask(Finetuning[Item]):
         return not type(self).__module__.startswith("tfbert.")
 
     def defaults_from(self, start: StartingPoint, settings: TrainSettings) -> dict[str, Any]:
-        return {} if self._is_extended else size_defaults(start.config.hidden_size, settings.optimizer)
+        if self._is_extended:
+            return {}
+        is_student = isinstance(self.settings, TeacherSettings) and bool(self.settings.teacher)
+        return size_defaults(start.config.hidden_size, settings.optimizer, is_student=is_student)
 
     def glance_at(self, paths: Sequence[Path]) -> None:
         if not self._is_extended:
