@@ -96,6 +96,10 @@ class RunFolder:
         """It can be asked before the folder is claimed."""
         return self.has_progress
 
+    def saved_steps(self) -> tuple[int, ...]:
+        """Any rank may ask."""
+        return tuple(map(step_of, checkpoint_folders(self.checkpoints)))
+
     @property
     def is_run(self) -> bool:
         """A model folder may hold another tool's run.json."""

@@ -9,7 +9,9 @@ import pytest
 from tests.faults.reference import STEPS
 from tests.jobs import EAGERLY, Job, is_alive, wait_until
 from tests.runs import assert_follows, steps_logged, workers_logged
+from tests.storage.conftest import s3  # noqa: F401
 from tests.support import horovodrun
+from tfbert import urls
 
 pytestmark = pytest.mark.cluster
 FIRST, SECOND = "localhost", "127.0.0.1"
@@ -26,12 +28,12 @@ def elastic(command, brake, tmp_path):
         (tmp_path / "next").write_text("".join(f"{host}:1\n" for host in hosts))
         (tmp_path / "next").replace(tmp_path / "hosts")
 
-    def start(options="", *flags, **variables):
+    def start(options="", *flags, run=tmp_path / "run", **variables):
         offer(FIRST, SECOND)
         launcher = [Path(sys.executable).with_name("horovodrun"), "--host-discovery-script", script]
         launcher += f"-np 2 --min-np 1 --max-np 2 --network-interface lo {options}".split()
         arguments = [*launcher, sys.executable, "-m", "tests.unruly", "steps-slowly", *command, *flags]
-        return Job(arguments, tmp_path / "run", {"TFBERT_GRACE_SECONDS": "5", **variables})
+        return Job(arguments, run, {"TFBERT_GRACE_SECONDS": "5", **variables})
 
     return start, offer
 
@@ -97,3 +99,18 @@ def test_a_silent_worker_is_left_behind_once_it_is_known_dead_and_else_ends_the_
         outcome = job.outcome()
     assert (outcome.code, "RuntimeError" in outcome.err) == (75, False), outcome.err
     assert "did not answer within --elastic-timeout" in outcome.err
+
+
+@pytest.mark.repeat
+def test_a_run_in_a_bucket_changes_hands(s3, elastic, brake, unbroken, tmp_path):  # noqa: F811
+    start, _ = elastic
+    with start("", "--checkpoint-every", 2, run=s3 / "run") as job:
+        job.run = urls.working_copy(job.run)
+        go_on_with(job, 2)
+        rank_0_of(job).kill()
+        go_on_with(job, 1)
+        brake.unlink()
+        outcome = job.outcome()
+    assert outcome.code == 0, outcome.err
+    assert_follows(found := s3.download("run", tmp_path / "copy"), unbroken)
+    assert (steps_logged(found), (found / "model/config.json").exists()) == (STEPS, True)

@@ -67,6 +67,7 @@ def test_sigterm_waits_for_the_upload_and_an_empty_disk_resumes(
     stopped = cli(*command)
     assert (stopped.code, s3.checkpoints()) == (143, [2, 3]), stopped.err
     s3.wipe_disk()
+    assert RemoteRun(s3 / "run").saved_steps() == (2, 3)
     resumed = cli(*command)
     assert (resumed.code, "Resuming after step 3" in resumed.err) == (0, True), resumed.err
     assert "Preparing" not in resumed.err

@@ -1,12 +1,10 @@
 """The prepared store: tokenized examples in memory-mapped shards, built once for each fingerprint."""
 
-import collections
 import contextlib
 import functools
 import importlib.metadata
 import json
 import mmap
-import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -16,8 +14,9 @@ import safetensors.numpy
 
 from tfbert import files, locks, urls
 from tfbert.console import log
-from tfbert.data.remote_cache import MANIFEST, RemotePieces, RemoteStore
-from tfbert.data.shared_work import Needless, SharedWork
+from tfbert.data.building import build_once
+from tfbert.data.remote_cache import MANIFEST, RemoteStore
+from tfbert.data.shared_work import SharedWork
 from tfbert.errors import UserError
 from tfbert.readers.containers import suffix
 from tfbert.readers.finding import name_files
@@ -145,7 +144,7 @@ class Store:
             if fingerprint_now() != fingerprint:
                 raise UserError("An input file changed while it was being read. Run the command again.")
 
-        _build(folder, write, build if helping else None)
+        build_once(folder, write, build if helping else None)
         return cls(folder)
 
     @classmethod
@@ -227,48 +226,6 @@ def _checked_manifest(folder: Path) -> dict[str, Any]:
                 continue
         raise _Damaged(f"The prepared store is damaged at {path}.")
     return manifest
-
-
-def _build(
-    folder: Path, write: Callable[[Path, SharedWork], None], helping: Callable[[SharedWork], Iterable[Shard]] | None
-) -> None:
-    """Locks only spare work. Where they fail, several processes write, and the first to finish has done it for all."""
-    pieces, remote = folder.with_name(f".{folder.name}.pieces"), RemoteStore(folder) if urls.url_of(folder) else None
-    work = SharedWork(pieces, goal=folder, remote=RemotePieces(pieces, remote, bool(helping)) if remote else None)
-    with _as_writer(folder, work, lambda: helping(work) if helping else ()):
-        files.remove_abandoned(folder.parent, folder.name)
-        try:
-            if not files.is_listed(folder):
-                with files.hidden_folder(folder) as partial:
-                    write(partial, work)
-                    files.publish_once(partial, folder)
-        except (Needless, OSError) as error:  # Whoever finishes clears the others' files away.
-            if not (files.is_listed(folder) or (isinstance(error, Needless) and remote and remote.fetch())):
-                raise
-    for path in [*files.partials(folder.parent, folder.name), pieces]:
-        shutil.rmtree(path, ignore_errors=True)
-    if remote and work.remote:
-        remote.offer()
-        work.remote.clear()
-
-
-@contextlib.contextmanager
-def _as_writer(folder: Path, work: SharedWork, helping: Callable[[], Iterable[Shard]]) -> Iterator[None]:
-    """Holds the store's lock. If another process has it, this one first goes through `helping`."""
-    lock = locks.lock(f"{folder}.lock")
-    try:
-        lock.acquire(timeout=0)
-    except locks.Taken:
-        with contextlib.suppress(Needless, OSError):  # The writer clears the pieces away when it ends.
-            collections.deque(helping(), maxlen=0)
-        lock.acquire()
-    try:
-        yield
-    except (UserError, OSError):  # The mended input will have other pieces, and a full disk needs the room.
-        shutil.rmtree(work.folder, ignore_errors=True)
-        raise
-    finally:
-        lock.release()
 
 
 def _write(folder: Path, fingerprint: str, shards: Iterable[Shard]) -> None:

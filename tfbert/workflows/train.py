@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import gc
-from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
@@ -15,7 +14,7 @@ from tfbert.distributed import Communicator, connect
 from tfbert.distributed.devices import require_sound_devices
 from tfbert.errors import HostsChanged, PeerLost, TfbertError, UserError
 from tfbert.remote_run import run_to_write
-from tfbert.run_folder import RunFolder, checkpoint_folders
+from tfbert.run_folder import RunFolder
 from tfbert.tasks import Task
 from tfbert.training.determinism import deterministic_ops, fix_arithmetic
 from tfbert.workflows import describing
@@ -47,7 +46,7 @@ def train(task: Task, settings: TrainSettings, ranks: Communicator | None = None
         if job.workers not in (None, ranks.size):
             raise UserError(f"Only the commands start workers. Start this script with `horovodrun -np {job.workers}`.")
     settings = settings._replace(data=settings.data.for_run(settings.run.output))
-    folder, failures = run_to_write(settings.run.output), collections.Counter[tuple[Path, ...]]()
+    folder, failures = run_to_write(settings.run.output), collections.Counter[tuple[int, ...]]()
     lock_seconds = 0.0
     while True:
         try:
@@ -55,7 +54,7 @@ def train(task: Task, settings: TrainSettings, ranks: Communicator | None = None
         except HostsChanged:
             pass
         except PeerLost as error:
-            failures[saved := tuple(checkpoint_folders(folder.checkpoints))] += 1
+            failures[saved := folder.saved_steps()] += 1
             if not ranks.elastic or failures[saved] >= _FAILURES_WITHOUT_PROGRESS:
                 raise
             log.warning(error)
