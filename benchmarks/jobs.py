@@ -31,7 +31,7 @@ FILES = {
     ),
     "spans": ("tag", "prodigy-ner/fashion_brands_training.jsonl", "prodigy-ner/fashion_brands_eval.jsonl"),
 }
-PEER_EPOCHS = {"emotions": 3, "spans": 20}  # Those of tfbert's defaults.
+PEER_EPOCHS = {"emotions": 3, "spans": 20}  # No fewer than those of tfbert's defaults.
 Scores = dict[str, Any]
 
 
