@@ -43,11 +43,12 @@ def test_compression_does_not_hide_a_gradient_that_is_not_finite(value):
 
 
 @pytest.mark.usefixtures("eagerly")
-def test_the_self_test_finds_ranks_that_do_not_really_share(monkeypatch):
+def test_the_self_test_finds_ranks_that_do_not_really_share(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(self_test, "own_device", lambda: Device("host", "H100", "0"))
     monkeypatch.setattr(self_test, "_FLOATS", 16)
     findings = {finding.subject: finding for finding in self_test.self_test(Mirrored(compress=False))}
-    assert [finding.status for finding in findings.values()] == ["broken", "broken", "broken", "ok"]
+    assert [finding.status for finding in findings.values()] == ["broken", "broken", "ok", "ok", "broken", "ok"]
     assert "2 ranks share GPU 0" in findings["Devices"].detail
     assert {finding.status for finding in self_test.self_test(LocalCommunicator())} == {"ok"}
 

@@ -37,7 +37,7 @@ def test_a_compressed_allreduce_only_rounds(command, unbroken, tmp_path, launche
 def test_the_self_test_passes_under_any_launcher(launcher, flags):
     outcome = run_job(two_ranks(launcher, "doctor", "--self-test", *flags), environment=EAGERLY)
     assert outcome.code == 0, outcome.out + outcome.err
-    assert [outcome.out.count(word) for word in ("ok  ", "GB/s", "are identical")] == [4, 1, 1]
+    assert [outcome.out.count(word) for word in ("ok  ", "GB/s", "are identical")] == [6, 1, 1]
 
 
 @pytest.mark.cluster

@@ -160,6 +160,7 @@ def test_characters_are_counted_as_python_counts_them(strings):
 
 
 @pytest.mark.peer
+@pytest.mark.repeat
 def test_embeddings_are_those_of_transformers(cli, tmp_path):
     import torch
     import transformers

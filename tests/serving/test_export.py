@@ -148,7 +148,7 @@ def test_exports_at_once_get_a_number_each_and_clear_only_old_leftovers(tmp_path
 
 
 def test_a_tagger_with_a_fixed_width_has_it_in_any_batch(models):
-    texts = [" ".join(WORDS[:30]), "", WORDS[0]]
+    texts = [" ".join(f"{word} bax be" for word in WORDS[:5]), "", WORDS[0]]
     usual, fixed = (
         make_signatures(open_served(str(models("tag")), {}, ExportSettings(max_entities=width)))["serving_default"]
         for width in (None, 2)

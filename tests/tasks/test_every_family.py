@@ -50,8 +50,16 @@ def start(family, toy, made_once):
     return made_once(f"family-{family}", train) / "run"
 
 
-@families("modernbert", mark=pytest.mark.slow)
-@pytest.mark.parametrize("task", ["pretrain", "classify", "tag", "qa"])
+def pairs_of_task_and_family():
+    """ModernBERT has every task, and another family one. The other pairs are repeats."""
+    second = {"pretrain": "distilbert", "classify": "xlm-roberta", "tag": "roberta", "qa": "mpnet"}
+    for task, other in second.items():
+        marks = {"modernbert": (), other: pytest.mark.slow}
+        for family in FAMILIES:
+            yield pytest.param(task, family, marks=marks.get(family, pytest.mark.repeat))
+
+
+@pytest.mark.parametrize(("task", "family"), [*pairs_of_task_and_family()])
 def test_a_task(family, start, task, toy, labelled, tmp_path):
     data = toy.held_out if task == "pretrain" else labelled[task].held_out
     shutil.copytree(start / "model", origin := tmp_path / "origin")
@@ -88,7 +96,7 @@ def test_a_task(family, start, task, toy, labelled, tmp_path):
 
 
 @pytest.mark.peer
-@pytest.mark.parametrize("family", FAMILIES)
+@families("modernbert", "mpnet", mark=pytest.mark.repeat)
 def test_an_embedding_model_resumes_and_loads_in_sentence_transformers(family, start, labelled, tmp_path):
     from sentence_transformers import SentenceTransformer
 
@@ -129,7 +137,7 @@ def test_compiled_steps_are_the_eager_ones(family, start, toy, tmp_path):
 
 
 @pytest.mark.slow
-@families("modernbert", "xlm-roberta", mark=pytest.mark.repeat)
+@families("xlm-roberta", mark=pytest.mark.repeat)
 def test_an_export_answers_when_it_is_loaded_again(family, start, tmp_path):
     model, texts = tfbert.load(start), ["ba [MASK]  bé", "漢 😀"]
     signatures = tf.saved_model.load(model.export(tmp_path)).signatures

@@ -48,7 +48,7 @@ def assert_same_run(found, expected):
     assert found["scores"] == pytest.approx(expected["scores"], rel=1e-5)
 
 
-@pytest.mark.parametrize(("total", "accumulate", "xla"), [(12, 12, False), (12, 1, True), (11, 4, True)])
+@pytest.mark.parametrize(("total", "accumulate", "xla"), [(12, 12, False), repeat(12, 1, True), (11, 4, True)])
 def test_pitfalls_1_8_accumulation_and_xla_change_nothing(toy, one_batch, total, accumulate, xla):
     assert_same_run(train_in_layout(toy, total, accumulate, xla=xla), one_batch(total))
 

@@ -28,7 +28,7 @@ def test_without_horovod_the_demo_runs_in_one_process(cli, tmp_path, monkeypatch
     assert (outcome.code, "1 local worker" in outcome.err, "Held-out loss" in outcome.out) == (0, True, True)
 
 
-@pytest.mark.slow
+@pytest.mark.repeat
 def test_a_demo_that_began_with_bert_goes_on_with_it(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(demo, "probe_horovod", lambda: {"error": "not installed"})
     with monkeypatch.context() as released:
