@@ -54,7 +54,8 @@ def folder(tmp_path_factory):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(text)
 
-    config = dataclasses.replace(CONFIG, vocab_size=3000, max_position_embeddings=512, num_hidden_layers=1)
+    shape = {"vocab_size": 3000, "max_position_embeddings": 512, "num_hidden_layers": 1, "hidden_size": 64}
+    config = dataclasses.replace(CONFIG, **shape)
     for name in (
         BERT_TINY,
         "google-bert/bert-base-uncased",
