@@ -57,7 +57,8 @@ def test_a_run_that_is_killed_at_random_on_empty_disks_ends_with_the_same_bits(s
 
         moments = collections.Counter()
         for kill in range(KILLS):
-            moment = "finishing" if kill >= KILLS - max(KILLS // 20, 1) else draw.choice(["starting", "training"])
+            # Only the last, since the model may arrive before the kill does.
+            moment = "finishing" if kill == KILLS - 1 else draw.choice(["starting", "training"])
             with attempt("killed") as launcher:
                 if moment == "starting":  # It takes the lease, fetches, prepares or traces.
                     launcher.wait_until(lambda: any("/.lease/" in key for key in proxy.keys("PUT")))

@@ -109,7 +109,7 @@ def test_parquet(tmp_path):
         ("text,label\na,#N/A\n", {}, "line 2: 'label' must hold one label"),
         ("text;score\na;2\nb;1,250\n", {"regression": True}, "line 3: .*decimals or thousands.*--decimal-comma"),
         ("text;score\na;2,5\nb;1.250\n", {"regression": True}, "line 3: .*decimal commas"),
-        ("text;score\na;1e39\n", {"regression": True}, "line 2: regression needs a number"),
+        ("text;score\na;1e39\n", {"regression": True}, "line 2: expected a number"),
         ("text,text,label\na,b,1\n", {}, "two columns are named 'text'"),
     ],
 )

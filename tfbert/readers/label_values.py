@@ -82,7 +82,7 @@ class Numbers:
         except ValueError:
             value = math.nan
         if not abs(value) < 1e38 or "_" in text:  # It must fit float32.
-            raise line.error(f"regression needs a number such as 3.5, not {label[:40]!r}.")
+            raise line.error(f"expected a number such as 3.5, not {label[:40]!r}.")
         if self._has_commas is None and _THOUSANDS.fullmatch(text):
             others = (other.replace("−", "-") for other in self._all_labels())
             if not any(_COMMA.fullmatch(other) and not _THOUSANDS.fullmatch(other) for other in others):
