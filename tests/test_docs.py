@@ -63,7 +63,8 @@ def test_flags_and_links_exist(page):
     others |= {"--corpus", "--squad", "--cases", "--parts", "--sst", "--banking", "--data"}  # Of the benchmarks.
     others |= {"--server-side", "--for", "--timeout", "--type", "--target", "--from-env-file"}  # Of kubectl and docker.
     others |= {"--dir", "--tag_set", "--signature_def", "--input_exprs"}  # Of saved_model_cli.
-    others |= {"--port", "--rest_api_port", "--model_name", "--model_base_path", "--max_num_load_retries"}  # Of the server.
+    others |= {"--port", "--rest_api_port", "--model_name", "--model_base_path"}  # Of the server.
+    others.add("--max_num_load_retries")
     assert set(re.findall(r"(?<![\w-])--[a-z][a-z_-]+", page.read_text())) <= known | others
     prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
     for target in re.findall(r"\]\((?!http)([^)#]+)", prose):

@@ -41,7 +41,8 @@ ANY_DATA = ["--init-from", "runs/mine", "--train", "texts", "--output", "runs/an
 def script_of(page):
     blocks = re.findall(r"```(bash|console)\n(.*?)```", page.read_text(), re.S)
     return "".join(
-        "".join(re.findall(r"^\$ ((?:.*\\\n)*.*\n)", text, re.M)) if kind == "console" else text for kind, text in blocks
+        "".join(re.findall(r"^\$ ((?:.*\\\n)*.*\n)", text, re.M)) if kind == "console" else text
+        for kind, text in blocks
     )
 
 
