@@ -215,7 +215,7 @@ def test_a_head_is_kept_only_for_the_same_labels(cli, labelled, trained, tmp_pat
     [
         ("classify", {"text": "a", "label": "god"}, ["'god' was not seen in training", "Did you mean 'good'"]),
         ("classify", {"text": "a"}, ["no field 'label'; it has 'text'"]),
-        ("regress", {"text": "a", "text_pair": "b", "label": "high"}, ["needs a number"]),
+        ("regress", {"text": "a", "text_pair": "b", "label": "high"}, ["expected a number such as 3.5, not 'high'"]),
         ("tag", {"tokens": ["a"], "tags": ["B-PLACE"]}, ["'B-PLACE' was not seen"]),
         (
             "qa",
