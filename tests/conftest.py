@@ -44,8 +44,11 @@ def pytest_collection_modifyitems(config, items):
     items.sort(key=lambda item: item.path.stem not in LONGEST)  # So that no process is left with one at the end.
 
 
-def pytest_collection_finish():
-    gc.freeze()  # Tracing a graph sets off many collections, and each would go through all that has been imported.
+@pytest.fixture(scope="module", autouse=True)
+def _short_collections():
+    """Tracing a graph sets off many collections, and each would go through all that has been imported or cached."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -120,9 +123,13 @@ def made_once(request, tmp_path_factory):
 def trained(labelled, made_once):
     """Gives a task's run, which is trained when it is first asked for."""
     from tests.labelled import LEARN
-    from tests.support import run_command
+    from tests.support import run_command, with_graphs
 
-    return lambda task: made_once(task, lambda run: run_command(*labelled[task].command, *LEARN, "--output", run))
+    def train(task, run):
+        with with_graphs():  # Even for a test that runs eagerly, as these are many steps.
+            run_command(*labelled[task].command, *LEARN, "--output", run)
+
+    return lambda task: made_once(task, lambda run: train(task, run))
 
 
 @pytest.fixture(scope="session")

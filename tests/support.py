@@ -170,14 +170,23 @@ def run_command(*arguments):
     assert stop.value.code == 0
 
 
-@contextlib.contextmanager
 def without_graphs():
     """Tracing a step takes as long as ten eager steps. For runs of a few steps, where the graph is not the subject."""
-    tf.config.run_functions_eagerly(True)
+    return _running_eagerly(True)
+
+
+def with_graphs():
+    return _running_eagerly(False)
+
+
+@contextlib.contextmanager
+def _running_eagerly(eagerly):
+    before = tf.config.functions_run_eagerly()
+    tf.config.run_functions_eagerly(eagerly)
     try:
         yield
     finally:
-        tf.config.run_functions_eagerly(False)
+        tf.config.run_functions_eagerly(before)
 
 
 def all_commands(command=cli, words=()):

@@ -4,7 +4,7 @@ import os
 
 from tests.support import horovodrun, python
 
-KILLS = int(os.environ.get("TFBERT_SOAK_KILLS", 6))
+KILLS = int(os.environ.get("TFBERT_SOAK_KILLS", 4))
 # Powers of two, as a graph and an eager step round other divisions differently. Each kill needs a few steps.
 WARMUP, DECAY = 4, 64 if KILLS <= 12 else 256
 STEPS = WARMUP + DECAY

@@ -15,7 +15,7 @@ from tests.jobs import Job, run_job, two_ranks, wait_until
 from tests.runs import steps_logged, steps_saved
 from tests.support import read_metrics
 
-MOMENTS = ["preparing", "saving", "training", "starting", "saving", "training"]
+MOMENTS = ["preparing", "starting", "saving", "training", "saving", "training"]
 
 
 def is_half_written(folder):

@@ -33,7 +33,7 @@ def first_batch(toy, family, batching):
     [
         ("bert", "pack", True, False),
         pytest.param("modernbert", "pack", True, True, marks=pytest.mark.slow),
-        pytest.param("mpnet", "pack", True, False, marks=pytest.mark.slow),
+        repeat("mpnet", "pack", True, False),
         repeat("modernbert", "pack", False, False),
         repeat("modernbert", "pad", False, True),
         repeat("mpnet", "pad", False, True),

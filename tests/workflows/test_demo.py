@@ -21,7 +21,7 @@ def test_the_demo_beats_word_frequency_on_two_ranks_without_a_download(tmp_path)
     assert "2 horovod worker" in outcome.err
 
 
-@pytest.mark.slow
+@pytest.mark.repeat
 def test_without_horovod_the_demo_runs_in_one_process(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(demo, "probe_horovod", lambda: {"error": "not installed"})
     outcome = cli("demo", "--output", tmp_path, "--steps", 3)
