@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import pickle
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Self
 
@@ -33,7 +34,12 @@ is_whitespace = CharacterSet(map(ord, _WHITESPACE))
 
 def is_solitary(points: tf.Tensor) -> tf.Tensor:
     """Whether each is a word by itself."""
-    return CharacterSet(characters.solitary())(points)
+    return _solitary()(points)
+
+
+@functools.cache
+def _solitary() -> CharacterSet:
+    return CharacterSet(characters.solitary())
 
 
 def utf8_widths(points: tf.Tensor) -> tf.Tensor:
@@ -49,10 +55,15 @@ def matching(pattern: str, around: str = "{}") -> CharacterSet:
     return CharacterSet(np.concatenate([points[start // width : (end - 1) // width + 1] for _, (start, end) in found]))
 
 
-def changes_by(normalizer: tokenizers.normalizers.Normalizer) -> dict[int, list[int]]:
+def changes_by(normalizer: tokenizers.normalizers.Normalizer) -> Mapping[int, Sequence[int]]:
     """What each character becomes on its own, if not itself."""
+    return _changes_by(pickle.dumps(normalizer))  # Equal normalisers are equal only as bytes.
+
+
+@functools.cache
+def _changes_by(pickled: bytes) -> Mapping[int, Sequence[int]]:
     before = [*map(chr, itertools.chain(*_ALL_PLANES))]
-    after = normalizer.normalize_str(_SEPARATOR.join(before)).split(_SEPARATOR)
+    after = pickle.loads(pickled).normalize_str(_SEPARATOR.join(before)).split(_SEPARATOR)
     return {ord(old): [*map(ord, new)] for old, new in zip(before, after, strict=True) if new != old}
 
 
