@@ -29,6 +29,8 @@ LONGEST = (
     "test_any_layout",
     "test_pods",
     "test_peers",
+    "test_docs_commands",
+    "test_train",
 )
 
 

@@ -35,7 +35,7 @@ CONFIG = BertConfig(len(VOCABULARY), 16, 2, 2, 32, max_position_embeddings=48, i
 
 
 def repeat(*values):
-    """A case that only repeats another under another launcher or back end, or on another model."""
+    """A case that only repeats another, with another launcher, back end, model or setting."""
     return pytest.param(*values, marks=pytest.mark.repeat)
 
 

@@ -160,6 +160,7 @@ def test_a_run_resumes_after_one_worker_is_killed_and_another_deleted(cluster, c
     assert_same_weights(read_weights(run), read_weights(unbroken), tolerance=0)
 
 
+@pytest.mark.repeat
 def test_an_elastic_job_takes_a_lost_worker_back_and_saves_when_its_launcher_goes(cluster, cli):
     Toy.write(cluster.volume, layers=1)
     run = cluster.volume / "run"

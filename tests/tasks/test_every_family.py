@@ -96,7 +96,7 @@ def test_a_task(family, start, task, toy, labelled, tmp_path):
 
 
 @pytest.mark.peer
-@families("modernbert", "mpnet", mark=pytest.mark.repeat)
+@families("modernbert", mark=pytest.mark.repeat)
 def test_an_embedding_model_resumes_and_loads_in_sentence_transformers(family, start, labelled, tmp_path):
     from sentence_transformers import SentenceTransformer
 
@@ -115,7 +115,7 @@ def test_an_embedding_model_resumes_and_loads_in_sentence_transformers(family, s
 
 
 @pytest.mark.slow
-@families("modernbert", "mpnet", mark=pytest.mark.repeat)
+@families("modernbert", mark=pytest.mark.repeat)
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_mixed_precision_follows_float32(family, start, precision, labelled, tmp_path, eagerly):
     flags = {"init_from": start, "train": labelled["classify"].held_out, **SHORT, "steps": 2, "learning_rate": 1e-4}

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support import published
+from tests.support import published, repeat
 from tfbert.streams import in_groups
 from tfbert.text import Normalization, Tokenizer, Vocabulary
 from tfbert.text.vocabulary import SPECIAL_TOKENS
@@ -19,7 +19,9 @@ def load_theirs(folder):
     return AutoTokenizer.from_pretrained(folder)
 
 
-@pytest.fixture(scope="module", params=["google-bert/bert-base-uncased", "google-bert/bert-base-multilingual-cased"])
+@pytest.fixture(
+    scope="module", params=["google-bert/bert-base-uncased", repeat("google-bert/bert-base-multilingual-cased")]
+)
 def pair(request):
     return Tokenizer(published(request.param, with_weights=False).vocabulary()), load_theirs(request.param)
 
@@ -67,7 +69,12 @@ def test_arbitrary_text(pair, parts):
 
 @pytest.mark.parametrize(
     "normalization",
-    [Normalization(), Normalization(False, False), Normalization(True, False, False), Normalization(False, True)],
+    [
+        Normalization(),
+        Normalization(False, False),
+        repeat(Normalization(True, False, False)),
+        repeat(Normalization(False, True)),
+    ],
     ids=str,
 )
 def test_every_code_point_is_normalised_and_split_alike(normalization, tmp_path):

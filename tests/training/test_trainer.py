@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.support import CONFIG, dataset_of, flat, relative_error
+from tests.support import CONFIG, dataset_of, flat, relative_error, repeat
 from tests.training.layouts import fit, make_trainer
 from tfbert.config import OptimizerSettings
 from tfbert.distributed import LocalCommunicator
@@ -112,7 +112,7 @@ def test_pitfall_9_one_dense_float32_average_an_update(dataset):
     assert history["val_length_loss"][-1] < before / 2
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [("mixed_bfloat16", 0.05), ("mixed_float16", 0.01)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("mixed_bfloat16", 0.05), repeat("mixed_float16", 0.01)])
 def test_16_bit_gradients_follow_float32(dataset, dtype, tolerance):
     data = next(iter(dataset))
     expected, _ = make_trainer().compute_gradients(data)

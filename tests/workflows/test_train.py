@@ -192,7 +192,7 @@ def test_a_run_starts_from_an_unfinished_one_in_float16(cli, toy, unbroken, tmp_
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("xla", ["--xla", "--no-xla"])
+@pytest.mark.parametrize("xla", ["--xla", repeat("--no-xla")])
 def test_pitfall_3_memory_is_flat_over_a_run_of_mixed_lengths(shallow, tmp_path, xla):
     (tmp_path / "mixed.txt").write_text(toy_text(20_000, sentences=(1, 5), words=(2, 9)))
     flags = ["--train", tmp_path / "mixed.txt", "--vocab", shallow.vocab, "--model", shallow.config, "--max-length", 48]
