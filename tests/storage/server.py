@@ -60,7 +60,8 @@ def s3_server(folder):
                 assert server.poll() is None, log.read_text()
                 time.sleep(0.2)
             (client := client_of(endpoint)).mkdir(BUCKET)
-            client.pipe_file(f"{BUCKET}/ready", b"yes")
+            for name in ("ready", "steady"):  # A new server holds its second write for 15 s, while it adds volumes.
+                client.pipe_file(f"{BUCKET}/{name}", b"yes")
             yield endpoint
         finally:
             server.kill()
