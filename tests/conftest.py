@@ -104,6 +104,8 @@ def labelled(tmp_path_factory):
 @pytest.fixture(scope="session")
 def made_once(request, tmp_path_factory):
     """Gives the folder of a name, which `fill` fills for whichever of pytest's processes asks first."""
+    from tests.support import with_graphs
+
     own = tmp_path_factory.getbasetemp()
     shared = (own.parent if hasattr(request.config, "workerinput") else own) / "shared"
     shared.mkdir(exist_ok=True)
@@ -114,7 +116,8 @@ def made_once(request, tmp_path_factory):
             if not done.exists():
                 shutil.rmtree(folder, ignore_errors=True)
                 folder.mkdir()
-                fill(folder)
+                with with_graphs():  # Even if the test that asks first runs eagerly.
+                    fill(folder)
                 done.touch()
         return folder
 
@@ -125,13 +128,9 @@ def made_once(request, tmp_path_factory):
 def trained(labelled, made_once):
     """Gives a task's run, which is trained when it is first asked for."""
     from tests.labelled import LEARN
-    from tests.support import run_command, with_graphs
+    from tests.support import run_command
 
-    def train(task, run):
-        with with_graphs():  # Even for a test that runs eagerly, as these are many steps.
-            run_command(*labelled[task].command, *LEARN, "--output", run)
-
-    return lambda task: made_once(task, lambda run: train(task, run))
+    return lambda task: made_once(task, lambda run: run_command(*labelled[task].command, *LEARN, "--output", run))
 
 
 @pytest.fixture(scope="session")
