@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 import sys
@@ -17,3 +18,14 @@ def test_the_wheel_holds_all_of_the_package_and_nothing_else(tmp_path):
     subprocess.run([sys.executable, "-c", build], cwd=source, check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("tfbert-*-py3-none-any.whl"))) as wheel:
         assert {name for name in wheel.namelist() if ".dist-info/" not in name} == expected
+
+
+def test_nothing_sends_users_to_the_package_of_our_name_on_pypi():
+    by_name = re.compile(
+        r"(?i:upgrad\w+|updat\w+|install) +((--\S+|-[Uq]) +)*['\"`]?tfbert(?![\w/-])|\btfbert(\[|[=>~]=)"
+    )
+    folders = ("tfbert", "docs", "scripts", "k8s", "benchmarks")
+    paths = [*ROOT.glob("*.md"), *(path for name in folders for path in (ROOT / name).rglob("*"))]
+    texts = {path: path.read_text(errors="replace") for path in paths if path.is_file() and path.suffix != ".pyc"}
+    found = {path: by_name.search(" ".join(text.split())) for path, text in texts.items()}
+    assert not {path: match[0] for path, match in found.items() if match}

@@ -212,7 +212,10 @@ def check_format(path: Path, found: Any, known: int) -> None:
     if not isinstance(found, int):
         raise UserError(f"{path} has no format version, so tfbert did not write it.")
     if found > known:
-        raise UserError(f"{path} has format version {found}, and this tfbert reads up to {known}. Upgrade tfbert.")
+        raise UserError(
+            f"{path} has format version {found}, and this tfbert reads up to {known}. "
+            "Run `pip install .` in a newer checkout."
+        )
 
 
 def file_digest(path: Path) -> str:

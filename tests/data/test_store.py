@@ -118,7 +118,7 @@ def test_other_code_or_another_extension_gets_a_new_store_and_a_begun_run_keeps_
 def test_a_newer_format_is_refused(source):
     folder = source.prepare().folder
     (folder / "store.json").write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(UserError, match="Upgrade tfbert"):
+    with pytest.raises(UserError, match="newer checkout"):
         source.prepare()
 
 

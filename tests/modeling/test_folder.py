@@ -58,7 +58,7 @@ def test_loads_old_names_without_a_prefix_in_bfloat16_and_says_what_is_new(saved
         ({"num_hidden_layers": 3}, r"lacks bert\.encoder"),
         ({"intermediate_size": 64}, "has shape"),
         ({"model_type": "deberta-v2"}, "'deberta-v2' model"),
-        ({"tfbert_format_version": 2}, "Upgrade tfbert"),
+        ({"tfbert_format_version": 2}, "newer checkout"),
         ({"tie_word_embeddings": False}, "untied"),
     ],
 )

@@ -195,5 +195,5 @@ def test_mistakes_are_named(cli, toy, tmp_path, monkeypatch):
     ]:
         cli(*command, *flags).assert_refused(words)
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    cli(*command, "--quantize", "int8").assert_refused("tfbert[int8]")
+    cli(*command, "--quantize", "int8").assert_refused("pip install onnx onnxruntime")
     assert not (tmp_path / "out").exists()

@@ -106,9 +106,9 @@ def test_the_real_server_refuses_a_wrong_key_at_once(s3, monkeypatch):
         ("https://me:hush@example.com/a", "not https://"),
         ("s3://bucket/../a", "no empty part"),
         ("s3://", "bucket's name"),
-        ("s3://bucket/a", r"pip install 'tfbert\[s3\]'"),
-        ("gs://bucket/a", r"pip install 'tfbert\[gcs\]'"),
-        ("az://box/a", r"pip install 'tfbert\[azure\]'"),
+        ("s3://bucket/a", "pip install s3fs"),
+        ("gs://bucket/a", "pip install gcsfs"),
+        ("az://box/a", "pip install adlfs"),
     ],
 )
 def test_a_url_that_cannot_work_is_refused(monkeypatch, url, words):

@@ -56,7 +56,7 @@ def test_a_newer_format_is_refused_and_left_alone(cli, expected, pattern):
         path.write_text(json.dumps(json.loads(path.read_text()) | {key: version + 1}))
     before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
     command = expected["runs"]["classify" if pattern.startswith("model") else "pretrain"]["command"]
-    cli(*command.split()).assert_refused(f"format version {version + 1}", "Upgrade tfbert")
+    cli(*command.split()).assert_refused(f"format version {version + 1}", "newer checkout")
     assert {path: path.read_bytes() for path in before} == before
 
 

@@ -169,7 +169,7 @@ def test_a_folder_that_is_in_use_or_not_ours_is_refused(cli, command, tmp_path):
 def test_a_newer_format_is_refused(cli, command, unbroken, tmp_path, name):
     path = copy_up_to(unbroken, tmp_path, STEPS) / name
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
-    cli(*command, "--output", tmp_path).assert_refused("format version 2", "Upgrade tfbert")
+    cli(*command, "--output", tmp_path).assert_refused("format version 2", "newer checkout")
 
 
 def test_evaluate_repeats_the_runs_scores_with_the_runs_settings(cli, toy, unbroken):

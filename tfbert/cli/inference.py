@@ -203,7 +203,7 @@ def check_export(given: Mapping[str, Any]) -> None:
     if not find_files(quantizing.eval, fetch=False) and (unused := sorted(given.keys() & _FOR_HELD_OUT)):
         raise UserError(f"{config.flag(unused[0])} says how to read the files of --eval, and there are none.")
     if quantizing.quantize and not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
-        raise UserError("--quantize needs ONNX and its runtime: pip install 'tfbert[int8]'")
+        raise UserError("--quantize needs ONNX and its runtime: pip install onnx onnxruntime")
 
 
 def _check(model: str, given: Mapping[str, Any], *groups: type[config.Settings]) -> None:

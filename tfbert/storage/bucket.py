@@ -28,7 +28,7 @@ def check_url(url: str | Path, installed: bool = True) -> None:
     if not re.match(r"[\w.@-]+(/|$)", key) or {"", ".", ".."} & {*key.split("/")}:
         raise UserError(f"{scheme}://{key} must be a bucket's name and a key, with no empty part, . or .. in it.")
     if installed and not importlib.util.find_spec(_PACKAGES[extra := urls.EXTRAS[scheme]]):
-        raise UserError(f"{scheme}:// needs {_PACKAGES[extra]}: pip install 'tfbert[{extra}]'")
+        raise UserError(f"{scheme}:// needs {_PACKAGES[extra]}: pip install {_PACKAGES[extra]}")
 
 
 class Entry(NamedTuple):

@@ -51,7 +51,9 @@ def examine() -> Iterator[Finding]:
 
     found = _probe(_TENSORFLOW)
     if "error" in found:
-        yield Finding("broken", "TensorFlow", f"{found['error']}. Install tfbert again in a new environment.")
+        yield Finding(
+            "broken", "TensorFlow", f"{found['error']}. Run `pip install .` in your checkout, in a new environment."
+        )
         return
     yield Finding("ok", "TensorFlow", f"{found['tensorflow']} with Keras {found['keras']}; XLA compiles")
     if found["gpus"]:
