@@ -71,6 +71,9 @@ class PretrainSettings(CorpusSettings):
     redraw_masks: bool = option(
         False, "For TFRecords: draw masks anew in each epoch, as for text.", flags="--redraw-masks/--keep-masks"
     )
+    bare_encoder: bool = option(
+        False, "Start from a fine-tuned or embedding model, and lose what it does.", flags="--bare-encoder", free=True
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -14,6 +14,7 @@ from tfbert.config import (
     ModelSettings,
     OptimizerSettings,
     PretrainSettings,
+    TrainSettings,
 )
 from tfbert.config.preset_defaults import preset_defaults
 from tfbert.console import log
@@ -28,6 +29,7 @@ from tfbert.files import cache_folder
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.families import family_of
+from tfbert.modeling.sentence_modules import has_modules
 from tfbert.modeling.starting_point import StartingPoint
 from tfbert.readers.corpus import read_corpus
 from tfbert.readers.finding import Files, find_files, name_files
@@ -74,6 +76,12 @@ class Pretraining(Task):
     ) -> dict[str, Any]:
         """A subclass with `defaults` of its own keeps to those."""
         return dict(self.defaults) or preset_defaults(data, model, batch, optimizer, self.settings)
+
+    def defaults_from(self, start: StartingPoint, settings: TrainSettings) -> dict[str, Any]:
+        """Only a new run comes here, so one that has begun is never refused its starting model."""
+        if start.folder and not self.settings.bare_encoder:
+            _refuse_fine_tuned(start.folder)
+        return {}
 
     def _masking(self, seed: int | None) -> PretrainSettings:
         """Held-out data, which has no seed, may have a share of masks of its own."""
@@ -214,6 +222,22 @@ class Pretraining(Task):
         folder.load_whole(model := PretrainingModel(folder.config, nsp=False))
         vocabulary, max_length = folder.vocabulary(), max_length or folder.config.max_length
         return Served(model, vocabulary, FillMaskPipeline(vocabulary, settings.top_k), max_length, settings)
+
+
+def _refuse_fine_tuned(folder: ModelFolder) -> None:
+    """Pre-training drops a model's head or modules, and moves the encoder away from what they need."""
+    if has_modules(folder.path):
+        skill = "is an embedding model, and pre-training would spoil its vectors"
+        way = f"tfbert finetune embed --init-from {folder.name}` pairs from them, such as titles with their bodies"
+    elif any(map(folder.holds, ("sequence", "token", "span"))):
+        skill = "is fine-tuned, and pre-training would drop its head"
+        way = f"tfbert finetune TASK --init-from {folder.name}` labelled examples"
+    else:
+        return
+    raise UserError(
+        f"{folder.name} {skill}. To suit it to your texts, give `{way}. "
+        "--bare-encoder pre-trains its encoder alone, which must then be fine-tuned anew."
+    )
 
 
 def _kinds(paths: Sequence[Path], cache: str | None) -> dict[bool, Path]:
