@@ -55,4 +55,4 @@ def test_a_model_follows_its_run_when_that_is_made_again(trained, tmp_path):
     assert "label" in model.predict(["ba"])[0]
     shutil.rmtree(tmp_path / "run")
     shutil.copytree(trained("tag"), tmp_path / "run")
-    assert list(model.predict(["ba"])[0]) == ["entities"]
+    assert list(model.predict(["ba"])[0]) == ["entities", "truncated"]

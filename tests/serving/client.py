@@ -30,13 +30,17 @@ def query(signature, records, batch_size=64):
 
 def as_predicted(row):
     """In the form that `tfbert predict` prints."""
-    row = {name: value for name, value in row.items() if name != "truncated"}
-    if "count" in row:
-        count = row.pop("count")
-        return {"entities": [{name: values[index] for name, values in row.items()} for index in range(count)]}
-    if "labels" in row:
+    row = dict(row)
+    if "all_labels" in row:
+        row["labels"] = row["labels"][: row.pop("count")]
+        row["probabilities"] = dict(zip(row.pop("all_labels"), row["probabilities"], strict=True))
+    elif "count" in row:
+        count, truncated = row.pop("count"), row.pop("truncated")
+        entities = [{name: values[index] for name, values in row.items()} for index in range(count)]
+        return {"entities": entities, "truncated": truncated}
+    elif "labels" in row:
         row["probabilities"] = dict(zip(row.pop("labels"), row["probabilities"], strict=True))
-    return {"tokens": [], "scores": []} if "tokens" in row and not any(row["scores"]) else row
+    return row | {"tokens": [], "scores": []} if "tokens" in row and not any(row["scores"]) else row
 
 
 if __name__ == "__main__":

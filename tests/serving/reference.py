@@ -46,15 +46,17 @@ def windows(length, room):
 
 def classify(served, text, text_pair=None):
     first, second = tokens(text)[0], [] if text_pair is None else tokens(text_pair)[0]
-    while len(first) + len(second) > served.max_length - (2 if text_pair is None else 3):
+    room = served.max_length - (2 if text_pair is None else 3)
+    cut = {"truncated": len(first) + len(second) > room}
+    while len(first) + len(second) > room:
         (first if len(first) > len(second) else second).pop()
     if len(first) == len(second) + 1 and len(tokens(text)[0]) <= len(tokens(text_pair or "")[0]) and second:
         first, second = first[:-1], tokens(text_pair)[0][: len(second) + 1]  # The longer text gets the odd token.
     found, labels = logits(served, first, None if text_pair is None else second), served.pipeline.details["labels"]
     if len(labels) == 1:
-        return {"value": found[0]}
+        return {"value": found[0]} | cut
     probabilities = dict(zip(labels, special.softmax(found).tolist(), strict=True))
-    return {"label": labels[found.argmax()], "score": max(probabilities.values()), "probabilities": probabilities}
+    return {"label": labels[found.argmax()], "score": max(probabilities.values()), "probabilities": probabilities} | cut
 
 
 def tag(served, text):
@@ -69,7 +71,7 @@ def tag(served, text):
         start, end = starts[firsts[first]], ends[[*firsts, len(ids)][last + 1] - 1]
         score = statistics.fmean(probabilities[place].max() for place in firsts[first : last + 1])
         entities.append({"label": label, "start": start, "end": end, "text": text[start:end], "score": score})
-    return {"entities": entities}
+    return {"entities": entities, "truncated": False}
 
 
 def answer(served, question, context, n_best=3):
@@ -89,4 +91,5 @@ def answer(served, question, context, n_best=3):
 
     best = sorted(spans.items(), key=lambda entry: -entry[1])[:n_best]
     answers = best and no_answer - best[0][1] <= served.pipeline.details["no_answer_threshold"]
-    return (show(*best[0]) if answers else show((0, 0), no_answer)) | {"n_best": [show(*entry) for entry in best]}
+    more = {"n_best": [show(*entry) for entry in best], "truncated": asked != tokens(question)[0]}
+    return (show(*best[0]) if answers else show((0, 0), no_answer)) | more

@@ -56,6 +56,7 @@ def test_pitfall_21_every_export_answers_as_predict_when_moved_and_without_tfber
     answers = dict(zip(TASKS, assert_answers_as_predict(cli, tmp_path, cases), strict=True))
     assert {row["answer"] for row in answers["qa"]} >= {"", "BÁ be"}
     assert {len(row["entities"]) for row in answers["tag"]} > {0, 1}
+    assert [task for task in TASKS if not any(row["truncated"] for row in answers[task])] == ["tag"]
 
 
 @pytest.mark.parametrize("task", ["classify", "regress", "tag", "qa"])
@@ -110,7 +111,8 @@ def test_awkward_texts_have_defined_answers_and_spoil_no_others(labelled, export
         assert [row["truncated"] for row in together[1:3]] == [True, True]
         # A repeated text ties with itself, so which of its equal spans wins is left open.
         for index in set(range(len(together))) - ({5} if "context" in names else set()):
-            assert_alike(client.as_predicted(together[index]), client.as_predicted(alone[index]))
+            uncut = ({**rows[index], "truncated": False} for rows in (together, alone))
+            assert_alike(*map(client.as_predicted, uncut))
         nothing = signature(**{name: tf.constant([], tf.string) for name in names})
         assert {len(values) for values in nothing.values()} == {0}
 

@@ -14,7 +14,8 @@ import pytest
 import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2, prediction_service_pb2_grpc
 
-from tests.support import CONFIG, ROOT, VOCABULARY, WORDS, python
+from tests.serving import client
+from tests.support import CONFIG, ROOT, VOCABULARY, WORDS, assert_alike, python
 from tfbert.config import ExportSettings
 from tfbert.errors import TfbertError
 from tfbert.modeling import BertEncoder, save_model
@@ -147,20 +148,37 @@ def test_exports_at_once_get_a_number_each_and_clear_only_old_leftovers(tmp_path
     assert set(os.listdir(tmp_path)) == {".version.0000011e.partial", "notes", *map(str, range(1, 25))}
 
 
-def test_a_tagger_with_a_fixed_width_has_it_in_any_batch(models):
-    texts = [" ".join(f"{word} bax be" for word in WORDS[:5]), "", WORDS[0]]
-    usual, fixed = (
-        make_signatures(open_served(str(models("tag")), {}, ExportSettings(max_entities=width)))["serving_default"]
-        for width in (None, 2)
-    )
-    expected, together = usual(text=tf.constant(texts)), fixed(text=tf.constant(texts))
+@pytest.mark.parametrize("task", ["classify", "regress", "tag", "qa", "fill-mask"])
+def test_a_server_may_split_a_batch_and_pad_its_parts_for_any_signature(exported, task):
+    """A server joins the parts' outputs, and pads an input with its first value."""
+    model = tf.saved_model.load(str(exported(task)))
+    texts = np.array([" ".join(f"{word} bax be" for word in WORDS[:5]), "", "[MASK] bi"], object)
+    for name, signature in model.signatures.items():
+        if name == "token_ids":
+            padded = {key: [row + row[:1] * 3] for key, [row] in IDS.items()}
+            found = signature(**tensors(padded))
+            for key, expected in signature(**tensors(IDS)).items():
+                np.testing.assert_allclose(found[key][:, : expected.shape[1]], expected, atol=1e-5)
+            continue
+        whole, *parts = (
+            signature(**dict.fromkeys(signature.structured_input_signature[1], tf.constant(batch)))
+            for batch in (texts, *texts[:, None])
+        )
+        for key, values in whole.items():
+            assert signature.structured_outputs[key].shape[1:].is_fully_defined()
+            assert_alike(*(client.plain(x.numpy().tolist()) for x in (tf.concat([p[key] for p in parts], 0), values)))
+
+
+def test_a_text_with_more_entities_than_the_width_is_truncated(models, exported):
+    texts = tf.constant([" ".join(f"{word} bax be" for word in WORDS[:5]), "", WORDS[0]])
+    usual = tf.saved_model.load(str(exported("tag")))
+    narrow = make_signatures(open_served(str(models("tag")), {}, ExportSettings(max_entities=2)))
+    expected, found = (signatures["serving_default"](text=texts) for signatures in (usual.signatures, narrow))
     assert expected["count"][0] > 2
-    assert together["count"].numpy().tolist() == np.minimum(expected["count"], 2).tolist()
-    assert together["truncated"].numpy().tolist() == [True, False, False]
-    alone = [fixed(text=tf.constant([text])) for text in texts]  # As a server that splits a batch joins the parts.
+    assert found["count"].numpy().tolist() == np.minimum(expected["count"], 2).tolist()
+    assert found["truncated"].numpy().tolist() == [True, False, False]
     for name in ("label", "start", "end", "text"):
-        np.testing.assert_array_equal(np.concatenate([answer[name] for answer in alone]), expected[name][:, :2])
-        np.testing.assert_array_equal(together[name], expected[name][:, :2])
+        np.testing.assert_array_equal(found[name], expected[name][:, :2])
 
 
 def test_mistakes_are_named(cli, models, exported, tmp_path):

@@ -11,6 +11,7 @@ from tests.families import write_with_transformers
 from tests.support import CONFIG, VOCABULARY, published
 from tfbert.config import ExportSettings
 from tfbert.modeling import BertEncoder, save_model
+from tfbert.serving.int8.model import write_int8
 from tfbert.serving.signatures import make_signatures
 from tfbert.workflows.models import open_served
 
@@ -61,6 +62,27 @@ def test_flags_overrule(tmp_path):
     np.testing.assert_allclose(found, plain, atol=1e-6)
     with pytest.raises(tfbert.UserError, match=r"no prompt 'passage'.*'q'"):
         ours.embed(TEXTS, prompt_name="passage")
+
+
+@pytest.mark.peer
+def test_an_export_gives_no_vector_without_a_prompt_unless_that_was_chosen(cli, tmp_path):
+    prompts = {"query": "bo ", "document": "bu bu ", "plain": ""}
+    theirs, folder = write_theirs(tmp_path, "distilbert", {"include_prompt": False}, prompts=prompts)
+    model, texts = tf.saved_model.load(tfbert.load(folder).export(tmp_path / "export")), tf.constant(TEXTS)
+    names = ["query", "document", "plain", "query"]
+    expected = [theirs.encode(text, prompt_name=name) for text, name in zip(TEXTS, names, strict=True)]
+    for signature in (model.signatures["serving_default"], model.signatures["embed"]):
+        np.testing.assert_allclose(
+            signature(text=texts, prompt_name=tf.constant(names))["embedding"], expected, atol=1e-5
+        )
+        with pytest.raises(TypeError, match="prompt_name"):
+            signature(text=texts)
+        with pytest.raises(tf.errors.InvalidArgumentError, match="one of query, document, plain"):
+            signature(text=texts, prompt_name=tf.constant([*names[:3], ""]))
+    assert not open_served(str(folder), {}, ExportSettings(prompt="", tokenizer=False)).has_prompt
+    cli("export", folder, "--no-tokenizer", "--output", tmp_path / "ids").assert_refused("cannot add a prompt")
+    with pytest.raises(tfbert.UserError, match="cannot add a prompt"):
+        write_int8(open_served(str(folder), {}, ExportSettings()), tmp_path / "int8.onnx")
 
 
 @pytest.mark.peer

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.stored.answers import assert_answers_as_stored
 from tests.support import assert_alike, read_metrics
 from tfbert import run_folder
 from tfbert.data import store
@@ -46,7 +47,7 @@ def test_a_run_resumes_without_its_store(cli, expected, eagerly):
 
 def test_a_model_predicts_as_it_did(cli, expected):
     for command, predictions in expected["predictions"].items():
-        assert_alike(cli(*command.split()).json_lines(), predictions)
+        assert_answers_as_stored(cli(*command.split()).json_lines(), predictions)
 
 
 @pytest.mark.parametrize("pattern", FORMATS)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.stored.answers import assert_answers_as_stored
 from tests.support import assert_alike, read_metrics
 
 
@@ -16,4 +17,5 @@ def test_it_resumes_to_the_same_losses_and_answers(cli, tmp_path, monkeypatch, e
     outcome = cli(*expected["command"].split())
     assert (outcome.code, "Resuming after step 2" in outcome.err) == (0, True), outcome.err
     assert_alike([line["loss"] for line in read_metrics(Path(name))], expected["losses"])
-    assert_alike(cli("predict", name, "--input", "several.jsonl", "--top-k", 2).json_lines()[:2], expected["answers"])
+    answers = cli("predict", name, "--input", "several.jsonl", "--top-k", 2).json_lines()
+    assert_answers_as_stored(answers[:2], expected["answers"])

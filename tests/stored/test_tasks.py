@@ -8,6 +8,7 @@ import pytest
 import safetensors.numpy
 import tensorflow as tf
 
+from tests.stored.answers import assert_answers_as_stored
 from tests.support import assert_alike, assert_same_weights, read_metrics, read_weights
 from tfbert import files
 from tfbert.config import ExportSettings
@@ -41,13 +42,16 @@ def test_a_script_resumes_with_the_optimizer_that_it_began_with(expected):
 
 def test_models_predict_as_they_did(cli, expected):
     for command, predictions in expected["predictions"].items():
-        assert_alike(cli(*command.split()).json_lines(), predictions)
+        assert_answers_as_stored(cli(*command.split()).json_lines(), predictions)
 
 
 def test_signatures_have_the_names_types_and_shapes_that_they_had(expected):
     for model, before in expected["signatures"].items():
         found = make_signatures(open_served(model, {}, ExportSettings()))
         specs = {name: {**one.structured_input_signature[1], "": one.structured_outputs} for name, one in found.items()}
+        if model.startswith("tag"):  # Its width, which varied, is now fixed.
+            outputs = before["serving_default"][""]
+            outputs |= {name: spec.replace("None)", "512)") for name, spec in outputs.items()}
         assert tf.nest.map_structure(lambda spec: f"{spec.dtype.name}{spec.shape}", specs) == before
 
 

@@ -159,7 +159,7 @@ def test_a_published_tagger_predicts_as_in_transformers(cli, tmp_path):
             theirs["end"],
         )
         assert found["score"] == pytest.approx(float(theirs["score"]), abs=1e-4)
-    assert ours[1:] == [{"entities": []}] * 2
+    assert ours[1:] == [{"entities": [], "truncated": False}] * 2
 
 
 @pytest.mark.peer

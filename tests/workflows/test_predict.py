@@ -27,7 +27,8 @@ def lines(tmp_path):
 def test_each_line_gets_its_own_answer_whatever_is_in_its_batch(cli, model, lines):
     texts = ["ba [MASK] bi [MASK]", "no mask", "", "be " * 100 + "[MASK] " + "bo " * 100, "[MASK]"]
     together = cli("predict", model, "--input", lines(*texts)).json_lines()
-    assert together[1] == together[2] == {"tokens": [], "scores": []}
+    assert together[1] == together[2] == {"tokens": [], "scores": [], "truncated": False}
+    assert [found["truncated"] for found in together] == [False, False, False, True, False]
     texts[3] = "be " * 23 + "[MASK] " + "bo " * 22  # The window that the model's 48 positions leave.
     alone = cli("predict", model, "--input", lines(*texts), "--batch-size", 1).json_lines()
     for found, expected in zip(together, alone, strict=True):

@@ -62,7 +62,7 @@ def test_json_keeps_its_ids_and_its_label_is_the_models(model, table):
     for source in (records, table(json.dumps(records, indent=1), "in.json")):
         [found] = model.predict(source)
         assert (found.pop("score") > 0.5, len(found.pop("probabilities"))) == (True, 2)
-        assert found == {"ticket_id": 7, "id": [1], "label": "good"}
+        assert found == {"ticket_id": 7, "id": [1], "label": "good", "truncated": False}
 
 
 def test_a_csv_file_gains_columns_and_a_bad_row_keeps_its_place(cli, trained, table, tmp_path):
@@ -70,7 +70,7 @@ def test_a_csv_file_gains_columns_and_a_bad_row_keeps_its_place(cli, trained, ta
     command = ["predict", trained("classify"), "--input", path, "--output", tmp_path / "out.csv", "--top-k", 2]
     assert "1 empty row(s)" in cli(*command, "--skip-bad-records").err
     first, bad, last = read_csv(tmp_path / "out.csv")
-    assert list(first) == [*ROWS[0], "predicted_label", "score", "label_2", "score_2", "error"]
+    assert list(first) == [*ROWS[0], "predicted_label", "score", "truncated", "label_2", "score_2", "error"]
     assert [first[name] for name in ("ticket_id", "Label", "predicted_label")] == ["007", "'=A1", "good"]
     assert (last["predicted_label"], last["label_2"]) == ("bad", "good")
     assert float(last["score"]) + float(last["score_2"]) == pytest.approx(1)
@@ -83,7 +83,7 @@ def test_a_workbook_keeps_its_numbers_and_dates(cli, trained, tmp_path):
     flags = ["--input", path, "--output", tmp_path / "out.xlsx", "--text-column", "body"]
     assert cli("predict", trained("classify"), *flags).code == 0
     header, found = openpyxl.load_workbook(tmp_path / "out.xlsx").active.values
-    assert (header, found[:5]) == (("n", "code", "day", "body", "label", "score"), (*row, "good"))
+    assert (header, found[:5]) == (("n", "code", "day", "body", "label", "score", "truncated"), (*row, "good"))
 
 
 def test_embeddings_as_an_array_and_in_parquet(cli, model, tmp_path):
@@ -92,7 +92,7 @@ def test_embeddings_as_an_array_and_in_parquet(cli, model, tmp_path):
     for name in ("out.npy", "out.parquet"):
         assert cli("predict", model.name, "--embed", "--input", path, "--output", tmp_path / name).code == 0
     written, vectors = pyarrow.parquet.read_table(tmp_path / "out.parquet"), np.load(tmp_path / "out.npy")
-    assert written.drop_columns("embedding") == given
+    assert written.drop_columns(["embedding", "truncated"]) == given
     assert (vectors.shape, written["embedding"].to_pylist()) == ((2, 16), vectors.tolist())
     again = tfbert.load(model.name).embed(tmp_path / "out.parquet", pooling="cls")
     assert not np.allclose(again, vectors), "the file's own column is not the answer"

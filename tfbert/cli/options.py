@@ -44,7 +44,8 @@ def options(*groups: type[config.Settings], without: Sequence[str] = (), **defau
 
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
         for name, field in reversed(fields.items()):
-            command = _option(field, defaults.get(name, field.default))(command)
+            if field.metadata["option"].has_flag:
+                command = _option(field, defaults.get(name, field.default))(command)
         return command
 
     return decorate

@@ -45,15 +45,17 @@ class InferenceSettings(Settings):
         if self.prompt is not None and self.prompt_name is not None:
             raise UserError("Give --prompt or --prompt-name, not both.")
 
+    @property
+    def chooses_prompt(self) -> bool:
+        return self.prompt is not None or self.prompt_name is not None
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ExportSettings(InferenceSettings):
     tokenizer: bool = option(True, "Without it, all signatures take token ids.")
     pair: bool | None = option(None, "Whether a classifier takes text_pair too.  [default: as it was trained]")
     max_characters: int = option(100_000, "Only so many characters of a text are read.", minimum=1, maximum=10**7)
-    max_entities: int | None = option(
-        None, "Gives a tagger's outputs this fixed width, for a server that splits batches.", minimum=1, maximum=10**5
-    )
+    max_entities: int = option(512, "The width of a tagger's outputs: its most for one text.", minimum=1, maximum=10**5)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -22,6 +22,7 @@ class Option:
     # True where the value may change when a run resumes: it does not decide the result, or only its content does.
     free: bool = False
     reading: bool = False  # It says how to read the files at hand, so a model does not remember it.
+    has_flag: bool = True  # False where it only tells a new run from one that began under another default.
 
 
 def option(default: Any, help: str, **details: Any) -> Any:

@@ -15,7 +15,7 @@ OF_TEACHER = ("teacher", "teacher_weight", "temperature")
 # Where a task's runs depart from the fields' own defaults. They are here so that `--help` needs no TensorFlow.
 FINETUNING_DEFAULTS: Mapping[str, Any] = {"optimizer": "adamw", "keep_best": True}
 CLASSIFY_DEFAULTS = {**FINETUNING_DEFAULTS, "scale_labels": True}
-TAG_DEFAULTS = {**FINETUNING_DEFAULTS, "label_word_parts": True, "respell_tags": True}
+TAG_DEFAULTS = {**FINETUNING_DEFAULTS, "label_word_parts": True, "respell_tags": True, "text_as_written": True}
 EMBED_DEFAULTS = {**FINETUNING_DEFAULTS, "batching": "pack", "accumulate": "auto", "total_batch_size": 64}
 QA_DEFAULTS = {**FINETUNING_DEFAULTS, "max_length": 384, "max_answer_length": None}
 
@@ -182,6 +182,7 @@ class TagSettings(WindowSettings):
         False, "Where the tokenizer splits a word, as at a hyphen, train each part to continue its entity."
     )
     respell_tags: bool = reading_option(False, "Find the entities in tags such as PERSON, b-per, PER_B and a bare E.")
+    text_as_written: bool = reading_option(False, "Train on texts with no spaces put around signs.", has_flag=False)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -12,6 +12,9 @@ from tfbert.serving.chunks import Tensors
 from tfbert.serving.pipeline import Pipeline
 from tfbert.serving.texts import Texts
 
+PROMPT_NAME = "prompt_name"
+ROLES = ("query", "document")
+
 
 class Embedding(Pipeline):
     """Its model is a bare encoder. The modules' `default_prompt` is put before each text."""
@@ -25,13 +28,17 @@ class Embedding(Pipeline):
         self._dense = [step and (tf.constant(step.weight), tf.constant(step.bias)) for step in modules.steps]
 
     def frame(self, max_length: int, *texts: Texts) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
-        """`unpooled` is the number of a row's first tokens that are left out of its vector."""
-        [text], modules = texts, self.modules
-        prompted = text.rewritten(lambda strings: self._cased(modules.default_prompt + strings))
-        rows, truncated = super().frame(max_length, prompted if modules.default_prompt or modules.lowercase else text)
-        if modules.default_prompt and not modules.include_prompt:
-            prompt = text.rewritten(lambda _: self._cased(tf.constant([modules.default_prompt]))).ids.lengths[0]
-            rows["unpooled"] = tf.zeros_like(rows["item"]) + text.vocabulary.template.first_start + prompt
+        [text] = texts
+        if self.modules.default_prompt:
+            return self._prompted(max_length, text, tf.constant([self.modules.default_prompt]))
+        return super().frame(max_length, text.rewritten(self._cased) if self.modules.lowercase else text)
+
+    def _prompted(self, max_length: int, text: Texts, prompts: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+        """With one prompt for all texts, or one for each. A row's first `unpooled` tokens are not in its vector."""
+        rows, truncated = super().frame(max_length, text.rewritten(lambda strings: self._cased(prompts + strings)))
+        if not self.modules.include_prompt:
+            ends = text.vocabulary.template.first_start + text.rewritten(lambda _: self._cased(prompts)).ids.lengths
+            rows["unpooled"] = tf.where(prompts == "", tf.zeros_like(rows["item"]), ends)
         return rows, truncated
 
     def _cased(self, strings: tf.Tensor) -> tf.Tensor:
@@ -62,3 +69,18 @@ class Embedding(Pipeline):
 
     def logits(self, model: Any, rows: Tensors) -> Tensors:
         return {"last_hidden_state": model(rows)}
+
+
+class EmbeddingByPromptName(Embedding):
+    """Each text comes with the name of its prompt: one of the model's own, or else "query" or "document"."""
+
+    inputs = ("text", PROMPT_NAME)
+
+    def frame(self, max_length: int, *texts: Texts) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+        text, names = texts
+        prompts = {role: self.modules.as_role(role).default_prompt for role in ROLES} | dict(self.modules.prompts)
+        matches = names.strings[:, None] == tf.constant([*prompts])
+        rule = f"{PROMPT_NAME} must be one of {', '.join(prompts)}."
+        with tf.control_dependencies([tf.debugging.Assert(tf.reduce_all(tf.reduce_any(matches, 1)), [rule])]):
+            chosen = tf.gather([*prompts.values()], tf.argmax(matches, 1))
+        return self._prompted(max_length, text, chosen)

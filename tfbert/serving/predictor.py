@@ -59,7 +59,7 @@ class GraphPredictor:
             if any(values.dtype.kind == "f" and np.isnan(values).any() for values in found.values()):
                 raise UserError("The model's outputs are not numbers. It is damaged, or its training has diverged.")
             self.counts.update(pipeline.count(self._served.max_length, len(columns), found))
-            predictions += map(pipeline.show, by_item(answers))
+            predictions += (pipeline.show(one) | {"truncated": one["truncated"]} for one in by_item(answers))
         return predictions
 
     def describe(self) -> str:

@@ -27,6 +27,17 @@ class Served(NamedTuple):
     def encoder(self) -> Encoder:
         return self.model if isinstance(self.model, Encoder) else self.model.encoder
 
+    @property
+    def asks_for_prompt(self) -> bool:
+        """Whether the model has prompts, and neither it nor the user has said which to take."""
+        modules = self.modules or SentenceModules()
+        return any(modules.prompts.values()) and not (modules.default_prompt or self.settings.chooses_prompt)
+
+    @property
+    def has_prompt(self) -> bool:
+        """Whether its vectors are only right with a prompt before the text."""
+        return self.asks_for_prompt or bool(self.modules and self.modules.default_prompt)
+
     def embedder(self) -> "Served":
         modules = self.modules or SentenceModules((self.settings.pooling,))
         max_length = modules.max_length or self.max_length

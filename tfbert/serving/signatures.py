@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfbert.modeling.encoder import TOKEN_INPUTS
 from tfbert.serving.chunks import Tensors
+from tfbert.serving.embedding import PROMPT_NAME, ROLES, EmbeddingByPromptName
 from tfbert.serving.fast import inferring
 from tfbert.serving.served import Served
 from tfbert.serving.texts import Texts
@@ -27,7 +28,9 @@ class Request(NamedTuple):
 
 def make_signatures(served: Served) -> Signatures:
     token_ids, embedder = _from_ids(functools.partial(served.pipeline.logits, served.model), served), served.embedder()
-    if served.settings.tokenizer:
+    if served.modules and served.asks_for_prompt:
+        embed = _from_texts(embedder._replace(pipeline=EmbeddingByPromptName(served.modules)))
+    elif served.settings.tokenizer:
         embed = _from_texts(embedder)
     else:
         embed = _from_ids(lambda rows: {"embedding": embedder.pipeline.forward(embedder.model, rows)}, served)
@@ -37,19 +40,20 @@ def make_signatures(served: Served) -> Signatures:
         default = _from_texts(served) if served.settings.tokenizer else token_ids
     signatures = {"serving_default": default, "token_ids": token_ids, "embed": embed}
     if served.settings.tokenizer and served.modules and served.modules.has_roles:
-        for role in ("query", "document"):
+        for role in ROLES:
             signatures[f"embed_{role}"] = _from_texts(served._replace(modules=served.modules.as_role(role)).embedder())
     return signatures
 
 
 def _from_texts(served: Served) -> Any:
     names, tokenizer = served.pipeline.inputs, tokenizer_for(served.vocabulary, portable=True)
+    limits = dict.fromkeys(names, served.settings.max_characters) | {PROMPT_NAME: None}
 
     def serve(**strings: tf.Tensor) -> Tensors:
         sizes = [tf.size(strings[name]) for name in names]
         alike = tf.debugging.assert_equal(sizes, sizes[0], f"{' and '.join(names)} must have equally many strings.")
         with tf.control_dependencies([alike]):
-            texts = [Texts(tf.identity(strings[name]), tokenizer, served.settings.max_characters) for name in names]
+            texts = [Texts(tf.identity(strings[name]), tokenizer, limits[name]) for name in names]
         return {
             name: tf.cast(values, tf.float32) if values.dtype.is_floating else values
             for name, values in served.answer(*texts).items()
@@ -60,7 +64,7 @@ def _from_texts(served: Served) -> Any:
 
 
 def _from_ids(function: Callable[[Tensors], Tensors], served: Served) -> Any:
-    config = served.encoder.config
+    config, template = served.encoder.config, served.vocabulary.template
 
     def serve(**rows: tf.Tensor) -> Tensors:
         ids, mask, types = (rows[name] for name in TOKEN_INPUTS)
@@ -77,10 +81,22 @@ def _from_ids(function: Callable[[Tensors], Tensors], served: Served) -> Any:
             [tf.debugging.Assert(tf.reduce_all(held), [rule]) for rule, held in rules.items()]
         ):
             checked = {name: tf.identity(values) for name, values in rows.items()}
+        if template.after[-1:] != template.before[:1]:
+            checked["attention_mask"] *= _before_padding(checked["input_ids"], template.before[0])
         with inferring():
             return function(checked)
 
     return _traced(serve, {name: tf.TensorSpec([None, None], tf.int32, name) for name in TOKEN_INPUTS})
+
+
+def _before_padding(ids: tf.Tensor, first_id: int) -> tf.Tensor:
+    """1 up to a row's last token that is not `first_id`, and 0 after it.
+
+    With `pad_variable_length_inputs` a server pads each input with its first value: the ids with [CLS], and the mask
+    with 1.
+    """
+    is_own = (ids != first_id) | (tf.range(tf.shape(ids)[1]) == 0)
+    return tf.minimum(tf.cumsum(tf.cast(is_own, tf.int32), 1, reverse=True), 1)
 
 
 def _traced(serve: Callable[..., Tensors], inputs: Mapping[str, tf.TensorSpec]) -> Any:
@@ -99,12 +115,17 @@ def sample_requests(signatures: Signatures, vocabulary: AnyVocabulary, max_lengt
     max_length = min(max_length, _LONGEST_SAMPLE)
     draw, mask_token = random.Random(0), vocabulary.tokens[vocabulary.mask_id]
     words = [token for token in vocabulary.spellings if token.isalpha()] or ["a"]
+
+    def sample(name: str, length: int) -> str:
+        if name == PROMPT_NAME:
+            return draw.choice(ROLES)
+        return " ".join([mask_token][:length] + draw.choices(words, k=length))
+
     for name, signature in signatures.items():
         names = input_names(signature)
         for lengths in ([8], [0, max_length // 3, max_length + 8]):
             if names[0] not in TOKEN_INPUTS:
-                texts = [[" ".join([mask_token][:n] + draw.choices(words, k=n)) for n in lengths] for _ in names]
-                yield Request(name, {key: np.array(column, object) for key, column in zip(names, texts, strict=True)})
+                yield Request(name, {key: np.array([sample(key, n) for n in lengths], object) for key in names})
                 continue
             kept = np.clip(lengths, 2, min(max_length, 64))  # A masked LM's logits are large.
             mask = (np.arange(kept.max()) < kept[:, None]).astype(np.int32)

@@ -16,13 +16,14 @@ class Strings:
 
     Attributes:
         cut: For each text, whether it went on past the limit.
+        strings: What is read of each.
     """
 
     def __init__(self, strings: tf.Tensor, limit: int | None = None) -> None:
         limit = limit or _NO_LIMIT
         start = tf.strings.substr(strings, 0, 4 * limit + 1)  # No character has more than four bytes.
         self._points = Runs.of(tf.strings.unicode_decode(start, "UTF-8", errors="replace"))
-        self.cut, self._strings = self._points.lengths > limit, _encode(self._points.clipped(limit))
+        self.cut, self.strings = self._points.lengths > limit, _encode(self._points.clipped(limit))
 
     def substrings(self, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
         """For offsets of shape [texts, n], characters `starts[i, j]` to `ends[i, j]` of text i."""
@@ -39,15 +40,15 @@ class Texts(Strings):
         self.vocabulary, self._tokenizer = tokenizer.vocabulary, tokenizer
 
     def rewritten(self, change: Callable[[tf.Tensor], tf.Tensor]) -> "Texts":
-        return Texts(change(self._strings), self._tokenizer)
+        return Texts(change(self.strings), self._tokenizer)
 
     @functools.cached_property
     def ids(self) -> Runs:
-        return Runs.of(self._tokenizer.tokenize(self._strings))
+        return Runs.of(self._tokenizer.tokenize(self.strings))
 
     def spans(self, signs_apart: bool = False) -> list[Runs]:
         """The parts of the tokenizer's `Spans`. Equal texts share their values."""
-        distinct, places = tf.unique(self._strings)
+        distinct, places = tf.unique(self.strings)
         found = map(Runs.of, self._tokenizer.tokenize_with_spans(distinct, signs_apart))
         return [runs.part(places, 0, tf.gather(runs.lengths, places)) for runs in found]
 

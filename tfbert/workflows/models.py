@@ -82,8 +82,10 @@ def open_served(
         served = Served(encoder, vocabulary, Embedding(modules), max_length, settings, modules)
     if settings.pair is not None and served.pipeline.task != "classify":
         raise UserError("--pair and --no-pair are for classifiers.")
-    if settings.max_entities and not (served.pipeline.task == "tag" and settings.tokenizer):
+    if settings.was_given("max_entities") and not (served.pipeline.task == "tag" and settings.tokenizer):
         raise UserError("--max-entities is for taggers that take text.")
+    if served.has_prompt and not settings.tokenizer:
+        raise UserError('An export with --no-tokenizer cannot add a prompt. Give --prompt "", and let clients add it.')
     return served
 
 
@@ -99,12 +101,9 @@ def _sentence_modules(
         log.warning(f"{error} The signature `embed` goes by --pooling alone.")
         modules = SentenceModules()
     own = None if "max_length" in given else modules.max_length
-    modules = modules._replace(max_length=own and min(own, folder.config.max_length)).overruled_by(
+    return modules._replace(max_length=own and min(own, folder.config.max_length)).overruled_by(
         settings, folder.name, folder.config.hidden_size
     )
-    if modules.default_prompt and not settings.tokenizer:
-        raise UserError('An export with --no-tokenizer cannot add a prompt. Give --prompt "", and let clients add it.')
-    return modules
 
 
 def open_predictor(name: str, stated: Mapping[str, Any]) -> Predictor:

@@ -112,8 +112,7 @@ class Tag(PipelineTask[Item]):
         return TagPipeline(list(self.head["id2label"].values()), self.settings.overlap, is_ours, width)
 
     def served(self, folder: ModelFolder, max_length: int | None, settings: ExportSettings) -> Served:
-        served = super().served(folder, max_length, settings)
-        return served._replace(pipeline=self.pipeline(settings.max_entities)) if settings.max_entities else served
+        return super().served(folder, max_length, settings)._replace(pipeline=self.pipeline(settings.max_entities))
 
     def texts_of(self, item: Item) -> Sequence[str]:
         return [item if isinstance(item, str) else " ".join(item.words)]
