@@ -1,4 +1,7 @@
-"""Multiplies two large float32 matrices until it is ended, and reports each product's FLOPs as its tokens."""
+"""Multiplies two large matrices until it is ended, and reports each product's FLOPs as its tokens.
+
+python benchmarks/matmul.py FOLDER PRECISION
+"""
 
 import json
 import sys
@@ -14,7 +17,7 @@ def main() -> None:
     import tensorflow as tf
 
     multiply = tf.function(tf.matmul)
-    first, second = tf.random.normal([SIZE, SIZE]), tf.random.normal([SIZE, SIZE])
+    first, second = (tf.random.normal([SIZE, SIZE], dtype=sys.argv[2]) for _ in range(2))
     while True:
         corner = float(multiply(first, second)[0, 0])
         with (Path(sys.argv[1]) / "metrics.jsonl").open("a") as file:

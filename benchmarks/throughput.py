@@ -71,7 +71,7 @@ def take_turns(workload: Workload, race: Race, work: Path) -> tuple[dict[str, An
     """The summaries of tfbert's contenders and of the peers, and the FLOP/s of a large product after each round."""
     ours, peers = {}, {}
     with contextlib.ExitStack() as stack:
-        matmul = [sys.executable, Path(__file__).with_name("matmul.py"), work / "matmul"]
+        matmul = [sys.executable, Path(__file__).with_name("matmul.py"), work / "matmul", workload.precision]
         product = stack.enter_context(Contender(matmul, work / "matmul", {"GLIBC_TUNABLES": HUGE_PAGES}))
         ways = {"tfbert": []} | {f"tfbert, {way}": ["--batching", *way.split()] for way in race.batchings}
         for name, flags in ways.items():
@@ -114,7 +114,7 @@ def measure(workload: Workload, race: Race, work: Path) -> dict[str, Any]:
         "fastest_peer": fastest,
         "memory_to_leanest_peer": round(ours["tfbert"]["peak_memory_mb"] / memory[leanest], 2),
         "leanest_peer": leanest,
-        "float32_matmul_gflops": spread([rate / 1e9 for rate in products]),
+        f"{workload.precision}_matmul_gflops": spread([rate / 1e9 for rate in products]),
         "useful_mflops_a_token": round(flops / 1e6, 2),
         "mean_length": round(workload.mean_length(), 1),
         "contenders": contenders,

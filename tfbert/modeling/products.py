@@ -40,7 +40,7 @@ def product(x: tf.Tensor, y: tf.Tensor, transpose_y: bool, widens: bool) -> tf.T
     def multiply(x: tf.Tensor, y: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], list[tf.Tensor]]]:
         def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
             narrow, wide = (x, upstream) if widens else (upstream, x)
-            for_y = tf.matmul(barrier(tf.linalg.matrix_transpose(narrow))[0], wide)
+            for_y = tf.matmul(_transposed(narrow), wide)
             if widens == transpose_y:
                 for_y = tf.linalg.matrix_transpose(barrier(for_y)[0])
             return [tf.matmul(upstream, y, transpose_b=not transpose_y), for_y]
@@ -49,3 +49,9 @@ def product(x: tf.Tensor, y: tf.Tensor, transpose_y: bool, widens: bool) -> tf.T
 
     result = multiply(x, tf.convert_to_tensor(y))
     return kept(result) if y.shape.rank == 2 else result  # Attention's scores are too many to keep.
+
+
+def _transposed(x: tf.Tensor) -> tf.Tensor:
+    """It passes the barrier flat. As a matrix in bfloat16, it would have its product compiled in float32."""
+    x = tf.linalg.matrix_transpose(x)
+    return tf.reshape(barrier(tf.reshape(x, [-1]))[0], tf.shape(x))
