@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import hashlib
+import io
 import json
 import math
 import os
@@ -12,7 +13,7 @@ import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from tfbert import urls
 from tfbert.errors import UserError
@@ -47,6 +48,14 @@ def open_to_others(path: Path) -> None:
     except OSError as error:
         if error.errno not in _NOT_OFFERED:
             raise
+
+
+def stream_path(stream: TextIO) -> Path:
+    """A name for whatever a standard stream is connected to, such as the file of `< FILE`."""
+    try:
+        return Path(f"/dev/fd/{stream.fileno()}")
+    except io.UnsupportedOperation:  # It is in memory.
+        return Path(os.devnull)
 
 
 def _on_a_disk(path: Path) -> Path:

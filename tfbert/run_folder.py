@@ -84,6 +84,11 @@ class RunFolder:
         self._lease: Lease | None = None
 
     @property
+    def own_paths(self) -> list[Path]:
+        """All that a run writes. Other files in its folder are the user's."""
+        return [self.record, *self._results, self.tensorboard, self.path / ".lock", self.path / ".lease"]
+
+    @property
     def finished(self) -> bool:
         """The model is the last thing that a run writes, unless the run has been made longer since."""
         return self.model.is_dir() and not self.read_record().get(_OUTDATED)

@@ -1,6 +1,7 @@
 """Work in streams and on threads, with a bounded amount in memory."""
 
 import collections
+import contextlib
 import itertools
 import pickle
 import tempfile
@@ -51,7 +52,8 @@ class Spool:
         self._file, self._count = tempfile.TemporaryFile(), 0  # noqa: SIM115
 
     def keep(self, item: Any) -> Any:
-        pickle.dump(item, self._file)
+        with _naming_the_folder():
+            pickle.dump(item, self._file)
         self._count += 1
         return item
 
@@ -59,11 +61,22 @@ class Spool:
         return self._count
 
     def __iter__(self) -> Iterator[Any]:
-        self._file.seek(0)
+        with _naming_the_folder():
+            self._file.seek(0)
         return (pickle.load(self._file) for _ in range(self._count))
 
     def __del__(self) -> None:
-        self._file.close()
+        with contextlib.suppress(OSError):  # On a full disk, what is still buffered fails once more.
+            self._file.close()
+
+
+@contextlib.contextmanager
+def _naming_the_folder() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        error.filename = tempfile.gettempdir()
+        raise
 
 
 def map_on_cores(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:

@@ -25,6 +25,11 @@ def test_a_classifier_answers_from_a_bucket_into_a_bucket(s3, cli, labelled, tra
     answers = [*map(json.loads, s3.read("answers.jsonl").splitlines())]
     assert answers == cli("predict", run, "--input", held_out).json_lines()
     cli("predict", model, "--input", data, "--output", data).assert_refused("would replace")
+    cli("predict", model, "--input", data, "--output", data.replace("s3:", "s3a:")).assert_refused("would replace")
+    cli("evaluate", model, "--eval", data, "--mistakes", s3 / "run/run.json").assert_refused("a part of the run")
+    cli("pretrain", "--init-from", f"{model}/model", "--train", data, "--output", f"{model}/model/").assert_refused(
+        "would replace the model"
+    )
     cli("predict", model, "--input", data, "--output", s3 / "run").assert_refused("is a folder")
     cli("predict", model, "--input", s3.put("bad.jsonl", b'{"text": "a"}\n{]')).assert_refused(
         f"{s3 / 'bad.jsonl'}, line 2"

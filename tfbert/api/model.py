@@ -106,6 +106,7 @@ class Model:
             stated = self._stated(commands.evaluate, with_paths)
             batch_size, predictions = stated.pop("batch_size", _BATCH_SIZE), stated.pop("predictions", None)
             mistakes = stated.pop("mistakes", None)
+            commands.check_evaluation(stated, predictions, mistakes)
             from tfbert.distributed import LocalCommunicator
             from tfbert.workflows.evaluate import evaluate
 
@@ -127,7 +128,7 @@ class Model:
         """Adds a version of the SavedModel to the folder `output`, and returns that version's folder, or its URL."""
         with like_a_command(), as_files(keywords | {"output": output}) as with_paths:
             stated = self._stated(commands.export, with_paths)
-            commands.check_export(stated)
+            commands.check_export(stated, stated["output"])
             import tensorflow as tf
 
             from tfbert.workflows.export import export

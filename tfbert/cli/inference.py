@@ -8,9 +8,10 @@ from typing import Any
 
 import click
 
-from tfbert import config, urls
+from tfbert import config
 from tfbert.cli import runtime
 from tfbert.cli.options import Command, build, options, stated
+from tfbert.cli.stopping import stopping_cleanly
 from tfbert.cli.text import cased_option, input_option
 from tfbert.cli.training import TASK_SETTINGS
 from tfbert.config.tasks import OF_TEACHER
@@ -18,7 +19,7 @@ from tfbert.console import log
 from tfbert.distributed.launcher import launched_rank
 from tfbert.errors import UserError
 from tfbert.readers import limits
-from tfbert.readers.finding import find_files, refuse_as_input
+from tfbert.readers.finding import find_files
 from tfbert.readers.json_files import read_object
 from tfbert.readers.reading import Reading
 from tfbert.readers.squad import read_questions
@@ -26,6 +27,7 @@ from tfbert.scoring.answers import as_scored, score_answers
 from tfbert.storage import on_disk
 from tfbert.storage.sending import check_target
 from tfbert.workflows import preflight
+from tfbert.workflows.outputs import Inputs, check_answers
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _FOR_TRAINING = ["regression", "multi_label", "scale_labels", "label_word_parts", "respell_tags"]
@@ -51,6 +53,7 @@ _max_length = click.option("--max-length", type=int, help="The most tokens in a 
 @click.option("--embed", is_flag=True, help="Score its embeddings, whatever its head, as for a BEIR folder.")
 @click.option("--predictions", type=_FILE, help="Write the answers of a qa model here, in SQuAD's format.")
 @click.option("--mistakes", type=_FILE, help="Write all of a classifier's mistakes here, as `predict --output` writes.")
+@stopping_cleanly()
 def evaluate(model: str, batch_size: int, predictions: Path | None, mistakes: Path | None, **values: Any) -> None:
     """Score a model on held-out files, and print one JSON object.
 
@@ -61,8 +64,7 @@ def evaluate(model: str, batch_size: int, predictions: Path | None, mistakes: Pa
     tfbert evaluate sentence-transformers/all-MiniLM-L6-v2 --eval scifact/
     """
     _check(model, stated(values), config.DataSettings)
-    if not find_files(values["eval"], fetch=False):
-        raise UserError("Give --eval FILES.")
+    check_evaluation(stated(values), predictions, mistakes)
     ranks = runtime.join_job(build(config.ComputeSettings, values))
     from tfbert.workflows import evaluate as workflow
 
@@ -90,6 +92,7 @@ def evaluate(model: str, batch_size: int, predictions: Path | None, mistakes: Pa
     max_answer_length=None,
 )
 @_batch_size
+@stopping_cleanly()
 def predict(model: str, path: Path | None, output: Path | None, batch_size: int, **values: Any) -> None:
     """Print a prediction for each row of a table or each JSON line, in order.
 
@@ -100,10 +103,8 @@ def predict(model: str, path: Path | None, output: Path | None, batch_size: int,
     echo '{"text": "Paris is the [MASK] of France."}' | tfbert predict runs/mine
     """
     _check(model, stated(values), config.DataSettings, config.InferenceSettings, config.InputSettings)
-    if path and output and path.resolve() == (urls.fetched_copy(output) if urls.is_url(output) else output).resolve():
-        raise UserError(f"--output would replace the input, {path}. Choose another file.")
-    if launched_rank() == 0:
-        check_target(output)
+    check_answers(path, output)
+    _check_target(output)
     from tfbert import writers  # It loads NumPy, which --help should not wait for.
 
     is_array = bool(output and writers.is_array(output))
@@ -143,6 +144,7 @@ def predict(model: str, path: Path | None, output: Path | None, batch_size: int,
     without=[name for group in TASK_SETTINGS.values() for name in group.names() - _FOR_SERVING - _FOR_HELD_OUT],
     max_answer_length=None,
 )
+@stopping_cleanly()
 def export(model: str, output: str, **values: Any) -> None:
     """Write a SavedModel that goes from strings to answers, check it, and print its folder.
 
@@ -155,7 +157,7 @@ def export(model: str, output: str, **values: Any) -> None:
     if launched_rank():  # One version, also where a launcher starts the command on every rank.
         return
     _check(model, stated(values), config.DataSettings)
-    check_export(stated(values))
+    check_export(stated(values), output)
     # The check compares two processes, which could not share a GPU's memory, nor agree closely enough on one.
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     from tfbert.workflows import export as workflow
@@ -173,6 +175,7 @@ def export(model: str, output: str, **values: Any) -> None:
 @_max_length
 @_batch_size
 @cased_option
+@stopping_cleanly()
 def mine(model: str, output: Path, batch_size: int, **values: Any) -> None:
     """Add hard negatives to pairs: the documents that the model finds nearest to an anchor, but for its answers.
 
@@ -187,23 +190,38 @@ def mine(model: str, output: Path, batch_size: int, **values: Any) -> None:
     mining.mine(model, stated(values), output, batch_size, ranks)
 
 
+def check_evaluation(given: Mapping[str, Any], predictions: Path | None, mistakes: Path | None) -> None:
+    if not find_files(given.get("eval", ()), fetch=False):
+        raise UserError("Give --eval FILES.")
+    for flag, output in {"--predictions": predictions, "--mistakes": mistakes}.items():
+        if output:
+            Inputs(given["eval"]).check_output(flag, output)
+            _check_target(output)
+
+
 def check_mining(given: Mapping[str, Any], output: Path) -> None:
     if not find_files(given.get("train", ()), fetch=False):
         raise UserError("Give --train FILES.")
-    refuse_as_input([*given["train"], *given.get("corpus", ())], {"--output": output})
     if output.suffix.lower() == ".npy":
         raise UserError("--output must be a table or JSON Lines, since it holds texts.")
-    if launched_rank() == 0:
-        check_target(output)
+    Inputs([*given["train"], *given.get("corpus", ())]).check_output("--output", output)
+    _check_target(output)
 
 
-def check_export(given: Mapping[str, Any]) -> None:
+def check_export(given: Mapping[str, Any], output: str) -> None:
     config.ExportSettings.pick(given)
     quantizing = config.QuantizeSettings.pick(given)
     if not find_files(quantizing.eval, fetch=False) and (unused := sorted(given.keys() & _FOR_HELD_OUT)):
         raise UserError(f"{config.flag(unused[0])} says how to read the files of --eval, and there are none.")
+    Inputs(quantizing.eval).check_output("--output", output)
     if quantizing.quantize and not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
         raise UserError("--quantize needs ONNX and its runtime: pip install onnx onnxruntime")
+
+
+def _check_target(output: Path | None) -> None:
+    """Only rank 0 will write it."""
+    if launched_rank() == 0:
+        check_target(output)
 
 
 def _check(model: str, given: Mapping[str, Any], *groups: type[config.Settings]) -> None:

@@ -5,9 +5,11 @@ from pathlib import Path
 import click
 
 from tfbert import files, urls
+from tfbert.cli.stopping import stopping_cleanly
 from tfbert.distributed.launcher import launched_rank
 from tfbert.errors import UserError
 from tfbert.storage import Bucket, destination
+from tfbert.workflows.outputs import Inputs
 
 
 @click.command()
@@ -28,12 +30,13 @@ def report(runs: tuple[str, ...], output: Path) -> None:
     """
     if launched_rank():
         return
+    Inputs().check_output("--output", output)
     is_there = Bucket(output).entry() if urls.is_url(output) else output.is_file()
     if is_there and output.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--output would replace {output}, which is no HTML file. Choose another name.")
     from tfbert.reports import RunHistory, render_page
 
     page = render_page([RunHistory.read(run) for run in dict.fromkeys(runs)])
-    with destination(output) as path:
+    with stopping_cleanly(), destination(output) as path:
         files.write_text(path, page)
     click.echo(urls.join(output) if urls.is_url(output) else output)

@@ -8,13 +8,15 @@ import click
 from tfbert import config, urls
 from tfbert.cli.options import Command, options
 from tfbert.cli.runtime import print_json
+from tfbert.cli.stopping import stopping_cleanly
 from tfbert.console import log
 from tfbert.distributed.devices import hide_gpus
-from tfbert.readers.finding import find_files, refuse_as_input
+from tfbert.readers.finding import find_files
 from tfbert.readers.reading import Reading
 from tfbert.storage import destination, on_disk
 from tfbert.storage.sending import check_target
 from tfbert.workflows import preflight
+from tfbert.workflows.outputs import Inputs, check_answers
 
 
 def _input_file(ctx: click.Context, param: click.Parameter, value: str | None) -> Path | None:
@@ -57,7 +59,7 @@ def vocab(train: tuple[str, ...], size: int, output: Path, kind: str, cased: boo
     tfbert vocab --kind bpe --train texts/ --size 30000 --output tokenizer.json
     """
     paths, settings = find_files(train), config.CorpusSettings(**corpus)
-    refuse_as_input(train, {"--output": output})
+    Inputs(train).check_output("--output", output)
     check_target(output)
     if not urls.is_url(output):
         output.parent.mkdir(parents=True, exist_ok=True)
@@ -75,7 +77,7 @@ def vocab(train: tuple[str, ...], size: int, output: Path, kind: str, cased: boo
         else learn_vocabulary(texts, size, bool(cased))
     )
     reading.tell_total()
-    with destination(output) as path:
+    with stopping_cleanly(), destination(output) as path:
         vocabulary.save_tokens(path)
     log.info(f"Wrote {len(vocabulary):,} tokens to {output}")
 
@@ -95,6 +97,7 @@ def tokenize(model: str, path: Path | None, cased: bool | None, **values: Any) -
     """
     reading = Reading(config.ReadingSettings(**values))
     preflight.check_model(model)
+    check_answers(path, None)
     hide_gpus()
     from tfbert.workflows import predict as workflow
 

@@ -87,17 +87,3 @@ def named_checkpoint(path: Path) -> Path | None:
 
 def name_files(paths: Sequence[Path]) -> str:
     return str(paths[0]) + (f" and {len(paths) - 1} more" if paths[1:] else "")
-
-
-def refuse_as_input(patterns: Sequence[str], ours: dict[str, str | Path | None]) -> None:
-    """Keeps what tfbert writes, or reads as something else, from being taken for data. `ours` goes by flag."""
-    inputs = [*map(_resolved, patterns), *map(_resolved, find_files(patterns, fetch=False))]
-    for flag, path in ours.items():
-        resolved = _resolved(path or "/")
-        for found in filter(resolved.is_relative_to, inputs):
-            if path and not any(part[0] == "." for part in resolved.relative_to(found).parts):
-                raise UserError(f"{flag} {path} would be read as data, as part of {found}. Keep it elsewhere.")
-
-
-def _resolved(path: str | Path) -> Path:
-    return (urls.fetched_copy(path) if urls.is_url(path) else Path(path).expanduser()).resolve()

@@ -16,10 +16,8 @@ from tfbert.errors import UserError
 from tfbert.modeling.encoder import bound_length
 from tfbert.modeling.layers import keras_policy
 from tfbert.readers.beir import is_beir
-from tfbert.readers.finding import refuse_as_input
 from tfbert.serving.fast import inferring, unpadded
 from tfbert.storage import destination
-from tfbert.storage.sending import check_target
 from tfbert.tasks import Classify, Embed, Evaluation, Task
 from tfbert.training import Objective, Trainer
 from tfbert.training.objective import Batch
@@ -67,16 +65,11 @@ def evaluate(
     given = {key: value for key, value in without(stated, ComputeSettings).items() if key not in ("eval", "cache_dir")}
     with ranks.together(patient=True):
         as_embedder = given.pop("embed", False) or any(map(is_beir, data.eval))
-        refuse_as_input(data.eval, {"--predictions": predictions, "--mistakes": mistakes})
-        for target in (predictions, mistakes) if ranks.rank == 0 else ():
-            check_target(target)
         folder, task, _ = model = open_trained(name, given, kind=Embed if as_embedder else None)
         if predictions and task.name != "qa":
             raise UserError("--predictions is for qa models. `tfbert predict` gives the predictions of any model.")
         if mistakes and (writers.is_array(mistakes) or not isinstance(task, Classify) or task.regression):
             raise UserError("--mistakes is for classifiers, and writes a table or JSON Lines.")
-        if not data.eval:
-            raise UserError("Give --eval FILES.")
         folder.load_whole(objective := task.model(folder.config, dtype=keras_policy(precision)))
         held_out = open_held_out(model, data.eval, data.cache_dir)
     found = held_out.score(objective, rows, ranks)

@@ -10,10 +10,11 @@ from tfbert import hub, urls
 from tfbert.config import DataSettings, ModelSettings, TrainSettings, flag
 from tfbert.distributed import launcher
 from tfbert.errors import UserError, reading_errors
-from tfbert.readers.finding import find_files, find_local_model, find_model_config, refuse_as_input
+from tfbert.readers.finding import find_files, find_local_model, find_model_config
 from tfbert.remote_run import run_to_write
 from tfbert.run_folder import RunFolder
 from tfbert.storage import Bucket, check_url, on_disk
+from tfbert.workflows.outputs import Inputs
 
 
 def check_run(settings: TrainSettings) -> None:
@@ -81,9 +82,12 @@ def check_model_argument(name: str) -> None:
 
 
 def refuse_own_files_as_data(settings: TrainSettings) -> None:
-    data, model = settings.data, settings.model
-    ours = {"--output": settings.run.output, "--vocab": model.vocab, "--cache-dir": data.cache_dir}
-    refuse_as_input([*data.train, *data.eval], {**ours, "--add-tokens": model.add_tokens})
+    """Keeps apart a run's folder, its data and its other inputs."""
+    model, data, inputs = settings.model, settings.data, Inputs([*settings.data.train, *settings.data.eval])
+    others = {"--vocab": model.vocab, "--add-tokens": model.add_tokens, "--cache-dir": data.cache_dir}
+    inputs.check_run_folder(settings.run.output, model.init_from, others.values())
+    for name, path in others.items():
+        inputs.refuse_as_data(name, path)
 
 
 def _speaks_for_the_job() -> bool:
