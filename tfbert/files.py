@@ -184,10 +184,12 @@ def remove_partials(parent: Path, name: str) -> None:
 
 
 def remove_abandoned(parent: Path, name: str) -> None:
-    """For folders whose writers no lock keeps out. Only age tells a killed one's from a live one's."""
+    """For files and folders whose writers no lock keeps out. Only age tells a killed one's from a live one's."""
     for path in partials(parent, name):
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(OSError):  # It is gone, or another user's.
             if time.time() - path.stat().st_mtime > _ABANDONED_AFTER:
+                if path.is_file():
+                    path.unlink()
                 shutil.rmtree(path, ignore_errors=True)
 
 

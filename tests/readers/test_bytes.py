@@ -46,7 +46,9 @@ def test_every_reader_takes_every_form(tmp_path, form):
     for name, (kind, text, expected) in CLEAN.items():
         packed = f".{form}" if form in ("GZ", "bz2", "xz", "zst") else ""
         (path := folder / f"{name.upper()}{packed}").write_bytes(FORMS[form](text))
-        assert read(kind, path) == (expected, 0), name
+        ending = {"utf-16": "\r\n", "windows": "\r\n", "cr": "\r"}.get(form, "\n")
+        kept = [(cell.replace("\n", ending), *rest) for cell, *rest in expected] if name == "a.csv" else expected
+        assert read(kind, path) == (kept, 0), name
     tokens = (*SPECIAL_TOKENS, "café", "", "##s")
     (path := folder / "vocab.txt").write_bytes(FORMS[form]("\n".join(tokens) + "\n"))
     assert Vocabulary.from_file(path).tokens == tokens

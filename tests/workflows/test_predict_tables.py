@@ -13,6 +13,7 @@ import pytest
 import tfbert
 from tests.labelled import write_lines
 from tests.readers.forms import workbook
+from tests.support import assert_alike
 
 GOOD, BAD = "bi bo ba ba ba", "bi bo be be be"
 ROWS = [["ticket_id", "Review", "Label"], ["007", GOOD, "=A1"], ["8", BAD, ""]]
@@ -68,13 +69,50 @@ def test_json_keeps_its_ids_and_its_label_is_the_models(model, table):
 def test_a_csv_file_gains_columns_and_a_bad_row_keeps_its_place(cli, trained, table, tmp_path):
     path = table("\n".join(map(",".join, [*ROWS[:2], ["a", "b", "c", "d"], [], ROWS[2]])))
     command = ["predict", trained("classify"), "--input", path, "--output", tmp_path / "out.csv", "--top-k", 2]
-    assert "1 empty row(s)" in cli(*command, "--skip-bad-records").err
-    first, bad, last = read_csv(tmp_path / "out.csv")
+    assert cli(*command, "--skip-bad-records").code == 0
+    first, bad, empty, last = read_csv(tmp_path / "out.csv")
     assert list(first) == [*ROWS[0], "predicted_label", "score", "truncated", "label_2", "score_2", "error"]
     assert [first[name] for name in ("ticket_id", "Label", "predicted_label")] == ["007", "'=A1", "good"]
     assert (last["predicted_label"], last["label_2"]) == ("bad", "good")
     assert float(last["score"]) + float(last["score_2"]) == pytest.approx(1)
+    assert (empty["Review"], empty["error"]) == ("", "")
     assert ("in.csv, line 3" in bad["error"], bad["predicted_label"]) == (True, "")
+
+
+SPARSE = ["", GOOD, "", "", BAD]
+
+
+def test_row_n_of_the_answers_is_row_n_of_any_table(model, table, tmp_path):
+    pyarrow.parquet.write_table(pyarrow.table({"text": [text or None for text in SPARSE]}), tmp_path / "in.parquet")
+    sources = [
+        table("\n".join(["text", *SPARSE, "", "", ""])),
+        table("\r\r\n".join(["text", *(f'"{text}"' for text in SPARSE)]), "windows.csv"),
+        table("\n".join(["Tickets", "", "id;text", *(f";{text}" for text in SPARSE)]), "titled.csv"),
+        table("\n".join(["text\tid", *(text and f"{text}\t1" for text in SPARSE)]), "in.tsv"),
+        workbook(tmp_path / "in.xlsx", data=[["text"], *([text] for text in SPARSE), [""], [None]]),
+        tmp_path / "in.parquet",
+        [{"text": text or None} for text in SPARSE],
+    ]
+    expected = model.embed(SPARSE)
+    for source in sources:
+        np.testing.assert_array_equal(model.embed(source), expected, strict=True, err_msg=str(source))
+    np.testing.assert_array_equal(model.embed(table("\n".join(SPARSE), "in.txt"), text_column=1), expected, strict=True)
+    joined = model.predict(table(f"id,text\n1,{GOOD}\nid,text\n,\n"))
+    assert [row["text"] for row in joined] == [GOOD, "text", ""]
+
+
+@pytest.mark.parametrize("task", ["several", "regress", "tag", "qa"])
+def test_every_task_answers_an_empty_row(trained, table, task, eagerly):
+    found = tfbert.load(trained(task)).predict(table("sentence,id,question,context\n,,,\nba,be,bi,bo\n\n,,,\n"))
+    assert [row["sentence"] for row in found] == ["", "ba", "", ""]
+    assert_alike(found[0], found[3])
+    assert found[0].keys() == found[1].keys()
+
+
+def test_a_cell_keeps_its_line_breaks_so_that_offsets_hold(trained, table, eagerly):
+    model, text = tfbert.load(trained("tag")), "bo\r\n\r\nbu\rbo\nbax be bo"
+    [found], [expected] = model.predict(table(f'text\r\n"{text}"\r\n')), model.predict([text])
+    assert (found, bool(found["entities"])) == ({"text": text} | expected, True)
 
 
 def test_a_workbook_keeps_its_numbers_and_dates(cli, trained, tmp_path):

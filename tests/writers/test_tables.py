@@ -10,13 +10,23 @@ import openpyxl
 import pyarrow
 import pyarrow.parquet
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from openpyxl.utils.escape import unescape
 
+from tfbert.config import TableSettings
 from tfbert.errors import UserError
+from tfbert.readers.reading import Reading
+from tfbert.readers.tables import Header, read_table
 from tfbert.writers import write_rows
 
-FORMULAS = ["=1+1", "+cmd|' /C calc'!A0", "-2+3", "@SUM(A1)", " =A1"]
-PLAIN = ["-5", "+3.5e3", "-", "007", "#N/A", 'say "a,b"\nc', "é 😀", "'=kept"]
+FORMULAS = ["=1+1", "+cmd|' /C calc'!A0", "-2+3", "@SUM(A1)", " =A1", "'=marked"]
+PLAIN = ["-5", "+3.5e3", "-", "007", "#N/A", 'say "a,b"\nc', "é 😀", "'tis", "'-5"]
+
+
+def read_back(path):
+    header = Header(lambda cells: "anchor" in cells)
+    return [record.fields for record in read_table(path, TableSettings(), Reading(), header)]
 
 
 def read_csv(path, **options):
@@ -29,6 +39,23 @@ def test_no_cell_of_a_csv_file_is_a_formula(tmp_path, name, delimiter):
     write_rows(tmp_path / name, [{"=name": text} for text in [*FORMULAS, *PLAIN, "a;=1+1;-)"]])
     expected = ["'=name", *(f"'{text}" for text in FORMULAS), *PLAIN, "a;'=1+1;-)"]
     assert read_csv(tmp_path / name, delimiter=delimiter) == [[cell] for cell in expected]
+
+
+PIECES = st.lists(st.sampled_from([*"'=-+@;,\"\t\r\n a5é", "a(", "_x000D_", "_x005F_"]), max_size=6).map("".join)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.csv.gz", "a.xlsx", "a.parquet", "a.jsonl"])
+@given(st.lists(st.tuples(PIECES, PIECES), min_size=1, max_size=5))
+def test_our_own_files_read_back_unchanged(tmp_path_factory, name, texts):
+    rows = [{"anchor": anchor, "positive": positive, "negative": "n"} for anchor, positive in texts]
+    write_rows(path := tmp_path_factory.getbasetemp() / name, rows)
+    assert read_back(path) == rows
+
+
+@pytest.mark.parametrize("header", ["anchor,negative", '"anchor","negative"', '1.5,"negative"'])
+def test_the_apostrophes_of_other_files_stay(tmp_path, header):
+    (path := tmp_path / "a.csv").write_text(f"{header}\n'=a,'@b'\n")
+    assert [[*row.values()] for row in read_back(path)] == [["'=a", "'@b'"]]
 
 
 def test_a_sheet_keeps_texts_and_numbers_as_they_are(tmp_path):

@@ -22,6 +22,7 @@ from tfbert.storage import on_disk
 from tfbert.workflows.answers import Answered
 
 _BATCH_SIZE = 32
+_NO_PROMPT = {"prompt": "", "prompt_name": None}
 
 
 def load(model: str | os.PathLike[str], cased: bool | None = None) -> "Model":
@@ -98,7 +99,7 @@ class Model:
         if keywords.get("skip_bad_records"):
             raise UserError("An array has no place for a skipped text. `predict(texts, embed=True)` has.")
         vectors = [found.answer["embedding"] for found in self._answers(texts, keywords | {"embed": True})]
-        return np.array(vectors, np.float32) if vectors else self.embed([""], **keywords)[:0]
+        return np.array(vectors, np.float32) if vectors else self.embed([""], **keywords | _NO_PROMPT)[:0]
 
     def evaluate(self, data: Any, **keywords: Any) -> dict[str, Any]:
         """The scores on held-out data: files, or a table in memory."""

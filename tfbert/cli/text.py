@@ -13,6 +13,7 @@ from tfbert.console import log
 from tfbert.distributed.devices import hide_gpus
 from tfbert.readers.finding import find_files
 from tfbert.readers.reading import Reading
+from tfbert.readers.watching import watching
 from tfbert.storage import destination, on_disk
 from tfbert.storage.sending import check_target
 from tfbert.workflows import preflight
@@ -71,11 +72,12 @@ def vocab(train: tuple[str, ...], size: int, output: Path, kind: str, cased: boo
 
     reading = Reading(settings)
     texts = (passage.text for passage in read_corpus(paths, settings, reading))
-    vocabulary: AnyVocabulary = (
-        learn_byte_pairs(texts, size, cased is not False)
-        if kind == "bpe"
-        else learn_vocabulary(texts, size, bool(cased))
-    )
+    with watching(paths):
+        vocabulary: AnyVocabulary = (
+            learn_byte_pairs(texts, size, cased is not False)
+            if kind == "bpe"
+            else learn_vocabulary(texts, size, bool(cased))
+        )
     reading.tell_total()
     with stopping_cleanly(), destination(output) as path:
         vocabulary.save_tokens(path)

@@ -16,17 +16,19 @@ from tfbert.readers.finding import Files, find_files
 from tfbert.readers.label_values import Numbers, one_label
 from tfbert.readers.lines import Line
 from tfbert.readers.reading import Reading
-from tfbert.readers.records import Record, name_key
+from tfbert.readers.records import Record, find_name, name_key
 from tfbert.readers.tables import Header, read_table
 from tfbert.storage import Bucket, on_disk
 
 _JUDGEMENT = ("query-id", "corpus-id", "score")
+_ROLES = {"corpus": "document", "queries": "query"}
 
 
 class Text(NamedTuple):
     line: Line
     id: str
-    text: str
+    text: str  # With its title.
+    untitled: str
 
 
 class Beir(NamedTuple):
@@ -109,14 +111,26 @@ def _fetched_whole(pattern: str | Path) -> str | Path:
 def read_texts(path: Path, reading: Reading) -> Iterator[Text]:
     def text(record: Record) -> Text:
         name = "_id" if "_id" in record.fields else "id"
-        return Text(record.line, one_label(record.get(name), record.line, name), titled_text(record))
+        return Text(
+            record.line, one_label(record.get(name), record.line, name), titled_text(record), record.text("text")
+        )
 
     return reading.sift(text, _records(path, ("text",), reading))
 
 
+def title_column(record: Record) -> str | None:
+    return "title" if "title" in record.fields else find_name("title", record.fields)
+
+
 def titled_text(record: Record) -> str:
-    title = record.text("title") if record.fields.get("title") else ""
+    column = title_column(record)
+    title = record.text(column) if column and record.fields[column] else ""
     return f"{title} {record.text('text')}".strip()
+
+
+def role_in_file(name: str) -> str | None:
+    """Whether a file's texts are a "query" or a "document" each, if it is named as BEIR's are."""
+    return _ROLES.get(os.path.basename(name).partition(".")[0])
 
 
 def _records(path: Path, names: tuple[str, ...], reading: Reading) -> Iterator[Record]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfbert.readers import containers, limits
+from tfbert.readers.formulas import our_delimiter, unescaped
 from tfbert.readers.lines import Line, read_lines
 from tfbert.readers.reading import Reading
 
@@ -32,6 +33,10 @@ def delimited_rows(
 ) -> Iterator[Row]:
     csv.field_size_limit(2 * limits.RECORD_CHARACTERS)
     sample = list(itertools.islice(lines, SAMPLE_ROWS))
+    if quoted_tsv is not False and (ours := our_delimiter(sample[0].text)):
+        for row, _ in _quoted_rows(_of_bounded_width(itertools.chain(sample, lines), ours), ours):
+            yield row._replace(cells=[*map(unescaped, row.cells)])
+        return
     if stated := re.fullmatch(r'"?sep=([^"\w]|\\t)"?[,;\t]*', sample[0].text.strip(" "), re.IGNORECASE):
         delimiter, sample = stated[1].replace("\\t", "\t"), sample[1:]
         fit = _fit(sample, delimiter, is_header)
@@ -53,7 +58,7 @@ def delimited_rows(
         if delimiter != "\t" or quoted_tsv:
             yield from (row for row, _ in _quoted_rows(itertools.chain([line], lines), delimiter, fit.is_spaced))
         else:
-            yield Row(line, line.text.split("\t"))
+            yield Row(line, line.text.split("\t") if line.text else [])
 
 
 def _of_bounded_width(lines: Iterable[Line], delimiter: str) -> Iterator[Line]:
@@ -135,7 +140,7 @@ def _quoted_rows(lines: Iterable[Line], delimiter: str, is_spaced: bool = False)
             taken.append(line)
             if (size := size + len(line.text) + 1) > limits.RECORD_CHARACTERS or len(taken) > limits.SHEET_ROWS:
                 raise taken[0].refusal("this row is longer than the limit. Is a quote left open?")
-            yield f"{line.text}\n"
+            yield line.text + line.ending
 
     def begin() -> Iterator[list[str]]:
         return csv.reader(feed(), delimiter=delimiter, strict=True, skipinitialspace=is_spaced)
@@ -158,4 +163,4 @@ def _quoted_rows(lines: Iterable[Line], delimiter: str, is_spaced: bool = False)
             reader = begin()
         else:
             flaw = next((line.flaw for line in taken if line.flaw), "")
-        yield Row(taken[0]._replace(text="", flaw=flaw), cells), len(taken)
+        yield Row(taken[0]._replace(text="", flaw=flaw, ending=taken[-1].ending), cells), len(taken)

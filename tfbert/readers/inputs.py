@@ -8,6 +8,7 @@ from pathlib import Path
 from tfbert.config import InputSettings
 from tfbert.errors import BadRecord
 from tfbert.readers import containers
+from tfbert.readers.beir import title_column
 from tfbert.readers.json_files import is_json, parse_record
 from tfbert.readers.lines import Line, first_piece, read_lines
 from tfbert.readers.reading import Reading
@@ -25,13 +26,18 @@ class InputColumns:
         inputs: The names under which the model takes its texts.
         settings: The user's flags.
         trained: The columns that the model was trained on, where those were given by name.
+        reads_titles: Whether the model also reads a record's title.
     """
 
     def __init__(
-        self, inputs: Sequence[str], settings: InputSettings | None = None, trained: Sequence[str] = ()
+        self,
+        inputs: Sequence[str],
+        settings: InputSettings | None = None,
+        trained: Sequence[str] = (),
+        reads_titles: bool = False,
     ) -> None:
         self.settings, self._inputs, self._trained = settings or InputSettings(), tuple(inputs), tuple(trained)
-        self._is_pair = len(inputs) > 1
+        self._is_pair, self._reads_titles = len(inputs) > 1, reads_titles
         self._others = (*PAIRS, *SINGLES) if "text_pair" in inputs else SINGLES if "text" in inputs else ()
         self._found: dict[str, str] | None = None
 
@@ -80,6 +86,8 @@ class InputColumns:
         )
 
     def _tell(self, found: Mapping[str, str], record: Record, reading: Reading) -> None:
+        if self._reads_titles and (title := title_column(record)):
+            found = {"title": title, **found}
         tell_columns(reading, found, record.fields)
         unread = [name for name in prose_columns([record]) if name not in (*found.values(), "text_pair")]
         if unread and not self.settings.columns:
@@ -120,13 +128,11 @@ def _json_record(line: Line, reading: Reading) -> Record:
 class _KeepingPlaces(Reading):
     """Counts in another reading, and keeps the errors until their places have been filled."""
 
+    keeps_places = True
+
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading.settings)
         self._reading, self.errors = reading, collections.deque[BadRecord]()
-        self.empty_rows: list[int] = []
-
-    def pass_over(self, number: int) -> None:
-        self.empty_rows.append(number)
 
     def skip(self, error: BadRecord) -> None:
         self._reading.skip(error)
@@ -140,12 +146,7 @@ def _table_records(path: Path, columns: InputColumns, reading: Reading) -> Itera
         while keeping.errors:
             yield skipped(Record(Line(str(path), 0, ""), {}), keeping.errors.popleft())
 
-    first = last = 0
     for record in read_table(path, columns.settings, keeping, columns.header()):
-        first, last = first or record.line.number, record.line.number
         yield from gaps()
         yield record
     yield from gaps()
-    if empty := [number for number in keeping.empty_rows if first < number < last]:
-        message = f"{len(empty):,} empty row(s) of {path}, from row {empty[0]:,} on, have no place among the answers."
-        reading.warn("empty rows", message)

@@ -16,7 +16,7 @@ _BRACKETED = re.compile(r"\[.*\]|\{.*\}|\(.*\)", re.DOTALL)
 _PLAINLY_A_LIST = re.compile(r"""\s*[\[{(]\s*(['"\d\]]|[^\]})]*,)""")
 _CHOICES = re.compile(r'\{\s*"choices"\s*:\s*(\[.*\])\s*\}', re.DOTALL)  # Label Studio's.
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
-_SEPARATOR = re.compile(r"[,;|\n]")
+_SEPARATOR = re.compile(r"[,;|\r\n]|(?<=\w)#(?=[^\W\d])")  # doccano joins by #, which also ends C# and begins #1.
 _MARKS = {"0": False, "1": True, "false": False, "true": True}
 _LONGEST = 2**18  # Characters in a cell.
 
@@ -90,13 +90,18 @@ def _split(cell: str) -> list[Any] | None:
     if _BRACKETED.fullmatch(cell):
         cell = cell[1:-1].strip()
         if re.search(r"""(^|,\s*)['"]""", cell):
-            with contextlib.suppress(ValueError, SyntaxError), warnings.catch_warnings(action="ignore"):
-                if not _QUOTED.sub("", cell).strip(", \n"):
-                    return [*map(_unquoted, _QUOTED.findall(cell))]
-            return None
+            return quoted_items(cell)
     if re.fullmatch(r"[\d.\s]+", cell):
         return [number.rstrip(".") for number in cell.split()]
     return [part for part in _SEPARATOR.split(cell) if part.strip()]
+
+
+def quoted_items(inside: str) -> list[str] | None:
+    """The strings between a list's brackets, which NumPy parts by spaces alone. None if anything else is there."""
+    with contextlib.suppress(ValueError, SyntaxError), warnings.catch_warnings(action="ignore"):
+        if not _QUOTED.sub("", inside).strip(", \r\n"):
+            return [*map(_unquoted, _QUOTED.findall(inside))]
+    return None
 
 
 def _unquoted(text: str) -> str:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from more_itertools import take
 
 from tfbert.config import ClassifySettings
-from tfbert.readers import containers
+from tfbert.readers import containers, prodigy
 from tfbert.readers.json_files import is_json
 from tfbert.readers.label_layouts import (
     class_folders,
@@ -67,7 +67,7 @@ def read_labelled(
 ) -> Iterator[LabelledText]:
     """With a `teacher` in the settings, a text needs no label."""
     reading, paths = reading or Reading(settings), list(paths)
-    sources = [functools.partial(_records, path, settings) for path in paths]
+    sources: list[Source] = [functools.partial(_records, path, settings) for path in paths]
     if in_class_folders(paths, settings):
         sources = [functools.partial(folder_records, paths)]
     elif settings.teacher:
@@ -75,9 +75,26 @@ def read_labelled(
         for path in plain:
             yield from (LabelledText(found.line, found.text("text"), None) for found in plain_records(path, reading))
         sources = [source for source, path in zip(sources, paths, strict=True) if path not in plain]
+    if not any(name_key(name) == "answer" for name in _given(settings)):
+        sources = _as_annotated(sources, settings, reading)
     read = _items if settings.multi_label else _scored if settings.regression else _classed
     for records in sources:
         yield from read(records, settings, reading)
+
+
+def _as_annotated(sources: Sequence[Source], settings: ClassifySettings, reading: Reading) -> list[Source]:
+    """Without the labels that an annotator has turned down."""
+
+    @functools.cache
+    def only_label() -> str | None:
+        if settings.multi_label or settings.regression:
+            return None
+        return prodigy.only_label(record for source in sources for record in source(reading.aside()))
+
+    def answered(source: Source, reading: Reading) -> Iterator[Record]:
+        return prodigy.answered(source(reading), only_label, reading)
+
+    return [functools.partial(answered, source) for source in sources]
 
 
 def in_class_folders(paths: Sequence[Path], settings: ClassifySettings) -> bool:

@@ -15,6 +15,7 @@ from tfbert.readers.decoding import decode
 from tfbert.readers.reading import Reading
 
 PIECE_CHARACTERS = 2**16
+_BREAK = re.compile(r"(\r\n?|\n)")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _SEEMS_UTF8 = re.compile("[ßÇÈÉ][‘’“”…–—«»]")  # As in "Spaß…", whose last two bytes are one character of UTF-8.
 
@@ -26,6 +27,7 @@ class Line(NamedTuple):
     unit: str = "line"
     flaw: str = ""  # Why the text cannot be trusted. The reader that knows where its record ends raises it.
     goes_on: bool = False  # It is a piece of a long line, and not the last.
+    ending: str = "\n"  # Its line break, which within a quoted cell is a part of the text.
 
     @property
     def where(self) -> str:
@@ -47,16 +49,16 @@ class Line(NamedTuple):
 def read_pieces(path: Path | None, reading: Reading) -> Iterator[Line]:
     """The lines of a file, or of standard input for None. A long one comes in pieces, so memory is bounded."""
     source, number, rest, encoding, goes_on = str(path or "standard input"), 1, "", "utf-8", False
-    breaks = io.IncrementalNewlineDecoder(None, translate=True)
+    breaks = io.IncrementalNewlineDecoder(None, translate=False)  # It never parts a CR from its LF.
 
-    def piece(text: str, goes_on: bool = False) -> Line:
-        return Line(source, number, text, "line", _flaw(text, encoding, reading), goes_on)
+    def piece(text: str, goes_on: bool = False, ending: str = "\n") -> Line:
+        return Line(source, number, text, "line", _flaw(text, encoding, reading), goes_on, ending)
 
     with reading_errors(source):
         for block, encoding in decode(containers.read_chunks(path, source), source, reading):  # noqa: B007
-            *ended, rest = (rest + breaks.decode(block)).split("\n")
-            for text in ended:
-                yield piece(text)
+            *ended, rest = _BREAK.split(rest + breaks.decode(block))
+            for text, ending in zip(ended[::2], ended[1::2], strict=True):
+                yield piece(text, ending=ending)
                 number, goes_on = number + 1, False
             if len(rest) >= PIECE_CHARACTERS:
                 yield piece(rest, goes_on := True)

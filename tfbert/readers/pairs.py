@@ -1,17 +1,16 @@
 """Reads what an embedding model learns from: pairs that belong together, perhaps with negatives, or scored pairs."""
 
-import ast
 import contextlib
 import itertools
 import json
 import re
-import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfbert.config import EmbedSettings
 from tfbert.readers.label_layouts import is_plain_text, plain_records
+from tfbert.readers.label_lists import quoted_items
 from tfbert.readers.label_values import Numbers, one_label
 from tfbert.readers.lines import Line
 from tfbert.readers.reading import Reading
@@ -25,6 +24,8 @@ _POSITIVES = ("positive", "positives", "pos", "document", "passage", "context", 
 _USUAL = (*itertools.product(_ANCHORS, _POSITIVES), *PAIRS, ("sent0", "sent1"), ("title", "text"), ("title", "body"))
 _NEGATIVE = re.compile(r"(hard)?neg(atives?)?\d*")  # For a name's key.
 _LIST_OF_TEXTS = re.compile(r"""\[\s*(["'].*["']\s*)?\]""", re.DOTALL)
+_LIST_OF_NUMBERS = re.compile(r"\[[-+\d.eE,\s]+\]")
+_IDS = re.compile(r"""\d+|\[[\d\s,'"]+\]""")
 _SCORES = ("score", "similarity", "similarity_score", "relatedness_score")
 _LABELS = ("label", "gold_label", "is_duplicate", "quality")  # They may hold scores, or classes.
 
@@ -74,6 +75,7 @@ def rows_of_pairs(
         if not columns or record.fields.keys() != names:  # JSON records may differ.
             names = record.fields.keys()
             columns = _find_columns(record, [record, *sample], settings, allow_alone)
+            _refuse_ids(columns, [record, *sample])
             _tell_columns(columns, [record, *sample], settings, reading)
         if not (anchor := record.text(columns.anchor)).strip():
             raise record.line.error(f"{columns.anchor!r} is empty.")
@@ -82,18 +84,22 @@ def rows_of_pairs(
         if not (positives := _texts(record, columns.positive)):
             raise record.line.error(f"{columns.positive!r} is empty.")
         negatives = tuple(text for name in negative_columns(record, settings) for text in _texts(record, name))
-        score = _score(record, columns, number) if columns.score else None
-        if len(negatives) > settings.max_negatives:
+        if marks := _marks_column(record, columns, settings):
+            found = _marked_pairs(record, Pair(record.line, anchor, None, negatives), columns.positive, marks)
+        else:
+            score = _score(record, columns, number) if columns.score else None
+            found = [Pair(record.line, anchor, positive, negatives, score) for positive in positives]
+        if len(negatives := found[0].negatives) > settings.max_negatives:
             negatives = negatives[: settings.max_negatives]
             reading.warn(
                 "negatives",
                 f"Of some pairs in {path}, only the first {len(negatives)} negatives are read (--max-negatives).",
             )
-        if negatives and columns.score:
+        if negatives and found[0].score is not None:
             raise record.line.refusal(
                 "a pair has either negatives or a score. Give --ignore-scores, or --max-negatives 0."
             )
-        return record, [Pair(record.line, anchor, positive, negatives, score) for positive in positives]
+        return record, [pair._replace(negatives=negatives) for pair in found]
 
     return reading.sift(pairs, rest)
 
@@ -106,23 +112,55 @@ def negative_columns(record: Record, settings: EmbedSettings) -> list[str]:
 
 def _texts(record: Record, column: str) -> list[str]:
     """A cell holds one text, a list of them, or none."""
-    cell: Any = record.get(column)
-    cell = _spelt_list(cell) if isinstance(cell, str) and _LIST_OF_TEXTS.fullmatch(cell.strip()) else cell
+    cell = _cell(record, column)
     texts = cell if isinstance(cell, list) else [] if cell is None else [cell]
     if not all(isinstance(text, str) for text in texts):
         raise record.line.error(f"{column!r} must be a string or a list of strings, not {show(cell)}.")
     return [text for text in texts if text.strip()]
 
 
+def _cell(record: Record, column: str) -> Any:
+    cell = record.get(column)
+    return _spelt_list(cell) if isinstance(cell, str) and _LIST_OF_TEXTS.fullmatch(cell.strip()) else cell
+
+
 def _spelt_list(cell: str) -> Any:
-    """As JSON or Python write one into a table. A text that only looks like one stays a text."""
-    for parse in (json.loads, ast.literal_eval):
-        with (
-            contextlib.suppress(ValueError, SyntaxError, RecursionError, MemoryError),
-            warnings.catch_warnings(action="ignore"),
-        ):
-            return parse(cell.strip())
-    return cell
+    """As JSON, Python or NumPy write one into a table. A text that only looks like one stays a text."""
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.loads(cell)
+    return quoted_items(cell.strip()[1:-1]) or cell
+
+
+def _marks_column(record: Record, columns: _Columns, settings: EmbedSettings) -> str | None:
+    """That with a list of numbers, one for each text in the list of the positives' column."""
+    if settings.ignore_scores or not columns.positive or not isinstance(_cell(record, columns.positive), list):
+        return None
+    found = columns.score or _first_of(("labels", "scores"), record)
+    return found if found and _LIST_OF_NUMBERS.fullmatch(str(record.fields[found])) else None
+
+
+def _marked_pairs(record: Record, pair: Pair, column: str, marks_column: str) -> list[Pair]:
+    """As sentence-transformers mines them. With 0 and 1, the texts are negatives and positives; else all are scored."""
+    number = Numbers(False, list)
+    marks = [number(record.line, mark) for mark in re.findall(r"[^\[\],\s]+", str(record.fields[marks_column]))]
+    if len(marks) != len(texts := _cell(record, column)):
+        raise record.line.error(f"{marks_column!r} has {len(marks)} numbers for the {len(texts)} texts of {column!r}.")
+    marked = [(text, mark) for text, mark in zip(texts, marks, strict=True) if text.strip()]
+    if "score" in name_key(marks_column) or not {*marks} <= {0, 1}:
+        return [pair._replace(positive=text, score=mark) for text, mark in marked]
+    if not any(mark for _, mark in marked):
+        raise record.line.error(f"no text of {column!r} has a 1 in {marks_column!r}.")
+    negatives = (*pair.negatives, *(text for text, mark in marked if not mark))
+    return [pair._replace(positive=text, negatives=negatives) for text, mark in marked if mark]
+
+
+def _refuse_ids(columns: _Columns, sample: Sequence[Record]) -> None:
+    cells = (str(record.fields.get(columns.positive or "")) for record in sample)
+    if all(_IDS.fullmatch(cell) for cell in cells):
+        raise sample[0].line.refusal(
+            f"the column {columns.positive!r} holds numbers, which look like ids. Give the texts themselves, "
+            "or a folder in BEIR's layout."
+        )
 
 
 def _score(record: Record, columns: _Columns, number: Numbers) -> float:
@@ -191,6 +229,8 @@ def _tell_columns(columns: _Columns, sample: Sequence[Record], settings: EmbedSe
         used = {"anchor" if columns.positive else "text": columns.anchor, "positive": columns.positive}
         negatives = negative_columns(sample[0], settings) if columns.positive else []
         used |= {f"negative {number}" if number > 1 else "negative": name for number, name in enumerate(negatives, 1)}
+    if marks := _marks_column(sample[0], columns, settings):
+        used["marks"] = marks
     tell_columns(reading, used, sample[0].fields)
     if prose := ", ".join(repr(name[:40]) for name in prose_columns(sample) if name not in used.values()):
         remedy = "--anchor-column, --positive-column and --negative-column choose the texts."

@@ -21,6 +21,8 @@ _LOOK_AHEAD = 100
 class Reading:
     """One for all passes over a command's files, so that nothing is told twice. `skipped` counts over all of them."""
 
+    keeps_places = False  # Whether a table's empty rows and repeated headers are records too.
+
     def __init__(self, settings: ReadingSettings | None = None, quiet: bool = False) -> None:
         self.settings, self.skipped, self._quiet = settings or ReadingSettings(), 0, quiet
         self._told: dict[str, str] = {}  # Each message's kind.
@@ -40,9 +42,6 @@ class Reading:
             raise UserError(f"{error} --skip-bad-records would count it and go on.") from error
         self.skipped += 1
         self.warn("skipped", f"Skipped {error}")
-
-    def pass_over(self, number: int) -> None:
-        """Is told of each empty row of a table, by its number."""
 
     def tell_total(self) -> None:
         """For a command that makes one pass."""

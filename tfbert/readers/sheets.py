@@ -68,7 +68,7 @@ def _as_text(value: Any) -> str:
     from openpyxl.utils.escape import unescape
 
     if isinstance(value, str):
-        return unescape(value).replace("\r\n", "\n")
+        return unescape(value)
     if value is None:
         return ""
     text = CellText(_shown(value))

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from more_itertools import rstrip
+
 from tfbert.config import TableSettings
 from tfbert.readers import containers
 from tfbert.readers.delimited import SAMPLE_ROWS, IsHeader, Row, delimited_rows
@@ -43,13 +45,24 @@ def text_table(
     if is_json(path, first):
         return json_records(first, pieces, reading)
     rows = delimited_rows(path, whole_lines(pieces), reading, header.is_known, settings.quoted_tsv)
-    return _records(rows, reading, header, is_grid=False)
+    above = (Row(first._replace(number=number, text="", flaw=""), []) for number in range(1, first.number))
+    return _records(itertools.chain(above, _without_double_breaks(rows)), reading, header, is_grid=False)
+
+
+def _without_double_breaks(rows: Iterable[Row]) -> Iterator[Row]:
+    """On Windows, Python's csv module ends rows in CR CR LF unless it is told otherwise. That is one line break."""
+    before = ""
+    for row in rows:
+        if row.cells or (before, row.line.ending) != ("\r", "\r\n"):
+            yield row
+        before = row.line.ending
 
 
 def _records(rows: Iterable[Row], reading: Reading, header: Header, is_grid: bool) -> Iterator[Record]:
     """In a grid, no cell can have slipped into another column, so rows may be of any width."""
-    rows = _filled(rows, reading)
-    if not (sample := list(itertools.islice(rows, SAMPLE_ROWS))):
+    rows = _up_to_the_last(rows, is_grid) if reading.keeps_places else (row for row in rows if row.filled)
+    start = _start(rows)
+    if not (sample := [row for row in start if row.filled]):
         return
     if (place := _find_header(sample, header)) is None:
         widths = collections.Counter(len(row.cells) for row in sample)
@@ -60,7 +73,7 @@ def _records(rows: Iterable[Row], reading: Reading, header: Header, is_grid: boo
         if place:
             line = sample[place].line
             reading.tell("title", f"{line.where} is the header. What stands above it is passed over.")
-        sample = sample[place + 1 :]
+        start, sample = start[start.index(sample[place]) + 1 :], sample[place + 1 :]
         if not is_grid and _has_row_names(sample, len(names)):
             names.insert(0, "(row name)")
         width = len(names) if len(names) > len(repeated) else _usual_width(sample, repeated)
@@ -70,7 +83,7 @@ def _records(rows: Iterable[Row], reading: Reading, header: Header, is_grid: boo
 
     def record(row: Row) -> Record:
         row.line.sound_text()
-        if not is_grid and (len(row.cells) != width or "".join(row.cells[len(names) :]).strip()):
+        if not is_grid and row.filled and (len(row.cells) != width or "".join(row.cells[len(names) :]).strip()):
             remedy = " Put quotes around a cell that holds the delimiter." if len(row.cells) > width else ""
             raise row.line.error(f"{len(row.cells)} columns, where the table has {len(names)}.{remedy}")
         return Record(row.line, dict(zip(names, itertools.chain(row.cells, itertools.repeat("")), strict=False)), True)
@@ -80,15 +93,26 @@ def _records(rows: Iterable[Row], reading: Reading, header: Header, is_grid: boo
         cells = zip(row.cells, repeated or (), strict=False)
         return len(row.cells) == len(repeated or ()) > 1 and all(name_key(cell[:200]) == key for cell, key in cells)
 
-    yield from reading.sift(record, itertools.filterfalse(is_header_again, itertools.chain(sample, rows)))
+    rows = itertools.chain(start, rows)
+    yield from reading.sift(record, rows if reading.keeps_places else itertools.filterfalse(is_header_again, rows))
 
 
-def _filled(rows: Iterable[Row], reading: Reading) -> Iterator[Row]:
-    for row in rows:
-        if row.filled:
-            yield row
-        else:
-            reading.pass_over(row.line.number)
+def _up_to_the_last(rows: Iterable[Row], is_grid: bool) -> Iterator[Row]:
+    """Blank lines at the end are no rows, while `,` and `""` are. In a grid nothing tells the two apart."""
+
+    def is_blank(row: Row) -> bool:
+        return not row.filled and (is_grid or (len(row.cells) < 2 and row.cells != [""]))
+
+    return rstrip(rows, is_blank)
+
+
+def _start(rows: Iterator[Row]) -> list[Row]:
+    """The first rows, up to `SAMPLE_ROWS` that are not empty."""
+    start, filled = list[Row](), 0
+    while filled < SAMPLE_ROWS and (row := next(rows, None)):
+        start.append(row)
+        filled += bool(row.filled)
+    return start
 
 
 def _find_header(sample: Sequence[Row], header: Header) -> int | None:

@@ -20,6 +20,7 @@ from tfbert.readers.corpus_texts import read_documents
 from tfbert.readers.finding import name_files
 from tfbert.readers.pairs import Pair, rows_of_pairs
 from tfbert.readers.records import name_key
+from tfbert.readers.watching import watching
 from tfbert.tasks import Embed
 from tfbert.tasks.embed.collection import Collection, beir_pairs, from_pairs, text_key
 from tfbert.tasks.embed.evaluation import Embedder
@@ -44,9 +45,10 @@ def mine(name: str, stated: Mapping[str, Any], output: Path, rows_at_once: int, 
         corpus = [
             *dict.fromkeys([*(beir.corpus for beir in map(Beir.of, paths) if beir), *find_corpus(settings.corpus)])
         ]
-        rows = _read(task, paths)
-        documents = (text for path in corpus for text in read_documents(path, task.settings, task.reading))
-        collection = from_pairs((pair for _, pairs in rows for pair in pairs), documents)
+        with watching([*(file for path in paths for file in Beir.of(path) or [path]), *corpus]):
+            rows = _read(task, paths)
+            documents = (text for path in corpus for text in read_documents(path, task.settings, task.reading))
+            collection = from_pairs((pair for _, pairs in rows for pair in pairs), documents)
         task.reading.tell_total()
         storing = task.storing([*paths, *corpus], folder.vocabulary(), max_length, data.cache_dir)
         examples = storing._replace(part=["mining", len(paths)]).searched(collection, 0)

@@ -14,8 +14,9 @@ from tfbert.readers.inputs import InputColumns
 from tfbert.run_folder import RunFolder
 from tfbert.serving import Served
 from tfbert.serving.embedding import Embedding
-from tfbert.serving.predictor import GraphPredictor, Predictor
+from tfbert.serving.predictor import Predictor
 from tfbert.tasks import TASKS, Embed, Task
+from tfbert.tasks.embed.predictor import EmbeddingPredictor
 
 
 class TrainedModel(NamedTuple):
@@ -111,10 +112,7 @@ def open_predictor(name: str, stated: Mapping[str, Any]) -> Predictor:
     settings, given = ExportSettings.pick(stated), without(stated, ExportSettings, JobSettings, InputSettings)
     folder = find_model(name)
     if settings.embed or task_of(folder) is Embed:
-        served = open_served(name, given, settings, folder)
-        if served.modules and served.modules.has_roles and not stated.keys() & {"prompt", "prompt_name"}:
-            log.warning(f"{name} has prompts of its own for search. Give --prompt-name query, or document.")
-        return GraphPredictor(served)
+        return EmbeddingPredictor(open_served(name, given, settings, folder), "text_column" not in stated)
     if for_embeddings := sorted(stated.keys() & {"normalize", "prompt", "prompt_name", "dimensions"}):
         raise UserError(f"{flag(for_embeddings[0])} is for embeddings: add --embed.")
     folder, task, max_length = open_trained(name, given, folder)
@@ -135,7 +133,8 @@ def input_columns(name: str, predictor: Predictor, stated: Mapping[str, Any]) ->
     begun = run.read_record()["settings"] if (run := RunFolder(name)).is_run else {}
     trained = [begun[key] for key in ("text_column", "text_pair_column") if begun.get(key)]
     # A number says nothing of where another file has its text.
-    return InputColumns(inputs, settings, [] if any(map(str.isdecimal, trained)) else trained[: len(inputs)])
+    trained = [] if any(map(str.isdecimal, trained)) else trained[: len(inputs)]
+    return InputColumns(inputs, settings, trained, isinstance(predictor, EmbeddingPredictor) and predictor.reads_titles)
 
 
 def without(values: Mapping[str, Any], *groups: type[Settings]) -> dict[str, Any]:

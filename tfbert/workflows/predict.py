@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfbert import urls
+from tfbert import files, urls
 from tfbert.console import log
 from tfbert.distributed import Communicator
 from tfbert.errors import BadRecord, UserError
@@ -14,6 +14,7 @@ from tfbert.readers.finding import named_checkpoint
 from tfbert.readers.inputs import InputColumns, Source, read_inputs, skipped
 from tfbert.readers.reading import Reading
 from tfbert.readers.records import Record
+from tfbert.readers.watching import watching
 from tfbert.serving.predictor import Predictor
 from tfbert.storage import on_disk
 from tfbert.streams import in_groups
@@ -30,7 +31,9 @@ class _Input(NamedTuple):
     columns: Mapping[str, str]  # The record's own name for each of the model's inputs.
 
     def for_model(self) -> Record:
-        texts = {name: self.record.text(column) for name, column in self.columns.items() if column != name}
+        """A null, as Parquet and pandas have for an empty cell, is an empty text."""
+        cells = {name: self.record.get(column) for name, column in self.columns.items()}
+        texts = {name: "" if cell is None else self.record.text(self.columns[name]) for name, cell in cells.items()}
         return self.record._replace(fields=self.record.fields | texts)
 
     def weight(self) -> int:
@@ -111,9 +114,12 @@ def _read(
         except UserError as error:
             failures.append(error)
 
-    yield from in_groups(up_to_a_failure(), 1 if typed else size, _Input.weight)
-    if failures:
-        raise failures[0]
+    with watching([] if isinstance(source, list) else [source or files.stream_path(sys.stdin)]) as check_unchanged:
+        for group in in_groups(up_to_a_failure(), 1 if typed else size, _Input.weight):
+            check_unchanged()
+            yield group
+        if failures:
+            raise failures[0]
     reading.tell_total()
 
 

@@ -1,12 +1,17 @@
 """An xlsx workbook in which every text is a text."""
 
+import contextlib
 import datetime
 import itertools
 import math
 import re
+import tempfile
+import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from tfbert import files
 from tfbert.errors import UserError
 from tfbert.readers import limits
 from tfbert.readers.sheets import CellText
@@ -30,6 +35,7 @@ def check_fits_sheet(number: int, row: Row) -> None:
 def write_sheet(path: Path, table: Table) -> None:
     import openpyxl
     from openpyxl.cell import WriteOnlyCell
+    from openpyxl.writer.excel import ExcelWriter
 
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet()
@@ -43,9 +49,25 @@ def write_sheet(path: Path, table: Table) -> None:
         text.data_type = "s"  # Else "=1+1" would be a formula, and "#N/A" an error.
         return text
 
-    for row in itertools.chain([table.names], table):
-        sheet.append([*map(cell, row)])
-    book.save(path)
+    with _clearing_away(sheet):
+        with files.naming(Path(tempfile.gettempdir())):
+            for row in itertools.chain([table.names], table):
+                sheet.append([*map(cell, row)])
+            sheet.close()
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:  # `book.save` leaves it open if it fails.
+            ExcelWriter(book, archive).write_data()
+
+
+@contextlib.contextmanager
+def _clearing_away(sheet: Any) -> Iterator[None]:
+    """After a failure, openpyxl keeps a sheet's temporary file, and prints a traceback for each stream left open."""
+    try:
+        yield
+    except BaseException:
+        for part, method in ((sheet._rows, "close"), (sheet._writer, "close"), (sheet._writer, "cleanup")):
+            with contextlib.suppress(Exception):
+                getattr(part, method)()
+        raise
 
 
 def _is_native(value: Any) -> bool:

@@ -1,6 +1,7 @@
 """Chooses the writer by the file's name."""
 
 import contextlib
+import glob
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -37,6 +38,7 @@ def fitting(path: Path, rows: Iterable[Item], cells: Callable[[Item], Any] = lam
 def write_rows(path: Path, rows: Iterable[Row], types: Mapping[str, Any] = {}) -> None:
     """Any other name than a table's or an array's gets JSON Lines. `types` are Arrow's, for Parquet's columns."""
     with destination(path) as local, files.replacing(local) as target:
+        files.remove_abandoned(target.parent, glob.escape(local.name))
         if is_array(path):
             write_embeddings(target, rows)
         elif path.suffix.lower() == ".xlsx":

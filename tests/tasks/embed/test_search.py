@@ -56,9 +56,36 @@ def test_beir_scores_are_those_of_scikit_learn_however_the_work_is_cut(cli, mode
     ]
 
 
-def test_a_query_does_not_find_itself_and_a_missing_document_is_not_found(cli, model, tmp_path, eagerly):
+def test_predicted_vectors_give_the_score_of_evaluate(cli, model, tmp_path, eagerly):
+    """Only a document's title says what it answers."""
+    pairs, prompts = distinct_pairs(20), {"query_prompt": "bo bu ", "document_prompt": "du "}
+    folder, run = write_beir(tmp_path / "beir", pairs), tmp_path / "run"
+    documents = [{"_id": f"d{n}", "title": row["anchor"], "text": WORDS[30 + n]} for n, row in enumerate(pairs)]
+    write_lines(folder / "corpus.jsonl", documents)
+    trained = tfbert.finetune("embed", init_from=model, train=pairs, steps=1, max_length=32, output=run, **prompts)
+    for name in ("queries", "corpus"):
+        assert cli("predict", run, "--input", folder / f"{name}.jsonl", "--output", tmp_path / f"{name}.npy").code == 0
+    queries, corpus = np.load(tmp_path / "queries.npy"), np.load(tmp_path / "corpus.npy")
+    scores, found = trained.evaluate(folder), queries @ corpus.T
+    assert scores["ndcg_at_10"] == pytest.approx(100 * sklearn.metrics.ndcg_score(np.eye(20), found, k=10))
+    assert scores["loss"] == pytest.approx(-scipy.special.log_softmax(20 * found, 1).diagonal().mean(), rel=1e-4)
+
+    by_hand = trained.embed([f"du {row['title']} {row['text']}" for row in documents], prompt="")
+    for vectors in (corpus, trained.embed(documents)):
+        np.testing.assert_allclose(vectors, by_hand, atol=1e-6)
+    untitled = trained.embed([f"du {row['text']}" for row in documents], prompt="")
+    np.testing.assert_allclose(trained.embed(folder / "corpus.jsonl", text_column="text"), untitled, atol=1e-6)
+    with pytest.raises(tfbert.UserError, match="Give --prompt-name"):
+        trained.embed(["ba"])
+    assert trained.embed([]).shape == (0, 16)
+
+
+@pytest.mark.parametrize("title", ["", "ba"])
+def test_a_query_does_not_find_itself_and_a_missing_document_is_not_found(cli, model, tmp_path, eagerly, title):
     folder = write_beir(tmp_path / "beir", [{"anchor": "ba be", "positive": "ba be bi"}])
-    write_lines(folder / "corpus.jsonl", [{"_id": "q0", "text": "ba be"}, {"_id": "d0", "text": "ba be bi"}])
+    write_lines(
+        folder / "corpus.jsonl", [{"_id": "q0", "title": title, "text": "ba be"}, {"_id": "d0", "text": "ko lu"}]
+    )
     (folder / "qrels/dev.tsv").write_text("query-id\tcorpus-id\tscore\nq0\td0\t1\nq0\tgone\t1\n")
     outcome = cli("evaluate", model.name, "--eval", folder / "qrels/dev.tsv")
     [scores] = outcome.json_lines()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from tfbert.errors import UserError
-from tfbert.readers.beir import Beir, read_texts
+from tfbert.readers.beir import Beir, Text, read_texts
 from tfbert.readers.pairs import Pair
 from tfbert.readers.reading import Reading
 
@@ -56,7 +56,7 @@ def from_beir(beir: Beir, reading: Reading) -> Collection:
         if document.id in wanted and numbers.setdefault(document.id, number) != number:
             raise document.line.refusal(f"an earlier document has the id {document.id!r} too.")
         place = places.get(document.id)  # Two ids may also be equal by chance.
-        is_copy = place is not None and text_key(document.text) == text_key(queries[place].text)
+        is_copy = place is not None and _is_copy(document, queries[place])
         if place is not None and is_copy and document.id not in judgements[document.id]:
             itself[place] = number
     if not numbers:
@@ -71,6 +71,10 @@ def from_beir(beir: Beir, reading: Reading) -> Collection:
         return (document.text for document in read_texts(beir.corpus, reading.aside()))
 
     return Collection([query.text for query in queries], documents, relevant, itself)
+
+
+def _is_copy(document: Text, query: Text) -> bool:
+    return text_key(query.text) in (text_key(document.text), text_key(document.untitled))
 
 
 def beir_pairs(beir: Beir, reading: Reading) -> Iterator[Pair]:
