@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import tensorflow as tf
+import tokenizers
 
 import tfbert
 from tests.families import write_start
@@ -18,7 +19,6 @@ from tfbert.serving.signatures import make_signatures
 from tfbert.tasks.pretraining import PretrainingModel
 from tfbert.text import Tokenizer
 from tfbert.text.learning_bpe import learn_byte_pairs
-from tfbert.text.loading import read_vocabulary
 from tfbert.workflows.models import open_served
 
 STILL = {"steps": 1, "learning_rate": 0, "max_length": 32, "total_batch_size": 4, "num_buckets": 1}
@@ -108,7 +108,7 @@ def test_a_learnt_bpe_trains_a_model_on_text_with_its_spaces(cli, toy, tmp_path)
     assert cli(*flags, "--size", 300).code == 0
     (corpus := tmp_path / "corpus.txt").write_text("Ba be. Bi bo。Bu\nda de.\n\nDi do.\n")
     outcome = cli("prepare", "--vocab", vocab, "--train", corpus, "--no-nsp")
-    library = read_vocabulary(vocab).library
+    library = tokenizers.Tokenizer.from_file(str(vocab))
     tokens = Store(tmp_path / outcome.out.strip()).shard(0)["tokens"].tolist()
     assert (library.get_vocab_size(), library.decode(tokens)) == (300, "Ba be. Bi bo。Bu da de.Di do.")
 

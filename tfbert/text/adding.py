@@ -9,6 +9,7 @@ from tfbert.console import log
 from tfbert.readers import limits
 from tfbert.readers.lines import read_text
 from tfbert.text.json_vocabulary import JsonVocabulary
+from tfbert.text.library import normalized
 from tfbert.text.protocols import AnyVocabulary
 from tfbert.text.rebuilding import BERT_NAMES, numbered, wordpiece_content
 from tfbert.text.tokenizer_files import BERT, added_token
@@ -31,14 +32,13 @@ def read_new_tokens(path: Path) -> tuple[str, ...]:
 def add_tokens(vocabulary: AnyVocabulary, tokens: Sequence[str]) -> Extended:
     """A word is not found inside a longer one. Under byte-level BPE it takes in the space before it, as others do."""
     old = _as_json(vocabulary)
-    library, ids, new, taken = old.library, old.ids, dict[str, tuple[str, list[int]]](), []
-    for token in tokens:
-        pieces = library.encode(" " * old.keeps_spaces + token, add_special_tokens=False).ids
-        normalized = library.normalizer.normalize_str(token) if library.normalizer else token
+    ids, new, taken = old.ids, dict[str, tuple[str, list[int]]](), []
+    spelt = old.library.ids([" " * old.keeps_spaces + token for token in tokens])
+    for token, pieces, form in zip(tokens, spelt, normalized(old.content, tokens), strict=True):
         if token in ids:
             taken += [token] if pieces[1:] else []
         elif pieces[1:] or pieces == [old.unk_id]:
-            new.setdefault(normalized, (token, pieces))
+            new.setdefault(form, (token, pieces))
     if skipped := len(tokens) - len(new):
         log.info(f"{skipped:,} of the {len(tokens):,} tokens to add are in the vocabulary already.")
     if taken:

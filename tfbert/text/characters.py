@@ -1,4 +1,4 @@
-"""What BERT's normalisation does with each Unicode character, as arrays that a graph can index.
+"""What transformers' tokenizers do with each Unicode character, and BERT's part of it as arrays for a graph.
 
 The facts are in characters.json rather than taken from `unicodedata`, whose Unicode version changes with Python's
 and differs from the one behind transformers' tokenizer in several hundred characters. In that file a set is a list
@@ -9,6 +9,7 @@ import functools
 import importlib.resources
 import json
 import unicodedata
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ import numpy as np
 LETTER, SOLITARY, SPACE = 0, 1, 2
 KINDS = 4
 BLOCK = 256
-_HANGUL_SYLLABLES = range(0xAC00, 0xD7A4)
+HANGUL_SYLLABLES = range(0xAC00, 0xD7A4)
 
 
 class CharacterTable(NamedTuple):
@@ -47,6 +48,16 @@ def members(name: str) -> list[int]:
     return [point for first, last in _facts()[name] for point in range(first, last + 1)]
 
 
+def mapping(name: str) -> dict[int, Sequence[int]]:
+    return {entry[0]: entry[1:] for entry in _facts()[name]}
+
+
+def unaccented() -> dict[int, Sequence[int]]:
+    """What stripping accents makes of the characters that it changes and does not remove."""
+    syllables = {point: [*map(ord, unicodedata.normalize("NFD", chr(point)))] for point in HANGUL_SYLLABLES}
+    return mapping("unaccented") | syllables
+
+
 def accents() -> set[str]:
     """The marks that stripping accents removes."""
     return set(map(chr, members("accents")))
@@ -73,14 +84,9 @@ def character_table(lowercase: bool, strip_accents: bool, split_chinese: bool) -
     results: list[list[int]] = [[LETTER], [SOLITARY], [SPACE], []]
     rules = np.where(is_in("deleted") | (is_in("accents") & strip_accents), 3, kinds).astype(np.int32)
 
-    unaccented, lower = {}, {}
-    if strip_accents:
-        unaccented = {entry[0]: entry[1:] for entry in facts["unaccented"]}
-        unaccented |= {point: [*map(ord, unicodedata.normalize("NFD", chr(point)))] for point in _HANGUL_SYLLABLES}
-    if lowercase:
-        lower = {entry[0]: entry[1:] for entry in facts["lowercase"]}
-    for point in sorted(unaccented.keys() | lower.keys()):
-        changed = [low for bare in unaccented.get(point, [point]) for low in lower.get(bare, [bare])]
+    bare, lower = unaccented() if strip_accents else {}, mapping("lowercase") if lowercase else {}
+    for point in sorted(bare.keys() | lower.keys()):
+        changed = [low for part in bare.get(point, [point]) for low in lower.get(part, [part])]
         rules[point] = len(results)
         results.append([new * KINDS + max(kinds[point], kinds[new]) for new in changed])
 

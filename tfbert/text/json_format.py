@@ -1,13 +1,11 @@
 """What a tokenizer.json may hold, if the graph is to give what the `tokenizers` library gives."""
 
+import decimal
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import tokenizers
-
 from tfbert.errors import UserError
 from tfbert.text.byte_tokens import UTF8_TOKENS
-from tfbert.text.template import Template
 
 _NORMALIZERS = {"BertNormalizer", "Lowercase", "NFC", "NFD", "NFKC", "NFKD", "Nmt", "Precompiled", "StripAccents"}
 _WORD_SPLITTERS = {"BertPreTokenizer", "Metaspace", "Whitespace", "WhitespaceSplit"}
@@ -15,6 +13,17 @@ _UNSUPPORTED_SETTINGS = {
     "BPE": ("dropout", "continuing_subword_prefix", "end_of_word_suffix", "byte_fallback", "ignore_merges"),
     "Unigram": ("byte_fallback",),
     "WordPiece": (),
+}
+_STEPS = ("normalizer", "pre_tokenizer", "post_processor", "decoder")
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "BertNormalizer": {"strip_accents": None},
+    "ByteLevel": {"add_prefix_space": True, "trim_offsets": True, "use_regex": True},
+    "Metaspace": {"prepend_scheme": "always", "split": True},
+    "BPE": {
+        **dict.fromkeys(("dropout", "unk_token", "continuing_subword_prefix", "end_of_word_suffix")),
+        **dict.fromkeys(("fuse_unk", "byte_fallback", "ignore_merges"), False),
+    },
+    "Unigram": {"unk_id": None, "byte_fallback": False},
 }
 _DECISIVE_KEYS = {
     *("type", "clean_text", "handle_chinese_chars", "strip_accents", "lowercase", "precompiled_charsmap"),
@@ -31,6 +40,48 @@ def parts_of(step: Mapping[str, Any] | None) -> list[Mapping[str, Any]]:
     return [part for key in step.keys() - {"type"} for inner in step[key] for part in parts_of(inner)]
 
 
+def completed(content: Mapping[str, Any]) -> dict[str, Any]:
+    """With every default filled in, in today's spelling, and without truncation or padding."""
+    model = {"type": _kind_of(content["model"]), **content["model"]}
+    if model["type"] == "BPE":
+        merges = [tuple(merge.split(" ") if isinstance(merge, str) else merge) for merge in model["merges"]]
+        model["merges"] = [*map(list, dict.fromkeys(reversed(merges)))][::-1]  # Of two alike, the later counts.
+    return {
+        "version": content.get("version", "1.0"),
+        "truncation": None,
+        "padding": None,
+        "added_tokens": sorted(content.get("added_tokens", ()), key=lambda entry: entry["id"]),
+        **{name: content.get(name) and _completed_step(content[name]) for name in _STEPS},
+        "model": _completed_step(model),
+    }
+
+
+def _kind_of(model: Mapping[str, Any]) -> str:
+    """For a file from before models were named."""
+    if "merges" in model:
+        return "BPE"
+    if isinstance(model["vocab"], list):
+        return "Unigram"
+    return "WordPiece" if "continuing_subword_prefix" in model else "WordLevel"
+
+
+def _completed_step(step: Mapping[str, Any]) -> dict[str, Any]:
+    if step["type"] == "Sequence":
+        return {key: value if key == "type" else [*map(_completed_step, value)] for key, value in step.items()}
+    if step["type"] == "Metaspace":
+        own = {key: value for key, value in step.items() if key not in ("add_prefix_space", "str_rep")}
+        step = own if step.get("add_prefix_space", True) else own | {"prepend_scheme": "never"}
+    return {"type": step["type"], **_DEFAULTS.get(step["type"], {}), **step}
+
+
+def as_read(score: float) -> float:
+    """A unigram's score as transformers reads it from the file: it rounds the digits, and then their quotient."""
+    written = decimal.Decimal(repr(score))
+    exponent = int(written.as_tuple().exponent)
+    digits, scale = float(written.scaleb(-exponent)), float(f"1e{abs(exponent)}")
+    return digits / scale if exponent < 0 else digits * scale
+
+
 def cannot_reproduce(source: object, what: str) -> UserError:
     return UserError(f"The tokenizer of {source} {what}, which tfbert cannot reproduce. Use another model.")
 
@@ -42,7 +93,7 @@ def essentials(content: Mapping[str, Any]) -> list[Any]:
 
 
 def check_supported(content: Mapping[str, Any], source: str) -> None:
-    """`content` is as the library writes it, with every default filled in."""
+    """`content` has been `completed`."""
     for what in _unsupported(content):
         raise cannot_reproduce(source, what)
 
@@ -74,17 +125,3 @@ def _unsupported_merges(model: Mapping[str, Any]) -> Iterator[str]:
     made = {first + second: rank for rank, (first, second) in enumerate(model["merges"])}
     if any(made.get(half, -1) > rank for rank, halves in enumerate(model["merges"]) for half in halves):
         yield "has merges that come before those of their halves"
-
-
-def template_of(library: tokenizers.Tokenizer, pad: int, source: str) -> Template:
-    """Has the library frame a text and a pair, which must fit one template."""
-    text = tokenizers.Encoding()
-    text.pad(1, pad_id=(hole := 2**31 - 1))
-    single, pair = library.post_process(text), library.post_process(text, text)
-    if single.ids.count(hole) == 1 and pair.ids.count(hole) == 2:
-        first, second = (place for place, index in enumerate(pair.ids) if index == hole)
-        before, between, after = pair.ids[:first], pair.ids[first + 1 : second], pair.ids[second + 1 :]
-        types = [0] * second + [pair.type_ids[-1]] * (1 + len(after))
-        if before and single.ids == [*before, hole, *after] and pair.type_ids == types:
-            return Template(tuple(before), tuple(between), tuple(after), pad, types[-1])
-    raise cannot_reproduce(source, "does not frame texts and pairs alike, after a first special token")

@@ -1,23 +1,23 @@
 """Any supported tokenizer.json, in TensorFlow's own ops."""
 
 import functools
-import json
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-import tokenizers
 
 from tfbert.text.byte_tokens import SPACE_TOKEN
 from tfbert.text.json_format import parts_of
 from tfbert.text.json_vocabulary import JsonVocabulary
+from tfbert.text.library import normalized
 from tfbert.text.protocols import TEXTS, Spans, Tokens
 from tfbert.text.spans import find_spans
 from tfbert.text.steps import pre_tokenizers
 from tfbert.text.steps.added_tokens import AddedTokens
 from tfbert.text.steps.bpe import BytePairs
-from tfbert.text.steps.flat import count_so_far, following, indices_of, iota, placed, previous, spread
+from tfbert.text.steps.flat import count_so_far, following, indices_of, iota, placed, spread
 from tfbert.text.steps.normalizers import EachCharacter, NormalForm
 from tfbert.text.steps.precompiled import Precompiled
 from tfbert.text.steps.stream import ADDED_TOKEN, TEXT_START, Stream
@@ -57,8 +57,8 @@ class JsonTokenizer:
         """The library itself, which needs no graph."""
 
         def tokenize(texts: tf.Tensor) -> tf.RaggedTensor:
-            found = self.vocabulary.library.encode_batch_fast([*map(bytes.decode, texts.numpy())], False, False)
-            ids = np.fromiter((index for encoding in found for index in encoding.ids), np.int32)
+            found = self.vocabulary.library.ids([*map(bytes.decode, texts.numpy())])
+            ids = np.fromiter(itertools.chain.from_iterable(found), np.int32)
             return tf.RaggedTensor.from_row_lengths(ids, [*map(len, found)], validate=False)
 
         return tokenize
@@ -87,26 +87,24 @@ class JsonTokenizer:
 
 
 def _before_splitting(vocabulary: JsonVocabulary) -> Iterator[Step]:
-    content, normalizer = vocabulary.content, vocabulary.library.normalizer
-    raw = [entry for entry in content["added_tokens"] if not entry["normalized"]]
-    normalized = [entry for entry in content["added_tokens"] if entry["normalized"]]
-    if normalizer:
-        normalized = [entry | {"content": normalizer.normalize_str(entry["content"])} for entry in normalized]
-    if raw:
+    content = vocabulary.content
+    if raw := [entry for entry in content["added_tokens"] if not entry["normalized"]]:
         yield AddedTokens(raw, vocabulary.trims_offsets)
     yield from (_normalizer(**part) for part in parts_of(content["normalizer"]))
-    if normalized := [entry for entry in normalized if entry["content"]]:
-        yield AddedTokens(normalized, vocabulary.trims_offsets)
+    others = [entry for entry in content["added_tokens"] if entry["normalized"]]
+    texts = normalized(content, [entry["content"] for entry in others])
+    if others := [entry | {"content": text} for entry, text in zip(others, texts, strict=True) if text]:
+        yield AddedTokens(others, vocabulary.trims_offsets)
 
 
 @functools.lru_cache(4)
 def _normalizer(**settings: Any) -> Step:
-    kind = settings.pop("type")
+    kind = settings["type"]
     if kind == "Precompiled":
         return Precompiled(settings["precompiled_charsmap"])
     if kind.startswith("NF"):
         return NormalForm(kind)
-    return EachCharacter(getattr(tokenizers.normalizers, kind)(**settings))
+    return EachCharacter(settings)
 
 
 def _pre_tokenizer(part: Mapping[str, Any]) -> Step:
@@ -122,9 +120,9 @@ def _pre_tokenizer(part: Mapping[str, Any]) -> Step:
 
 
 def _model(vocabulary: JsonVocabulary) -> Model:
-    model = json.loads(vocabulary.library.to_str())["model"]  # With the scores as the library has rounded them.
+    model = vocabulary.content["model"]
     if model["type"] == "Unigram":
-        return Unigram(model["vocab"], model["unk_id"])
+        return Unigram(vocabulary.scored, model["unk_id"])
     ids = model["vocab"]
     if model["type"] == "BPE":
         return BytePairs(ids, model["merges"], ids.get(model["unk_token"], vocabulary.unk_id))
@@ -137,9 +135,7 @@ def _model(vocabulary: JsonVocabulary) -> Model:
 def _pieces(stream: Stream, model: Model) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """Ids, starts and ends. The id of a text's mark is -1."""
     places = indices_of(~stream.is_mark)
-    begins = tf.gather(stream.begins_word | previous(stream.is_mark, True), places)
-    words = tf.RaggedTensor.from_row_starts(tf.gather(stream.points, places), indices_of(begins), validate=False)
-    ids, firsts = _each_word_once(words, model)
+    ids, firsts = _each_word_once(stream.words(), model)
     ids = placed(ids, tf.gather(places, firsts), tf.where(stream.is_mark, stream.points - ADDED_TOKEN, -2))
     firsts = indices_of(ids > -2)
     lasts = following(firsts, tf.size(ids)) - 1  # Pieces leave no gaps.

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tokenizers
 
 from tfbert import files
 from tfbert.errors import UserError
 from tfbert.text import characters
 from tfbert.text.byte_tokens import bytes_of
-from tfbert.text.json_format import cannot_reproduce, check_supported, essentials, parts_of, template_of
-from tfbert.text.tokenizer_files import BERT, MPNET, PLAIN, XLM_ROBERTA
+from tfbert.text.json_format import as_read, cannot_reproduce, check_supported, completed, essentials, parts_of
+from tfbert.text.library import Library, normalized, template_of
+from tfbert.text.tokenizer_files import BERT, MPNET, PLAIN, XLM_ROBERTA, expecting_known_shapes
 
 _USUAL_NAMES = {"pad_token": ("[PAD]", "<pad>"), "unk_token": ("[UNK]", "<unk>"), "mask_token": ("[MASK]", "<mask>")}
 
@@ -29,18 +29,21 @@ class JsonVocabulary:
 
     Attributes:
         library: The same tokenizer in the `tokenizers` library.
+        scored: A unigram model's tokens, with the scores that transformers gives them.
     """
 
     def __init__(self, content: Mapping[str, Any], settings: Mapping[str, Any], source: str = "the model") -> None:
-        self.library = _load({**content, "truncation": None, "padding": None}, source)
-        self.content = json.loads(self.library.to_str())
-        check_supported(self.content, source)
-        if (model := self.content["model"])["type"] == "Unigram":
-            # The library rounds scores as it reads them, and that decides ties. This class of transformers' does not.
-            model["vocab"] = content["model"]["vocab"]
-            if settings.get("tokenizer_class") == XLM_ROBERTA:
-                self.library.model = tokenizers.models.Unigram([*map(tuple, model["vocab"])], model["unk_id"])
-        self.ids = ids = self.library.get_vocab()
+        if (version := content.get("version", "1.0")) != "1.0":
+            raise UserError(
+                f"The tokenizer.json of {source} has format {version}, and tfbert reads 1.0, as transformers does. "
+                "Use the file that it was made from."
+            )
+        with expecting_known_shapes(source):
+            self.content = completed(content)
+            self.scored = _scored(self.content["model"], settings)
+            self.library = _load(self.content, self.scored, source)
+            check_supported(self.content, source)
+        self.ids = ids = self.library.ids_by_token()
         for entry in content.get("added_tokens", ()):
             if ids.get(entry["content"]) != entry["id"]:
                 raise cannot_reproduce(source, f"gives the added token {entry['content']!r} an id out of turn")
@@ -49,14 +52,14 @@ class JsonVocabulary:
 
         names = {role: _name_of(role, settings, ids, source) for role in _USUAL_NAMES}
         self.pad_id, self.unk_id, self.mask_id = (ids[name or str(names["pad_token"])] for name in names.values())
-        self.template = template = template_of(self.library, self.pad_id, source)
+        self.template = template = template_of(self.content, self.pad_id, source)
         self.cls_id, self.sep_id = template.before[0], (template.after or template.before)[-1]
         names |= {"cls_token": self.tokens[self.cls_id], "sep_token": self.tokens[self.sep_id]}
         self.settings = {"tokenizer_class": PLAIN, **settings, **{role: name for role, name in names.items() if name}}
         marked = [entry["id"] for entry in self.content["added_tokens"] if entry["special"]]
         framing = [*template.before, *template.between, *template.after]
         self.special_ids = tuple(sorted({self.pad_id, self.unk_id, self.mask_id, *marked, *framing}))
-        self.cased = not (normalizer := self.library.normalizer) or normalizer.normalize_str("A") == "A"
+        self.cased = normalized(self.content, ["A"]) == ["A"]
         self.trims_offsets = any(part.get("trim_offsets") for part in parts_of(self.content["post_processor"]))
         roles = [self.template, self.special_ids, self.unk_id, self.mask_id, self.settings["tokenizer_class"]]
         self.digest = files.digest([essentials(self.content), roles, self.trims_offsets])
@@ -116,9 +119,15 @@ class JsonVocabulary:
         files.write_json(folder / "tokenizer_config.json", self.settings | {"model_max_length": max_length})
 
 
-def _load(content: Mapping[str, Any], source: str) -> tokenizers.Tokenizer:
+def _scored(model: Mapping[str, Any], settings: Mapping[str, Any]) -> list[tuple[str, float]]:
+    """Rounding decides ties. One class of transformers' takes the scores as they are."""
+    read = float if settings.get("tokenizer_class") == XLM_ROBERTA else as_read
+    return [(token, read(score)) for token, score in model["vocab"]] if model["type"] == "Unigram" else []
+
+
+def _load(content: Mapping[str, Any], scored: list[tuple[str, float]], source: str) -> Library:
     try:
-        return tokenizers.Tokenizer.from_str(json.dumps(content))
+        return Library(content, scored)
     except Exception as error:  # The library raises nothing narrower.
         raise UserError(f"The tokenizer of {source} is damaged, or of an unknown kind: {error}") from error
 

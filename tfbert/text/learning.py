@@ -2,7 +2,7 @@
 
 import collections
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import tensorflow as tf
 from tensorflow_text.tools.wordpiece_vocab import wordpiece_tokenizer_learner_lib as learner
@@ -20,7 +20,8 @@ _MAX_DISTINCT_WORDS = 2_000_000  # Bounds memory: beyond it, the rarer half is f
 def learn_vocabulary(texts: Iterable[str], size: int, cased: bool = False) -> Vocabulary:
     """A vocabulary of exactly `size` tokens, or fewer where the text has no more to give."""
     normalization = Normalization.for_casing(cased)
-    words = learner.get_input_words(_count_words(texts, normalization).most_common(), SPECIAL_TOKENS, _MAX_WORD_LENGTH)
+    counts = count_words(texts, lambda batch: split_words(batch, normalization).strings())
+    words = learner.get_input_words(counts.most_common(), SPECIAL_TOKENS, _MAX_WORD_LENGTH)
     # Each character takes two tokens, one to begin a word and one to continue it. Leave a fifth for longer pieces.
     alphabet = learner.get_allowed_chars(words, (size - len(SPECIAL_TOKENS)) * 2 // 5)
     words = learner.filter_input_words(words, alphabet, -1)
@@ -63,10 +64,12 @@ def _learn_at_least(words: list[tuple[str, int]], size: int) -> list[str]:
     return best or tokens
 
 
-def _count_words(texts: Iterable[str], normalization: Normalization) -> collections.Counter[str]:
+def count_words(texts: Iterable[str], split: Callable[[tf.Tensor], tf.Tensor]) -> collections.Counter[str]:
+    """`split` gives all the words of a batch of texts."""
+
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
     def count(batch: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        distinct, _, counts = tf.unique_with_counts(split_words(batch, normalization).strings())
+        distinct, _, counts = tf.unique_with_counts(split(batch))
         return distinct, counts
 
     totals: collections.Counter[str] = collections.Counter()

@@ -1,14 +1,13 @@
 """A folder's tokenizer as one tokenizer.json. transformers' classes rebuild parts of it from their settings."""
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import tokenizers
-from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
-
+from tfbert import files
 from tfbert.errors import UserError
-from tfbert.text.json_format import cannot_reproduce, parts_of
+from tfbert.readers import limits
+from tfbert.readers.lines import read_text
+from tfbert.text.json_format import parts_of
 from tfbert.text.json_vocabulary import JsonVocabulary
 from tfbert.text.tokenizer_files import (
     BERT,
@@ -95,16 +94,28 @@ def wordpiece_content(
     ids = {token: index for index, token in enumerate(tokens) if token}
     if missing := [names[role] for role in ("unk_token", "cls_token", "sep_token") if names[role] not in ids]:
         raise UserError(f"The vocabulary of {source} lacks {', '.join(missing)}.")
-    library = tokenizers.Tokenizer(models.WordPiece(ids, unk_token=names["unk_token"]))
-    library.normalizer = normalizers.BertNormalizer(
-        True, normalization.split_chinese, normalization.strip_accents, normalization.lowercase
-    )
-    library.pre_tokenizer, library.decoder = pre_tokenizers.BertPreTokenizer(), decoders.WordPiece()
-    sep, cls = ((names[role], ids[names[role]]) for role in ("sep_token", "cls_token"))
-    library.post_processor = (
-        processors.RobertaProcessing(sep, cls, True, False) if kind == MPNET else processors.BertProcessing(sep, cls)
-    )
-    return json.loads(library.to_str()), {"tokenizer_class": kind, **normalization.as_settings()}
+    ends = {end: [names[f"{end}_token"], ids[names[f"{end}_token"]]] for end in ("sep", "cls")}
+    trimming = {"type": "RobertaProcessing", "trim_offsets": True, "add_prefix_space": False}
+    content = {
+        "normalizer": {
+            "type": "BertNormalizer",
+            "clean_text": True,
+            "handle_chinese_chars": normalization.split_chinese,
+            "strip_accents": normalization.strip_accents,
+            "lowercase": normalization.lowercase,
+        },
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "post_processor": (trimming if kind == MPNET else {"type": "BertProcessing"}) | ends,
+        "decoder": {"type": "WordPiece", "prefix": CONTINUATION, "cleanup": True},
+        "model": {
+            "type": "WordPiece",
+            "unk_token": names["unk_token"],
+            "continuing_subword_prefix": CONTINUATION,
+            "max_input_chars_per_word": 100,
+            "vocab": ids,
+        },
+    }
+    return content, {"tokenizer_class": kind, **normalization.as_settings()}
 
 
 def _as_its_class_runs(found: TokenizerFiles, names: Mapping[str, str]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -134,12 +145,10 @@ def _from_merges(found: TokenizerFiles) -> dict[str, Any]:
     paths = [found.folder / name for name in ("vocab.json", "merges.txt")]
     if found.kind != ROBERTA or not all(path.is_file() for path in paths):
         raise no_tokenizer(found.folder)
-    try:
-        library = tokenizers.Tokenizer(models.BPE.from_file(*map(str, paths)))
-    except Exception as error:  # The library raises nothing narrower.
-        raise cannot_reproduce(found.folder, f"has a damaged vocab.json or merges.txt ({error})") from error
-    library.decoder = decoders.ByteLevel()
-    return json.loads(library.to_str())
+    lines = read_text(paths[1], limits.VOCABULARY_CHARACTERS).splitlines()
+    merges = [line for line in lines if not line.startswith("#version")]
+    model = {"type": "BPE", "vocab": files.read_json(paths[0]), "merges": merges}
+    return {"model": model, "decoder": {"type": "ByteLevel"}}
 
 
 def _ids_in(model: Mapping[str, Any]) -> Mapping[str, int]:

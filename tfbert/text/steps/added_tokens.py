@@ -8,7 +8,7 @@ import tensorflow as tf
 from tfbert.text.steps.flat import count_so_far, following, indices_of, iota, is_among, placed, previous, reached
 from tfbert.text.steps.stream import ADDED_TOKEN, Stream
 from tfbert.text.steps.trie import Trie
-from tfbert.text.steps.unicode import WORD_CHARACTERS, is_whitespace, matching
+from tfbert.text.steps.unicode import character_set, is_whitespace
 
 
 class AddedTokens:
@@ -22,7 +22,7 @@ class AddedTokens:
     def __init__(self, entries: Sequence[Mapping[str, Any]], trim: bool) -> None:
         self._trie, self._trim = Trie([entry["content"] for entry in entries]), trim
         self._column = {key: [entry[key] for entry in entries] for key in ("id", "single_word", "lstrip", "rstrip")}
-        self._is_wordy = matching(WORD_CHARACTERS) if self._any("single_word") else None
+        self._is_wordy = character_set("word_characters") if self._any("single_word") else None
 
     def _any(self, key: str) -> bool:
         return any(self._column[key])

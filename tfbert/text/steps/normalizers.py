@@ -2,25 +2,51 @@
 
 import functools
 import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import tensorflow as tf
-from tokenizers import normalizers
 
+from tfbert.text import characters
 from tfbert.text.steps.flat import VECTOR, Table, count_so_far, indices_of, iota, latest, pair_key, placed, previous
 from tfbert.text.steps.stream import Stream
 from tfbert.text.steps.unicode import CharacterMap
 
-_HANGUL_SYLLABLES = range(0xAC00, 0xD7A4)
-_COMBINING_PLANES = range(0x20000)
+Changes = dict[int, Sequence[int]]  # What each character becomes, if not itself.
+_SPACE = ord(" ")
 
 
 class EachCharacter:
-    def __init__(self, normalizer: normalizers.Normalizer) -> None:
-        self._map = CharacterMap.of(normalizer)
+    """The normaliser of a tokenizer.json that has these settings."""
+
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        self._map = CharacterMap(functools.reduce(_one_after_the_other, _stages(settings), {}))
 
     def __call__(self, stream: Stream) -> Stream:
         points, originals, _ = self._map(stream.points)
         return stream.take(originals)._replace(points=points)
+
+
+def _stages(settings: Mapping[str, Any]) -> Iterator[Changes]:
+    def replaced(name: str, *by: int) -> Changes:
+        return dict.fromkeys(characters.members(name), by)
+
+    if settings["type"] == "StripAccents":
+        yield replaced("marks")
+    if settings["type"] == "Nmt":
+        yield replaced("nmt_deleted") | replaced("nmt_whitespace", _SPACE)
+    if settings.get("clean_text"):
+        yield replaced("deleted") | replaced("whitespace", _SPACE)
+    if settings.get("handle_chinese_chars"):
+        yield {point: [_SPACE, point, _SPACE] for point in characters.members("chinese")}
+    if settings.get("lowercase") if settings.get("strip_accents") is None else settings["strip_accents"]:
+        yield replaced("accents") | characters.unaccented()
+    if settings["type"] == "Lowercase" or settings.get("lowercase"):
+        yield characters.mapping("lowercase")
+
+
+def _one_after_the_other(first: Changes, second: Changes) -> Changes:
+    return second | {old: [new for part in parts for new in second.get(part, [part])] for old, parts in first.items()}
 
 
 class NormalForm:
@@ -31,7 +57,7 @@ class NormalForm:
     """
 
     def __init__(self, form: str) -> None:
-        self._decompose = CharacterMap.of(normalizers.NFKD() if "K" in form else normalizers.NFD())
+        self._decompose = CharacterMap(_decompositions("NFKD" if "K" in form else "NFD"))
         self._class_of, self._composite_of = _combining_classes(), _composites() if form.endswith("C") else None
 
     def __call__(self, stream: Stream) -> Stream:
@@ -68,28 +94,26 @@ def _canonical_order(classes: tf.Tensor) -> tf.Tensor:
     return placed(tf.gather(marks, tf.math.top_k(-keys, tf.size(keys)).indices), marks, iota(classes))
 
 
+def _decompositions(form: str) -> Changes:
+    """Unicode never changes those of a character that it has, so Python's hold for all that the library knows."""
+    found = {point: unicodedata.normalize(form, chr(point)) for point in characters.members("decomposable")}
+    return {point: [*map(ord, parts)] for point, parts in found.items() if parts != chr(point)}
+
+
 @functools.cache
 def _combining_classes() -> Table:
-    decompose = normalizers.NFD().normalize_str
-
-    def is_known(mark: str) -> bool:
-        """To the library. A character that it does not know keeps the marks around it from being sorted."""
-        return not decompose(f"\u0345{mark}\u0334").startswith("\u0345")
-
-    marks = [mark for mark in map(chr, _COMBINING_PLANES) if unicodedata.combining(mark) and is_known(mark)]
-    return Table(map(ord, marks), map(unicodedata.combining, marks), missing=0)
+    marks = characters.members("combining")
+    return Table(marks, map(unicodedata.combining, map(chr, marks)), missing=0)
 
 
 @functools.cache
 def _composites() -> Table:
-    compose, pairs = normalizers.NFC().normalize_str, {}
-    for point in _COMBINING_PLANES:
+    pairs = {}
+    for point in characters.members("decomposable"):
         parts = unicodedata.decomposition(chr(point)).split()
-        if point in _HANGUL_SYLLABLES:
+        if point in characters.HANGUL_SYLLABLES:
             letters = unicodedata.normalize("NFD", chr(point))
             pairs[ord(unicodedata.normalize("NFC", letters[:-1])), ord(letters[-1])] = point
-        elif len(parts) == 2 and not parts[0].startswith("<"):
-            first, second = (int(part, 16) for part in parts)
-            if compose(chr(first) + chr(second)) == chr(point):
-                pairs[first, second] = point
+        elif len(parts) == 2 and not parts[0].startswith("<") and unicodedata.is_normalized("NFC", chr(point)):
+            pairs[int(parts[0], 16), int(parts[1], 16)] = point
     return Table.of_pairs(pairs)

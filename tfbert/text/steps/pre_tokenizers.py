@@ -2,10 +2,9 @@
 
 import tensorflow as tf
 
-from tfbert.text import characters
 from tfbert.text.steps.flat import following, previous
 from tfbert.text.steps.stream import TEXT_START, Stream
-from tfbert.text.steps.unicode import WORD_CHARACTERS, CharacterSet, is_solitary, is_whitespace, matching, utf8_widths
+from tfbert.text.steps.unicode import character_set, is_solitary, is_whitespace, utf8_widths
 
 _SPACE = ord(" ")
 _LETTER, _NUMBER, _BLANK, _OTHER, _MARK = range(5)
@@ -17,12 +16,12 @@ def split_at_whitespace(stream: Stream) -> Stream:
 
 
 def split_words_from_signs(stream: Stream) -> Stream:
-    wordy = matching(WORD_CHARACTERS)(stream.points)
+    wordy = character_set("word_characters")(stream.points)
     return split_at_whitespace(stream.split_at(wordy != previous(wordy, False)))
 
 
 def split_as_bert(stream: Stream) -> Stream:
-    punctuation = CharacterSet(characters.members("punctuation"))(stream.points)
+    punctuation = character_set("punctuation")(stream.points)
     return split_at_whitespace(stream.split_at(punctuation | previous(punctuation, False)))
 
 
@@ -54,7 +53,7 @@ class ByteLevel:
 
     def __init__(self, add_prefix_space: bool) -> None:
         self._add_prefix_space = add_prefix_space
-        self._kinds = {_LETTER: matching(r"\p{L}+"), _NUMBER: matching(r"\p{N}+"), _BLANK: is_whitespace}
+        self._kinds = {_LETTER: character_set("letters"), _NUMBER: character_set("numbers"), _BLANK: is_whitespace}
 
     def __call__(self, stream: Stream) -> Stream:
         if self._add_prefix_space:

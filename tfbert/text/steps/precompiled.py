@@ -8,7 +8,7 @@ import tensorflow as tf
 from tfbert.text.steps.flat import count_so_far, following, indices_of, iota, previous
 from tfbert.text.steps.stream import Stream
 from tfbert.text.steps.trie import Trie
-from tfbert.text.steps.unicode import Replacements, matching, utf8_widths
+from tfbert.text.steps.unicode import Replacements, character_set, utf8_widths
 
 _SHORT_GRAPHEME = 5  # Bytes.
 
@@ -24,8 +24,8 @@ class Precompiled:
         self._trie = Trie([*rules])
         self._replace = Replacements([[*map(ord, new)] for new in [*rules.values(), ""]])
         self._deletion = len(rules)
-        self._extends = matching(r"a\Y.", "a{}")
-        self._prepends, self._stands_alone = matching(r".\Ya", "{}a"), matching(".\\y\u0301|\n", "{}\u0301")
+        self._extends, self._prepends = character_set("extends_grapheme"), character_set("prepends_grapheme")
+        self._stands_alone = character_set("whole_grapheme")
 
     def __call__(self, stream: Stream) -> Stream:
         points = stream.points

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import tensorflow as tf
 
-from tfbert.text.steps.flat import indices_of, iota, placed, spread
+from tfbert.text.steps.flat import indices_of, iota, placed, previous, spread
 
 # Marks are numbers past Unicode's end. No step changes one, or joins it with anything.
 TEXT_START = 0x110000
@@ -27,6 +27,11 @@ class Stream(NamedTuple):
     @property
     def is_mark(self) -> tf.Tensor:
         return self.points >= TEXT_START
+
+    def words(self) -> tf.RaggedTensor:
+        """The code points of each, without the marks."""
+        solid = self.split_at(previous(self.is_mark, True)).only(~self.is_mark)
+        return tf.RaggedTensor.from_row_starts(solid.points, indices_of(solid.begins_word), validate=False)
 
     def take(self, places: tf.Tensor) -> Self:
         return type(self)(*(tf.gather(values, places) for values in self))
