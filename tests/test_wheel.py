@@ -1,8 +1,12 @@
+import configparser
 import re
 import shutil
 import subprocess
 import sys
 import zipfile
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from tests.support import ROOT
 
@@ -29,3 +33,14 @@ def test_nothing_sends_users_to_the_package_of_our_name_on_pypi():
     texts = {path: path.read_text(errors="replace") for path in paths if path.is_file() and path.suffix != ".pyc"}
     found = {path: by_name.search(" ".join(text.split())) for path, text in texts.items()}
     assert not {path: match[0] for path, match in found.items() if match}
+
+
+def test_every_range_is_closed_and_holds_the_tested_version():
+    (setup := configparser.ConfigParser()).read(ROOT / "setup.cfg")
+    listed = "\n".join([setup["options"]["install_requires"], *setup["options.extras_require"].values()])
+    pins = re.findall(r"^(\S+)==(\S+)", (ROOT / "constraints.txt").read_text(), re.MULTILINE)
+    tested = {canonicalize_name(name): version for name, version in pins}
+    for needed in map(Requirement, filter(None, listed.splitlines())):
+        assert {bound.operator for bound in needed.specifier} == {">=", "<"}, needed
+        if version := tested.get(canonicalize_name(needed.name)):
+            assert version in needed.specifier, needed
