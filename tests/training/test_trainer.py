@@ -152,3 +152,26 @@ def test_pitfall_17_exactly_the_biases_and_layer_norms_are_not_decayed_also_afte
     for optimizer in (made, keras.optimizers.deserialize(keras.optimizers.serialize(made))):
         weights = make_trainer(optimizer=optimizer, layers=2).objective.trainable_weights
         assert [optimizer.decays(weight) for weight in weights] == [weight.ndim == 2 for weight in weights]
+
+
+def out_of_range(*_):
+    raise tf.errors.OutOfRangeError(None, None, "Read less bytes than requested")
+
+
+def test_an_error_that_keras_takes_for_the_end_of_the_data_is_raised(dataset, eagerly, monkeypatch):
+    trainer, two = make_trainer(), dataset.take(2)
+    at_last = keras.callbacks.LambdaCallback(on_train_batch_end=lambda step, logs: step == 1 and out_of_range())
+    for data, plan, words in [
+        (two, {"callbacks": [at_last]}, "after 1 of 2 steps"),
+        (two.filter(lambda _: True), {"callbacks": [at_last]}, "after 1 steps"),
+        (two.take(1), {"steps_per_epoch": 2}, "after 1 of 2 steps"),
+    ]:
+        with pytest.raises(TfbertError, match=words):
+            trainer.fit(data, verbose=0, **plan)
+    assert len(fit(trainer, two.filter(lambda _: True))) == 2, "a dataset of unknown length may end"
+    for error in (out_of_range, lambda *_, **__: next(iter(()))):
+        monkeypatch.setattr(trainer.objective, "count_labels", error)
+        with pytest.raises(TfbertError, match="A training step failed"):
+            trainer.fit(two, verbose=0)
+        with pytest.raises(TfbertError, match="An evaluation step failed"):
+            trainer.evaluate(two)

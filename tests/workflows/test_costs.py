@@ -1,6 +1,7 @@
 """What a run chooses by its cost: the batching, the shapes to compile, and whether to try the largest first."""
 
 import json
+import os
 
 import numpy as np
 import pytest
@@ -100,9 +101,14 @@ def test_a_second_start_finds_all_in_the_compile_cache_and_replaces_what_is_dama
         return {entry: entry.stat().st_mtime_ns for entry in cache.glob("xla/*/*.pb")}
 
     first = run("first")  # It also prepares the data, which the second does not.
-    cut, emptied, *sound = first
-    cut.write_bytes(cut.read_bytes()[:500])
-    emptied.write_bytes(b"")
+    cut, changed, *sound = first
+    cut.write_bytes(cut.read_bytes()[: cut.stat().st_size // 2])
+    changed.write_bytes(changed.read_bytes()[:-200] + bytes(200))
+    for entry in (cut, changed):
+        os.utime(entry, ns=(0, first[entry] - 10**12))  # From before any start that could have checked it.
+        first[entry] = entry.stat().st_mtime_ns
+    for entry in (cut, sound[0]):
+        entry.with_suffix(".sha256").unlink()  # As after a kill.
     second = run("second")
     assert second.keys() == first.keys()
     assert [entry for entry in first if second[entry] == first[entry]] == sound != []

@@ -1,5 +1,6 @@
 """Keeps what XLA compiles on disk, so that a run's next start need not compile it again."""
 
+import atexit
 import contextlib
 import glob
 import importlib.metadata
@@ -11,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from google.protobuf import empty_pb2, message
+from google.protobuf import empty_pb2, message, unknown_fields
 
 from tfbert import files, resources, urls
 from tfbert.config import TrainSettings
@@ -19,6 +20,7 @@ from tfbert.distributed import launcher
 
 _FLAG = "--tf_xla_persistent_cache_directory"
 _KEPT_FOR = 30 * 24 * 3600  # Seconds.
+_MACHINE_CODE = 3  # The number of an entry's last field.
 _HARDWARE = ("/proc/cpuinfo", "/proc/driver/nvidia/version", "/proc/driver/nvidia/gpus/*/information")
 _DECISIVE_LINES = re.compile(r"^(?:model name|flags|Features|Model|NVRM version)\s*:.*", re.MULTILINE)
 _DECISIVE_VARIABLES = ("XLA_FLAGS", "TF_NUM_INTRAOP_THREADS", "HOROVOD_LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE")
@@ -34,7 +36,9 @@ def use_compile_cache(settings: TrainSettings) -> None:
     with contextlib.suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
-        _tidy(root, folder)
+        _remove_old(root)
+        _remove_damaged(folder)
+        atexit.register(_note_checksums, folder)
         quoted = re.sub(r'["\\]', r"\\\g<0>", str(folder))
         os.environ["TF_XLA_FLAGS"] = f'{flags} {_FLAG}="{quoted}"'.strip()
 
@@ -49,20 +53,38 @@ def _machine() -> list[object]:
     return [platform.machine(), hardware, threads, library, *map(os.environ.get, _DECISIVE_VARIABLES)]
 
 
-def _tidy(root: Path, folder: Path) -> None:
-    """Removes old entries, and any that a loss of power has cut short, on which TensorFlow would fail."""
-    stamp, now = folder / "checked", time.time()
-    checked = stamp.stat().st_mtime if stamp.exists() else 0
-    for entry in root.glob("*/*.pb"):
+def _remove_old(root: Path) -> None:
+    for path in root.glob("*/*"):
         with contextlib.suppress(FileNotFoundError):  # Another rank has been quicker.
-            written = entry.stat().st_mtime
-            if now - written > _KEPT_FOR or (entry.parent == folder and written >= checked and not _is_whole(entry)):
-                entry.unlink()
-    stamp.touch()
+            if time.time() - path.stat().st_mtime > _KEPT_FOR:
+                path.unlink()
 
 
-def _is_whole(entry: Path) -> bool:
+def _remove_damaged(folder: Path) -> None:
+    """TensorFlow would fail on such an entry, or run it. One that is missing is compiled again."""
+    _note_checksums(folder)  # A process that was killed has left its entries without.
+    for entry in folder.glob("*.pb"):
+        if not _is_sound(entry):
+            entry.unlink(missing_ok=True)
+            _checksum_of(entry).unlink(missing_ok=True)
+
+
+def _checksum_of(entry: Path) -> Path:
+    return entry.with_suffix(".sha256")
+
+
+def _is_sound(entry: Path) -> bool:
     try:
-        return empty_pb2.Empty().ParseFromString(entry.read_bytes()) > 0
-    except message.DecodeError:
+        return _checksum_of(entry).read_bytes() == files.file_digest(entry).encode()
+    except OSError:
         return False
+
+
+def _note_checksums(folder: Path) -> None:
+    """Of the entries that have none yet, unless a loss of power has cut them short."""
+    for entry in folder.glob("*.pb"):
+        with contextlib.suppress(OSError, message.DecodeError):
+            if not _checksum_of(entry).exists():
+                fields = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(entry.read_bytes()))
+                if any(field.field_number == _MACHINE_CODE for field in fields):
+                    files.write_text(_checksum_of(entry), files.file_digest(entry))

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfbert.console import log
 from tfbert.distributed import Communicator
+from tfbert.errors import TfbertError
 from tfbert.resources import settle_allocator
 from tfbert.training.evaluation import mean_scores, sum_scores
 from tfbert.training.objective import Batch, Objective
@@ -35,6 +36,7 @@ class KerasLoop(keras.Model):
     def __init__(self, objective: Objective, communicator: Communicator) -> None:
         super().__init__(name="trainer", dtype="float32")
         self.objective, self.communicator, self.last_cost = objective, communicator, StepCost()
+        self._is_out_of_data = False
         self._forget_graphs()
 
     def compile(self, optimizer: keras.optimizers.Optimizer) -> None:
@@ -48,11 +50,12 @@ class KerasLoop(keras.Model):
             self.optimizer.build(self.objective.trainable_weights)
 
     def fit(self, x: tf.data.Dataset, *args: Any, **kwargs: Any) -> keras.callbacks.History:
-        """Keras's `fit`, after `synchronize`."""
+        """Keras's `fit`, after `synchronize`. An epoch that ends early is an error, unless a callback stops it."""
         if kwargs.get("epochs", 1) > 1 and not kwargs.get("steps_per_epoch"):
             log.warning("Each of fit()'s epochs repeats the dataset's order and masks. Give make_dataset a later stop.")
         self.synchronize()
-        return super().fit(x, *args, **{"shuffle": False, **kwargs})
+        callbacks = [kwargs.get("callbacks") or [], _WholeEpochs()]
+        return super().fit(x, *args, **{"shuffle": False, **kwargs, "callbacks": callbacks})
 
     def synchronize(self) -> None:
         """Gives every rank the weights and the optimizer state of rank 0."""
@@ -91,12 +94,15 @@ class KerasLoop(keras.Model):
         if not self._has_stepped:
             self._before_first_step()
             self._has_stepped = True
-        with self.communicator.watching(), _without_grappler() if self.is_staged else contextlib.nullcontext():
+        optimizing = _without_grappler() if self.is_staged else contextlib.nullcontext()
+        with _failing_aloud("A training step"), self.communicator.watching(), optimizing:
             return self._step(batch, signature)
 
     def _timed_step(self, iterator: tf.data.Iterator) -> Logs:
         began, waited = time.perf_counter(), self.communicator.seconds_waited
-        batch = next(iterator)
+        self._is_out_of_data = (batch := next(iterator, None)) is None
+        if batch is None:
+            raise StopIteration
         loaded = time.perf_counter()
         logs = self._run_step(batch, iterator.element_spec)
         logs["grad_norm"].numpy()  # A GPU may still be at work.
@@ -121,6 +127,7 @@ class KerasLoop(keras.Model):
         step = self.test_function = self.test_function or traced_once(self.test_step)
         micro_batches = x.take(steps or -1).unbatch()
 
+        @_failing_aloud("An evaluation step")
         def sums_of(batch: Batch) -> Logs:
             sums = step(batch, micro_batches.element_spec)
             outputs = sums.pop("outputs", None)
@@ -138,6 +145,35 @@ class KerasLoop(keras.Model):
     def metrics(self) -> list[keras.Metric]:
         """None: a step's logs are exact for the whole batch, where Keras's running means would see one rank."""
         return []
+
+
+class _WholeEpochs(keras.callbacks.Callback):
+    """The last callback. Keras ends an epoch without a word if the dataset or any callback raises OutOfRangeError."""
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._done, self.model._is_out_of_data = 0, False
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._done += 1
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        planned = self.params["steps"]
+        if not (self.model.stop_training or (self._done == planned if planned else self.model._is_out_of_data)):
+            raise TfbertError(
+                f"Training ended after {self._done:,}{f' of {planned:,}' if planned else ''} steps: the dataset ran "
+                "out, or a callback raised OutOfRangeError or StopIteration."
+            )
+
+
+@contextlib.contextmanager
+def _failing_aloud(what: str) -> Iterator[None]:
+    """Around code whose caller would take these errors for the end of the data."""
+    try:
+        yield
+    except (tf.errors.OutOfRangeError, StopIteration) as error:
+        raise TfbertError(
+            f"{what} failed with {type(error).__name__}: {' '.join(str(error).split())[-300:]}"
+        ) from error
 
 
 @contextlib.contextmanager
