@@ -60,9 +60,9 @@ def test_training_goes_on_while_a_checkpoint_is_written_which_holds_its_own_step
     later, after_step, write_tensors = threading.Event(), Reporter.after_step, weights.write_tensors
     monkeypatch.setattr(Reporter, "after_step", lambda *given: (after_step(*given), given[1] == 5 and later.set()))
 
-    def write_late(*arguments):
-        assert later.wait(60), "training stood still"
-        write_tensors(*arguments)
+    def write_late(path, tensors):
+        assert "checkpoints" not in path.parts or later.wait(60), "training stood still"
+        write_tensors(path, tensors)
 
     monkeypatch.setattr(weights, "write_tensors", write_late)
     assert cli(*command, "--steps", 5, "--checkpoint-every", 3, "--output", tmp_path / "long").code == 0
@@ -72,7 +72,8 @@ def test_training_goes_on_while_a_checkpoint_is_written_which_holds_its_own_step
 
 def test_a_checkpoint_that_fails_in_the_background_ends_the_run_soon(cli, shallow, tmp_path, monkeypatch):
     def fail(path, _):
-        raise OSError(errno.ENOSPC, "No space left on device", str(path))
+        if "checkpoints" in path.parts:
+            raise OSError(errno.ENOSPC, "No space left on device", str(path))
 
     monkeypatch.setattr(weights, "write_tensors", fail)
     flags = ["--num-buckets", 1, "--steps", 1000, "--checkpoint-every", 50, "--log-every", 1]

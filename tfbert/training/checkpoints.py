@@ -22,6 +22,7 @@ from tfbert.training.trainer import Trainer
 
 FORMAT_VERSION = CHECKPOINT_VERSION
 _STATE = "trainer.safetensors"
+Snapshot = dict[str, dict[str, tf.Tensor]]  # The tensors of each file.
 
 
 class Position(NamedTuple):
@@ -72,9 +73,7 @@ class Checkpoints:
     def save(self, position: Position) -> None:
         """Unless memory is short, it takes a snapshot and leaves the rest to the `writer`."""
         self.writer.wait()  # One snapshot at a time.
-        with tf.device("CPU:0"):  # There it copies nothing until a variable changes.
-            state = {name: tf.identity(variable.value) for name, variable in self._state().items()}
-            snapshot = {WEIGHTS: weights.stored_values(self._trainer.objective), _STATE: state}
+        snapshot = self._snapshot()
         # The next update would copy every variable. Dying of that, a run would do so again after each restart.
         size = sum(4 * tensor.shape.num_elements() for tensors in snapshot.values() for tensor in tensors.values())
         if resources.free_memory() < 2 * size:
@@ -82,11 +81,23 @@ class Checkpoints:
         else:
             self.writer.submit(lambda: self._write(position, snapshot))
 
-    def _write(self, position: Position, snapshot: dict[str, dict[str, tf.Tensor]]) -> None:
+    def rehearse(self, folder: Path) -> None:
+        """Writes the trainer as it stands into a folder that is none of the run's checkpoints."""
+        self._fill(folder, self._snapshot())
+
+    def _snapshot(self) -> Snapshot:
+        with tf.device("CPU:0"):  # There it copies nothing until a variable changes.
+            state = {name: tf.identity(variable.value) for name, variable in self._state().items()}
+            return {WEIGHTS: weights.stored_values(self._trainer.objective), _STATE: state}
+
+    def _fill(self, folder: Path, snapshot: Snapshot) -> None:
+        self._describe(folder)
+        for file in (WEIGHTS, _STATE):
+            weights.write_tensors(folder / file, snapshot.pop(file))
+
+    def _write(self, position: Position, snapshot: Snapshot) -> None:
         with files.publishing(self._path(position.step)) as partial:
-            self._describe(partial)
-            for file in (WEIGHTS, _STATE):
-                weights.write_tensors(partial / file, snapshot.pop(file))
+            self._fill(partial, snapshot)
             index = {"format_version": FORMAT_VERSION, **position.as_json()}
             digests = {name: files.file_digest(partial / name) for name in (WEIGHTS, _STATE)}
             files.write_json(partial / CHECKPOINT_INDEX, index | {"sha256": digests, "checksum": files.digest(index)})

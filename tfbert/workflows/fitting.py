@@ -16,7 +16,7 @@ from tfbert.distributed import Communicator
 from tfbert.errors import Diverged
 from tfbert.modeling.encoder import bound_length
 from tfbert.modeling.families import family_of
-from tfbert.modeling.folder import describe_model
+from tfbert.modeling.folder import describe_model, save_model
 from tfbert.modeling.layers import keras_policy
 from tfbert.modeling.weights import count_parameters
 from tfbert.run_folder import RunFolder, checkpoint_folders, step_of
@@ -56,6 +56,9 @@ def fit(run: Run, ranks: Communicator, folder: RunFolder) -> Fitted:
     )
     done, cursor, best, losses = ranks.on_rank_zero(checkpoints.restore)
     introduce(run, trainer, done)
+    has_steps_left = done < run.steps and not best.has_run_out_of(run.settings.run.patience)
+    if has_steps_left:
+        ranks.on_rank_zero(lambda: _rehearse_saving(run, trainer, checkpoints, folder), patient=True)
     ranks.on_rank_zero(lambda: folder.note_start(done, ranks.size, all_settings(run.data.task, run.settings)))
     evaluator = Evaluator(run, trainer, best) if run.evaluations else None
     divergence = StopOnDivergence(losses, done)
@@ -64,7 +67,7 @@ def fit(run: Run, ranks: Communicator, folder: RunFolder) -> Fitted:
             evaluator.resume(checkpoints, done)
         if evaluator and run.data.task.scores_its_start and run.settings.model.init_from:
             evaluator.recall_start(folder, done)
-        if done < run.steps and not best.has_run_out_of(run.settings.run.patience):
+        if has_steps_left:
             dataset = _rehearsed_dataset(run, trainer, done, cursor)
             _run_steps(run, trainer, dataset, evaluator, divergence, checkpoints, folder)
         fitted = Fitted(trainer.objective, *(evaluator.conclude(checkpoints) if evaluator else (run.steps, None)))
@@ -90,6 +93,14 @@ def _make_trainer(run: Run, ranks: Communicator) -> Trainer:
     trainer = Trainer(model, ranks, settings.optimizer.max_grad_norm, settings.run.seed, run.xla)
     trainer.compile(make_optimizer(settings.optimizer, run.steps, config.num_hidden_layers, family_of(config)))
     return trainer
+
+
+def _rehearse_saving(run: Run, trainer: Trainer, checkpoints: Checkpoints, folder: RunFolder) -> None:
+    """A save that cannot work fails before any training. Nothing is kept, as a checkpoint would fix the settings."""
+    with files.hidden_folder(folder.model) as trial:
+        checkpoints.rehearse(trial)
+        with files.publishing(trial / folder.model.name) as partial:
+            save_model(partial, trainer.objective, run.start.config, run.start.vocabulary, run.card)
 
 
 def _rehearsed_dataset(run: Run, trainer: Trainer, done: int, cursor: Cursor | None) -> tf.data.Dataset:
