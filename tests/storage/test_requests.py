@@ -119,7 +119,7 @@ def test_a_url_that_cannot_work_is_refused(monkeypatch, url, words):
 
 
 def lease_at(s3):
-    return Lease(Bucket(s3 / "lease"), "the run")
+    return Lease(Bucket(s3 / "lease", urgent=True), "the run")
 
 
 def test_of_eight_jobs_one_gets_the_lease_and_the_next_need_not_wait(s3, caplog):
@@ -141,7 +141,7 @@ def test_a_lease_that_is_not_renewed_passes_on_and_its_holder_writes_no_more(s3,
     monkeypatch.setenv("TFBERT_LEASE_SECONDS", "2")
     first, second, thaws = lease_at(s3), lease_at(s3), threading.Event()
     assert first.acquire()
-    bucket = Bucket(s3 / "run", first.require, first.is_valid)
+    bucket = Bucket(s3 / "run", first.require)
     bucket.write("early", b"")
     with first._writing:  # As if its process were frozen.
         threading.Thread(target=lambda: second.acquire(60) and thaws.set()).start()

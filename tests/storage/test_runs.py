@@ -12,12 +12,16 @@ from tests.jobs import EAGERLY, Job, wait_until
 from tests.storage.server import KEY_ID, SECRET, free_ports
 from tests.support import assert_same_weights, read_metrics, read_weights, run_command, without_graphs
 from tfbert import files
+from tfbert.errors import TfbertError
 from tfbert.remote_run import RemoteRun
 from tfbert.run_folder import sound_index
+from tfbert.storage import Bucket
+from tfbert.storage.lease import Lease
 from tfbert.workflows import checkpointing
 
 FLAGS = "--max-length 32 --steps 6 --total-batch-size 4 --num-buckets 1 --log-every 1 --checkpoint-every 2 --no-xla"
 FLAGS += " --optimizer adamw --schedule wsd"
+SMALLEST_PART = 5 * 2**20  # Of an upload to S3.
 
 
 @pytest.fixture(scope="module")
@@ -186,6 +190,67 @@ def test_a_stop_sends_the_newest_checkpoint_before_those_that_have_waited(s3):
     save(1, 2), run.send(), is_held.wait(600)
     save(3, 4, 5), run.send(), goes_on.set(), run.flush(), run.release()
     assert [int(key.split("step-")[1][:8]) for key in s3.proxy.keys("PUT") if "step-" in key] == [2, 3, 5, 4, 1]
+
+
+@pytest.fixture
+def uploading(s3, monkeypatch):
+    """A run whose checkpoint has more parts on their way than a client has connections, until the event is set."""
+    monkeypatch.setenv("TFBERT_LEASE_SECONDS", "2")
+    monkeypatch.setattr("s3fs.core.calculate_chunksize", lambda *_, **__: SMALLEST_PART)
+    (run := RemoteRun(s3 / "run")).claim()
+    held, goes_on = [], threading.Event()
+
+    def slow_link(method, key):
+        if "partNumber" in key:
+            held.append(key)
+            goes_on.wait(600)
+
+    s3.proxy.fault = slow_link
+    files.write_json(index := run.checkpoints / "step-00000001/checkpoint.json", {})
+    for name in ("model.safetensors", "state.safetensors"):
+        index.with_name(name).write_bytes(bytes(5 * SMALLEST_PART + 1))
+    run.send()
+    wait_until(lambda: len(held) >= 10)
+    yield run, goes_on
+    goes_on.set()
+    run.release()
+
+
+def uploads_begun(s3):
+    return len([key for key in s3.proxy.keys("POST") if key.endswith("?uploads")])
+
+
+def test_the_lease_does_not_wait_behind_data(s3, uploading):
+    run, goes_on = uploading
+    before = run._lease._number
+    wait_until(lambda: run._lease._number > before + 3 or not run._lease.is_valid())
+    assert run._lease._number > before + 3
+    goes_on.set()
+    run.flush()
+    assert (s3.checkpoints(), uploads_begun(s3)) == ([1], 2)
+
+
+def test_an_upload_outlasts_a_lease_that_has_only_run_out(s3, uploading):
+    run, goes_on = uploading
+    with run._lease._writing:  # As if a renewal got no answer.
+        wait_until(lambda: not run._lease.is_valid())
+        goes_on.set()
+        wait_until(lambda: any("partNumber" in key for key in s3.proxy.keys("PUT")))
+        assert not [key for key in s3.proxy.keys("POST") if "uploadId" in key]  # None is completed meanwhile.
+    run.flush()
+    assert (s3.checkpoints(), uploads_begun(s3)) == ([1], 2)
+
+
+def test_an_upload_ends_with_a_lease_that_is_lost(s3, uploading):
+    run, goes_on = uploading
+    other = Lease(Bucket(s3 / "run/.lease", urgent=True), "the run")
+    with run._lease._writing:
+        assert other.acquire(60)
+        goes_on.set()
+    with pytest.raises(TfbertError, match="taken over"):
+        run.flush()
+    other.release()
+    assert not s3.names("run/checkpoints")
 
 
 def test_a_second_job_is_kept_out(s3, cli, command, tmp_path, monkeypatch):

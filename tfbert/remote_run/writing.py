@@ -46,9 +46,9 @@ class RemoteRun(RunFolder):
 
     def claim(self, wait_seconds: float = 0) -> None:
         super().claim(wait_seconds)  # So no process that has used this copy is alive.
-        self._take_lease(Bucket(urls.join(self._url, ".lease")), wait_seconds, self._lineage)
+        self._take_lease(Bucket(urls.join(self._url, ".lease"), urgent=True), wait_seconds, self._lineage)
         assert self._lease
-        bucket = Bucket(self._url, self._lease.require, self._lease.is_valid)
+        bucket = Bucket(self._url, self._lease.require)
         there = {name: entry for name, entry in bucket.listing().items() if is_ours(name)}
         if not (self._lineage.is_unbroken and self.record.name in there):
             self._lineage.end()

@@ -1,14 +1,17 @@
 """A folder in object storage, through fsspec."""
 
+import asyncio
 import contextlib
+import functools
 import importlib.util
 import re
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from tfbert import files, urls
-from tfbert.errors import UserError
+from tfbert.errors import TfbertError, UserError
 from tfbert.storage.retrying import cause, request
 
 T = TypeVar("T")
@@ -40,27 +43,32 @@ class Entry(NamedTuple):
         return cls(info["size"], str(info.get("ETag") or info.get("etag") or info.get("generation")).strip('"'))
 
 
+@functools.cache
+def _urgent_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="urgent requests", daemon=True).start()
+    return loop
+
+
 class Bucket:
     """Names are relative to the URL, and "" is the object of the URL itself.
 
     Args:
         url: Of the folder.
-        guard: Raises if writing is not allowed any more. It is called before each attempt to write.
-        still_allowed: Is asked between the parts of a large file, and must not block.
+        guard: Returns once writing is allowed, and raises if it is not any more. It is called before each attempt to
+            write, and between the parts of a large file. It may ask only an `urgent` bucket.
+        urgent: For a few small requests that must not wait behind data. They get connections and a thread of their own.
     """
 
-    def __init__(
-        self,
-        url: str | Path,
-        guard: Callable[[], None] = lambda: None,
-        still_allowed: Callable[[], bool] = lambda: True,
-    ) -> None:
+    def __init__(self, url: str | Path, guard: Callable[[], None] = lambda: None, urgent: bool = False) -> None:
         import fsspec
 
         check_url(url)
-        self.url, self._guard, self._still_allowed = urls.join(url), guard, still_allowed
+        self.url, self._guard = urls.join(url), guard
         kind = fsspec.get_filesystem_class(urls.split(url)[0])
         named = kind._get_kwargs_from_urls(self.url)  # Azure's account.
+        if urgent:  # fsspec shares a client among all who ask with the same arguments.
+            named["loop"] = _urgent_loop()
         self._store = request(self.url, lambda: kind(**named, use_listings_cache=False), asks_the_store=False)
         self._key = self._store._strip_protocol(self.url).rstrip("/")
 
@@ -127,12 +135,19 @@ class Bucket:
     def upload(self, path: Path, name: str) -> None:
         from fsspec.callbacks import Callback
 
-        def between_parts(*_: object, **__: object) -> None:
-            if not self._still_allowed():
-                raise TimeoutError("the lease was not renewed in time")
-
         def attempt(target: str) -> None:
-            self._store.put_file(str(path), target, callback=Callback(hooks={"lease": between_parts}))
+            refusals: list[TfbertError] = []
+
+            def between_parts(*_: object, **__: object) -> None:
+                if refusals:  # Parts travel side by side, and each would wait for the same answer.
+                    raise refusals[0]
+                try:
+                    self._guard()
+                except TfbertError as error:
+                    refusals.append(error)
+                    raise
+
+            self._store.put_file(str(path), target, callback=Callback(hooks={"guard": between_parts}))
 
         self._write(name, attempt)
 

@@ -15,8 +15,8 @@ from typing import Any, Protocol
 
 from tfbert import files
 from tfbert.console import log
-from tfbert.errors import TfbertError
-from tfbert.storage.retrying import seconds_from
+from tfbert.errors import StorageError, TfbertError
+from tfbert.storage.retrying import seconds_from, storage_seconds
 
 _RENEWALS = 6  # Within the lease's length.
 _TRUSTED = 0.8  # Of its length. The rest is for a write that is on its way.
@@ -136,12 +136,13 @@ class Lease:
         return not self.is_lost and time.monotonic() < self._valid_until
 
     def require(self) -> None:
-        """Call before each write. A lease that has run out is renewed, if nobody has taken it meanwhile."""
-        if not self.is_valid():
-            self._renew()
-        self.require_not_lost()
-        if not self.is_valid():
-            raise TimeoutError("the lease was not renewed in time")
+        """Call before each write. If the lease has run out, this waits until it is renewed, or known to be lost."""
+        deadline = time.monotonic() + storage_seconds()
+        while not self.is_valid():
+            self.require_not_lost()
+            if time.monotonic() > deadline:
+                raise StorageError(f"{self._name} answers too slowly to hold its lease. Raise TFBERT_LEASE_SECONDS.")
+            self._renew(unless_valid=True)
 
     def require_not_lost(self) -> None:
         if self.is_lost:
@@ -165,11 +166,12 @@ class Lease:
             with contextlib.suppress(TfbertError, OSError):  # Until it succeeds, `require` lets nothing be written.
                 self._renew()
 
-    def _renew(self) -> None:
+    def _renew(self, unless_valid: bool = False) -> None:
         with self._writing:
             if self._released.is_set():
                 raise TfbertError(f"This job has left {self._name}.")
-            self.is_lost = self.is_lost or not self._advance(self._seconds, renews=True)
+            if not (self.is_lost or (unless_valid and self.is_valid())):
+                self.is_lost = not self._advance(self._seconds, renews=True)
 
     def _advance(self, seconds: float, renews: bool = False) -> bool:
         self._first_asked = asked = self._first_asked or time.monotonic()

@@ -34,9 +34,14 @@ def seconds_from(variable: str, usual: float) -> float:
     return float(given)
 
 
+def storage_seconds() -> float:
+    """How long a store may keep failing."""
+    return seconds_from("TFBERT_STORAGE_SECONDS", 300)
+
+
 def request(url: str, action: Callable[[], B], asks_the_store: bool = True) -> B:
     """Raises FileNotFoundError as it is. A store that has never answered is likely mistyped, and gets less time."""
-    scheme, patience = url.partition(":")[0], seconds_from("TFBERT_STORAGE_SECONDS", 300)
+    scheme, patience = url.partition(":")[0], storage_seconds()
 
     def warn(state: tenacity.RetryCallState) -> None:
         assert state.outcome
