@@ -1,16 +1,19 @@
 """Data in memory. It becomes JSON Lines, and so meets the same readers and checks as a file."""
 
 import contextlib
-import hashlib
 import json
 import os
+import shutil
+import socket
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tfbert import files, urls
+from tfbert import files, locks, urls
 from tfbert.errors import UserError
 
+_LOCK, _IN_USE = ".lock", ".in-use"
 _KINDS = "a path, a list of dicts, a pandas DataFrame or a Hugging Face dataset"
 
 
@@ -58,37 +61,56 @@ def _plain(value: Any) -> Any:
 
 @contextlib.contextmanager
 def as_files(keywords: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    """The keywords, with their data as lists of paths. Errors name the rows of a table, not its file."""
+    """The keywords, with their data as lists of paths. Errors name the rows of a table, not its file.
+
+    A table's file lasts as long as the block. Stores and runs know their data by its content, so the same table finds
+    its prepared store, and resumes its run.
+    """
     paths, written = {}, {}
-    for name in ("train", "eval", "corpus"):
-        data = keywords.get(name)
-        data = list(data) if isinstance(data, Iterator) else data
-        listed = data if isinstance(data, list | tuple) and data else [data]
-        if all(isinstance(item, str | os.PathLike) for item in listed):
-            paths[name] = listed
-        elif data is not None:
-            cache = files.cache_folder(keywords.get("cache_dir"))
-            written[name] = _write(data, name, urls.local_cache() if urls.url_of(cache) else cache)
-            paths[name] = [written[name]]
-    try:
-        yield {**keywords, **paths}
-    except UserError as error:
-        message = str(error)
-        for name, path in written.items():
-            message = message.replace(f"{path}, line", f"{name}, row").replace(str(path), name)
-        error.args = (message,)
-        raise
+    with contextlib.ExitStack() as stack:
+        for name in ("train", "eval", "corpus"):
+            data = keywords.get(name)
+            data = list(data) if isinstance(data, Iterator) else data
+            listed = data if isinstance(data, list | tuple) and data else [data]
+            if all(isinstance(item, str | os.PathLike) for item in listed):
+                paths[name] = listed
+            elif data is not None:
+                cache = files.cache_folder(keywords.get("cache_dir"))
+                tables = (urls.local_cache() if urls.url_of(cache) else cache) / "tables"
+                written[name] = _write(data, name, stack.enter_context(_private_folder(tables)))
+                paths[name] = [written[name]]
+        try:
+            yield {**keywords, **paths}
+        except UserError as error:
+            message = str(error)
+            for name, path in written.items():
+                message = message.replace(f"{path}, line", f"{name}, row").replace(str(path), name)
+            error.args = (message,)
+            raise
 
 
-def _write(data: Any, name: str, cache: Path) -> Path:
-    """The file is named by its content, so that the same table finds its prepared store and resumes its run."""
-    digest = hashlib.sha256()
-    with files.hidden_folder(cache / "tables" / name) as scratch:
-        with (scratch / name).open("wb") as file:
-            for line in json_lines(data, name):
-                file.write(encoded := f"{line}\n".encode())
-                digest.update(encoded)
-            if not file.tell():
-                raise UserError(f"{name} has no rows.")
-        path = scratch.with_name(f"{name}-{digest.hexdigest()[:24]}.jsonl")
-        return (scratch / name).replace(path)
+@contextlib.contextmanager
+def _private_folder(parent: Path) -> Iterator[Path]:
+    """Only this user can enter it. If this process is killed, the next one that comes here deletes it."""
+    parent.mkdir(parents=True, exist_ok=True)
+    prefix = f"{files.digest(socket.gethostname())[:8]}-"  # A shared disk's locks may hold on one host only.
+    if locks.has_flock(parent):
+        for mark in parent.glob(f"{prefix}*/{_IN_USE}"):
+            with contextlib.suppress(OSError, locks.Taken), locks.lock(mark.with_name(_LOCK), timeout=0):
+                shutil.rmtree(mark.parent)
+    with (
+        tempfile.TemporaryDirectory(dir=parent, prefix=prefix, ignore_cleanup_errors=True) as folder,
+        locks.lock(Path(folder, _LOCK)),
+    ):
+        Path(folder, _IN_USE).touch()  # Only now that the lock is held may another process try it.
+        yield Path(folder)
+
+
+def _write(data: Any, name: str, folder: Path) -> Path:
+    path = folder / f"{name}.jsonl"
+    path.touch(0o600)
+    with files.naming(path), path.open("w", encoding="utf-8", newline="\n") as file:
+        file.writelines(f"{line}\n" for line in json_lines(data, name))
+    if not path.stat().st_size:
+        raise UserError(f"{name} has no rows.")
+    return path
