@@ -68,6 +68,14 @@ class Pod:
                 names.add(process.name())
         return program in names
 
+    def command_lines(self):
+        """What `ps` shows."""
+        lines = []
+        for process in self.processes():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                lines.append(" ".join(process.cmdline()))
+        return "\n".join(lines)
+
     def signal(self, number):
         """Signals process 1 alone, as the kubelet does. When that ends, the kernel kills all the others."""
         self.processes()[0].send_signal(number)
@@ -96,6 +104,7 @@ class Cluster:
         if os.geteuid() != 0:
             pytest.skip("needs root, to make namespaces")
         self._folder, self._stack, self._started = folder, stack, 0
+        self.secrets = {}  # The variables of each Secret.
         self._prefix = f"tfbert-{uuid.uuid4().hex[:8]}"
         try:
             subprocess.run(["unshare", "--pid", "--fork", "--mount-proc", "true"], check=True, capture_output=True)
@@ -174,6 +183,8 @@ class Cluster:
         role = "Launcher" if host == "launcher" else "Worker"
         described = container(self._job, role)
         arguments, variables = as_started(described)
+        for source in described.get("envFrom", []):
+            variables = self.secrets[source["secretRef"]["name"]] | variables
         mounts = [("ro", path, path) for path in SYSTEM + PYTHON if path.exists()]
         mounts += [("rw", "/dev", "/dev"), ("ro", "/sys", "/sys")]
         if "emptyDir" in pod_spec(self._job, role)["volumes"][0]:

@@ -157,6 +157,7 @@ def test_names_are_refused_as_by_the_operator(cli, name, workers, valid):
         ([*IN_BUCKET, "--train", "s3://me:hush@b/texts"], ["password"]),
         ([*IN_BUCKET, "--train", "hdfs://b/texts"], ["hdfs://"]),
         (["--env", "TOKEN", *TRAIN], ["NAME=VALUE"]),
+        (["--env", "HF_TOKEN=hush", *TRAIN], ["credential", "--secret"]),
         (["--node-selector", "pool=a b", *TRAIN], ["KEY=VALUE"]),
     ],
 )

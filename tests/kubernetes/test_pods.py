@@ -108,6 +108,20 @@ def test_a_worker_passes_sigterm_on_waits_for_its_ranks_and_reaps_orphans(cluste
     assert sorted(path.name for path in cluster.volume.glob("saved-*")) == ["saved-0", "saved-1"]
 
 
+@pytest.mark.parametrize("flags", [[], repeat(["--min-workers", 2])])
+def test_a_secret_reaches_the_ranks_and_no_command_line(cluster, cli, flags):
+    cluster.secrets["bucket"] = {"AWS_SECRET_ACCESS_KEY": (value := "hush 'a' $(b) %s \\n\né"), "no-name": "hush"}
+    own = ["--secret", "bucket", "--env", "LINGER=1", "--env", "HOROVOD_ARGS=--verbose", *flags]
+    cluster.submit(printed(cli, *WITH_STAND_IN, *own, "--", *TRAIN))
+    workers = cluster.start_workers()
+    launcher = cluster.start("launcher")
+    launcher.wait_until(lambda: sum(path.stat().st_size > 0 for path in cluster.volume.glob("started-*")) == 2)
+    assert [rank["variables"]["AWS_SECRET_ACCESS_KEY"] for rank in noted(cluster)] == [value] * 2
+    for pod in (launcher, *workers):
+        assert "tfbert pretrain" in pod.command_lines()
+        assert "hush" not in pod.command_lines() + pod.log
+
+
 def test_the_multi_host_script_starts_ranks_over_ssh(cluster, cli):
     cluster.submit(printed(cli, *WITH_STAND_IN, "--", *TRAIN))
     cluster.start_workers()

@@ -23,6 +23,7 @@ from tfbert.storage import check_url
 from tfbert.storage.retrying import CREDENTIAL
 
 _PATHS = ("output", "train", "eval", "vocab", "add_tokens", "config", "cache_dir", "predictions", "mistakes")
+_WITH_CREDENTIALS = ("AWS_", "AZURE_", "FSSPEC_", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")  # How such variables begin.
 _MODELS = ("init_from", "teacher", "model")
 
 
@@ -101,7 +102,7 @@ def _needs_volume(given: Mapping[str, Any]) -> bool:
 
 def _refuse_credentials(job: ClusterSettings) -> None:
     for name, _, value in (variable.partition("=") for variable in job.env):
-        keys = [name, *re.findall(r'"(\w+)"\s*:', value)] if name.startswith(("AWS_", "AZURE_", "FSSPEC_")) else []
+        keys = [name, *re.findall(r'"(\w+)"\s*:', value)] if name.startswith(_WITH_CREDENTIALS) else []
         if any(CREDENTIAL.fullmatch(f"_{key}") for key in keys):
             raise UserError(
                 f"--env {name} would put a credential into the manifest. Give --secret or --service-account."

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 # Part of the wheel's version: raise it with any change here, so that older wheels are not reused.
-REVISION = 5
+REVISION = 6
 GRACE_SECONDS = 60
 
 
@@ -15,7 +15,7 @@ def edit_source(root: Path) -> None:
 
     # The allreduce inside XLA uses headers that TensorFlow has dropped. Ours runs outside XLA.
     (root / "horovod/tensorflow/xla_mpi_ops.cc").write_text("")
-    for edit in (*_BUILDING, *_GPUS, *_LAUNCHER, *_ELASTIC):
+    for edit in (*_BUILDING, *_GPUS, *_LAUNCHER, *_LISTENING, *_ENVIRONMENT, *_ELASTIC):
         replace(*edit)
 
 
@@ -88,6 +88,55 @@ _LAUNCHER = [
         sys.exit(int(code))
 """,
     ),
+]
+
+_GLOO_RUN, _NETWORK = "horovod/runner/gloo_run.py", "horovod/runner/util/network.py"
+_RENDEZVOUS = "horovod/runner/http/http_server.py"
+# Each server would listen on every interface. The rendezvous now does so only at the address that ranks are told, which
+# on one host is the loopback's.
+_LISTENING = [
+    (_NETWORK, "def find_port(server_factory):", "def find_port(server_factory, host=''):"),
+    (_NETWORK, "addr = ('', port)", "addr = (host, port)"),
+    (_RENDEZVOUS, "handler_cls=RendezvousHandler):", "handler_cls=RendezvousHandler, host=''):"),
+    (_RENDEZVOUS, "addr, handler_cls, self._verbose))", "addr, handler_cls, self._verbose), host)"),
+    (_GLOO_RUN, "rendezvous.start()", "rendezvous.start(host=server_ip)"),
+    (_GLOO_RUN, "    global_rendezv_port = rendezvous.start(handler)\n", ""),
+    (
+        _GLOO_RUN,
+        "    run_func_server = None\n",
+        "    global_rendezv_port = rendezvous.start(handler, server_ip)\n    run_func_server = None\n",
+    ),
+    # An elastic job's rank listens for changes of the hosts.
+    (
+        "horovod/runner/common/util/network.py",
+        "addr, self._make_handler()))",
+        "addr, self._make_handler()), '127.0.0.1' if nics == 'lo' else '')",
+    ),
+]
+
+# The launcher's variables, credentials among them, would be words of each rank's command, where `ps` shows them to all
+# users. A local rank now inherits them, and a remote one reads them from ssh's standard input.
+_ENVIRONMENT = [
+    (
+        _GLOO_RUN,
+        "env.items()\n                          if env_util.is_exportable(key)]",
+        "[('PYTHONUNBUFFERED', '1')]]",
+    ),
+    (_GLOO_RUN, "_exec_command_fn(settings)", "_exec_command_fn(settings, env)"),
+    (
+        _GLOO_RUN,
+        "        if host_address not in local_addresses:\n",
+        """        own_env = dict(env)
+        if host_address not in local_addresses:
+            own_env['HOROVOD_EXPORTS'] = ''.join(
+                'export %s=%s\\n' % (key, quote(value)) for key, value in env.items()
+                if env_util.is_exportable(key) and key.isascii() and key.isidentifier())
+            command = 'eval "$(cat)" ; ' + command
+""",
+    ),
+    # Any shell has printf built in, so that is no process.
+    (_GLOO_RUN, "= get_remote_command(", """= 'printf %s "$HOROVOD_EXPORTS" | ' + get_remote_command("""),
+    (_GLOO_RUN, "safe_shell_exec.execute(command,", "safe_shell_exec.execute(command, env=own_env,"),
 ]
 
 _REGISTRY = "horovod/runner/elastic/registration.py"
