@@ -78,6 +78,14 @@ class Job(contextlib.AbstractContextManager):
                     found[variables["HOROVOD_HOSTNAME"] if "HOROVOD_ELASTIC" in variables else rank] = process
         return found
 
+    def addresses(self):
+        """Of this job's sockets: those on which its processes listen, and their ends of connections."""
+        sockets = []
+        for process in (self._top, *self.descendants()):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                sockets += process.net_connections()
+        return {found.laddr.ip for found in sockets}
+
     def text(self):
         return self._err.read_text(errors="replace")
 

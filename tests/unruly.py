@@ -52,6 +52,7 @@ def before_each_step(action):
 
 
 def cause(fault, rank):
+    from tfbert.distributed import backends, launcher
     from tfbert.tasks import Pretraining
     from tfbert.training import Trainer
 
@@ -65,6 +66,10 @@ def cause(fault, rank):
             before_each_step(lambda step: step > 3 and wait_until(lambda: not os.path.exists(os.environ["BRAKE"])))
         case "stalls-after-step-9", _:
             before_each_step(lambda step: step > 9 and time.sleep(10**6))
+        case "waits-once-connected", _:  # Until the file is gone.
+            before(backends, "require_sound_devices", wait_once_connected)
+        case "is-on-several-hosts", _:
+            launcher.Cluster.on_loopback = lambda _: None
         case "raises", 1:
             before_each_step(lambda step: step == 6 and 1 / 0)
         case "hangs", 1:
@@ -95,6 +100,11 @@ def drift_at_steps(amounts):
 def wait_until(condition):
     while not condition():
         time.sleep(0.05)
+
+
+def wait_once_connected():
+    print("A rank is connected.", file=sys.stderr, flush=True)
+    wait_until(lambda: not os.path.exists(os.environ["BRAKE"]))
 
 
 def prepare_slowly():

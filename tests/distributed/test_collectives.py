@@ -24,8 +24,8 @@ class Mirrored(Collectives):
     def _broadcast(self, tensor, name):
         return tensor
 
-    def _gather(self, value):
-        return [value, value]
+    def _gather(self, message):
+        return [message, message]
 
 
 @pytest.mark.parametrize("scale", [0, 1e-20, 1, 1e20])
@@ -59,7 +59,7 @@ def test_an_elastic_job_gives_up_on_a_collective_that_keeps_failing_and_names_th
     class Broken(Mirrored):
         elastic, regroupings = True, 0
 
-        def _gather(self, value):
+        def _gather(self, message):
             tf.function(lambda: tf.debugging.check_numerics(np.nan, "no such device"))()
 
         def regroup(self):

@@ -57,6 +57,7 @@ def test_a_worker_leaves_one_joins_and_one_dies_and_the_job_follows_the_fixed_ru
     start, offer = elastic
     with start("", "--checkpoint-every", 2) as job:
         go_on_with(job, 2)
+        assert job.addresses() == {"127.0.0.1"}
         leaving, staying = rank_0_of(job), host_of(job, 1)
         offer(staying)
         go_on_with(job, 1)

@@ -36,8 +36,7 @@ def test_a_frozen_rank_ends_the_job(command, tmp_path, launcher):
         job.wait_for_step(5).ranks()[1].suspend()
         outcome = job.outcome()
     assert outcome.code == 75, outcome.err
-    # TensorFlow's own heartbeat may come first.
-    assert "Rank 0 has waited 12 s" in outcome.err or (launcher == "tensorflow" and "lost another rank" in outcome.err)
+    assert "Rank 0 has waited 12 s" in outcome.err
 
 
 def test_a_rank_that_lives_but_never_reaches_the_allreduce_ends_the_job(command, tmp_path):
@@ -59,7 +58,7 @@ def test_ranks_go_on_if_their_weights_differ_by_rounding_and_end_if_by_more(comm
     assert (outcome.code, steps_saved(tmp_path)) == (1, [3]), outcome.err
     assert outcome.err.count("At step 3, the ranks' weights differed by rounding in 1 of") == 1, outcome.err
     assert outcome.err.count("At step 6, rank 1 has other weights than rank 0, in 1 of") == 1, outcome.err
-    transport = {"horovod": "Gloo", "tensorflow": "TensorFlow's collectives", "mpi": "MPI"}[launcher]
+    transport = {"horovod": "Gloo", "tensorflow": "loopback sockets", "mpi": "MPI"}[launcher]
     assert f"Devices: 2 x CPU, on 1 host(s). Gradients travel by {transport}." in outcome.err
 
 

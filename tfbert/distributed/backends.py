@@ -16,7 +16,7 @@ def connect(backend: str = "auto", peer_timeout: float | None = None, compress: 
 
     Args:
         backend: "horovod", "tensorflow" or "local"; or "auto", which is Horovod under horovodrun or mpirun,
-            TensorFlow's collectives where TF_CONFIG describes several workers, and local otherwise.
+            "tensorflow" where TF_CONFIG describes several workers, and local otherwise.
         peer_timeout: The seconds after which a wait for other ranks ends this process; None for no limit.
         compress: Whether gradients travel as float16.
     """
@@ -33,9 +33,15 @@ def connect(backend: str = "auto", peer_timeout: float | None = None, compress: 
         raise UserError(f"With --comm-backend {backend}, each of the {ranks} ranks would train alone. {remedy}.")
 
     if cluster and workers > 1:
+        from tfbert.distributed.loopback import LoopbackCommunicator
         from tfbert.distributed.tensorflow import TensorFlowCommunicator
 
-        claim_devices(collective := TensorFlowCommunicator(cluster, peer_timeout, compress))
+        collective = (
+            LoopbackCommunicator(addresses, cluster.rank, peer_timeout, compress)
+            if (addresses := cluster.on_loopback())
+            else TensorFlowCommunicator(cluster, peer_timeout, compress)
+        )
+        claim_devices(collective)
         collective.start()
         require_sound_devices(collective)
         return collective

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 import keras
 import tensorflow as tf
 
+from tfbert.distributed import messages
 from tfbert.distributed.communicator import Communicator, T
 from tfbert.distributed.watchdog import Watchdog, give_up
 from tfbert.errors import PeerLost
@@ -36,7 +37,7 @@ class Collectives(Communicator):
     def _broadcast(self, tensor: tf.Tensor, name: str) -> tf.Tensor: ...
 
     @abc.abstractmethod
-    def _gather(self, value: T) -> list[T]: ...
+    def _gather(self, message: bytes) -> list[bytes]: ...
 
     @property
     def seconds_waited(self) -> float:
@@ -74,8 +75,10 @@ class Collectives(Communicator):
             variable.assign(value)
 
     def gather(self, value: T) -> list[T]:
+        own = messages.encode(value)
         with self._waiting():
-            return self._gather(value)
+            everyones = self._gather(own)
+        return [messages.decode(message) for message in everyones]
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:

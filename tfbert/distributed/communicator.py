@@ -58,7 +58,10 @@ class Communicator(abc.ABC):
 
     @abc.abstractmethod
     def gather(self, value: T) -> list[T]:
-        """Every rank's Python value, in the order of ranks."""
+        """Every rank's value, in the order of ranks.
+
+        It must be data: numbers, strings and NumPy arrays, in lists, tuples, dicts, NamedTuples or dataclasses.
+        """
 
     def regroup(self) -> None:
         """For an `elastic` job: meets the ranks that there are now. Rank and size may change."""

@@ -4,10 +4,10 @@ import math
 import os
 from types import ModuleType
 
+import numpy as np
 import tensorflow as tf
 
 from tfbert.distributed.collectives import Collectives
-from tfbert.distributed.communicator import T
 from tfbert.distributed.devices import count_gpus
 from tfbert.distributed.launcher import is_elastic, launched_rank
 from tfbert.distributed.watchdog import START_SECONDS
@@ -78,6 +78,8 @@ class HorovodCommunicator(Collectives):
     def _broadcast(self, tensor: tf.Tensor, name: str) -> tf.Tensor:
         return self._hvd.broadcast(tensor, root_rank=0, name=name)
 
-    def _gather(self, value: T) -> list[T]:
+    def _gather(self, message: bytes) -> list[bytes]:
         with tf.device("CPU:0"):  # Not by NCCL, so that ranks can tell each other what is wrong with their GPUs.
-            return self._hvd.allgather_object(value, name="gather")
+            sizes = self._hvd.allgather(tf.constant([len(message)], tf.int64), name="sizes").numpy()
+            joined = self._hvd.allgather(tf.constant(np.frombuffer(message, np.uint8)), name="gather").numpy()
+        return [part.tobytes() for part in np.split(joined, np.cumsum(sizes)[:-1])]

@@ -14,6 +14,7 @@ _RANK_VARIABLES = (
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("PMI_RANK", "PMI_SIZE"),
 )
+LOOPBACK = "127.0.0.1"
 _EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
 
 
@@ -27,6 +28,15 @@ class Cluster(NamedTuple):
         """This process's rank among those of its host, and their number."""
         hosts = [address.rpartition(":")[0] for address in self.addresses]
         return hosts[: self.rank].count(hosts[self.rank]), hosts.count(hosts[self.rank])
+
+    def on_loopback(self) -> list[tuple[str, int]] | None:
+        """Each process's loopback address and port, if all are on one host."""
+        places = [(host, int(port)) for host, _, port in (address.rpartition(":") for address in self.addresses)]
+        if all(re.fullmatch(r"localhost|127(\.\d+){3}", host) for host, _ in places):
+            return places
+        if len({host for host, _ in places}) == 1:
+            return [(LOOPBACK, port) for _, port in places]
+        return None
 
 
 def launched_as() -> tuple[int, int] | None:

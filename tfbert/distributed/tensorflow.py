@@ -1,7 +1,6 @@
-"""The back end on TensorFlow's own collectives. TF_CONFIG describes the cluster, and nothing has to be compiled."""
+"""The back end on TensorFlow's own collectives, for a TF_CONFIG of several hosts. Nothing has to be compiled."""
 
 import functools
-import pickle
 import signal
 import threading
 import zlib
@@ -11,7 +10,6 @@ import numpy as np
 import tensorflow as tf
 
 from tfbert.distributed.collectives import Collectives
-from tfbert.distributed.communicator import T
 from tfbert.distributed.launcher import Cluster
 from tfbert.distributed.watchdog import START_SECONDS
 
@@ -41,7 +39,7 @@ class TensorFlowCommunicator(Collectives):
         handler = signal.getsignal(signal.SIGTERM)
         with self._waiting(START_SECONDS):
             _start_server()
-            self._gather(None)
+            self._gather(b"")
         # TensorFlow has put in a handler of its own, with which a SIGTERM would go unnoticed.
         if handler is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, handler)
@@ -62,11 +60,11 @@ class TensorFlowCommunicator(Collectives):
         shape = tf.constant(tensor.shape.as_list(), tf.int32)
         return self._collective(tf.raw_ops.CollectiveBcastRecvV2, tensor, "broadcast", shape=shape, T=tensor.dtype)
 
-    def _gather(self, value: T) -> list[T]:
-        payload = pickle.dumps((self.rank, value))  # With the rank, as TensorFlow has its own order of tasks.
-        longest = self._sum(tf.one_hot(self.rank, self.size, len(payload), dtype=tf.int64), "sizes").numpy().max()
-        padded = payload.ljust(1 << int(longest).bit_length(), b"\0")  # Few shapes, so few keys.
-        words = tf.constant(np.frombuffer(padded, np.int64)[None])
+    def _gather(self, message: bytes) -> list[bytes]:
+        sizes = self._sum(tf.one_hot(self.rank, self.size, len(message), dtype=tf.int64), "sizes").numpy()
+        padded = message.ljust(8 << (int(sizes.max()) // 8).bit_length(), b"\0")  # Few shapes, so few keys.
+        # With the rank, as TensorFlow has its own order of tasks.
+        words = tf.constant(np.append(self.rank, np.frombuffer(padded, np.int64))[None])
         rows = self._collective(tf.raw_ops.CollectiveGatherV2, words, "gather", input=words, ordering_token=[])
-        by_rank = dict(pickle.loads(row.tobytes()) for row in rows.numpy())
-        return [by_rank[rank] for rank in range(self.size)]
+        by_rank = {row[0]: row[1:].tobytes() for row in rows.numpy()}
+        return [by_rank[rank][:size] for rank, size in enumerate(sizes)]

@@ -7,10 +7,12 @@ import os
 import signal
 import socket
 import subprocess
+import threading
 import time
 from collections.abc import Iterator, Sequence
 
 from tfbert.distributed.horovod_build import installed_version
+from tfbert.distributed.launcher import LOOPBACK
 from tfbert.distributed.signals import handling_signals
 from tfbert.errors import PeerLost, UserError
 
@@ -68,24 +70,25 @@ def _horovod_ranks(count: int) -> Iterator[list[dict[str, str]]]:
     """As `horovodrun --gloo` would start them, but with their output as it is, and without its seconds of probing."""
     from horovod.runner import gloo_run
     from horovod.runner.common.util import hosts
-    from horovod.runner.http.http_server import RendezvousServer
+    from horovod.runner.http.http_server import RendezvousHandler, RendezvousHTTPServer
 
-    slots, server = hosts.get_host_assignments(hosts.parse_hosts(f"localhost:{count}"), count), RendezvousServer()
-    shared = {
-        name: str(value) for name, value in gloo_run.create_run_env_vars("127.0.0.1", ["lo"], server.start()).items()
-    }
-    try:
+    slots = hosts.get_host_assignments(hosts.parse_hosts(f"localhost:{count}"), count)
+    with RendezvousHTTPServer((LOOPBACK, 0), RendezvousHandler, verbose=False) as server:
+        server.daemon_threads = True
         server.init(slots)
-        yield [shared | gloo_run.create_slot_env_vars(slot) for slot in slots]
-    finally:
-        server.stop()
+        shared = gloo_run.create_run_env_vars(LOOPBACK, ["lo"], str(server.server_port))
+        threading.Thread(target=server.serve_forever, name="rendezvous", daemon=True).start()
+        try:
+            yield [shared | gloo_run.create_slot_env_vars(slot) for slot in slots]
+        finally:
+            server.shutdown()
 
 
 @contextlib.contextmanager
 def _tensorflow_ranks(count: int) -> Iterator[list[dict[str, str]]]:
     with contextlib.ExitStack() as stack:
-        ports = [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
-    cluster = {"worker": [f"127.0.0.1:{port}" for port in ports]}
+        ports = [stack.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for _ in range(count)]
+    cluster = {"worker": [f"{LOOPBACK}:{port}" for port in ports]}
     yield [
         {"TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})}
         for index in range(count)

@@ -11,6 +11,7 @@ from tfbert.console import log
 from tfbert.distributed import Communicator
 from tfbert.errors import UserError
 from tfbert.modeling.folder import ModelFolder, is_on_disk
+from tfbert.modeling.outline import Outline
 from tfbert.modeling.starting_point import ADDED_KEY, VOCABULARY_KEY, WEIGHTS_KEY, StartingPoint
 from tfbert.run_folder import RunFolder, differences
 from tfbert.tasks import Task
@@ -86,7 +87,7 @@ def _starting_point(
             return now[VOCABULARY_KEY] == begun[VOCABULARY_KEY]
         return bool(now)
 
-    def from_checkpoint() -> StartingPoint | None:
+    def find_checkpoint() -> tuple[Path, Outline] | None:
         is_same_name = begun.get(WEIGHTS_KEY) and model.init_from == record["settings"].get("init_from")
         if not is_same_name or (model.add_tokens and ADDED_KEY not in begun) or is_still_there():
             return None
@@ -94,11 +95,15 @@ def _starting_point(
             checkpoint = folder.newest_model(quietly=True)
         except UserError:  # Restoring will say what is wrong.
             return None
-        return StartingPoint.resumed(checkpoint, model, begun[WEIGHTS_KEY], record.get("starting_commit"))
+        return checkpoint, Outline.of(checkpoint)
 
-    resumed = ranks.on_rank_zero(from_checkpoint, patient=True)
+    found = ranks.on_rank_zero(find_checkpoint, patient=True)
     with ranks.together(patient=True):
-        return resumed or resolve_once()
+        if not found:
+            return resolve_once()
+        checkpoint, outline = found
+        path = outline.as_folder() if ranks.rank else checkpoint
+        return StartingPoint.resumed(path, model, begun[WEIGHTS_KEY], record.get("starting_commit"))
 
 
 def _from_preset(task: Task, settings: TrainSettings, defaults: Mapping[str, Any]) -> str:

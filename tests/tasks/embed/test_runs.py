@@ -1,7 +1,6 @@
 """`finetune embed` from end to end."""
 
 import json
-import pickle
 import random
 import shutil
 
@@ -15,7 +14,9 @@ from tests.serving.test_sentence_models import write_theirs
 from tests.support import VOCABULARY, assert_alike, read_lines, read_metrics
 from tfbert.config import BatchSettings, ExportSettings, ModelSettings
 from tfbert.data import Buckets, Plan, make_dataset
+from tfbert.distributed import messages
 from tfbert.modeling import ModelFolder
+from tfbert.modeling.outline import Outline
 from tfbert.modeling.starting_point import StartingPoint
 from tfbert.serving.signatures import make_signatures
 from tfbert.tasks import Embed
@@ -67,9 +68,10 @@ def test_a_starting_models_modules_length_and_prompts_stay(short, labelled, tmp_
 
 def test_a_rank_that_cannot_see_a_checkpoint_gets_its_modules(short, tmp_path):
     short(PAIRS, pooling="cls", query_prompt="bo ")
-    sent = pickle.dumps(StartingPoint.resumed(tmp_path / "run/model", ModelSettings(), "digest", None))
+    sent = messages.encode(Outline.of(tmp_path / "run/model"))
     shutil.rmtree(tmp_path / "run")
-    modules = Embed().suited_to(pickle.loads(sent), {}).modules
+    start = StartingPoint.resumed(messages.decode(sent).as_folder(), ModelSettings(), "digest", None)
+    modules = Embed().suited_to(start, {}).modules
     assert (modules.poolings, modules.prompts["query"]) == (("cls",), "bo ")
 
 
