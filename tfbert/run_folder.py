@@ -161,8 +161,6 @@ class RunFolder:
             raise self._is_taken()
         self._lease = lease
         self._held.callback(lease.release)
-        if not lease.is_exclusive():
-            log.warning(f"{self.path} ignores conditional writes, so two jobs that start at once may both write to it.")
 
     def _is_taken(self) -> UserError:
         return UserError(f"Another job is running in {self.path}. Stop it, or choose another --output.")

@@ -112,6 +112,17 @@ def test_fine_tuning_that_loses_a_rank_in_an_evaluation_ends_with_the_same_best_
     assert_follows(run, tmp_path / "whole")
 
 
+def test_two_ranks_resume_without_the_model_that_their_run_began_from(cli, labelled, shallow_model, tmp_path, eagerly):
+    start, run = shutil.copytree(shallow_model, tmp_path / "start"), tmp_path / "run"
+    command = [*labelled["classify"].command, "--init-from", start, "--steps", 2]
+    expected = cli(*command, "--output", run).json_lines()
+    shutil.rmtree(start)
+    shutil.rmtree(run / "model")
+    outcome = run_job(two_ranks("tensorflow", *command), run, EAGERLY)
+    assert "Resuming after step 2" in outcome.err
+    assert_alike(outcome.json_lines(), expected)
+
+
 def test_a_gradient_that_stays_infinite_stops_all_ranks_with_one_message(command, tmp_path):
     outcome = run_job(two_ranks("horovod", *command, "--learning-rate", 1e30), tmp_path)
     assert (outcome.code, outcome.err.count("has not been finite for 30 steps")) == (1, 1), outcome.err

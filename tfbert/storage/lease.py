@@ -121,16 +121,18 @@ class Lease:
                 continue
             if lineage:
                 lineage.follow(record.get("holder"), self.holder)
-            if self._advance(self._seconds):
+            if self._advance(self._seconds) and self._has_won():
                 break
         threading.Thread(target=self._keep_renewing, name="lease", daemon=True).start()
         return True
 
-    def is_exclusive(self) -> bool:
-        """Whether the store refuses to write a record again. Some ignore the condition."""
-        with self._writing:
-            other = self._content(self._seconds) + b" "
-            return self._records.create(_name_of(self._number), other) != other
+    def _has_won(self) -> bool:
+        """Some stores ignore the condition, and let each of several jobs write a record. There the last write wins."""
+        name, again = _name_of(self._number), self._content(self._seconds) + b" "
+        if self._records.create(name, again) != again:
+            return True
+        time.sleep(self._seconds / _RENEWALS)  # For the writes that are on their way.
+        return self._records.read(name) == again
 
     def is_valid(self) -> bool:
         return not self.is_lost and time.monotonic() < self._valid_until
