@@ -101,7 +101,7 @@ def test_a_list_is_neither_a_class_nor_a_score(tmp_path, label, regression):
     assert "--skip" not in str(raised.value)
 
 
-@pytest.mark.parametrize("label", ["a,b", "a, b", "b|a", "a;b", "4 27", "4,27"])
+@pytest.mark.parametrize("label", ["a,b", "a, b", "b|a", "a;b", "a#b", "4 27", "4,27"])
 def test_labels_that_are_joined_are_no_class(tmp_path, label):
     with pytest.raises(UserError, match=r"line 2: .*several labels"):
         survey(tmp_path / "a.jsonl", ["a", label, "b"])
@@ -114,5 +114,5 @@ def test_several_of_fasttext_s_labels_are_refused(tmp_path):
 
 
 def test_names_that_only_look_like_lists_are_classes(tmp_path):
-    labels = ["(0, 10]", "1,000,000", "Health, Beauty", "North", "North East", "[other]"]
+    labels = ["(0, 10]", "1,000,000", "C#", "Health, Beauty", "North", "North East", "[other]"]
     assert survey(tmp_path / "a.jsonl", labels) == labels

@@ -76,6 +76,16 @@ def test_a_full_disk_is_named_and_left_empty(folders, name):
             subprocess.run(["umount", "--lazy", full], check=True)
 
 
+def test_a_full_disk_is_also_known_in_the_words_of_lxml(folders, monkeypatch):
+    def fail():
+        raise Exception("IO_ENOSPC")
+
+    before_each_call(monkeypatch, WriteOnlyWorksheet, "close", fail)
+    with pytest.raises(OSError, match="No space left"):
+        write_rows(folders[0] / "a.xlsx", [{"text": "a"}])
+    assert_empty(*folders)
+
+
 def test_what_a_killed_command_left_goes_when_the_name_is_written_again(tmp_path):
     old, live = (tmp_path / f".a[1].csv.{digit * 8}.partial" for digit in "01")
     old.touch(), live.touch(), os.utime(old, (0, 0))

@@ -5,14 +5,13 @@ import signal
 import sys
 from collections.abc import Iterator
 
-from tfbert.distributed.launcher import launched_rank
 from tfbert.distributed.signals import handling_signals
 from tfbert.errors import Stopped
 
 
 @contextlib.contextmanager
 def stopping_cleanly() -> Iterator[None]:
-    """Within it, a signal unwinds the stack as Ctrl-C does. Only rank 0 writes, so the others just end."""
+    """Within it, a signal unwinds the stack as Ctrl-C does. A rank that died at once would take rank 0 with it."""
     received: list[signal.Signals] = []
 
     def interrupt(number: int, _: object) -> None:
@@ -21,9 +20,10 @@ def stopping_cleanly() -> Iterator[None]:
             raise KeyboardInterrupt
 
     try:
-        with contextlib.nullcontext() if launched_rank() else handling_signals(interrupt):
+        with handling_signals(interrupt):
             yield
     except BaseException:
         if not received or received[0] == signal.SIGINT:
             raise
-        raise Stopped(f"Stopped by {received[0].name}. No file is left half written.", received[0]) from None
+        message = f"Stopped by {received[0].name}. No file is left half written."
+        raise Stopped(message, received[0], on_all_ranks=True) from None

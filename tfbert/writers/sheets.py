@@ -2,8 +2,10 @@
 
 import contextlib
 import datetime
+import errno
 import itertools
 import math
+import os
 import re
 import tempfile
 import zipfile
@@ -50,7 +52,7 @@ def write_sheet(path: Path, table: Table) -> None:
         return text
 
     with _clearing_away(sheet):
-        with files.naming(Path(tempfile.gettempdir())):
+        with files.naming(Path(tempfile.gettempdir())), _as_os_errors():
             for row in itertools.chain([table.names], table):
                 sheet.append([*map(cell, row)])
             sheet.close()
@@ -68,6 +70,18 @@ def _clearing_away(sheet: Any) -> Iterator[None]:
             with contextlib.suppress(Exception):
                 getattr(part, method)()
         raise
+
+
+@contextlib.contextmanager
+def _as_os_errors() -> Iterator[None]:
+    """Where lxml is installed, openpyxl writes through it, and a full disk is an error that only says IO_ENOSPC."""
+    try:
+        yield
+    except Exception as error:
+        if not re.fullmatch(r"IO_\w+", str(error)):
+            raise
+        number = getattr(errno, str(error).removeprefix("IO_"), errno.EIO)
+        raise OSError(number, os.strerror(number)) from error
 
 
 def _is_native(value: Any) -> bool:

@@ -41,7 +41,7 @@ def _refuse_joined(firsts: dict[str, Line]) -> list[str]:
     for label, line in firsts.items():
         if GROUPED_DIGITS.fullmatch(label):
             continue
-        parts = re.split(r"\s*[,;|]\s*|(?<=\d)\s+(?=\d)", label.strip("[]"))
+        parts = re.split(r"\s*[,;|]\s*|(?<=\w)#(?=[^\W\d])|(?<=\d)\s+(?=\d)", label.strip("[]"))
         if parts[1:] and (all(part in firsts for part in parts) or all(map(str.isdecimal, parts))):
             raise line.refusal(f"{label[:40]!r} is a list of several labels: {SEVERAL_LABELS}")
         words = re.split(r"[\s/+&]+", label)
