@@ -29,10 +29,11 @@ def write_unigram(path):
     special = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
     pieces = [*special, "▁", *".abdefgiklmnoprstu", *WORDS, *(word[::-1] for word in WORDS)]
     flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+    metaspace = {"type": "Metaspace", "replacement": "▁", "add_prefix_space": True}
     content = {
         "added_tokens": [{"id": index, "content": name, "special": True} | flags for index, name in enumerate(special)],
         "normalizer": {"type": "NFKC"},
-        "pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "add_prefix_space": True},
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "WhitespaceSplit"}, metaspace]},
         "post_processor": {"type": "BertProcessing", "sep": ["</s>", 2], "cls": ["<s>", 0]},
         "model": {"unk_id": 3, "vocab": [[piece, -1 - index % 5 / 7] for index, piece in enumerate(pieces)]},
     }

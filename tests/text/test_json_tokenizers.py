@@ -139,7 +139,7 @@ def test_a_plain_class_keeps_its_own_template_through_saving(tmp_path):
     [
         ("normalizer", {"type": "Replace", "pattern": {"String": "a"}, "content": "b"}, "a Replace normalizer"),
         ("pre_tokenizer", {"type": "Digits", "individual_digits": True}, "BPE with Digits"),
-        ("pre_tokenizer", {"type": "Shiny"}, "of an unknown kind"),
+        ("pre_tokenizer", {"type": "Shiny"}, "BPE with Shiny"),
         ("added_tokens", [{"content": "a", "id": "one"}], "damaged"),
         ("post_processor", None, "does not frame"),
         ("model", {"dropout": 0.1}, "sets dropout"),
@@ -152,8 +152,9 @@ def test_what_the_graph_cannot_reproduce_is_refused_by_name(step, value, words, 
     content["post_processor"] = {"type": "BertProcessing", "sep": ["[SEP]", 3], "cls": ["[CLS]", 2]}
     content[step] = content[step] | value if step == "model" else value
     (tmp_path / "tokenizer.json").write_text(json.dumps(content))
-    with pytest.raises(UserError, match=words):
+    with pytest.raises(UserError, match=words) as refusal:
         read_vocabulary(tmp_path)
+    assert str(refusal.value).count("The tokenizer of") == 1
 
 
 @pytest.fixture(scope="module", params=PUBLISHED)

@@ -10,6 +10,7 @@ from tfbert.readers import limits
 from tfbert.readers.lines import read_text
 from tfbert.text.json_vocabulary import JsonVocabulary
 from tfbert.text.library import normalized
+from tfbert.text.loading import tokenizer_for
 from tfbert.text.protocols import AnyVocabulary
 from tfbert.text.rebuilding import BERT_NAMES, numbered, wordpiece_content
 from tfbert.text.tokenizer_files import BERT, added_token
@@ -33,7 +34,7 @@ def add_tokens(vocabulary: AnyVocabulary, tokens: Sequence[str]) -> Extended:
     """A word is not found inside a longer one. Under byte-level BPE it takes in the space before it, as others do."""
     old = _as_json(vocabulary)
     ids, new, taken = old.ids, dict[str, tuple[str, list[int]]](), []
-    spelt = old.library.ids([" " * old.keeps_spaces + token for token in tokens])
+    spelt = tokenizer_for(vocabulary).ids(" " * old.keeps_spaces + token for token in tokens)
     for token, pieces, form in zip(tokens, spelt, normalized(old.content, tokens), strict=True):
         if token in ids:
             taken += [token] if pieces[1:] else []

@@ -54,7 +54,10 @@ class JsonTokenizer:
         return (self._graph_with_signs_apart if signs_apart else self._graph)(texts)[1]
 
     def in_bulk(self) -> Callable[[tf.Tensor], tf.RaggedTensor]:
-        """The library itself, which needs no graph."""
+        """The library, which is faster, wherever all its versions give the graph's ids."""
+        if not self.vocabulary.library.can_split:
+            graph = self._graph.get_concrete_function()
+            return lambda texts: graph(texts)[0].ids
 
         def tokenize(texts: tf.Tensor) -> tf.RaggedTensor:
             found = self.vocabulary.library.ids([*map(bytes.decode, texts.numpy())])

@@ -40,9 +40,9 @@ class JsonVocabulary:
             )
         with expecting_known_shapes(source):
             self.content = completed(content)
+            check_supported(self.content, source)
             self.scored = _scored(self.content["model"], settings)
             self.library = _load(self.content, self.scored, source)
-            check_supported(self.content, source)
         self.ids = ids = self.library.ids_by_token()
         for entry in content.get("added_tokens", ()):
             if ids.get(entry["content"]) != entry["id"]:

@@ -10,7 +10,6 @@ from typing import Any
 
 import tokenizers
 
-from tfbert.text import characters
 from tfbert.text.byte_tokens import BYTE_TOKENS
 from tfbert.text.json_format import cannot_reproduce, completed, parts_of
 from tfbert.text.template import Template
@@ -19,13 +18,17 @@ _IS_COMPILED = not tokenizers.__version__.startswith("0.")
 
 
 class Library:
-    """A tokenizer.json at work. A unigram model has exactly the `scored` tokens, where they are given."""
+    """A tokenizer.json at work. A unigram model has exactly the `scored` tokens, where they are given.
+
+    Attributes:
+        can_split: Whether `ids` may be asked. 1.x refuses some pre-tokenizers, and gives BERT's more punctuation.
+    """
 
     def __init__(self, content: Mapping[str, Any], scored: Sequence[tuple[str, float]] = ()) -> None:
-        splitters = [new for part in parts_of(content["pre_tokenizer"]) for new in _spelt_out(part)]
-        if splitters[1:]:
-            content = {**content, "pre_tokenizer": {"type": "Sequence", "pretokenizers": splitters}}
-        loaded: Any = tokenizers.Tokenizer.from_str(json.dumps(content))
+        self.can_split = _splits_alike(content)
+        loaded: Any = tokenizers.Tokenizer.from_str(
+            json.dumps(content if self.can_split else {**content, "pre_tokenizer": None})
+        )
         if scored:
             loaded.model = tokenizers.models.Unigram(scored, content["model"]["unk_id"])
         self._tokenizer = loaded.compile() if _IS_COMPILED else loaded
@@ -35,6 +38,7 @@ class Library:
 
     def ids(self, texts: Sequence[str]) -> list[list[int]]:
         """Without the special tokens around a text."""
+        assert self.can_split
         encode = self._tokenizer.encode_batch if _IS_COMPILED else self._tokenizer.encode_batch_fast
         return [found.ids for found in encode(texts, add_special_tokens=False)]
 
@@ -43,13 +47,13 @@ class Library:
         return self._tokenizer.encode_batch(inputs)
 
 
-def _spelt_out(splitter: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    """BERT's pre-tokenizer with its punctuation listed, as 1.x takes more characters for that than transformers."""
-    if splitter["type"] != "BertPreTokenizer":
-        return [splitter]
-    signs = "".join(f"\\x{{{point:x}}}" for point in characters.members("punctuation"))
-    split = {"type": "Split", "pattern": {"Regex": f"[{signs}]"}, "behavior": "Isolated", "invert": False}
-    return [{"type": "WhitespaceSplit"}, split]
+def _splits_alike(content: Mapping[str, Any]) -> bool:
+    match content["model"]["type"], parts_of(content["pre_tokenizer"]):
+        case ("BPE", [{"type": "ByteLevel"}]) | ("Unigram", [{"type": "Metaspace"}]):
+            return True
+        case "Unigram", [{"type": "WhitespaceSplit"}, {"type": "Metaspace", "prepend_scheme": "always"}]:
+            return True
+    return False
 
 
 def _of_bytes(**steps: Any) -> Library:

@@ -37,6 +37,8 @@ def expecting_known_shapes(source: object) -> Iterator[None]:
     """Around code that takes the files' JSON apart."""
     try:
         yield
+    except UserError:
+        raise
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise UserError(f"The tokenizer of {source} is damaged, or of an unknown kind: {error!r}") from error
 
