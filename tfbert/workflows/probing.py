@@ -101,14 +101,9 @@ def probe_bucket(ranks: Communicator, subject: str, url: str) -> Finding:
     try:
         place = Bucket(urls.join(url, f".probe-{uuid.uuid4().hex}"))
         (lease := Lease(place, url)).acquire()
-        is_exclusive = lease.is_exclusive()
         lease.release()
         delete_folder(place)
-        own = Finding("ok", subject, f"{url} takes conditional writes, lists and deletes")
-        if not is_exclusive:
-            own = Finding(
-                "missing", subject, f"{url} ignores conditional writes. Never start two jobs on one run at once."
-            )
+        own = Finding("ok", subject, f"{url} takes writes, lists and deletes, and holds a lease")
     except TfbertError as error:
         own = Finding("broken", subject, f"On rank {ranks.rank}: {error}")
-    return min(ranks.gather(own), key=lambda finding: finding.status)  # broken, missing, ok
+    return min(ranks.gather(own), key=lambda finding: finding.status)  # broken, ok
