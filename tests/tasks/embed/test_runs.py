@@ -48,7 +48,7 @@ def test_it_learns_and_every_command_takes_the_model(cli, labelled, trained, tmp
 
 
 @pytest.mark.peer
-def test_a_starting_models_modules_length_and_prompts_stay(short, labelled, tmp_path, caplog):
+def test_a_starting_models_modules_length_and_prompts_stay(short, labelled, tmp_path):
     pooling, prompts = {"pooling_mode": ["mean", "cls"], "include_prompt": False}, {"query": "bo ", "passage": "bu bu "}
     before, folder = write_theirs(tmp_path, "distilbert", pooling, dense=["Tanh"], prompts=prompts)
     (general := folder / "config_sentence_transformers.json").write_text(
@@ -62,8 +62,8 @@ def test_a_starting_models_modules_length_and_prompts_stay(short, labelled, tmp_
         np.testing.assert_allclose(after.encode(TEXTS, prompt_name=role), expected, atol=1e-5)
         cut = after.encode(TEXTS, prompt_name=role, truncate_dim=4, normalize_embeddings=True)
         np.testing.assert_allclose(signatures[f"embed_{role}"](text=tf.constant(TEXTS))["embedding"], cut, atol=1e-5)
-    model.embed(TEXTS)
-    assert "--prompt-name query" in caplog.text
+    with pytest.raises(tfbert.UserError, match="Give --prompt-name"):
+        model.embed(TEXTS)
 
 
 def test_a_rank_that_cannot_see_a_checkpoint_gets_its_modules(short, tmp_path):

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from tfbert.console import log
 from tfbert.readers.beir import role_in_file, title_column, titled_text
 from tfbert.readers.records import Record
 from tfbert.serving import Served
@@ -19,7 +20,7 @@ class EmbeddingPredictor:
 
     def __init__(self, served: Served, reads_titles: bool) -> None:
         self._served, self.reads_titles, self.counts = served, reads_titles, collections.Counter[str]()
-        self._with_prompt = functools.cache(self._make)
+        self._with_prompt, self._tell_once = functools.cache(self._make), functools.cache(log.info)
 
     def check(self, record: Record) -> str:
         """Gives the text to embed."""
@@ -42,11 +43,13 @@ class EmbeddingPredictor:
         assert modules
         if (role := self._role(record)) and not served.settings.chooses_prompt:
             return modules.as_role(role).default_prompt
-        if served.asks_for_prompt:
+        if served.asks_for_prompt and modules.as_role("document").default_prompt:
             raise record.line.refusal(
                 f"the model has the prompts {', '.join(map(repr, modules.prompts))}, and nothing says which this text "
                 'takes. Give --prompt-name, or --prompt "" for none.'
             )
+        if served.asks_for_prompt and modules.has_roles:
+            self._tell_once("Embedding as documents, which take no prompt. For queries, give --prompt-name query.")
         return modules.default_prompt
 
     def _make(self, prompt: str) -> GraphPredictor:
