@@ -43,6 +43,18 @@ def show_messages(enabled: bool) -> None:
 
 
 @contextlib.contextmanager
+def showing_details(enabled: bool) -> Iterator[None]:
+    """Where messages are shown at all, so are those of the level DEBUG."""
+    if raised := enabled and log.level == logging.INFO:
+        log.setLevel(logging.DEBUG)
+    try:
+        yield
+    finally:
+        if raised and log.level == logging.DEBUG:
+            log.setLevel(logging.INFO)
+
+
+@contextlib.contextmanager
 def recording() -> Iterator[list[tuple[int, str]]]:
     """Lists the log's messages with their levels, also those that are not shown."""
     messages, own_level, shown_from = [], log.level, log.getEffectiveLevel()

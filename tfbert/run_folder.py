@@ -20,6 +20,7 @@ from tfbert.version import __version__
 FORMAT_VERSION = 1
 CHECKPOINT_VERSION = 1
 CHECKPOINT_INDEX = "checkpoint.json"
+TRAINED_ROWS = "trained_rows.safetensors"
 LENGTH_FLAGS = ("--steps", "--epochs")  # They are part of a run's identity, but may grow.
 # What a run went by if it began before these flags were there.
 _BEFORE_THEIR_TIME = {
@@ -64,8 +65,9 @@ def first_total_steps(record: Mapping[str, Any], default: int = 0) -> int:
 
 
 def is_score(name: str) -> bool:
-    """An evaluation also holds counts, details, its time and its data's fingerprint."""
-    return not name.endswith(("seconds", "sequences", "labels", "total", "data_fingerprint", "step", *DETAILS))
+    """An evaluation also holds counts, details, a verdict, its time and its data's fingerprint."""
+    others = ("seconds", "sequences", "labels", "total", "data_fingerprint", "step", "_rows", "positive_label")
+    return not name.endswith((*others, "is_training_score", "interval", "verdict", *DETAILS))
 
 
 class RunFolder:
@@ -78,10 +80,19 @@ class RunFolder:
         self.metrics, self.tensorboard = self.path / "metrics.jsonl", self.path / "tensorboard"
         self.predictions, self.starts = self.path / "predictions.json", self.path / "starts.jsonl"
         self.mistakes = self.path / "mistakes.csv"
+        self.trained_rows = self.path / TRAINED_ROWS
         self._results = [self.scores, self.predictions, self.checkpoints, self.model, self.metrics, self.starts]
-        self._results.append(self.mistakes)
+        self._results += [self.mistakes, self.trained_rows]
         self._held = contextlib.ExitStack()
         self._lease: Lease | None = None
+
+    @classmethod
+    def holding(cls, model: Path) -> "RunFolder | None":
+        """The run whose model or checkpoint that folder is."""
+        runs = map(RunFolder, (model := model.resolve()).parents[:2])
+        return next(
+            (run for run in runs if run.is_run and (model == run.model or model.parent == run.checkpoints)), None
+        )
 
     @property
     def own_paths(self) -> list[Path]:
@@ -183,12 +194,13 @@ class RunFolder:
         self._held.close()
         self._lease = None
 
-    def begin(self, identity: Mapping[str, Any], details: Mapping[str, Any]) -> bool:
+    def begin(self, identity: Mapping[str, Any], details: Mapping[str, Any], trained_rows: bytes = b"") -> bool:
         """Writes run.json, unless the folder holds the progress of a run: then it must be this one.
 
         Args:
             identity: All that decides the result, under names that the user will recognise.
             details: Anything else worth recording.
+            trained_rows: The content of that file, if it has any.
 
         Returns:
             Whether the run has finished already.
@@ -199,6 +211,10 @@ class RunFolder:
             record = {"format_version": FORMAT_VERSION, **details, "identity": identity, "versions": _versions()}
             files.write_json(self.record, record)
             self.starts.unlink(missing_ok=True)
+            self.trained_rows.unlink(missing_ok=True)
+            if trained_rows:
+                with files.replacing(self.trained_rows) as partial:
+                    partial.write_bytes(trained_rows)
         elif not self.finished:
             self.require_same_reading(details.get("lengths"))
         self.flush()

@@ -1,8 +1,12 @@
-"""transformers on GoEmotions, or on Prodigy's spans. It prints the scores of its best epoch."""
+"""transformers on GoEmotions, or on Prodigy's spans. It prints a test file's scores.
+
+A tenth of the training file chooses the epoch and the thresholds.
+"""
 
 import argparse
 import csv
 import json
+import random
 from collections.abc import Iterator
 
 import numpy as np
@@ -22,6 +26,7 @@ class Emotions:
         kind = {"num_labels": EMOTIONS, "problem_type": "multi_label_classification"}
         self.model = transformers.AutoModelForSequenceClassification.from_pretrained(name, **kind)
         self.collate = transformers.DataCollatorWithPadding(self.tokenizer)
+        self.thresholds = np.full(EMOTIONS, 0.5)
 
     def read(self, path: str) -> Iterator[tuple[dict, np.ndarray]]:
         with open(path, newline="", encoding="utf-8") as file:
@@ -30,15 +35,15 @@ class Emotions:
                 ids = self.tokenizer(text, truncation=True, max_length=128).input_ids
                 yield {"input_ids": ids, "labels": marks.astype(float).tolist()}, marks
 
-    def score(self, logits: list[torch.Tensor], gold: list[np.ndarray]) -> dict[str, float]:
-        """With each label's best threshold on these texts, and at 0.5."""
-        probabilities, marks, thresholds = torch.stack(logits).sigmoid().numpy(), np.stack(gold), []
-        for label in range(EMOTIONS):
+    def score(self, logits: list[torch.Tensor], gold: list[np.ndarray], tune: bool) -> dict[str, float]:
+        """With the thresholds that were last tuned, each for its label's F1, and at 0.5."""
+        probabilities, marks = torch.stack(logits).sigmoid().numpy(), np.stack(gold)
+        for label in range(EMOTIONS if tune else 0):
             precision, recall, cuts = precision_recall_curve(marks[:, label], probabilities[:, label])
-            thresholds.append(cuts[np.argmax((precision * recall / (precision + recall + 1e-12))[:-1])])
+            self.thresholds[label] = cuts[np.argmax((precision * recall / (precision + recall + 1e-12))[:-1])]
         return {
             f"{prefix}{mean}_f1": 100 * f1_score(marks, probabilities >= cut, average=mean)
-            for prefix, cut in (("", thresholds), ("untuned_", 0.5))
+            for prefix, cut in (("", self.thresholds), ("untuned_", 0.5))
             for mean in ("micro", "macro")
         }
 
@@ -68,7 +73,7 @@ class Spans:
             extents = [(place, found.word_to_chars(words[place])) for place in np.flatnonzero(is_first)]
             yield {"input_ids": found.input_ids, "labels": labels}, (spans, extents)
 
-    def score(self, logits: list[torch.Tensor], gold: list[tuple]) -> dict[str, float]:
+    def score(self, logits: list[torch.Tensor], gold: list[tuple], tune: bool) -> dict[str, float]:
         """Words are tagged by their first tokens, and an entity counts if its characters are right."""
         right = total = 0
         for row, (spans, extents) in zip(logits, gold, strict=True):
@@ -86,7 +91,7 @@ class Spans:
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("job", choices=["emotions", "spans"])
-    for name in ("--init-from", "--train", "--eval"):
+    for name in ("--init-from", "--train", "--test"):
         parser.add_argument(name)
     for name in ("--seed", "--epochs"):
         parser.add_argument(name, type=int)
@@ -94,8 +99,16 @@ def main() -> None:
     options = parser.parse_args()
     transformers.set_seed(options.seed)
     job = {"emotions": Emotions, "spans": Spans}[options.job](options.init_from)
-    model, train = job.model, [row for row, _ in job.read(options.train)]
-    held_out, gold = zip(*sorted(job.read(options.eval), key=lambda pair: len(pair[0]["input_ids"])), strict=True)
+    model, test = job.model, list(job.read(options.test))
+    random.shuffle(pairs := list(job.read(options.train)))
+    held_out, train = pairs[: len(pairs) // 10], [row for row, _ in pairs[len(pairs) // 10 :]]
+
+    @torch.inference_mode()
+    def score(pairs: list[tuple], tune: bool) -> dict[str, float]:
+        rows, gold = zip(*sorted(pairs, key=lambda pair: len(pair[0]["input_ids"])), strict=True)
+        batches = torch.utils.data.DataLoader(rows, BATCH_SIZE, collate_fn=job.collate)
+        return job.score([row for batch in batches for row in model.eval()(**batch).logits], gold, tune)
+
     loader = torch.utils.data.DataLoader(train, BATCH_SIZE, shuffle=True, collate_fn=list)
     optimizer, schedule = optimizer_and_schedule(model, options.learning_rate, options.epochs * len(loader))
     scores = []
@@ -110,10 +123,8 @@ def main() -> None:
             optimizer.step()
             schedule.step()
             optimizer.zero_grad()
-        with torch.inference_mode():
-            batches = torch.utils.data.DataLoader(held_out, BATCH_SIZE, collate_fn=job.collate)
-            scores.append(job.score([row for batch in batches for row in model.eval()(**batch).logits], gold))
-    print(json.dumps(max(scores, key=lambda found: next(iter(found.values())))))
+        scores.append((next(iter(score(held_out, tune=True).values())), score(test, tune=False)))
+    print(json.dumps(max(scores, key=lambda pair: pair[0])[1]))
 
 
 if __name__ == "__main__":

@@ -83,9 +83,9 @@ def test_entity_scores_are_seqevals(sentences):
 
 
 def test_classes_and_values():
-    scores = score_classes(list("11000"), list("10110"), ["0", "1"])
+    scores = score_classes([1, 1, 0, 0, 0], [1, 0, 1, 1, 0], 1)
     assert scores == pytest.approx({"accuracy": 40, "f1": 40, "macro_f1": 40, "matthews": -100 / 6})
-    assert score_classes(list("1000"), list("1100"), ["0", "1"])["f1"] == pytest.approx(200 / 3)
+    assert [score_classes([1, 0, 0, 0], [1, 1, 0, 0], label)["f1"] for label in (0, 1)] == pytest.approx([80, 200 / 3])
     assert score_values([1, 2, 4], [1, 2, 3]) == pytest.approx({"pearson": 98.198, "spearman": 100}, abs=1e-3)
     assert score_values([1, 1], [1, 2]) == {"pearson": 0, "spearman": 0}
 
@@ -95,8 +95,10 @@ def test_tags_without_a_kind_still_make_whole_entities():
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), min_size=1))
-def test_matthews_is_scikit_learn_s(pairs):
+def test_matthews_and_macro_f1_are_scikit_learn_s(pairs):
     predicted, gold = zip(*pairs, strict=True)
     with warnings.catch_warnings(action="ignore"):
         expected = 100 * metrics.matthews_corrcoef(gold, predicted)
-    assert score_classes(predicted, gold, range(4))["matthews"] == pytest.approx(expected)
+    scores = score_classes(predicted, gold)
+    assert scores["matthews"] == pytest.approx(expected)
+    assert scores["macro_f1"] == pytest.approx(100 * metrics.f1_score(gold, predicted, average="macro"))

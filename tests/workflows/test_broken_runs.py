@@ -1,7 +1,9 @@
 """A run that has broken fails and says why, and damage to what a run has stored costs as little as it can."""
 
+import contextlib
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -62,6 +64,18 @@ def test_a_spike_is_no_divergence_and_resuming_forgets_nothing(losses, diverges)
         watch = StopOnDivergence(json.loads(json.dumps(watch.losses, allow_nan=False)))
         watch.after_step(step, {"loss": loss, "skipped": 0})
     assert watch.has_exploded == diverges
+
+
+@pytest.mark.parametrize(
+    ("losses", "fails"), [([2, 30, 15, 13, 14], True), ([2, 30, 15, 1.9, 14], False), ([0.01, 1, 1, 1, 1], False)]
+)
+def test_a_run_that_ends_at_twice_its_first_loss_fails(losses, fails):
+    watch = StopOnDivergence(batch_size=32)
+    watch.set_model(SimpleNamespace(optimizer=SimpleNamespace(iterations=tf.constant(len(losses)))))
+    for step, loss in enumerate(losses, 1):
+        watch.after_step(step, {"loss": loss, "skipped": 0})
+    with pytest.raises(Diverged, match="began at 2, and is 1") if fails else contextlib.nullcontext():
+        watch.check_end(len(losses))
 
 
 def scaled(labelled, tmp_path, factor, offset):

@@ -19,7 +19,8 @@ def test_they_are_those_of_the_docs():
     assert "learning_rate" not in size_defaults(128, OptimizerSettings(optimizer="lamb"))
     tiny, base = size_defaults(128, ADAMW), size_defaults(768, ADAMW)
     cases = [(tiny, 77, 282), (tiny, 2, 2105), (tiny, 3, 5), (base, 77, 282), ({}, 77, 5)]
-    assert [default_epochs(3, *case) for case in cases] == [14, 2, 20, 6, 3]
+    assert [default_epochs(3, *case, has_floor=False) for case in cases] == [14, 2, 20, 6, 3]
+    assert [default_epochs(3, *case, has_floor=True) for case in cases] == [14, 2, 58, 6, 3]
 
 
 @pytest.mark.parametrize("began_without", [False, True])

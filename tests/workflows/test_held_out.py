@@ -9,11 +9,8 @@ from sklearn import metrics
 
 from tests.labelled import write_lines
 from tests.support import assert_same_weights, read_lines, read_weights
-from tfbert.config import TrainSettings
 from tfbert.data.hold_out import HoldOut
-from tfbert.tasks import Evaluation
 from tfbert.training.best_score import BestScore
-from tfbert.workflows.findings import warn_of_poor_training
 
 SHORT = ["--steps", 2, "--num-buckets", 1, "--max-length", 32]
 
@@ -106,7 +103,7 @@ def test_a_model_that_gives_one_label_is_told_of_and_its_mistakes_are_in_the_rep
     held_out = write_lines(tmp_path / "b.jsonl", [{"text": hostile, "label": label} for label in ("<b>", "rare")])
     flags = ["--train", train, "--eval", held_out, "--learning-rate", 0.1, "--output", (run := tmp_path / "run")]
     outcome = cli("finetune", "classify", "--init-from", shallow_model, *SHORT, *flags)
-    assert "gives every held-out text the label '<b>'. Give more --steps" in outcome.err
+    assert "gives every held-out text the label '<b>'. Leave out --learning-rate" in outcome.err
     assert "mistakes" in json.loads((run / "eval.json").read_text()).keys() - outcome.json_lines()[0].keys()
     assert hostile in (run / "mistakes.csv").read_text()
     assert cli("report", run, "--output", tmp_path / "report.html").code == 0
@@ -127,13 +124,3 @@ def test_the_loss_breaks_ties_and_nothing_else():
     assert (tied.best_step, tied.evaluations_since) == (2, 2)
     assert standing((5, 2.0), (4, 1.0)).best_step == standing((5, 2.0), (5, 1.999999)).best_step == 1
     assert BestScore(1, 0.0).after(2, "f1", 0.0, 1.0).best_step == 1, "an earlier run has not kept its loss"
-
-
-@pytest.mark.parametrize(
-    ("scores", "warns"), [([10, 30], True), ([10, 30, 30.2], False), ([10, 30, 29], False), ([9], False)]
-)
-def test_a_run_says_when_it_was_still_improving(monkeypatch, scores, warns):
-    monkeypatch.setattr("tfbert.workflows.findings.log.warning", (told := []).append)
-    best = standing(*((score, 1.0) for score in scores))
-    warn_of_poor_training(Evaluation({}), best, "f1", TrainSettings.of(output="run"))
-    assert ["still improving" in message and "--epochs" in message for message in told] == [True] * warns

@@ -30,7 +30,7 @@ from tfbert.workflows import preflight
 from tfbert.workflows.outputs import Inputs, check_answers
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
-_FOR_TRAINING = ["regression", "multi_label", "scale_labels", "label_word_parts", "respell_tags"]
+_FOR_TRAINING = ["regression", "multi_label", "scale_labels", "label_word_parts", "respell_tags", "drop_labels"]
 _FOR_TRAINING += ["final_mask_prob", "eval_mask_prob", "bare_encoder", "matryoshka", *OF_TEACHER]
 _FOR_EMBEDDING = config.EmbedSettings.names() - config.ClassifySettings.names()
 _FOR_SERVING = config.QASettings.names() - config.ReadingSettings.names() - {"n_best"}

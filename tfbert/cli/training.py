@@ -33,20 +33,29 @@ class FinetuningCommand(NamedTuple):
     files: str  # For the example in its help.
 
 
+_UP_TO_THE_LIMIT = "--max-length is as many tokens as the model can read."
 FINETUNING = {
     "qa": FinetuningCommand(
         config.QASettings, QA_DEFAULTS, "Find answers in contexts.", "--train train.json --eval dev.json"
     ),
     "classify": FinetuningCommand(
-        config.ClassifySettings, CLASSIFY_DEFAULTS, "Label or score texts or pairs.", "--train a.csv --eval b.csv"
+        config.ClassifySettings,
+        {**CLASSIFY_DEFAULTS, "max_length": None},
+        f"Label or score texts or pairs.\n\n{_UP_TO_THE_LIMIT}",
+        "--train a.csv --eval b.csv",
     ),
-    "tag": FinetuningCommand(config.TagSettings, TAG_DEFAULTS, "Label words.", "--train train.conll --eval dev.conll"),
+    "tag": FinetuningCommand(
+        config.TagSettings,
+        {**TAG_DEFAULTS, "max_length": None},
+        f"Label words.\n\n{_UP_TO_THE_LIMIT}",
+        "--train train.conll --eval dev.conll",
+    ),
     "embed": FinetuningCommand(
         config.EmbedSettings,
         {**EMBED_DEFAULTS, "max_length": None},
         "Learn vectors for search or similarity.\n\n"
         "--total-batch-size counts pairs, and all are each other's negatives. "
-        "--max-length is that of a sentence-transformers model, or else 256.",
+        "--max-length is that of a sentence-transformers model, or else as many as the model can read.",
         "--train pairs.csv --hold-out 0.1",
     ),
 }

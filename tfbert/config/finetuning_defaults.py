@@ -11,7 +11,8 @@ STEPS_A_BIT = "steps_a_bit"  # Kept among a run's defaults, although it is no se
 _BASE_WIDTH, _BASE_RATE, _HIGHEST_RATE = 768, 5e-5, 1e-3
 _ADAPTING = 0.4  # Of the rate, for a model that can do the task already.
 _TINY_WIDTH, _TINY_STEPS_A_BIT = 128, 600
-_MOST_EPOCHS = 20
+MANY_EPOCHS = 20
+_OF_LITTLE_DATA = 0.3  # The share of the wanted steps that a new head gets, however many epochs that takes.
 _LONG_EPOCH = 2000  # Steps. Two such epochs are enough.
 
 
@@ -29,9 +30,10 @@ def size_defaults(
     return defaults if optimizer.optimizer == "lamb" else defaults | {"learning_rate": float(f"{rate:.2g}")}
 
 
-def default_epochs(usual: int, defaults: Mapping[str, Any], labels: int, steps_per_epoch: int) -> int:
+def default_epochs(usual: int, defaults: Mapping[str, Any], labels: int, steps_per_epoch: int, has_floor: bool) -> int:
     """Little data is passed over more often, and more so the more labels there are to tell apart."""
     if STEPS_A_BIT not in defaults:
         return usual
-    wanted = math.ceil(defaults[STEPS_A_BIT] * math.log2(max(labels, 2)) / steps_per_epoch)
-    return min(max(wanted, 2 if steps_per_epoch >= _LONG_EPOCH else usual), _MOST_EPOCHS)
+    wanted = defaults[STEPS_A_BIT] * math.log2(max(labels, 2)) / steps_per_epoch
+    most = max(MANY_EPOCHS, math.ceil(_OF_LITTLE_DATA * wanted) if has_floor else 0)
+    return min(max(math.ceil(wanted), 2 if steps_per_epoch >= _LONG_EPOCH else usual), most)

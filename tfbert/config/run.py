@@ -188,7 +188,7 @@ class RunSettings(Settings):
     steps: int | None = option(None, "Length of the run in optimizer updates.", minimum=1, maximum=MAX_STEPS)
     epochs: float | None = option(
         None,
-        "Length of the run in passes over the data.  [default: 1 to pre-train; 2 to 20 to fine-tune, by the data]",
+        "Length of the run in passes over the data.  [default: 1 to pre-train; to fine-tune, by the data]",
         minimum=1e-9,
         maximum=10**9,
     )
@@ -196,16 +196,17 @@ class RunSettings(Settings):
     xla: bool | None = option(None, "Compile the step with XLA.  [default: where it pays]", free=True)
     recompute: bool = option(False, "Compute each layer again in the backward pass: less memory, more time.", free=True)
     profile: bool = option(False, "Write a trace of five steps for TensorBoard.", flags="--profile", free=True)
+    verbose: bool = option(False, "Also list the buckets, and new and unused weights.", flags="--verbose", free=True)
     log_every: int = option(10, "Steps between lines of metrics.jsonl.", minimum=1, free=True)
     eval_every: int | None = option(
         None,
-        "Steps between evaluations; 0 evaluates at the end only.  [default: an epoch with --keep-best or --patience]",
+        "Steps between evaluations; 0 evaluates at the end only.  [default: by epochs, to keep the best model]",
         minimum=0,
         free=True,
     )
     keep_best: bool = option(False, "End with the model that scored best on --eval, rather than the last.")
     best_metric: str | None = option(
-        None, "The score that decides what is best.  [default: f1, accuracy, pearson or loss, by task]", metavar="NAME"
+        None, "The score that decides what is best.  [default: by the task and its labels]", metavar="NAME"
     )
     patience: int | None = option(None, "Stop after so many evaluations without a better score.", minimum=1)
     checkpoint_every: int = option(500, "Steps between checkpoints; 0 saves at the end only.", minimum=0, free=True)

@@ -14,10 +14,20 @@ OF_TEACHER = ("teacher", "teacher_weight", "temperature")
 
 # Where a task's runs depart from the fields' own defaults. They are here so that `--help` needs no TensorFlow.
 FINETUNING_DEFAULTS: Mapping[str, Any] = {"optimizer": "adamw", "keep_best": True}
-CLASSIFY_DEFAULTS = {**FINETUNING_DEFAULTS, "scale_labels": True}
-TAG_DEFAULTS = {**FINETUNING_DEFAULTS, "label_word_parts": True, "respell_tags": True, "text_as_written": True}
+CLASSIFY_DEFAULTS = {**FINETUNING_DEFAULTS, "accumulate": "auto", "scale_labels": True}
+TAG_DEFAULTS = {
+    **FINETUNING_DEFAULTS,
+    "accumulate": "auto",
+    "label_word_parts": True,
+    "respell_tags": True,
+    "text_as_written": True,
+}
 EMBED_DEFAULTS = {**FINETUNING_DEFAULTS, "batching": "pack", "accumulate": "auto", "total_batch_size": 64}
 QA_DEFAULTS = {**FINETUNING_DEFAULTS, "max_length": 384, "max_answer_length": None}
+
+
+def _dropping_labels() -> Any:
+    return reading_option(False, "Give up the starting model's labels that --train lacks.", flags="--drop-labels")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -113,6 +123,10 @@ class ClassifySettings(TeacherSettings):
         None, "A score of 1,250 is one and a quarter.  [default: as the file shows]", flags="--decimal-comma"
     )
     scale_labels: bool = reading_option(False, "Standardise scores that are far from 1 in size, for training alone.")
+    positive_label: str | None = reading_option(
+        None, "Of two classes, the one whose f1 is given and chooses the model.  [default: the rarer]", metavar="NAME"
+    )
+    drop_labels: bool = _dropping_labels()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -182,6 +196,7 @@ class TagSettings(WindowSettings):
         False, "Where the tokenizer splits a word, as at a hyphen, train each part to continue its entity."
     )
     respell_tags: bool = reading_option(False, "Find the entities in tags such as PERSON, b-per, PER_B and a bare E.")
+    drop_labels: bool = _dropping_labels()
     text_as_written: bool = reading_option(False, "Train on texts with no spaces put around signs.", has_flag=False)
 
 

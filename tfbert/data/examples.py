@@ -1,7 +1,7 @@
 """What the data pipeline needs of a task's examples."""
 
 import abc
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -46,3 +46,11 @@ class StoredExamples(abc.ABC):
     @abc.abstractmethod
     def describe(self) -> str:
         """What was found in the files, in a line."""
+
+    def row_hashes(self) -> np.ndarray:
+        """A uint64 for each labelled row of the files, by which it is known again. Empty where they are not known."""
+        return np.zeros(0, np.uint64)
+
+    def only(self, kept: np.ndarray) -> Self:
+        """Held-out examples on which a score counts only these rows: a mask like `row_hashes`."""
+        raise NotImplementedError

@@ -1,10 +1,11 @@
 """Chooses the part of the training data that `--hold-out` keeps for scoring."""
 
 import array
+import collections
 import hashlib
 import json
 import unicodedata
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -52,6 +53,28 @@ class HoldOut(NamedTuple):
             owed += own - taken
         return np.isin(lots, distinct[held])
 
+    def sparing(self, is_held: np.ndarray, items: Iterable[tuple[Sequence[str], Collection[str]]]) -> np.ndarray:
+        """`is_held` without as few texts as give each label one to train on. Items are their texts and labels."""
+        trained, held = set[str](), collections.defaultdict[int, tuple[list[int], set[str]]](lambda: ([], set()))
+        for place, (texts, labels) in enumerate(items):
+            if is_held[place]:
+                places, found = held[self._lot(texts)]
+                places.append(place)
+                found.update(labels)
+            else:
+                trained.update(labels)
+        is_held = is_held.copy()
+        for lot in sorted(held, key=lambda lot: (-len(held[lot][1] - trained), lot)):
+            if (labels := held[lot][1]) - trained:
+                trained |= labels
+                is_held[held[lot][0]] = False
+        return is_held
+
     def _lot(self, texts: Sequence[str]) -> int:
-        plain = [" ".join(unicodedata.normalize("NFKC", text).casefold().split()) for text in texts]
-        return int.from_bytes(hashlib.blake2b(json.dumps([self.seed, plain]).encode(), digest_size=8).digest())
+        return hash_of(texts, self.seed)
+
+
+def hash_of(texts: Sequence[str], seed: int = 0) -> int:
+    """64 bits, equal for texts that differ only in case or spacing."""
+    plain = [" ".join(unicodedata.normalize("NFKC", text).casefold().split()) for text in texts]
+    return int.from_bytes(hashlib.blake2b(json.dumps([seed, plain]).encode(), digest_size=8).digest())

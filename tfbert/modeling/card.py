@@ -31,6 +31,7 @@ class Card(NamedTuple):
     settings: Mapping[str, Any] = {}
     scores: Mapping[str, Any] = {}
     note: str = ""
+    verdict: str = ""  # What the scores mean.
 
 
 def write_card(
@@ -66,14 +67,14 @@ def write_card(
         *(f"{_prose(use)}:\n\n{_listed([*map(_code, facts)])}" for use, facts in card.data.items()),
         "" if card.data else "Not recorded.",
         "## Scores",
-        "On the held-out data. Accuracies, F1, correlations and search scores are in percent."
-        if scores
-        else "Not scored.",
+        "Accuracies, F1, correlations and search scores are in percent." if scores else "Not scored.",
         _listed([f"{_code(name)}: {round(value, 4):,}" for name, value in scores.items()]),
         "## Settings",
         _listed([f"{_code(name)}: {_code(value)}" for name, value in card.settings.items()]) or "Not recorded.",
         "## Limits",
         "Nothing has been measured beyond the scores above. The licences of the data and of any starting model apply.",
+        "## Verdict" * bool(card.verdict),
+        _prose(card.verdict),
         _FOOTER,
     ]
     files.write_text(path, "\n\n".join(filter(None, sections)) + "\n")
@@ -84,7 +85,11 @@ def _listed(items: Sequence[str]) -> str:
 
 
 def _prose(text: str) -> str:
-    return re.sub(r"[^\w .,]|_|(?<=\d)\.(?= )", lambda mark: f"&#{ord(mark[0])};", text.strip())
+    return re.sub(r"[^\w .,:%'()-]|^-|:(?! )|(?<![^\W_])_|_(?![^\W_])|^\d+[.)]|www\.", _spelt_out, text.strip())
+
+
+def _spelt_out(marks: re.Match[str]) -> str:
+    return f"{marks[0][:-1]}&#{ord(marks[0][-1])};"
 
 
 def _code(value: Any) -> str:

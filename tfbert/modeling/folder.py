@@ -166,9 +166,11 @@ class ModelFolder:
         stored = WithAddedTokens(self.weight_files, self.family.token_weights, pieces) if pieces else self.weight_files
         report = self._load(model, fresh, stored)
         if report.new:
-            log.info(f"New weights, not from {self.name}: {weights.summarize(report.new)}")
+            log.debug(f"New weights, not from {self.name}: {weights.summarize(report.new)}")
         if report.unused:
-            log.info(f"Unused weights of {self.name}: {weights.summarize(report.unused)}")
+            log.debug(f"Unused weights of {self.name}: {weights.summarize(report.unused)}")
+        if any(name.startswith(self.family.layers_prefix) for name in report.unused):
+            log.info(f"{self.name} holds more than its config has a place for. --verbose lists what is left out.")
         return report
 
     def load_whole(self, model: keras.layers.Layer) -> None:
@@ -177,8 +179,9 @@ class ModelFolder:
         if missing:
             raise UserError(f"{self.name} lacks {weights.summarize(missing)}, so its answers would mean nothing.")
         if surplus := [name for name in unused if name.startswith(self.family.layers_prefix)]:
-            log.warning(
-                f"The config of {self.name} has no place for {weights.summarize(surplus)}. Is it the model's own?"
+            raise UserError(
+                f"The config of {self.name} has no place for {weights.summarize(surplus)}, so its answers would not be "
+                "the model's. Put the model's own config.json there."
             )
 
     def _load(self, model: keras.layers.Layer, fresh: tuple[str, ...], stored: WeightFiles) -> weights.LoadReport:
@@ -251,7 +254,7 @@ def describe_model(
     content = {"model_type": config.model_type, **dataclasses.asdict(config)}
     content = content | {"pad_token_id": content.get("pad_token_id", vocabulary.pad_id)} | ids | head
     files.write_json(folder / "config.json", content | {"tfbert_format_version": FORMAT_VERSION})
-    save_tokenizer(folder, vocabulary, config, config.max_length)
+    save_tokenizer(folder, vocabulary, config, head.get("tfbert_max_length", config.max_length))
     if hasattr(model, "sentence_modules"):
         sentence_modules.write_modules(folder, model.sentence_modules(), config.hidden_size)
     shape = {"num_hidden_layers": config.num_hidden_layers, "hidden_size": config.hidden_size}

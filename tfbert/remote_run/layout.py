@@ -3,10 +3,10 @@
 import re
 from collections.abc import Mapping
 
-from tfbert.run_folder import CHECKPOINT_INDEX
+from tfbert.run_folder import CHECKPOINT_INDEX, TRAINED_ROWS
 from tfbert.storage.bucket import Entry
 
-LOOSE = ("run.json", "eval.json", "predictions.json", "mistakes.csv", "metrics.jsonl", "starts.jsonl")
+LOOSE = ("run.json", "eval.json", "predictions.json", "mistakes.csv", "metrics.jsonl", "starts.jsonl", TRAINED_ROWS)
 _WHOLE = re.compile(r"(checkpoints/step-\d+|model)/.+")
 
 

@@ -7,12 +7,12 @@ from tfbert import urls
 from tfbert.console import log
 from tfbert.errors import StorageError
 from tfbert.remote_run.layout import is_manifest, is_ours, manifest_of, whole_only
-from tfbert.run_folder import RunFolder, sound_index
+from tfbert.run_folder import TRAINED_ROWS, RunFolder, sound_index
 from tfbert.storage import Bucket, copies
 from tfbert.storage.bucket import Entry
 
 _READ_ATTEMPTS = 3
-_OF_A_MODEL, _LOGS = ("run.json", "eval.json"), ("metrics.jsonl", "starts.jsonl")
+_OF_A_MODEL, _LOGS = ("run.json", "eval.json", TRAINED_ROWS), ("metrics.jsonl", "starts.jsonl")
 
 
 def fetch_model(url: str) -> None:
@@ -35,7 +35,7 @@ def fetch_history(url: str) -> RunFolder:
     """Its record, metrics and scores. Of the model there is only the config."""
 
     def fetch(bucket: Bucket, entries: dict[str, Entry]) -> None:
-        names = (*_OF_A_MODEL, *_LOGS, manifest_of("model"))
+        names = ("run.json", "eval.json", *_LOGS, manifest_of("model"))
         copies.prune(path, lambda name: is_ours(name) and name not in entries)
         copies.fetch_folder(bucket, {name: entries[name] for name in names if name in entries}, path, lambda _: False)
 

@@ -1,10 +1,12 @@
 """Chooses what the page shows, and fills its template."""
 
+import collections
+import dataclasses
 import datetime
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 import jinja2
@@ -16,6 +18,7 @@ from tfbert.reports.history import RunHistory
 from tfbert.run_folder import is_score
 from tfbert.version import __version__
 
+_PLACES = ("train", "eval", "init_from", "model", "vocab", "add_tokens", "teacher", "cache_dir", "output")
 _CLASSES_SHOWN, _CELL_CHARACTERS = 500, 500
 
 
@@ -37,9 +40,11 @@ class Listing(NamedTuple):
 
 
 def render_page(runs: Sequence[RunHistory]) -> str:
+    """Reports get passed on, so files and folders are named without the folders above them."""
+    runs = _with_short_names(runs)
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     template = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
-    settings = _rows([{flag(name): value for name, value in run.settings.items()} for run in runs])
+    settings = _rows([_as_flags(run.settings) for run in runs])
     settings = [row for row in settings if row.name != "--output"] + _rows([_circumstances(run) for run in runs])
     sections = {
         "Learning": [*_learning(runs)],
@@ -56,9 +61,30 @@ def render_page(runs: Sequence[RunHistory]) -> str:
         restarts=[(number, _restart(start)) for number, run in enumerate(runs) for start in run.restarts],
         differing=[row for row in settings if len(set(row.cells)) > 1],
         shared=[row for row in settings if len(set(row.cells)) == 1],
+        verdicts=[(number, run.scores["verdict"]) for number, run in enumerate(runs) if "verdict" in run.scores],
         written=f"{_moment(datetime.datetime.now().timestamp())} by tfbert {__version__}",
     )
     return page.encode(errors="replace").decode()  # A file's name need not be text.
+
+
+def _with_short_names(runs: Sequence[RunHistory]) -> list[RunHistory]:
+    """Runs of one name are numbered."""
+    names = [_short(run.name) for run in runs]
+    counts = collections.Counter(names)
+    return [
+        dataclasses.replace(run, name=name if counts[name] == 1 else f"{name} ({number})")
+        for number, (run, name) in enumerate(zip(runs, names, strict=True), 1)
+    ]
+
+
+def _as_flags(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {flag(name): _short(value) if name in _PLACES else value for name, value in settings.items()}
+
+
+def _short(place: Any) -> Any:
+    if isinstance(place, list):
+        return [*map(_short, place)]
+    return PurePath(place).name or "." if isinstance(place, str) else place
 
 
 def _curves(runs: Sequence[RunHistory], title: str, field: str, **look: bool) -> Iterator[Chart]:
@@ -130,8 +156,9 @@ def _summary(run: RunHistory) -> dict[str, Any]:
         "Padding of the logged steps": f"{np.average(padding, weights=tokens / (1 - padding)):.1%}" if padded else None,
         "Restarts": len(run.restarts),
     }
-    summary |= {"Held out: step": run.scores.get("step")} if run.scores else {}
-    return summary | {f"Held out: {name}": _rounded(value) for name, value in run.scores.items() if is_score(name)}
+    kind = "On training rows" if run.scores.get("is_training_score") else "Held out"
+    summary |= {f"{kind}: step": run.scores.get("step")} if run.scores else {}
+    return summary | {f"{kind}: {name}": _rounded(value) for name, value in run.scores.items() if is_score(name)}
 
 
 def _details(scores: Mapping[str, Any]) -> Iterator[Listing]:
@@ -154,7 +181,7 @@ def _circumstances(run: RunHistory) -> dict[str, Any]:
 
 
 def _restart(start: Mapping[str, Any]) -> list[str]:
-    changed = "; ".join(f"{flag(name)} {_show(value)}" for name, value in start.get("changed", {}).items())
+    changed = "; ".join(f"{name} {_show(value)}" for name, value in _as_flags(start.get("changed", {})).items())
     return [_show(start["step"]), _moment(start.get("time")), _show(start.get("workers")), changed]
 
 

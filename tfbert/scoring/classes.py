@@ -2,25 +2,57 @@
 
 import collections
 import math
-import warnings
 from collections.abc import Hashable, Sequence
 
+import numpy as np
 
-def score_classes(
-    predicted: Sequence[Hashable], gold: Sequence[Hashable], labels: Sequence[Hashable]
-) -> dict[str, float]:
-    """`f1` is that of the second label where there are two, as in GLUE, and otherwise the mean over labels."""
-    from sklearn import metrics
+from tfbert.scoring import intervals
 
-    with warnings.catch_warnings(action="ignore"):  # They tell of labels that were never predicted, which score 0.
-        macro = metrics.f1_score(gold, predicted, average="macro")
-        scores = {
-            "accuracy": metrics.accuracy_score(gold, predicted),
-            "f1": metrics.f1_score(gold, predicted, labels=[labels[1]], average="macro") if len(labels) == 2 else macro,
-            "macro_f1": macro,
-            "matthews": _matthews(predicted, gold),
-        }
+_RESAMPLES = 200
+
+
+def score_classes(predicted: Sequence[int], gold: Sequence[int], positive: int | None = None) -> dict[str, float]:
+    """Classes are numbers from 0. `f1` is that of the `positive` one, or without one, the mean over classes."""
+    ours, theirs = np.asarray(predicted), np.asarray(gold)
+    macro, (earned, possible) = _macro_f1(ours, theirs), _f1_terms(ours, theirs, positive)
+    scores = {
+        "accuracy": np.mean(ours == theirs),
+        "f1": macro if positive is None else earned.sum() / max(possible.sum(), 1),
+        "macro_f1": macro,
+        "matthews": _matthews(predicted, gold),
+    }
     return {name: 100 * float(value) for name, value in scores.items()}
+
+
+def class_intervals(
+    predicted: Sequence[int], gold: Sequence[int], positive: int | None = None
+) -> dict[str, intervals.Interval]:
+    ours, theirs, random = np.asarray(predicted), np.asarray(gold), np.random.default_rng(0)
+    samples = (random.integers(len(gold), size=len(gold)) for _ in range(_RESAMPLES))
+    variance = float(np.var([_macro_f1(ours[rows], theirs[rows]) for rows in samples]))
+    macro = intervals.of_share(_macro_f1(ours, theirs), variance, len(gold))
+    f1 = macro if positive is None else intervals.of_ratio(*_f1_terms(ours, theirs, positive))
+    return {"accuracy": intervals.of_ratio(ours == theirs), "f1": f1, "macro_f1": macro}
+
+
+def guessing_scores(gold: Sequence[int], positive: int | None = None) -> dict[str, float]:
+    """For each score, the best that one label for every text gets."""
+    guesses = {collections.Counter(gold).most_common(1)[0][0], positive or 0}
+    scored = [score_classes([guess] * len(gold), gold, positive) for guess in guesses]
+    return {name: max(scores[name] for scores in scored) for name in scored[0]}
+
+
+def _f1_terms(predicted: np.ndarray, gold: np.ndarray, label: int | None) -> tuple[np.ndarray, np.ndarray]:
+    """What each row adds to the numerator and to the denominator of a class's F1."""
+    ours, theirs = (predicted == label).astype(int), (gold == label).astype(int)
+    return 2 * ours * theirs, ours + theirs
+
+
+def _macro_f1(predicted: np.ndarray, gold: np.ndarray) -> float:
+    """The mean over the classes that were wanted or predicted."""
+    named = np.bincount(np.concatenate([predicted, gold]))
+    right = np.bincount(gold[predicted == gold], minlength=len(named))
+    return float(np.mean(2 * right[named > 0] / named[named > 0]))
 
 
 def _matthews(predicted: Sequence[Hashable], gold: Sequence[Hashable]) -> float:
@@ -39,3 +71,7 @@ def score_values(predicted: Sequence[float], gold: Sequence[float]) -> dict[str,
     measures = {"pearson": stats.pearsonr, "spearman": stats.spearmanr}
     varies = len(set(predicted)) > 1 and len(set(gold)) > 1
     return {name: 100 * float(measure(predicted, gold)[0]) if varies else 0.0 for name, measure in measures.items()}
+
+
+def value_intervals(scores: dict[str, float], rows: int) -> dict[str, intervals.Interval]:
+    return {name: intervals.of_correlation(scores[name], rows) for name in ("pearson", "spearman")}

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 _LISTED = 20
 
 
-class Verdict(NamedTuple):
+class Judged(NamedTuple):
     """A held-out text with its labels and the predicted ones, of which a model with one label a text has one."""
 
     where: str
@@ -21,17 +21,17 @@ class Verdict(NamedTuple):
         return {**self.texts, **labels, "score": self.confidence}
 
 
-def mistakes_of(verdicts: Sequence[Verdict]) -> list[Verdict]:
+def mistakes_of(judged: Sequence[Judged]) -> list[Judged]:
     """The most confident first."""
-    wrong = (found for found in verdicts if set(found.wanted) != set(found.predicted))
+    wrong = (found for found in judged if set(found.wanted) != set(found.predicted))
     return sorted(wrong, key=lambda found: -found.confidence)
 
 
-def analyse(verdicts: Sequence[Verdict], labels: Sequence[str]) -> dict[str, Any]:
+def analyse(judged: Sequence[Judged], labels: Sequence[str]) -> dict[str, Any]:
     """A class that was neither wanted nor predicted has no scores."""
-    wanted = collections.Counter(label for found in verdicts for label in found.wanted)
-    predicted = collections.Counter(label for found in verdicts for label in found.predicted)
-    right = collections.Counter(label for found in verdicts for label in found.wanted if label in found.predicted)
+    wanted = collections.Counter(label for found in judged for label in found.wanted)
+    predicted = collections.Counter(label for found in judged for label in found.predicted)
+    right = collections.Counter(label for found in judged for label in found.wanted if label in found.predicted)
     per_class = {
         label: {
             "precision": 100 * right[label] / max(predicted[label], 1),
@@ -42,7 +42,7 @@ def analyse(verdicts: Sequence[Verdict], labels: Sequence[str]) -> dict[str, Any
         for label in labels
         if wanted[label] or predicted[label]
     }
-    mistakes = mistakes_of(verdicts)
+    mistakes = mistakes_of(judged)
     pairs = collections.Counter(
         (missed, added)
         for found in mistakes

@@ -8,8 +8,8 @@ DEPTH = 100  # So many results of a query are scored.
 _TOP = 10
 
 
-def score_rankings(rankings: Sequence[Sequence[int]], relevant: Sequence[Mapping[int, float]]) -> dict[str, float]:
-    """Means over the queries, in percent. Each has its documents, the best first, and the relevant ones' grades."""
+def score_each(rankings: Sequence[Sequence[int]], relevant: Sequence[Mapping[int, float]]) -> dict[str, np.ndarray]:
+    """From 0 to 1 for each query. Each has its documents, the best first, and the relevant ones' grades."""
     discounts, found = 1 / np.log2(np.arange(_TOP) + 2), []
     for ranking, grades in zip(rankings, relevant, strict=True):
         gains = np.array([grades.get(document, 0) for document in ranking[:DEPTH]], float)
@@ -17,4 +17,9 @@ def score_rankings(rankings: Sequence[Sequence[int]], relevant: Sequence[Mapping
         ndcg = top @ discounts[: len(top)] / (ideal @ discounts[: len(ideal)])
         reciprocal_rank = 1 / (np.flatnonzero(top)[0] + 1) if top.any() else 0
         found.append((ndcg, reciprocal_rank, np.count_nonzero(gains) / len(grades)))
-    return dict(zip(("ndcg_at_10", "mrr_at_10", "recall_at_100"), (100 * np.mean(found, 0)).tolist(), strict=True))
+    return dict(zip(("ndcg_at_10", "mrr_at_10", "recall_at_100"), np.transpose(found), strict=True))
+
+
+def chance_ndcg(documents: int) -> float:
+    """What a random order gets on average, for a query with one relevant document."""
+    return float(np.sum(1 / np.log2(np.arange(min(documents, _TOP)) + 2)) / documents)

@@ -34,6 +34,9 @@ from tfbert.serving.predictor import Predictor
 from tfbert.text.protocols import AnyVocabulary
 from tfbert.training import Objective, Trainer
 
+# The version of the rules by which a run's data decides its labels, its split, its length and the score that judges it.
+# A run keeps the one that it began with.
+RULES = 2
 _TOKENS_SHOWN = 30  # At each end of an example.
 
 
@@ -44,6 +47,8 @@ class Evaluation(NamedTuple):
     details: Mapping[str, Any] = {}  # Those of `run_folder.DETAILS` that the task has.
     mistakes: Sequence[Mapping[str, Any]] | None = None  # A table's rows, the most confident first.
     doubt: str = ""  # A sign that the model has learnt nothing, as a sentence.
+    intervals: Mapping[str, tuple[float, float]] = {}  # At 95%, for some of the scores; the main one first.
+    guessing: Mapping[str, float] = {}  # What the best answer that ignores the text gets, where that is not 0.
 
 
 class Task(abc.ABC):
@@ -58,10 +63,10 @@ class Task(abc.ABC):
     default_epochs: ClassVar[int] = 3
     defaults: ClassVar[Mapping[str, Any]] = {}  # For the settings that the user leaves out, its own and its run's.
     prepares_together = False  # Ranks share the work. Otherwise rank 0 does it, and the others wait.
-    scores_its_start: ClassVar[bool] = False  # A given model is scored before the first step, to compare with.
     example_name: ClassVar[str] = "sequences"  # What --total-batch-size counts.
     fresh_weights: tuple[str, ...] = ()  # Starts of the names of weights that must not be loaded.
     begun_store: str | None = None  # The name of the store on which its run began.
+    rules = RULES
 
     def __init__(self, settings: ReadingSettings | None = None) -> None:
         self.settings = (settings or self.settings_type()).with_defaults(self.defaults)
@@ -120,6 +125,16 @@ class Task(abc.ABC):
     def score_names(self) -> Sequence[str]:
         """The scores by which a best model may be chosen, besides the loss; the usual one first."""
         return ()
+
+    @property
+    def judged_by(self) -> str | None:
+        """The score that chooses the best model, where the training data calls for another than the usual one."""
+        return None
+
+    @property
+    def knows_the_job(self) -> bool:
+        """Whether a starting model can be scored as it is. A run then compares its own score with that one."""
+        return False
 
     def scores_of(self, held_out: StoredExamples) -> Sequence[str]:
         """The `score_names`, where they depend on the kind of held-out data."""
@@ -185,6 +200,14 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def model(self, config: EncoderConfig, seed: int = 0, dtype: str = "float32") -> Objective:
         """A model with new weights, whose `encoder` is that of the config's family. `dtype` is a Keras policy."""
+
+    def initialize(self, model: Objective, start: StartingPoint) -> None:
+        """Gives a new model the weights with which a run starts."""
+        start.initialize(model, self.fresh_weights)
+
+    def finish(self, model: Objective, tuned: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Readies a trained model to be saved. Returns what its config.json is to say of the tuning."""
+        return tuned
 
     def score(self, trainer: Trainer, examples: StoredExamples, dataset: tf.data.Dataset, tune: bool) -> Evaluation:
         """Scores over all ranks' shares of held-out examples. `tune` allows fitting thresholds to them."""

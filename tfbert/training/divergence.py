@@ -17,6 +17,11 @@ MAX_SKIPPED_IN_A_ROW = 30  # float16's loss scale needs 15 of them to come all t
 MAX_EXPLODED_IN_A_ROW = 200
 _RECENT = 5
 _EXPLODED = 10  # Times the first loss, or times 1 where that is more.
+_WORSE, _COIN_LOSS = (
+    2,
+    math.log(2),
+)  # A run fails that ends at so many times its first loss, or a coin's if that is more.
+_TELLING_BATCH = 8  # Sequences. The loss of fewer is too noisy to compare so closely.
 _NOT_FINITE = 1e38  # Stands for such a loss, which JSON cannot hold.
 _LARGEST_WEIGHT = 65_504  # float16's largest number. A trained encoder's weights are in the tens.
 
@@ -24,11 +29,12 @@ _LARGEST_WEIGHT = 65_504  # float16's largest number. A trained encoder's weight
 class StopOnDivergence(StepCallback):
     """`losses` are the run's first finite loss and its most recent ones. A checkpoint keeps them."""
 
-    def __init__(self, losses: Sequence[float] = (), done: int = 0) -> None:
+    def __init__(self, losses: Sequence[float] = (), done: int = 0, batch_size: int = 1) -> None:
         super().__init__()
         self.losses = tuple(losses)
         self.proven = done - 1  # The last step whose weights have given a sound loss.
         self._skipped = self._exploded = 0  # Steps in a row.
+        self._is_telling = batch_size >= _TELLING_BATCH
 
     @property
     def has_exploded(self) -> bool:
@@ -37,6 +43,12 @@ class StopOnDivergence(StepCallback):
     @property
     def is_in_doubt(self) -> bool:
         return self.has_exploded or (bool(self.losses) and self._is_too_high(self.losses[-1]))
+
+    @property
+    def _got_worse(self) -> bool:
+        if not (self._is_telling and self.losses):
+            return False
+        return min(self.losses[1:][-3:]) > _WORSE * max(self.losses[0], _COIN_LOSS)
 
     def _is_too_high(self, loss: float) -> bool:
         return loss > _EXPLODED * max(self.losses[0], 1)
@@ -58,7 +70,7 @@ class StopOnDivergence(StepCallback):
 
     def check_end(self, step: int) -> None:
         """Before the last checkpoint, so that the same command cannot go on from there to a model."""
-        if self.has_exploded:
+        if self.has_exploded or self._got_worse:
             loss = statistics.median_high(self.losses[1:])
             now = "is not finite" if loss == _NOT_FINITE else f"is {loss:.3g}"
             raise _diverged(

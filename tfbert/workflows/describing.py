@@ -27,6 +27,7 @@ def run_details(data: PreparedData, settings: TrainSettings, workers: int, steps
     return {
         "task": data.task.name,
         "settings": all_settings(data.task, settings),
+        "rules": data.task.rules,
         "workers": workers,
         "total_steps": steps,
         "data_fingerprint": data.train.store.fingerprint,
@@ -41,9 +42,11 @@ def model_card(data: PreparedData, settings: TrainSettings, steps: int, start: S
     used = {"Training": _describe_data(data.train_files, data.train)}
     if data.held_out:
         chooses = settings.run.chooses_by_score
-        used["Held out, and used to choose the model" if chooses else "Held out"] = _describe_data(
-            data.held_out_files, data.held_out
-        )
+        use = "Scored, and also trained on" if data.is_training_score else "Held out"
+        scored = _describe_data(data.eval_files or data.train_files, data.held_out)
+        if data.seen_rows and not data.is_training_score:
+            scored.append(f"{data.seen_rows:,} rows were trained on, and are left out of the scores")
+        used[use + ", and used to choose the model" * chooses] = scored
     flags = decisive_flags(data.task, settings)
     origin = settings.model.init_from
     if origin and start.commit:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from tfbert import files, writers
@@ -13,14 +14,17 @@ from tfbert.data.dataset import held_out_dataset
 from tfbert.data.examples import StoredExamples
 from tfbert.distributed import Communicator
 from tfbert.errors import UserError
+from tfbert.modeling import ModelFolder
 from tfbert.modeling.encoder import bound_length
 from tfbert.modeling.layers import keras_policy
 from tfbert.readers.beir import is_beir
+from tfbert.run_folder import is_score
 from tfbert.serving.fast import inferring, unpadded
 from tfbert.storage import destination
 from tfbert.tasks import Classify, Embed, Evaluation, Task
 from tfbert.training import Objective, Trainer
 from tfbert.training.objective import Batch
+from tfbert.workflows import trained_rows
 from tfbert.workflows.findings import tell_details
 from tfbert.workflows.models import TrainedModel, open_trained, without
 
@@ -39,7 +43,7 @@ class HeldOut(NamedTuple):
     max_length: int
 
     def score(self, objective: Objective, rows: int, ranks: Communicator) -> Evaluation:
-        bound_length(objective, self.max_length)
+        bound_length(objective, len(self.examples.store.histogram) - 1)
         dataset = held_out_dataset(self.examples, rows, self.max_length, ranks)
         return self.task.score(Scorer(objective, ranks), self.examples, dataset, tune=False)
 
@@ -73,6 +77,7 @@ def evaluate(
         folder.load_whole(objective := task.model(folder.config, dtype=keras_policy(precision)))
         held_out = open_held_out(model, data.eval, data.cache_dir)
     found = held_out.score(objective, rows, ranks)
+    found.scores.update(_of_unseen_rows(held_out, folder, objective, rows, ranks))
     if predictions and ranks.rank == 0:
         with destination(predictions) as path:
             files.write_json(path, found.predictions)
@@ -80,3 +85,22 @@ def evaluate(
         writers.write_rows(mistakes, found.mistakes or ())
     tell_details(found.details)
     return files.json_safe({**found.scores, **found.details})
+
+
+def _of_unseen_rows(
+    held_out: HeldOut, folder: ModelFolder, objective: Objective, rows: int, ranks: Communicator
+) -> dict[str, Any]:
+    """Nothing, unless the model's run knows some of the rows."""
+    hashes = trained_rows.hashes_of(held_out.task, held_out.examples)
+    is_seen = ranks.on_rank_zero(lambda: np.isin(hashes, trained_rows.of_model(folder)), patient=True)
+    if not (seen := int(is_seen.sum())):
+        return {}
+    if is_seen.all():
+        log.warning("The model or an ancestor of it was trained on every row, so these are training scores.")
+        return {"seen_rows": seen, "is_training_score": True}
+    log.warning(
+        f"The model or an ancestor of it was trained on {seen:,} of the {len(is_seen):,} rows. "
+        "The scores that begin with unseen_ leave those out."
+    )
+    scores = held_out._replace(examples=held_out.examples.only(~is_seen)).score(objective, rows, ranks).scores
+    return {"seen_rows": seen} | {f"unseen_{name}": value for name, value in scores.items() if is_score(name)}

@@ -10,10 +10,11 @@ from tfbert.training import Trainer
 from tfbert.training.best_score import BestScore
 from tfbert.training.checkpoints import Checkpoints
 from tfbert.training.determinism import deterministic_ops
-from tfbert.workflows.findings import tell_details, warn_if_no_better, warn_of_poor_training
+from tfbert.workflows.findings import tell_details
 from tfbert.workflows.planning import Run
+from tfbert.workflows.verdict import Standing
 
-_OF_THE_START = ("mlm_loss", "mlm_accuracy", "ndcg_at_10", "spearman")
+_OF_THE_START = ("mlm_loss", "mlm_accuracy")  # Beside the scores that have intervals.
 
 
 class Evaluator:
@@ -51,15 +52,16 @@ class Evaluator:
         ranks, data = self._trainer.communicator, self._data.held_out.store.fingerprint
         if not done:
             self._trainer.synchronize()
-            scores = self._score(0).scores
-            kept = {f"starting_{name}": scores[name] for name in _OF_THE_START if name in scores}
+            found = self._score(0)
+            names = [name for name in (*_OF_THE_START, *found.intervals) if name in found.scores]
+            kept = {f"starting_{name}": found.scores[name] for name in names}
             ranks.on_rank_zero(lambda: folder.note_starting_scores({data: kept}))
         self._starting = ranks.on_rank_zero(lambda: folder.read_record().get("starting_scores", {}).get(data, {}))
 
     def evaluate(self, step: int, logs: dict[str, Any]) -> None:
         began = time.perf_counter()
         scores = self._score(step).scores
-        logs |= {f"eval_{name}": value for name, value in scores.items()}
+        logs |= {f"eval_{name}": value for name, value in scores.items() if not isinstance(value, str)}
         logs["eval_seconds"] = time.perf_counter() - began
         if self._settings.chooses_by_score:
             self.best = self.best.after(step, self._metric, scores[self._metric], scores.get("loss"))
@@ -71,8 +73,8 @@ class Evaluator:
         """The best model is kept as a checkpoint, and so is the step at which a run stopped."""
         return self._trainer.stop_training or (self._settings.keep_best and step == self.best.best_step)
 
-    def conclude(self, checkpoints: Checkpoints) -> tuple[int, Evaluation]:
-        """Leaves the trainer with the model to keep, and returns that model's step and scores."""
+    def conclude(self, checkpoints: Checkpoints, losses: tuple[float, ...]) -> tuple[int, Evaluation]:
+        """Leaves the trainer with the model to keep, and returns that model's step and scores, with their verdict."""
         ranks = self._trainer.communicator
         step = ranks.gather(int(self._trainer.steps_done.numpy()))[0]
         if self._settings.keep_best and 0 < (best := self.best.best_step) < step:
@@ -86,9 +88,10 @@ class Evaluator:
             self._latest = step, self._score(step)
         found = self._latest[1]
         tell_details(found.details)
-        warn_if_no_better(found.scores, self._starting, self._metric)
-        warn_of_poor_training(found, self.best, self._metric, self._run.settings)
-        return step, found._replace(scores=found.scores | self._starting)
+        verdict = Standing(self._run, found, self._starting, self.best, losses).verdict()
+        scores = found.scores | self._starting | {"seen_rows": self._data.seen_rows}
+        scores |= {"is_training_score": self._data.is_training_score, "interval": verdict.interval}
+        return step, found._replace(scores=scores | {"verdict": verdict.text})
 
     def _score(self, step: int) -> Evaluation:
         task, held_out = self._data.task, self._data.held_out
@@ -97,6 +100,8 @@ class Evaluator:
             found = task.score(self._trainer, held_out, self._dataset, tune=True)
         found.scores.update(task.baselines(self._data.train, held_out))
         self._latest = step, found
-        shown = (f"{name} {value:.3f}" for name, value in found.scores.items() if isinstance(value, float))
+        main = [*task.scores_of(held_out), "loss"]
+        names = main if main[1:] else [name for name, value in found.scores.items() if isinstance(value, float)]
+        shown = (f"{name} {found.scores[name]:.3f}" for name in names if name in found.scores)
         log.info(f"Held out, step {step:,}: {'  '.join(shown)}")
         return found

@@ -61,21 +61,22 @@ def fit(run: Run, ranks: Communicator, folder: RunFolder) -> Fitted:
         ranks.on_rank_zero(lambda: _rehearse_saving(run, trainer, checkpoints, folder), patient=True)
     ranks.on_rank_zero(lambda: folder.note_start(done, ranks.size, all_settings(run.data.task, run.settings)))
     evaluator = Evaluator(run, trainer, best) if run.evaluations else None
-    divergence = StopOnDivergence(losses, done)
+    divergence = StopOnDivergence(losses, done, run.settings.batch.total_batch_size)
     try:
         if evaluator:
             evaluator.resume(checkpoints, done)
-        if evaluator and run.data.task.scores_its_start and run.settings.model.init_from:
+        if evaluator and run.data.task.knows_the_job and run.settings.model.init_from:
             evaluator.recall_start(folder, done)
         if has_steps_left:
             dataset = _rehearsed_dataset(run, trainer, done, cursor)
             _run_steps(run, trainer, dataset, evaluator, divergence, checkpoints, folder)
-        fitted = Fitted(trainer.objective, *(evaluator.conclude(checkpoints) if evaluator else (run.steps, None)))
+        kept = evaluator.conclude(checkpoints, divergence.losses) if evaluator else (run.steps, None)
+        fitted = Fitted(trainer.objective, *kept)
         ranks.on_rank_zero(lambda: check_weights(fitted.model, fitted.step))
     except Diverged as error:
         good = [path for path in checkpoint_folders(folder.checkpoints) if step_of(path) <= divergence.proven]
-        kept = [f" The last good checkpoint is {path}." for path in good[-1:]]
-        raise Diverged("".join([str(error), *kept]), on_all_ranks=True) from error
+        named = [f" The last good checkpoint is {path}." for path in good[-1:]]
+        raise Diverged("".join([str(error), *named]), on_all_ranks=True) from error
     return fitted
 
 
@@ -87,9 +88,9 @@ def memory_advice(settings: TrainSettings) -> str:
 def _make_trainer(run: Run, ranks: Communicator) -> Trainer:
     settings, task, config = run.settings, run.data.task, run.start.config
     model = task.model(config, settings.run.seed, keras_policy(settings.compute.precision))
-    run.start.initialize(model, task.fresh_weights)
+    task.initialize(model, run.start)
     model.encoder.recompute = settings.run.recompute
-    bound_length(model, settings.data.max_length)
+    bound_length(model, run.data.longest)
     trainer = Trainer(model, ranks, settings.optimizer.max_grad_norm, settings.run.seed, run.xla)
     trainer.compile(make_optimizer(settings.optimizer, run.steps, config.num_hidden_layers, family_of(config)))
     return trainer

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfbert.config import TrainSettings, flag
-from tfbert.config.finetuning_defaults import default_epochs
+from tfbert.config.finetuning_defaults import MANY_EPOCHS, default_epochs
 from tfbert.config.run import MAX_STEPS
 from tfbert.data import Buckets, Plan
 from tfbert.data.dataset import held_out_dataset
@@ -59,8 +59,9 @@ def plan_run(request: Request, data: PreparedData, ranks: Communicator) -> Run:
     run, costs = request.settings.run, Costs(request.start.config, getattr(data.task.settings, "mask_prob", 0))
     with ranks.together(patient=True):
         labels = len(data.task.head.get("id2label", ()))
+        has_floor = data.task.rules > 1 and not data.task.knows_the_job
         epochs = run.epochs or default_epochs(
-            data.task.default_epochs, request.defaults, labels, data.buckets.steps_per_epoch
+            data.task.default_epochs, request.defaults, labels, data.buckets.steps_per_epoch, has_floor
         )
         steps = run.steps or max(math.ceil(round(epochs * data.buckets.steps_per_epoch, 6)), 1)
         request = _with_first_warmup(request, steps)
@@ -77,9 +78,10 @@ def plan_run(request: Request, data: PreparedData, ranks: Communicator) -> Run:
         layout = data.layout(settings.batch, ranks.size, costs.shape_price(steps) if chooses_xla and xla else 0)
         card = model_card(data, settings, steps, request.start)
     # Evaluating takes no more memory than training. Ranks may differ in --accumulate, but must follow one plan.
-    rows = min(ranks.gather(layout.longest_rows))
+    positions = max(layout.longest_rows * data.buckets.keys[-1], settings.batch.micro_batch_tokens)
+    rows = min(ranks.gather(max(min(layout.longest_rows, positions // data.longest), 1)))
     with ranks.together(patient=True):
-        evaluations = _evaluations(request, data, rows, ranks)
+        evaluations = _evaluations(request, data, rows, 1 if run.steps or run.epochs else epochs, ranks)
     train, held_out = data.train.store.fingerprint, data.held_out.store.fingerprint if data.held_out else None
     require_same_run(ranks, {"training data": train, "held-out data": held_out})
     choice = [held_out, evaluations.interval] if evaluations and run.chooses_by_score else None
@@ -108,16 +110,19 @@ def _packed(request: Request, data: PreparedData) -> tuple[Request, PreparedData
     return request, data._replace(buckets=buckets)
 
 
-def _evaluations(request: Request, data: PreparedData, rows: int, ranks: Communicator) -> Evaluations | None:
+def _evaluations(
+    request: Request, data: PreparedData, rows: int, own_epochs: float, ranks: Communicator
+) -> Evaluations | None:
+    """`own_epochs` are those that the run has chosen for itself. Of very many, only some end with an evaluation."""
     run = request.settings.run
     if not data.held_out:
         if run.patience or run.best_metric:
             raise UserError("--patience and --best-metric need --eval FILES or --hold-out.")
         return None
     names = [*data.task.scores_of(data.held_out), "loss"]
-    if (metric := run.best_metric or names[0]) not in names:
+    if (metric := run.best_metric or data.task.judged_by or names[0]) not in names:
         raise UserError(f"--best-metric must be one of {', '.join(names)}, not {metric!r}.")
-    usual_interval = data.buckets.steps_per_epoch if run.chooses_by_score else 0
+    usual_interval = data.buckets.steps_per_epoch * math.ceil(own_epochs / MANY_EPOCHS) if run.chooses_by_score else 0
     dataset = held_out_dataset(data.held_out, rows, request.settings.data.max_length, ranks)
     interval = usual_interval if run.eval_every is None else run.eval_every
     has_other_defaults = any(request.defaults.get(name) != value for name, value in request.task.defaults.items())

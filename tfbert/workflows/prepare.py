@@ -28,7 +28,15 @@ class PreparedData(NamedTuple):
     held_out: StoredExamples | None
     buckets: Buckets  # Of the training data.
     train_files: list[Path]
-    held_out_files: list[Path]
+    eval_files: list[Path]
+    seen_rows: int = 0  # Held-out rows that the model or an ancestor trains on.
+    is_training_score: bool = False  # Those are all of them, so they have not been left out.
+
+    @property
+    def longest(self) -> int:
+        """No batch has a greater length."""
+        held_out = self.held_out.store.histogram if self.held_out else ()
+        return max(self.buckets.keys[-1], len(held_out) - 1)
 
     def layout(self, batch: BatchSettings, ranks: int, shape_price: float = 0) -> Layout:
         return make_layout(self.train, self.buckets, ranks, batch.accumulate, batch.micro_batch_tokens, shape_price)
@@ -52,8 +60,6 @@ def prepare_data(
     # Both are looked for first: a slip in --eval should not come to light only after hours of preparing.
     train_files = task.find_data(() if data.synthetic_data else data.train, held_out=False)
     eval_files = task.find_data(data.eval, held_out=True)
-    if shared := {path.resolve() for path in train_files} & {path.resolve() for path in eval_files}:
-        log.warning(f"{min(shared)} is in both --train and --eval, so the scores are not held-out scores.")
     if sum(map(size_of, train_files)) > _SLOW_TO_READ:
         task.glance_at(eval_files)
     task = task.surveyed(train_files, start, data.max_length, data.cache_dir)
@@ -63,7 +69,7 @@ def prepare_data(
     if held_out:
         log.info(f"Held-out data: {held_out.describe()}")
     buckets = Buckets.for_lengths(train.histogram, batch, data.max_length)
-    return PreparedData(task, train, held_out, buckets, train_files, train_files if data.hold_out else eval_files)
+    return PreparedData(task, train, held_out, buckets, train_files, eval_files)
 
 
 def _examples(

@@ -44,6 +44,7 @@ def resolve(task: Task, settings: TrainSettings, ranks: Communicator, folder: Ru
         start.config.check_length(settings.data.max_length)
         task = task.suited_to(start, defaults)
         task.refuse_unsuitable(settings)
+        task.rules = record.get("rules", 1) if record else task.rules
         task.begun_store = record.get("store") or record.get("data_fingerprint", "")[:24]
         refuse_own_files_as_data(settings)
         identity = {"task": task.name, **decisive_flags(task, settings), **start.identity(settings.data.cache_dir)}

@@ -9,19 +9,25 @@ from tfbert.run_folder import RunFolder, is_score
 from tfbert.workflows.fitting import Fitted
 from tfbert.workflows.planning import Run
 from tfbert.workflows.prepare import PreparedData
+from tfbert.workflows.verdict import UNSCORED
 
 
-def save(run: Run, fitted: Fitted, folder: RunFolder) -> None:
+def save(run: Run, fitted: Fitted, folder: RunFolder) -> dict[str, Any]:
+    """Returns what tuning has added to the model's config."""
     folder.require_claim()
     (model, step, evaluation), card = fitted, run.card
     if evaluation:
         shown = {name: score for name, score in files.json_safe(evaluation.scores).items() if is_score(name)}
         card = card._replace(scores=shown, note=f"This is the model after step {step:,}.")
+    card = card._replace(verdict=evaluation.scores["verdict"] if evaluation else UNSCORED)
+    tuned = dict(run.data.task.finish(model, evaluation.tuned if evaluation else {}))
     with files.publishing(folder.model) as partial:
-        save_model(partial, model, run.start.config, run.start.vocabulary, card, evaluation.tuned if evaluation else {})
+        save_model(partial, model, run.start.config, run.start.vocabulary, card, tuned)
         _write_scores(run, fitted, folder)  # Only now, as a shorter run's model may still be the one that answers.
     folder.note_new_model()
     log.info(f"The model is in {folder.model}")
+    log.info(card.verdict)
+    return tuned
 
 
 def _write_scores(run: Run, fitted: Fitted, folder: RunFolder) -> None:

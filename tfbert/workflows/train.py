@@ -5,11 +5,12 @@ import contextlib
 import gc
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfbert import files
 from tfbert.config import TrainSettings
-from tfbert.console import log, show_messages
+from tfbert.console import log, show_messages, showing_details
 from tfbert.distributed import Communicator, connect
 from tfbert.distributed.devices import require_sound_devices
 from tfbert.errors import HostsChanged, PeerLost, TfbertError, UserError
@@ -17,8 +18,9 @@ from tfbert.remote_run import run_to_write
 from tfbert.run_folder import RunFolder
 from tfbert.tasks import Task
 from tfbert.training.determinism import deterministic_ops, fix_arithmetic
-from tfbert.workflows import describing
+from tfbert.workflows import describing, trained_rows
 from tfbert.workflows.fitting import fit, memory_advice
+from tfbert.workflows.leakage import all_trained_rows, without_trained_rows
 from tfbert.workflows.lengthening import lengthen_if_asked
 from tfbert.workflows.planning import plan_run
 from tfbert.workflows.preflight import check_urls
@@ -50,7 +52,8 @@ def train(task: Task, settings: TrainSettings, ranks: Communicator | None = None
     lock_seconds = 0.0
     while True:
         try:
-            return _attempt(task, settings, ranks, folder, lock_seconds)
+            with showing_details(settings.run.verbose):
+                return _attempt(task, settings, ranks, folder, lock_seconds)
         except HostsChanged:
             pass
         except PeerLost as error:
@@ -79,18 +82,20 @@ def _attempt(
         check_folders(ranks, folder.path, files.cache_folder(settings.data.cache_dir))
         request = resolve(task, settings, ranks, folder)
         data = prepare_on_ranks(request, ranks)
-        run, tuned = plan_run(request, data, ranks), {}
+        with ranks.together(patient=True):
+            trained = all_trained_rows(request, data, folder) if ranks.rank == 0 else np.zeros(0, np.uint64)
+        data = without_trained_rows(data, trained, ranks)
+        run, tuned = plan_run(request, data, ranks), dict[str, Any]()
         details = describing.run_details(run.data, run.settings, ranks.size, run.steps)
         details |= {"task_defaults": request.defaults, "starting_commit": request.start.commit}
         ranks.on_rank_zero(lambda: lengthen_if_asked(run, folder), patient=True)
-        if ranks.on_rank_zero(lambda: folder.begin(run.identity, details), patient=True):
+        if ranks.on_rank_zero(lambda: folder.begin(run.identity, details, trained_rows.as_file(trained)), patient=True):
             log.info(f"This run has finished. Its model is in {folder.model}")
         else:
             with deterministic_ops() if settings.compute.deterministic else contextlib.nullcontext():
                 fitted = fit(run, ranks, folder)
-            ranks.on_rank_zero(lambda: save(run, fitted, folder), patient=True)
-            tuned = dict(fitted.evaluation.tuned if fitted.evaluation else {})
-        of_this_run = ("settings", "fresh_weights", "begun_store")
+            tuned = ranks.on_rank_zero(lambda: save(run, fitted, folder), patient=True)
+        of_this_run = ("settings", "fresh_weights", "begun_store", "rules")
         learnt = {name: value for name, value in vars(data.task).items() if name not in of_this_run}
         vars(task).update(learnt, head=data.task.head | tuned)  # For the caller, who may go on to use the task.
         return ranks.on_rank_zero(lambda: final_scores(data, folder))

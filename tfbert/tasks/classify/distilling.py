@@ -19,12 +19,21 @@ from tfbert.serving.predictor import outputs_of_texts
 from tfbert.tasks.classify.labels import LABEL_SCALE, LABEL_SHARES, MULTI_LABEL, THRESHOLDS
 from tfbert.tasks.classify.model import ClassifyModel, StudentModel
 from tfbert.tasks.classify.task import Classify
-from tfbert.tasks.finetuning.labels import DISTILLED
+from tfbert.tasks.finetuning.labels import DISTILLED, LABEL_COUNTS, POSITIVE_LABEL
 from tfbert.tasks.finetuning.rows import Counts, PerRow, Row
 from tfbert.tasks.teaching import Teacher
 from tfbert.text.protocols import AnyTokenizer
 
-_OF_A_HEAD = ("problem_type", "id2label", "tfbert_text_pair", LABEL_SCALE, LABEL_SHARES, THRESHOLDS)
+_OF_A_HEAD = (
+    "problem_type",
+    "id2label",
+    "tfbert_text_pair",
+    LABEL_SCALE,
+    LABEL_SHARES,
+    THRESHOLDS,
+    LABEL_COUNTS,
+    POSITIVE_LABEL,
+)
 
 
 class Student(Classify):
@@ -56,7 +65,7 @@ class Student(Classify):
             first = next(task.read(paths), None)
             task.head["tfbert_text_pair"] = bool(first and first.text_pair is not None)
         task.fresh_weights = task._fresh_weights(family, start.folder)
-        return task
+        return task._with_positive_label()
 
     def read(self, paths: Sequence[Path]) -> Iterator[LabelledText]:
         """Files are texts in class folders only where those have the names of the teacher's labels."""
@@ -70,7 +79,7 @@ class Student(Classify):
         if self.settings.label_column and not has_labels:
             raise UserError(f"No training file has labels in the column {self.settings.label_column!r}.")
 
-    def _read_held_out(self, paths: Sequence[Path]) -> Iterable[LabelledText]:
+    def _read_labelled(self, paths: Sequence[Path]) -> Iterable[LabelledText]:
         return self._read(paths, needs_labels=True)
 
     def _likeness(self, item: LabelledText) -> tuple[Sequence[str], Hashable]:

@@ -13,16 +13,16 @@ from tfbert.config import ClassifySettings
 from tfbert.data.examples import Features
 from tfbert.readers.labelled import LabelledText
 from tfbert.readers.lines import Line
-from tfbert.scoring.classes import score_classes, score_values
-from tfbert.scoring.label_sets import USUAL_THRESHOLD, best_thresholds, score_label_sets
-from tfbert.scoring.mistakes import Verdict, analyse, mistakes_of
+from tfbert.scoring import classes, label_sets
+from tfbert.scoring.mistakes import Judged, analyse, mistakes_of
 from tfbert.tasks.base import Evaluation
 from tfbert.tasks.classify.labels import LABEL_SCALE, LABEL_SHARES, MULTI_LABEL, THRESHOLDS, classes_of, scale_of
 from tfbert.tasks.classify.pipeline import ClassifyPipeline, MultiLabelPipeline
-from tfbert.tasks.finetuning.labels import Labels, collect_labels
+from tfbert.tasks.finetuning.labels import LABEL_COUNTS, POSITIVE_LABEL, Labels, collect_labels
 from tfbert.tasks.finetuning.rows import PerRow, Row
 
 Results = Sequence[tuple[LabelledText, Any]]  # Held-out items, each with what `condense` has kept of its logits.
+_CANDIDATES = 100  # A text's likeliest labels, among which thresholds are tuned.
 
 
 class LabelKind(abc.ABC):
@@ -42,7 +42,10 @@ class LabelKind(abc.ABC):
 
     @abc.abstractmethod
     def encode(self, item: LabelledText) -> Row:
-        """The item's label as features. It raises BadRecord for one that the head lacks."""
+        """The item's label as features. One that the head lacks adds nothing to the loss."""
+
+    def labels_of(self, item: LabelledText) -> Sequence[str]:
+        return ()
 
     @abc.abstractmethod
     def blank(self) -> Row:
@@ -60,9 +63,18 @@ class LabelKind(abc.ABC):
     @abc.abstractmethod
     def measure(self, results: Results, tune: bool) -> Evaluation: ...
 
-    def _with_details(self, found: Evaluation, verdicts: Sequence[Verdict]) -> Evaluation:
-        mistakes = [wrong.described() | {"where": wrong.where} for wrong in mistakes_of(verdicts)]
-        return found._replace(details=analyse(verdicts, self._labels.names), mistakes=mistakes)
+    def _numbered(self, results: Results) -> tuple[list[str], list[list[int]]]:
+        """The head's labels and then those that only the items have; and the numbers of each item's."""
+        ids, names = dict(self._labels.ids), list(self._labels.names)
+        for label in sorted({label for item, _ in results for label in self.labels_of(item)} - ids.keys()):
+            ids[label] = len(names)
+            names.append(label)
+        return names, [sorted({ids[label] for label in self.labels_of(item)}) for item, _ in results]
+
+
+def _with_details(found: Evaluation, judged: Sequence[Judged], names: Sequence[str]) -> Evaluation:
+    mistakes = [wrong.described() | {"where": wrong.where} for wrong in mistakes_of(judged)]
+    return found._replace(details=analyse(judged, names), mistakes=mistakes)
 
 
 class OneClass(LabelKind):
@@ -70,10 +82,21 @@ class OneClass(LabelKind):
 
     @staticmethod
     def describe(items: Iterable[LabelledText], start: Mapping[str, Any], settings: ClassifySettings) -> dict[str, Any]:
-        return {"problem_type": "single_label_classification"} | collect_labels(classes_of(items), start)
+        counts = collections.Counter[str]()
+
+        def counted() -> Iterator[tuple[Line, str]]:
+            for line, label in classes_of(items):
+                counts[label] += 1
+                yield line, label
+
+        head = {"problem_type": "single_label_classification"} | collect_labels(counted(), start)
+        return head | {LABEL_COUNTS: dict(sorted(counts.items()))}
+
+    def labels_of(self, item: LabelledText) -> Sequence[str]:
+        return [] if item.label is None else [item.label]
 
     def encode(self, item: LabelledText) -> Row:
-        return {"label": self._labels.id(item.label or "", item.line)}
+        return {"label": self._labels.ids.get(item.label or "", -1)}
 
     def blank(self) -> Row:
         return {"label": 0}
@@ -86,21 +109,31 @@ class OneClass(LabelKind):
         probabilities = tf.nn.softmax(logits.astype(np.float64)).numpy()
         return list(zip(logits.argmax(1).tolist(), probabilities.max(1).tolist(), strict=True))
 
+    def _positive(self, gold: Sequence[int]) -> int | None:
+        """Of two classes, that which was named, or the rarer in training, or for a model from elsewhere in `gold`."""
+        if len(names := self._labels.names) != 2:
+            return None
+        if POSITIVE_LABEL in self._head:
+            return self._labels.ids[self._head[POSITIVE_LABEL]]
+        counts = self._head.get(LABEL_COUNTS) or {name: gold.count(index) for index, name in enumerate(names)}
+        return 0 if 0 < counts.get(names[0], 0) < counts.get(names[1], 0) else 1
+
     def measure(self, results: Results, tune: bool) -> Evaluation:
-        names, gold = self._labels.names, [self.encode(item)["label"] for item, _ in results]
-        predicted = [best for _, (best, _) in results]
-        scores = score_classes(predicted, gold, range(len(names)))
-        scores["majority_accuracy"] = 100 * max(collections.Counter(gold).values()) / len(gold)
-        doubt = ""
-        if len(set(gold)) > 1 and len(set(predicted)) == 1:
-            doubt = f"The model gives every held-out text the label {names[predicted[0]]!r}."
-        elif len(set(gold)) > 1 and scores["accuracy"] <= scores["majority_accuracy"]:
-            doubt = f"The model is no more accurate than always guessing one label ({scores['majority_accuracy']:.1f})."
-        verdicts = [
-            Verdict(item.line.where, item.texts, [names[wanted]], [names[best]], probability)
+        names, numbers = self._numbered(results)
+        gold, predicted = [number for [number] in numbers], [best for _, (best, _) in results]
+        positive = self._positive(gold)
+        guessing = classes.guessing_scores(gold, positive)
+        scores: dict[str, Any] = classes.score_classes(predicted, gold, positive)
+        scores |= {"majority_accuracy": guessing["accuracy"]}
+        scores |= {} if positive is None else {"positive_label": names[positive]}
+        is_constant = len(set(gold)) > 1 and len(set(predicted)) == 1
+        doubt = f"The model gives every held-out text the label {names[predicted[0]]!r}." if is_constant else ""
+        judged = [
+            Judged(item.line.where, item.texts, [names[wanted]], [names[best]], probability)
             for (item, (best, probability)), wanted in zip(results, gold, strict=True)
         ]
-        return self._with_details(Evaluation(scores, doubt=doubt), verdicts)
+        intervals = classes.class_intervals(predicted, gold, positive)
+        return _with_details(Evaluation(scores, doubt=doubt, intervals=intervals, guessing=guessing), judged, names)
 
 
 class Score(LabelKind):
@@ -123,7 +156,8 @@ class Score(LabelKind):
 
     def measure(self, results: Results, tune: bool) -> Evaluation:
         values = [(float(logits[0]), self.encode(item)["label"]) for item, logits in results]
-        return Evaluation(score_values(*zip(*values, strict=True)))
+        scores = classes.score_values(*zip(*values, strict=True))
+        return Evaluation(scores, intervals=classes.value_intervals(scores, len(values)))
 
 
 class SeveralClasses(LabelKind):
@@ -141,48 +175,72 @@ class SeveralClasses(LabelKind):
                 yield from ((item.line, label) for label in item.labels or ())
 
         head = {"problem_type": MULTI_LABEL} | collect_labels(counted(), start)
-        return head | {LABEL_SHARES: [counts[label] / (texts + 1) for label in head["label2id"]]}
+        shares = [counts[label] / (texts + 1) for label in head["label2id"]]
+        return head | {LABEL_SHARES: shares, LABEL_COUNTS: dict(sorted(counts.items()))}
 
     @property
     def _thresholds(self) -> list[float]:
-        return self._head.get(THRESHOLDS, [USUAL_THRESHOLD] * len(self._labels.names))
+        return self._head.get(THRESHOLDS, [label_sets.USUAL_THRESHOLD] * len(self._labels.names))
 
-    def _marks(self, item: LabelledText) -> np.ndarray:
-        marks = np.zeros(len(self._labels.names), bool)
-        marks[[self._labels.id(label, item.line) for label in item.labels or ()]] = True
-        return marks
-
-    def _named(self, marks: np.ndarray) -> list[str]:
-        return [self._labels.names[index] for index in np.flatnonzero(marks)]
+    def labels_of(self, item: LabelledText) -> Sequence[str]:
+        return item.labels or ()
 
     def encode(self, item: LabelledText) -> Row:
-        return {"label_bytes": PerRow(np.packbits(self._marks(item)))}
+        marks, ids = np.zeros(len(self._labels.names), bool), self._labels.ids
+        marks[[ids[label] for label in self.labels_of(item) if label in ids]] = True
+        return {"label_bytes": PerRow(np.packbits(marks))}
 
     def blank(self) -> Row:
         return {"label_bytes": PerRow(np.packbits(np.zeros(len(self._labels.names), bool)))}
 
     def show(self, row: Features) -> str:
-        return ", ".join(self._named(np.unpackbits(row["label_bytes"].astype(np.uint8)))) or "no label"
+        marks = np.unpackbits(row["label_bytes"].astype(np.uint8))
+        return ", ".join(self._labels.names[index] for index in np.flatnonzero(marks)) or "no label"
 
     def pipeline(self) -> MultiLabelPipeline:
         return MultiLabelPipeline(self._labels.names, self._pair, self._thresholds)
 
-    def measure(self, results: Results, tune: bool) -> Evaluation:
-        gold = np.stack([self._marks(item) for item, _ in results])
-        probabilities = tf.sigmoid(np.stack([logits for _, logits in results]).astype(np.float64)).numpy()
-        thresholds = best_thresholds(probabilities, gold) if tune else self._thresholds
-        predicted = probabilities >= thresholds
-        untuned = score_label_sets(probabilities >= USUAL_THRESHOLD, gold)
-        scores = score_label_sets(predicted, gold)
-        scores |= {f"untuned_{name}": untuned[name] for name in ("micro_f1", "macro_f1")}
-        is_constant = len(np.unique(predicted, axis=0)) == 1 < len(np.unique(gold, axis=0))
-        doubt = "The model gives every held-out text the same labels." if is_constant else ""
-        confidences = np.where(predicted != gold, np.abs(probabilities - gold), 0).max(1).tolist()
-        verdicts = [
-            Verdict(item.line.where, item.texts, self._named(wanted), self._named(found), confidence)
-            for (item, _), wanted, found, confidence in zip(results, gold, predicted, confidences, strict=True)
+    def condense(self, logits: np.ndarray) -> list[Any]:
+        """For each row: the labels that may be given, their probabilities, and the highest of the others'."""
+        probabilities = tf.sigmoid(logits.astype(np.float64)).numpy()
+        is_kept = probabilities >= np.minimum(self._thresholds, label_sets.USUAL_THRESHOLD)
+        likeliest = np.argpartition(-probabilities, min(_CANDIDATES, logits.shape[1]) - 1)[:, :_CANDIDATES]
+        np.put_along_axis(is_kept, likeliest, True, 1)
+        return [
+            (np.flatnonzero(kept).astype(np.int32), row[kept], float(row[~kept].max(initial=0)))
+            for row, kept in zip(probabilities, is_kept, strict=True)
         ]
-        return self._with_details(Evaluation(scores, {THRESHOLDS: thresholds} if tune else {}, doubt=doubt), verdicts)
+
+    def measure(self, results: Results, tune: bool) -> Evaluation:
+        names, numbers = self._numbered(results)
+        candidates, values, left_out = zip(*(found for _, found in results), strict=True)
+        gold, probabilities = (
+            label_sets.as_matrix(numbers, len(names)),
+            label_sets.as_matrix(candidates, len(names), values),
+        )
+        predicted, tuned = label_sets.reaching(probabilities, self._thresholds), {}
+        if tune:
+            predicted = label_sets.cross_fitted(probabilities, gold, max(left_out))
+            tuned[THRESHOLDS] = label_sets.best_thresholds(probabilities, gold, max(left_out))[: len(self._thresholds)]
+        at_half = label_sets.reaching(probabilities, [label_sets.USUAL_THRESHOLD] * len(names))
+        scores, untuned = label_sets.score_label_sets(predicted, gold), label_sets.score_label_sets(at_half, gold)
+        scores |= {f"untuned_{name}": untuned[name] for name in ("micro_f1", "macro_f1")}
+        given = [sorted(own.tolist()) for own in np.split(predicted.indices, predicted.indptr[1:-1])]
+        is_constant = all(own == given[0] for own in given) and any(own != numbers[0] for own in numbers)
+        judged = []
+        for (item, (labels, own, _)), wanted, found in zip(results, numbers, given, strict=True):
+            probability = dict(zip(labels.tolist(), own.tolist(), strict=True))
+            errors = [abs(probability.get(label, 0.0) - (label in wanted)) for label in {*wanted} ^ {*found}]
+            wanted_names, found_names = ([names[label] for label in side] for side in (wanted, found))
+            judged.append(Judged(item.line.where, item.texts, wanted_names, found_names, max(errors, default=0.0)))
+        evaluation = Evaluation(
+            scores,
+            tuned,
+            doubt="The model gives every held-out text the same labels." if is_constant else "",
+            intervals={"micro_f1": label_sets.micro_f1_interval(predicted, gold)},
+            guessing={"micro_f1": label_sets.guessing_micro_f1(gold)},
+        )
+        return _with_details(evaluation, judged, names)
 
 
 def kind_of(head: Mapping[str, Any]) -> LabelKind:

@@ -1,7 +1,7 @@
 """What the training labels say of a classifier's head: its classes, or the scale of its scores."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -14,6 +14,7 @@ LABEL_SCALE = "tfbert_label_scale"  # The mean and the spread by which a regress
 MULTI_LABEL = "multi_label_classification"  # A problem_type, as transformers calls it.
 LABEL_SHARES = "tfbert_label_shares"  # For each of its labels, the share of the training texts that have it.
 THRESHOLDS = "tfbert_thresholds"  # For each of its labels, the probability from which that is given.
+_YES = {("0", "1"): "1", ("false", "true"): "true", ("no", "yes"): "yes"}
 _USUAL = 10  # A head that starts near 0 reaches scores up to this size.
 _EARLY = 1000  # Rows after which the labels are first checked.
 
@@ -48,6 +49,18 @@ def _refuse_joined(firsts: dict[str, Line]) -> list[str]:
         if (parts[1:] and any(part in firsts for part in parts)) or (words[1:] and all(w in firsts for w in words)):
             doubtful.append(label)
     return doubtful
+
+
+def affirming(names: Sequence[str]) -> str | None:
+    """Of two labels such as 0 and 1, the one that says yes."""
+    plain = {name.casefold(): name for name in names}
+    return next((plain[yes] for pair, yes in _YES.items() if plain.keys() == {*pair}), None)
+
+
+def is_skewed(counts: Collection[int]) -> bool:
+    """Whether a model could ignore a class and still be accurate."""
+    counts = [count for count in counts if count]
+    return bool(counts) and (3 * max(counts) >= 2 * sum(counts) or 10 * min(counts) < max(counts))
 
 
 def scale_of(items: Iterable[LabelledText], before: Sequence[float] | None) -> Sequence[float] | None:

@@ -1,7 +1,7 @@
 """The head for whole sequences."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import tensorflow as tf
@@ -10,9 +10,24 @@ from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.families import family_of
 from tfbert.modeling.pooling import pool
 from tfbert.tasks.classify.labels import LABEL_SCALE, LABEL_SHARES, MULTI_LABEL
+from tfbert.tasks.finetuning.labels import KNOWN_LABELS, LABEL_COUNTS
 from tfbert.tasks.finetuning.model import HeadModel
 from tfbert.training import Losses
 from tfbert.training.objective import Batch
+
+_NEVER = -1e9  # A logit.
+
+
+class _Labels(NamedTuple):
+    """Masks over a head's labels. Training would unlearn one of which it sees no text, if that had part in the loss."""
+
+    absent: np.ndarray  # The starting model knows them, and the training texts lack them.
+    known: np.ndarray
+
+    @classmethod
+    def of(cls, head: Mapping[str, Any]) -> Self:
+        known = np.isin(np.arange(len(head["id2label"])), head.get(KNOWN_LABELS, []))
+        return cls(known & [name not in head.get(LABEL_COUNTS, {}) for name in head["id2label"].values()], known)
 
 
 class ClassifyModel(HeadModel):
@@ -23,6 +38,7 @@ class ClassifyModel(HeadModel):
         super().__init__(config, seed, dtype, layout.name, len(head["id2label"]), head, "sequence")
         self._is_scaled, self._is_multi_label = LABEL_SCALE in head, head.get("problem_type") == MULTI_LABEL
         self._mean, self._spread = head.get(LABEL_SCALE, (0.0, 1.0))
+        self._labels = _Labels.of(head)
         if LABEL_SHARES in head:  # Else its first steps would saturate the pooler, only to learn that labels are rare.
             assert self.head.bias is not None
             shares = np.array(head[LABEL_SHARES])
@@ -32,6 +48,12 @@ class ClassifyModel(HeadModel):
         """In a file the head gives the scores themselves, so that transformers does too."""
         units = {f"{self.head.name}.weight": (self._spread, 0.0), f"{self.head.name}.bias": (self._spread, self._mean)}
         return units if self._is_scaled else {}
+
+    def move_thresholds_to_half(self, thresholds: Sequence[float]) -> None:
+        """Shifts each label's logit, so that 0.5, which every library goes by, is where its threshold was."""
+        assert self.head.bias is not None
+        shares = np.clip(thresholds, 1e-15, 1 - 1e-15)
+        self.head.bias.assign_sub(np.log(shares / (1 - shares)).astype(np.float32))
 
     def call(self, inputs: Batch, training: bool = False) -> tf.Tensor:
         if self.encoder.config.classifier_pooling == "mean":
@@ -52,14 +74,19 @@ class ClassifyModel(HeadModel):
         )
 
     def _label_loss(self, batch: Batch, logits: tf.Tensor, has_label: tf.Tensor, training: bool) -> tf.Tensor:
+        spares = training and self._labels.absent.any()
         if self._is_multi_label:
             marks = _unpacked(batch["label_bytes"], logits.shape[-1])
+            logits = tf.where(self._labels.absent, _NEVER, logits) if spares else logits
             losses = tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(marks, logits), 1)
         elif logits.shape[-1] == 1:
             errors = tf.where(has_label > 0, logits[:, 0] - batch["label"], 0.0)
             losses = tf.square(errors / self._spread if training else errors)
         else:
-            losses = tf.nn.sparse_softmax_cross_entropy_with_logits(batch["label"], logits)
+            labels, has_label = tf.maximum(batch["label"], 0), tf.where(batch["label"] < 0, 0, has_label)
+            if spares:  # A new class must still learn to stand out from all others.
+                logits = tf.where(tf.gather(self._labels.known, labels)[:, None] & self._labels.absent, _NEVER, logits)
+            losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
         return tf.reduce_sum(losses * tf.cast(has_label, tf.float32))
 
 

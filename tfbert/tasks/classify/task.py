@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -12,22 +12,33 @@ from tfbert.config import ClassifySettings, ExportSettings
 from tfbert.config.tasks import CLASSIFY_DEFAULTS
 from tfbert.console import log, printable
 from tfbert.data.examples import Features
-from tfbert.errors import UserError
+from tfbert.errors import UserError, suggestion
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.starting_point import StartingPoint
 from tfbert.readers.label_values import ListedLabels
 from tfbert.readers.labelled import LabelledText, in_class_folders, read_labelled
 from tfbert.readers.records import Record
+from tfbert.scoring.label_sets import USUAL_THRESHOLD
 from tfbert.serving import Served
 from tfbert.tasks.base import Evaluation
 from tfbert.tasks.classify.kinds import LabelKind, OneClass, Score, SeveralClasses, kind_of
-from tfbert.tasks.classify.labels import LABEL_SCALE, suits_unscaled_head
+from tfbert.tasks.classify.labels import (
+    LABEL_SCALE,
+    LABEL_SHARES,
+    THRESHOLDS,
+    affirming,
+    is_skewed,
+    suits_unscaled_head,
+)
 from tfbert.tasks.classify.model import ClassifyModel
 from tfbert.tasks.classify.pipeline import ClassifyPipeline
+from tfbert.tasks.finetuning.inheriting import OldRow
+from tfbert.tasks.finetuning.labels import LABEL_COUNTS, POSITIVE_LABEL, Labels
 from tfbert.tasks.finetuning.pipeline_task import PipelineTask
 from tfbert.tasks.finetuning.rows import Counts, Row
 from tfbert.text.protocols import AnyTokenizer
+from tfbert.training import Objective
 
 
 class Classify(PipelineTask[LabelledText]):
@@ -36,6 +47,7 @@ class Classify(PipelineTask[LabelledText]):
     settings: ClassifySettings
     defaults = CLASSIFY_DEFAULTS
     head_kind = "sequence"
+    _is_held_out = False  # What is being read. There a label that the head lacks is a mistake of the model's.
 
     @property
     def kind(self) -> LabelKind:
@@ -49,6 +61,11 @@ class Classify(PipelineTask[LabelledText]):
     def score_names(self) -> Sequence[str]:
         return kind_of(self.head).score_names
 
+    @property
+    def judged_by(self) -> str | None:
+        is_uneven = POSITIVE_LABEL in self.head or is_skewed(self.head.get(LABEL_COUNTS, {}).values())
+        return "f1" if is_uneven and isinstance(self.kind, OneClass) and self.rules > 1 else None
+
     def suited_to(self, start: StartingPoint, defaults: Mapping[str, Any]) -> Self:
         from tfbert.tasks.classify.distilling import Student  # It is a subclass.
 
@@ -56,6 +73,11 @@ class Classify(PipelineTask[LabelledText]):
         if task.settings.teacher and type(self) not in (Classify, Student):
             raise UserError(f"{type(self).__name__} is a task of your own, and takes no --teacher.")
         return cast(Self, Student(task.settings)) if task.settings.teacher else task
+
+    def _only_adapts(self, start: StartingPoint) -> bool:
+        """A reranker that goes on with classes."""
+        is_one_logit = len((self._starting_head(start.folder) or {}).get("id2label", ())) == 1
+        return is_one_logit and not (self.settings.regression or self.settings.multi_label or self.settings.teacher)
 
     def own_identity(self, cache: str | None) -> dict[str, Any]:
         return {"teacher": None}
@@ -74,12 +96,23 @@ class Classify(PipelineTask[LabelledText]):
         kind = kind_of(self.head)
         settings = settings.with_values(regression=self.regression, multi_label=isinstance(kind, SeveralClasses))
 
+        labels = Labels(self.head)
+
         def known(item: LabelledText) -> LabelledText:
-            if item.has_label:
-                kind.encode(item)
+            for label in kind.labels_of(item):
+                (labels.refuse_misspelt if self._is_held_out else labels.id)(label, item.line)
             return item
 
         return self.reading.sift(known, read_labelled(paths, settings, self.reading))
+
+    def _read_held_out(self, paths: Sequence[Path]) -> Iterable[LabelledText]:
+        (task := self.with_head(self.head))._is_held_out = True
+        items, kind = list(task._read_labelled(paths)), self.kind
+        Labels(self.head).tell_unseen((item.line, label) for item in items for label in kind.labels_of(item))
+        return items
+
+    def _read_labelled(self, paths: Sequence[Path]) -> Iterable[LabelledText]:
+        return super()._read_held_out(paths)
 
     def glance_at(self, paths: Sequence[Path]) -> None:
         with contextlib.suppress(ListedLabels):  # The training files will say whether lists are wanted.
@@ -87,13 +120,47 @@ class Classify(PipelineTask[LabelledText]):
 
     def surveyed(self, paths: Sequence[Path], start: StartingPoint, max_length: int, cache: str | None) -> Self:
         try:
-            return super().surveyed(paths, start, max_length, cache)
+            return super().surveyed(paths, start, max_length, cache)._with_positive_label()
         except ListedLabels:
             if self.settings.regression or self.settings.multi_label is not None:
                 raise
         log.info("The labels are lists, so a text may have any number of them, as with --multi-label.")
         (several := self.with_head(self.head)).settings = self.settings.with_values(multi_label=True)
         return several.surveyed(paths, start, max_length, cache)
+
+    def adopt(self, folder: ModelFolder) -> Self:
+        return super().adopt(folder)._with_positive_label()
+
+    def _with_positive_label(self) -> Self:
+        if (name := self.settings.positive_label) is not None:
+            labels = Labels(self.head)
+            if not isinstance(self.kind, OneClass) or len(labels.names) != 2:
+                raise UserError("--positive-label is for a model with two classes, of which a text has one.")
+            if name not in labels.ids:
+                known = " or ".join(map(repr, labels.names))
+                raise UserError(f"--positive-label must be {known}, not {name!r}.{suggestion(name, labels.names)}")
+            self.head[POSITIVE_LABEL] = labels.names[labels.ids[name]]
+        return self
+
+    def _rename(self, names: Sequence[str]) -> None:
+        if LABEL_SHARES in self.head:
+            shares = dict(zip(self.head["label2id"], self.head[LABEL_SHARES], strict=True))
+            self.head[LABEL_SHARES] = [shares.get(name, min(self.head[LABEL_SHARES])) for name in names]
+        super()._rename(names)
+
+    def _old_rows(self, before: Mapping[str, Any]) -> dict[int, OldRow]:
+        """A reranker's one logit becomes the difference between those of yes and no."""
+        names = list(self.head["label2id"])
+        if len(before["id2label"]) > 1 or LABEL_SCALE in before or len(names) != 2 or self.settings.multi_label:
+            return super()._old_rows(before)
+        yes = affirming(names) or self.settings.positive_label
+        return {index: OldRow(0, 0.5 if name == yes else -0.5) for index, name in enumerate(names) if yes in names}
+
+    def finish(self, model: Objective, tuned: Mapping[str, Any]) -> Mapping[str, Any]:
+        if not (isinstance(model, ClassifyModel) and (thresholds := {**self.head, **tuned}.get(THRESHOLDS))):
+            return tuned
+        model.move_thresholds_to_half(thresholds)
+        return {**tuned, THRESHOLDS: [USUAL_THRESHOLD] * len(thresholds)}
 
     def parse(self, record: Record) -> LabelledText:
         pair = record.fields.get("text_pair") is not None or self.head.get("tfbert_text_pair")
@@ -115,6 +182,9 @@ class Classify(PipelineTask[LabelledText]):
 
     def _likeness(self, item: LabelledText) -> tuple[Sequence[str], Hashable]:
         return self.texts_of(item), None if self.settings.regression else item.label
+
+    def _labels_of(self, item: LabelledText) -> Collection[str]:
+        return self.kind.labels_of(item)
 
     def _fits(self, before: Mapping[str, Any]) -> bool:
         theirs, ours = before.get(LABEL_SCALE), self.head.get(LABEL_SCALE)

@@ -10,8 +10,10 @@ from tfbert.data.dataset import held_out_dataset
 from tfbert.data.examples import Features, StoredExamples
 from tfbert.errors import Diverged
 from tfbert.scoring.classes import score_values
-from tfbert.scoring.ranking import score_rankings
+from tfbert.scoring.intervals import of_correlation, of_ratio
+from tfbert.scoring.ranking import chance_ndcg, score_each
 from tfbert.serving.chunks import CHUNK_POSITIONS
+from tfbert.tasks.base import Evaluation
 from tfbert.tasks.embed import losses
 from tfbert.tasks.embed.examples import ScoredPairs, Searched
 from tfbert.tasks.embed.searching import Found, Search
@@ -54,19 +56,29 @@ class Embedder:
         return result
 
 
-def score_search(embedder: Embedder, examples: Searched, scale: float) -> dict[str, float]:
+def score_search(embedder: Embedder, examples: Searched, scale: float) -> Evaluation:
     """The loss is the cross-entropy of a query's relevant documents among all."""
     search = Search(embedder.all(examples.queries), examples.collection, scale)
     embedder.stream(examples, search.add)
     found = Found.merged(embedder.trainer.communicator.gather(search.result()))
-    answerable = found.relevant_mass > 0
-    loss = float(np.log(found.all_mass[answerable] / found.relevant_mass[answerable]).mean())
-    return score_rankings(found.documents.tolist(), examples.collection.relevant) | {"loss": loss}
+    relevant_mass, all_mass = found.relevant_mass[examples.scored], found.all_mass[examples.scored]
+    loss = float(np.log(all_mass[relevant_mass > 0] / relevant_mass[relevant_mass > 0]).mean())
+    ranked = score_each(found.documents.tolist(), examples.collection.relevant)
+    each = {name: values[examples.scored] for name, values in ranked.items()}
+    scores = {name: 100 * float(values.mean()) for name, values in each.items()}
+    at_random = 100 * chance_ndcg(len(examples.store))
+    return Evaluation(
+        scores | {"loss": loss},
+        intervals={"ndcg_at_10": of_ratio(each["ndcg_at_10"])},
+        guessing={"ndcg_at_10": at_random},
+    )
 
 
-def score_pairs(embedder: Embedder, examples: ScoredPairs, scale: float) -> dict[str, float]:
+def score_pairs(embedder: Embedder, examples: ScoredPairs, scale: float) -> Evaluation:
     """The loss is CoSENT's, with all pairs as one batch."""
-    vectors = embedder.all(examples).reshape(len(examples.scores), 2, -1)
-    whole = {"score": tf.constant(examples.scores, tf.float32), "has_text": tf.ones(vectors.shape[:2], tf.int32)}
+    vectors = embedder.all(examples).reshape(len(examples.scores), 2, -1)[examples.scored]
+    gold = np.array(examples.scores)[examples.scored]
+    whole = {"score": tf.constant(gold, tf.float32), "has_text": tf.ones(vectors.shape[:2], tf.int32)}
     loss = float(losses.cosent(whole, scale, vectors.shape[-1:])(tf.constant(vectors), slice(None)))
-    return score_values(vectors.prod(1).sum(1).tolist(), examples.scores) | {"loss": loss}
+    scores = score_values(vectors.prod(1).sum(1).tolist(), gold.tolist())
+    return Evaluation(scores | {"loss": loss}, intervals={"spearman": of_correlation(scores["spearman"], len(gold))})

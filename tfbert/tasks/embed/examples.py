@@ -1,7 +1,8 @@
 """Texts as they are stored: in groups to train on, or side by side to be scored."""
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import tensorflow as tf
@@ -67,6 +68,12 @@ def roles_of(pair: Pair) -> list[str]:
 class _Encoded(RowExamples):
     """Without what only the loss reads."""
 
+    scored: np.ndarray | slice = slice(None)  # The held-out pairs or queries that count.
+
+    def only(self, kept: np.ndarray) -> Self:
+        (some := copy.copy(self)).scored = kept
+        return some
+
     def load(self, ids: np.ndarray, length: int, epoch: int) -> dict[str, np.ndarray]:
         features = super().load(ids, length, epoch)
         return {name: features[name] for name in features.keys() & {"input_ids", "attention_mask", "unpooled"}}
@@ -78,15 +85,17 @@ class PairExamples(GroupedExamples):
     def __init__(self, store: Store) -> None:
         super().__init__(store)
         self.texts, self._rows = _Encoded(store, list), RowExamples(store, list)
-
-        def column(name: str) -> np.ndarray:
-            return np.concatenate([shard[name].copy() for shard in store.shards()])
-
+        column = self._rows.column
         self._starts = np.flatnonzero(column("row/place") == 0)
         self._sizes = np.diff(self._starts, append=len(store))
         self._width, self.has_several_scores = int(self._sizes.max()), bool(np.ptp(column("row/score")))
         longest = np.maximum.reduceat(column("lengths"), self._starts)
         self.histogram, self.lengths = np.bincount(longest), lambda ids: longest[ids]
+
+    def row_hashes(self) -> np.ndarray:
+        """A query stands for all its pairs, as it is what a search is scored by."""
+        keys, firsts = _text_hashes(self._rows), self._starts[self._sizes > 1]
+        return keys[firsts] + keys[firsts + 1] if self.store.totals.get("scored pairs") else keys[firsts]
 
     def members(self, ids: np.ndarray) -> Members:
         places = np.arange(self._width)
@@ -118,6 +127,9 @@ class ScoredPairs(_Encoded):
         super().__init__(store, list)
         self.scores = scores
 
+    def row_hashes(self) -> np.ndarray:
+        return _text_hashes(self).reshape(-1, 2).sum(1)
+
     def describe(self) -> str:
         return _described(self.store.totals)
 
@@ -129,9 +141,16 @@ class Searched(_Encoded):
         super().__init__(store, list)
         self.queries, self.collection = _Encoded(queries, list), collection
 
+    def row_hashes(self) -> np.ndarray:
+        return np.frombuffer(b"".join(map(text_key, self.collection.queries)), np.uint64)
+
     def describe(self) -> str:
         counts = Counts({"queries": len(self.queries.store), "documents": len(self.store)})
         return _described(counts + Counts(self.store.totals) + Counts(self.queries.store.totals))
+
+
+def _text_hashes(texts: RowExamples) -> np.ndarray:
+    return texts.column("row/key").view(np.uint64)[:, 0]
 
 
 def _described(counts: Mapping[str, int]) -> str:

@@ -39,15 +39,13 @@ from tfbert.tasks.teaching import Teacher
 from tfbert.text.protocols import AnyVocabulary
 from tfbert.training import Trainer
 
-_TRAINING_LENGTH = 256
-
 
 class Embed(Task):
     name = "embed"
     settings_type = EmbedSettings
     settings: EmbedSettings
     defaults = EMBED_DEFAULTS
-    scores_its_start = True
+    knows_the_job = True
     example_name = "pairs"
     modules: SentenceModules
     teacher: Teacher | None = None
@@ -56,7 +54,7 @@ class Embed(Task):
         is_trained = bool(start.folder and has_modules(start.folder.path))
         defaults = size_defaults(start.config.hidden_size, settings.optimizer, only_adapts=is_trained)
         own = modules_of(start.folder, self.settings).max_length
-        return defaults | {"max_length": min(own or _TRAINING_LENGTH, start.config.max_length)}
+        return defaults | {"max_length": min(own or start.config.max_length, start.config.max_length)}
 
     def suited_to(self, start: StartingPoint, defaults: Mapping[str, Any]) -> Self:
         task = super().suited_to(start, defaults)
@@ -177,9 +175,9 @@ class Embed(Task):
     def score(self, trainer: Trainer, examples: StoredExamples, dataset: tf.data.Dataset, tune: bool) -> Evaluation:
         embedder = Embedder(trainer, rows=dataset.element_spec["example_id"].shape[1])
         if isinstance(examples, Searched):
-            return Evaluation(score_search(embedder, examples, self.settings.scale))
+            return score_search(embedder, examples, self.settings.scale)
         assert isinstance(examples, ScoredPairs)
-        return Evaluation(score_pairs(embedder, examples, self.settings.scale))
+        return score_pairs(embedder, examples, self.settings.scale)
 
     @classmethod
     def has_head(cls, folder: ModelFolder) -> bool:

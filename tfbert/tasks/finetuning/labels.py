@@ -1,8 +1,9 @@
 """Label names and their numbers."""
 
 import collections
+import functools
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tfbert.console import log, printable
@@ -12,6 +13,10 @@ from tfbert.readers.lines import Line
 
 MAX_LABELS = 50_000
 DISTILLED = "tfbert_distilled"  # A head whose labels are its teacher's says so.
+LABEL_COUNTS = "tfbert_label_counts"  # How many training texts have each label, by its name.
+KNOWN_LABELS = "tfbert_known_labels"  # The numbers of the labels whose rows came from the starting model.
+POSITIVE_LABEL = "tfbert_positive_label"
+OF_TRAINING = (LABEL_COUNTS, KNOWN_LABELS, POSITIVE_LABEL)  # They change no prepared row.
 _SUGGESTIONS = 10  # Each takes a search through all labels.
 
 
@@ -23,8 +28,7 @@ def collect_labels(found: Iterable[tuple[Line, str]], start: Mapping[str, Any]) 
         counts[label] += 1
         if counts[label] > 1:
             continue
-        key = "".join(unicodedata.normalize("NFKC", label).casefold().split())
-        first, first_line = spellings.setdefault(key, (label, line))
+        first, first_line = spellings.setdefault(spelling(label), (label, line))
         if first != label:
             raise line.refusal(
                 f"the label {label!r} differs only in case or spaces from {first!r} ({first_line.where}). Use one."
@@ -44,10 +48,18 @@ def collect_labels(found: Iterable[tuple[Line, str]], start: Mapping[str, Any]) 
         names.sort(key=int)
     if sorted(before := list(start.get("id2label", {}).values())) == sorted(names):
         names = before
+    return naming(names)
+
+
+def naming(names: Sequence[str]) -> dict[str, Any]:
     return {
         "id2label": {str(index): name for index, name in enumerate(names)},
         "label2id": {name: index for index, name in enumerate(names)},
     }
+
+
+def spelling(label: str) -> str:
+    return "".join(unicodedata.normalize("NFKC", label).casefold().split())
 
 
 class Labels:
@@ -67,3 +79,23 @@ class Labels:
             hint = suggestion(label, self.names) if self._unseen <= _SUGGESTIONS else ""
             raise line.error(f"the label {label!r} {self._problem} ({printable(known)}).{hint}")
         return self.ids[label]
+
+    @functools.cached_property
+    def _by_spelling(self) -> dict[str, str]:
+        return {spelling(name): name for name in self.ids}
+
+    def refuse_misspelt(self, label: str, line: Line) -> None:
+        if label not in self.ids and (name := self._by_spelling.get(spelling(label))):
+            raise line.refusal(f"the label {label!r} differs only in case or spaces from the model's {name!r}.")
+
+    def tell_unseen(self, found: Iterable[tuple[Line, str]]) -> None:
+        """Of held-out labels. If the head has none of them, the files are for another model."""
+        listed = list(found)
+        unseen = [(line, label) for line, label in listed if label not in self.ids]
+        if unseen and len(unseen) == len(listed):
+            self.id(unseen[0][1], unseen[0][0])
+        for line, label in unseen[:1]:
+            log.warning(
+                f"{len(unseen):,} held-out label(s) are not among the model's, and count as wrong: the first is "
+                f"{label!r} ({line.where}).{suggestion(label, self.names)}"
+            )

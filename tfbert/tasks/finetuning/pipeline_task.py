@@ -4,7 +4,7 @@ import abc
 import collections
 import dataclasses
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,8 +15,9 @@ from more_itertools import take
 from tfbert.config import ExportSettings, TrainSettings
 from tfbert.config.finetuning_defaults import size_defaults
 from tfbert.config.tasks import TeacherSettings
+from tfbert.console import log, printable
 from tfbert.data.examples import Features
-from tfbert.data.hold_out import HoldOut
+from tfbert.data.hold_out import HoldOut, hash_of
 from tfbert.errors import UserError
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.families import family_of
@@ -29,11 +30,14 @@ from tfbert.serving.pipeline import Pipeline, by_item
 from tfbert.serving.predictor import GraphPredictor, Predictor, in_requests
 from tfbert.serving.texts import Strings, Texts
 from tfbert.streams import Spool, in_groups
+from tfbert.tasks.finetuning.inheriting import OldRow, continued, copy_rows, matching_rows
+from tfbert.tasks.finetuning.labels import KNOWN_LABELS, naming
 from tfbert.tasks.finetuning.rows import Counts, Row, RowExamples
 from tfbert.tasks.finetuning.sources import Source
 from tfbert.tasks.finetuning.task import REVISION, Finetuning, Item
 from tfbert.text.protocols import AnyTokenizer, AnyVocabulary
 from tfbert.text.words import as_tensor
+from tfbert.training import Objective
 
 _GLANCE = 100  # Items.
 
@@ -59,7 +63,12 @@ class PipelineTask(Finetuning[Item]):
         if self._is_extended:
             return {}
         is_student = isinstance(self.settings, TeacherSettings) and bool(self.settings.teacher)
-        return size_defaults(start.config.hidden_size, settings.optimizer, is_student=is_student)
+        defaults = size_defaults(start.config.hidden_size, settings.optimizer, self._only_adapts(start), is_student)
+        # A batch is only as long as its texts, so the limit costs short ones nothing.
+        return defaults | {"max_length": self.defaults.get("max_length", start.config.max_length)}
+
+    def _only_adapts(self, start: StartingPoint) -> bool:
+        return False
 
     def glance_at(self, paths: Sequence[Path]) -> None:
         if not self._is_extended:
@@ -90,8 +99,42 @@ class PipelineTask(Finetuning[Item]):
             else source.remembered(recipe, spool_and_describe, self.reading)
         )
         task = blank.with_head(blank.head | found)
+        if self.rules > 1 and not self._is_extended:
+            task._go_on_from(start)
         task.fresh_weights = task._fresh_weights(family, start.folder)
         return task
+
+    def _go_on_from(self, start: StartingPoint) -> None:
+        """Gives the head the labels of the starting model's too, and notes which labels that one knows."""
+        before = self._starting_head(start.folder) or {}
+        if len(own := _names(self.head)) < 2 or not _names(before):
+            return
+        names = continued(own, _names(before), getattr(self.settings, "drop_labels", False))
+        self._rename(names)
+        # A run's own checkpoint knows every label, and remembers which of them its starting model did.
+        known = before.get(KNOWN_LABELS, []) if start.begun_from else sorted(self._old_rows(before))
+        self.head |= {KNOWN_LABELS: known} if known else {}
+        if absent := sorted({*names} - {*own}):
+            shown = printable(", ".join(absent[:10]) + ", ..." * (len(absent) > 10))
+            log.info(f"The model keeps {len(absent):,} label(s) that --train lacks ({shown}). See --drop-labels.")
+        elif not known:
+            log.info("The starting model's labels are those of another job, so the head is new.")
+
+    def _rename(self, names: Sequence[str]) -> None:
+        self.head |= naming(names)
+
+    def _old_rows(self, before: Mapping[str, Any]) -> dict[int, OldRow]:
+        rows = matching_rows(_names(self.head), _names(before))
+        return {index: rows[name] for index, name in enumerate(_names(self.head)) if name in rows}
+
+    def initialize(self, model: Objective, start: StartingPoint) -> None:
+        super().initialize(model, start)
+        if KNOWN_LABELS in self.head and start.folder and not start.begun_from:
+            copy_rows(self._old_rows(self._starting_head(start.folder) or {}), start.folder, model.head)
+
+    @property
+    def knows_the_job(self) -> bool:
+        return len(self.head.get(KNOWN_LABELS, ())) == len(_names(self.head)) > 1
 
     def _as_trained(self, items: Iterator[Item], vocabulary: AnyVocabulary) -> Iterator[Item]:
         """The items, and any more that have the labels which `encode` will add."""
@@ -110,12 +153,14 @@ class PipelineTask(Finetuning[Item]):
         self, paths: Sequence[Path], vocabulary: AnyVocabulary, max_length: int, hold_out: HoldOut, cache: str | None
     ) -> tuple[RowExamples, RowExamples]:
         (source, spool, skipped), self._surveyed = self._surveyed or self._spooled(paths, cache), None
-        is_held = hold_out.choose(map(self._likeness, spool))
+        is_held = chosen = hold_out.choose(map(self._likeness, spool))
+        if self.rules > 1:
+            is_held = hold_out.sparing(chosen, ((self._likeness(item)[0], self._labels_of(item)) for item in spool))
         if not (held_out := [*filter(self._can_be_scored, itertools.compress(spool, is_held))]):
             raise UserError(f"--hold-out {hold_out.share:g} leaves none of the {len(spool):,} examples to score on.")
 
         def examples(side: str, items: Callable[[], Iterable[Item]], skipped: int) -> RowExamples:
-            part, is_held_out = [side, *hold_out], side != "train"
+            part, is_held_out = [side, *hold_out, *np.flatnonzero(is_held != chosen).tolist()], side != "train"
             store = self._store(source, items, skipped, vocabulary, max_length, self.begun_store, part, is_held_out)
             return RowExamples(store, items)
 
@@ -131,6 +176,13 @@ class PipelineTask(Finetuning[Item]):
     def _likeness(self, item: Item) -> tuple[Sequence[str], Hashable]:
         """For `split`: the texts that must not be on both sides, and the class that must."""
         return self.texts_of(item), None
+
+    def _labels_of(self, item: Item) -> Collection[str]:
+        """For `split`: each keeps a text to train on."""
+        return ()
+
+    def _row_hash(self, item: Item) -> int:
+        return hash_of(self.texts_of(item))
 
     def _can_be_scored(self, item: Item) -> bool:
         return True
@@ -186,6 +238,10 @@ class PipelineTask(Finetuning[Item]):
             return super().predictor(folder, max_length, top_k)
         served = PipelineTask.served(self, folder, max_length, ExportSettings())
         return GraphPredictor(served, lambda record: self.texts_of(self.parse(record)))
+
+
+def _names(head: Mapping[str, Any]) -> list[str]:
+    return list(head.get("id2label", {}).values())
 
 
 def _stacked(*rows: np.ndarray) -> tf.Tensor:

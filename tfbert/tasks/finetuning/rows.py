@@ -1,8 +1,10 @@
 """Rows: single sequences with their labels, as they are stored and batched."""
 
 import collections
+import copy
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from tfbert.text.protocols import AnyVocabulary
 # A value for each token (arrays, as long as "input_ids"), or one for the whole row. Integers become int32.
 Row = dict[str, Any]
 Counts = collections.Counter[str]
+ROW_HASH = "row_hash"  # In the first row of an item. It is stored, but is no feature.
 
 
 class PerRow(NamedTuple):
@@ -39,7 +42,11 @@ def _stored(values: Any) -> np.ndarray:
 def to_shard(rows: Sequence[Row], totals: Mapping[str, int]) -> Shard:
     lengths = _stored([len(row["input_ids"]) for row in rows])
     arrays = {"lengths": lengths, "starts": np.cumsum(lengths, dtype=np.int64) - lengths}
+    if hashes := [row[ROW_HASH] for row in rows if ROW_HASH in row]:
+        arrays[ROW_HASH] = np.array(hashes, np.uint64).view(np.int64)
     for name, value in rows[0].items():
+        if name == ROW_HASH:
+            continue
         column = [row[name] for row in rows]
         if isinstance(value, PerRow):
             arrays[f"row/{name}"] = _stored([marked.values for marked in column])
@@ -70,8 +77,24 @@ class RowExamples(StoredExamples):
     def __init__(self, store: Store, items: Callable[[], Iterable[Any]]) -> None:
         super().__init__(store)
         self.items = items
+        self._stored_ids: np.ndarray | None = None  # Where it has only some of the store's rows.
+
+    def column(self, name: str) -> np.ndarray:
+        return np.concatenate([shard.get(name, np.zeros(0, np.int64)).copy() for shard in self.store.shards()])
+
+    def row_hashes(self) -> np.ndarray:
+        return self.column(ROW_HASH).view(np.uint64)
+
+    def only(self, kept: np.ndarray) -> Self:
+        some = copy.copy(self)
+        some._stored_ids = stored = np.flatnonzero(kept[self.column("row/item")])
+        some.items = lambda: itertools.compress(self.items(), kept)
+        some.lengths = lambda ids: self.store.lengths(stored[ids])
+        some.histogram = np.bincount(self.store.lengths(stored))
+        return some
 
     def load(self, ids: np.ndarray, length: int, epoch: int) -> Features:
+        ids = ids if self._stored_ids is None else self._stored_ids[ids]
         shapes = to_features(self.store.shard(0), ids[:0], length)
         features = {name: np.zeros((len(ids), *empty.shape[1:]), empty.dtype) for name, empty in shapes.items()}
         for number, rows, indices in self.store.by_shard(ids):

@@ -1,6 +1,7 @@
 """The base of the fine-tuning tasks. Evaluation and prediction share `encode`, `condense` and `decode`."""
 
 import abc
+import collections
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -22,8 +23,9 @@ from tfbert.readers.records import Record
 from tfbert.serving.predictor import Predictor
 from tfbert.streams import in_groups
 from tfbert.tasks.base import Evaluation, Task
+from tfbert.tasks.finetuning.labels import OF_TRAINING
 from tfbert.tasks.finetuning.row_predictor import RowPredictor
-from tfbert.tasks.finetuning.rows import Counts, Row, RowExamples, to_shard
+from tfbert.tasks.finetuning.rows import ROW_HASH, Counts, Row, RowExamples, to_shard
 from tfbert.tasks.finetuning.sources import Source
 from tfbert.text.loading import tokenizer_for
 from tfbert.text.protocols import AnyTokenizer, AnyVocabulary
@@ -170,17 +172,28 @@ class Finetuning(Task, Generic[Item]):
 
         def build(work: SharedWork) -> Iterator[Shard]:
             tokenizer, counts, numbers = tokenizer_for(vocabulary), Counts(), itertools.count()
-            groups = in_groups(items(), ITEMS_AT_ONCE)
+            marks: collections.deque[Row] = collections.deque()  # For the items that are being encoded.
+
+            def marked() -> Iterator[Item]:
+                for item in items():
+                    marks.append({} if (found := self._row_hash(item)) is None else {ROW_HASH: found})
+                    yield item
+
+            def numbered(rows: list[Row]) -> list[Row]:
+                mark, item = marks.popleft(), {"item": next(numbers)}
+                return [row | item | (mark if row is rows[0] else {}) for row in rows]
+
+            groups = in_groups(marked(), ITEMS_AT_ONCE)
             if held_out:
                 encoded = Finetuning._encode_to_train_on(self, groups, tokenizer, length, counts, work)
             else:
                 encoded = self._encode_to_train_on(groups, tokenizer, length, counts, work)
-            numbered = zip(encoded, numbers, strict=False)
-            for shard in in_groups((row | {"item": number} for rows, number in numbered for row in rows), SHARD_ROWS):
+            for shard in in_groups(itertools.chain.from_iterable(map(numbered, encoded)), SHARD_ROWS):
                 yield to_shard(shard, dict(counts))
                 counts.clear()
 
-        recipe = self.recipe(self.name, REVISION, vocabulary.digest, length, self.settings.decisive(), self.head)
+        head = {key: value for key, value in self.head.items() if key not in OF_TRAINING}
+        recipe = self.recipe(self.name, REVISION, vocabulary.digest, length, self.settings.decisive(), head)
         recipe += [*part, *self._more_recipe(source.cache, not held_out)]
         paths, kind = source.unchanged_paths(), f"{type(self).__module__}.{type(self).__qualname__}"
         recipe += self._named_labels(paths)
@@ -196,6 +209,9 @@ class Finetuning(Task, Generic[Item]):
         if not len(store):
             raise UserError(f"There are no examples in {name_files(source.paths)}.")
         return store
+
+    def _row_hash(self, item: Item) -> int | None:
+        return None
 
     def _encode_to_train_on(
         self, groups: Iterable[list[Item]], tokenizer: AnyTokenizer, max_length: int, counts: Counts, work: SharedWork

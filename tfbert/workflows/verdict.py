@@ -1,0 +1,112 @@
+"""What a run's score means, in plain words, and the one thing that would most likely raise it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from tfbert.errors import Diverged
+from tfbert.tasks import Evaluation
+from tfbert.training.best_score import BestScore
+from tfbert.workflows.planning import Run
+
+UNSCORED = "The model was not scored. To learn how good it is, give --eval FILES or --hold-out 0.1."
+_POINTS_STILL_GAINED = 1.0  # Between the last two evaluations, although the rate was falling to 0.
+_WIDE = 10.0  # Points between the ends of an interval.
+_LEARNT_BY_HEART = 0.25  # Of the first loss.
+_WORSE_LOSS = 1.25  # Times the starting model's.
+
+
+class Verdict(NamedTuple):
+    text: str
+    interval: tuple[float, float] | None = None  # Of the score that the text names.
+
+
+class Standing(NamedTuple):
+    """All that a verdict rests on."""
+
+    run: Run
+    found: Evaluation
+    starting: Mapping[str, float]  # The starting model's scores, where it could be scored.
+    best: BestScore  # After the last evaluation.
+    losses: tuple[float, ...]  # The first training loss, and the last ones.
+
+    def verdict(self) -> Verdict:
+        """Raises Diverged if the model is worse than the one that it started from, beyond chance."""
+        assert self.run.evaluations
+        metric, intervals = self.run.evaluations.metric, self.found.intervals
+        if not intervals:
+            return self._without_interval("mlm_loss" if "mlm_loss" in self.found.scores else metric)
+        name = metric if metric in intervals else next(iter(intervals))
+        (low, high), score, guess = intervals[name], self.found.scores[name], self.found.guessing.get(name, 0.0)
+        before, label = self.starting.get(f"starting_{name}"), self.found.scores.get("positive_label")
+        shown = f"{name} of {label!r}" if name == "f1" and label is not None else name
+        told = f"{self._kind} {shown} is {score:.1f} (95% interval: {low:.1f} to {high:.1f})"
+        told += f", where always guessing gets {guess:.1f}" * (before is None or name in self.found.guessing)
+        told += "." if before is None else f", and the starting model's was {before:.1f}."
+        if before is not None and before > high:
+            raise self._got_worse(told)
+        is_poor = bool(self.found.doubt) or (low <= guess and score < 100)
+        if self.run.data.is_training_score:
+            advice = self._unseen_rows
+        elif is_poor:
+            advice = f"{self.found.doubt or 'That is no better than guessing, as far as these rows can tell.'} "
+            advice += self._for_a_poor_model(is_uncertain=score > guess and high - low > 2 * _WIDE)
+        elif before is not None and before > score:
+            advice = "The starting model scored better. Keep that one, or give a lower --learning-rate."
+        else:
+            advice = self._for_a_good_model(metric, high - low)
+        return Verdict(f"{told} {advice}", (low, high))
+
+    def _without_interval(self, name: str) -> Verdict:
+        score, before = self.found.scores[name], self.starting.get(f"starting_{name}")
+        guess, is_loss = self.found.scores.get("word_frequency_loss"), name.endswith("loss")
+        told = f"{self._kind} {name} is {score:.3g}"
+        told += "" if guess is None else f", where guessing by word frequency gets {guess:.3g}"
+        told += "." if before is None else f", and the starting model's was {before:.3g}."
+        if is_loss and before is not None and score > _WORSE_LOSS * before:
+            raise self._got_worse(told)
+        is_poor = bool(self.found.doubt) or (guess is not None and score >= guess)
+        if self.run.data.is_training_score:
+            return Verdict(f"{told} {self._unseen_rows}")
+        advice = f"{self.found.doubt} {self._other_rate}" if is_poor else "More data would most likely help."
+        return Verdict(f"{told} {advice.strip()}")
+
+    def _for_a_poor_model(self, is_uncertain: bool) -> str:
+        if is_uncertain and not self.found.doubt:
+            return "Score it on more rows."
+        if self.losses and max(self.losses[1:]) < _LEARNT_BY_HEART * self.losses[0] and not self.found.doubt:
+            return "It has only learnt its training rows by heart: check their labels, or add more."
+        return self._other_rate
+
+    def _for_a_good_model(self, metric: str, width: float) -> str:
+        totals, length = self.run.data.train.store.totals, self.run.settings.data.max_length
+        clipped = sum(count for name, count in totals.items() if "clipped" in name)
+        if length < self.run.start.config.max_length and 10 * clipped > len(self.run.data.train.store):
+            return f"Many texts were clipped to {length} tokens: raise --max-length."
+        if not (self.best.evaluations_since or metric.endswith("loss")) and self.best.gain >= _POINTS_STILL_GAINED:
+            return f"It was still improving, by {self.best.gain:.1f} at its last evaluation: give more {self._longer}."
+        if width > _WIDE:
+            return "To know it more closely, score it on more rows."
+        return "For a better one, add labelled rows, or start from a larger model."
+
+    def _got_worse(self, told: str) -> Diverged:
+        remedy = "Keep that one, or start a new run with a lower --learning-rate."
+        return Diverged(f"Training has made the model worse, so it is not saved. {told} {remedy}", on_all_ranks=True)
+
+    @property
+    def _kind(self) -> str:
+        return "This is a training score:" if self.run.data.is_training_score else "The held-out"
+
+    @property
+    def _unseen_rows(self) -> str:
+        return "New data will score lower: give --eval rows that neither this model nor an ancestor has trained on."
+
+    @property
+    def _longer(self) -> str:
+        return "--steps" if self.run.settings.run.steps else "--epochs"
+
+    @property
+    def _other_rate(self) -> str:
+        optimizer = self.run.settings.optimizer
+        if optimizer.was_given("learning_rate"):
+            return f"Leave out --learning-rate, or try a few times more or less than {optimizer.learning_rate:g}."
+        return f"Give more {self._longer}."
