@@ -11,6 +11,7 @@ from tfbert.config import TagSettings
 from tfbert.errors import UserError
 from tfbert.scoring.entities import find_entities
 from tfbert.tasks import Tag
+from tfbert.tasks.tag.texts import as_text
 
 TEXT = "😀 (New\nYork) loves Levi's"
 SPANS = [(3, 11, "Place name"), (19, 23, "BRAND")]
@@ -27,7 +28,10 @@ def read(path, **settings):
     """The sentences, and the warnings."""
     (task := Tag(TagSettings(**settings))).reading.tell = lambda _kind, message, _level=0: told.append(message)
     told = []
-    return [sentence[1:] for sentence in task.read([path])], " ".join(told)
+    texts = [*map(as_text, task.read([path]))]
+    return [
+        ([text[word.start : word.end] for word in words], [word.tag for word in words]) for text, words, *_ in texts
+    ], " ".join(told)
 
 
 def studio_values():
@@ -93,14 +97,22 @@ def test_label_studios_csv(tmp_path):
     assert read(path)[0] == EXPECTED
 
 
-def test_spans_that_overlap_or_cut_a_word_are_named_and_counted(tmp_path):
+def test_spans_stay_as_marked_and_those_that_overlap_are_named_and_counted(tmp_path):
     text = "Bank of England and Nikes 北京大学"
     spans = [(8, 15, "PLACE"), (0, 16, "ORG"), (20, 24, "BRAND"), (26, 28, "PLACE"), (19, 20, "X")]
     [(words, tags)], told = read(write_lines(tmp_path / "a.jsonl", [{"text": text, "label": spans}]))
     found = [(label, " ".join(words[first : last + 1])) for label, first, last in find_entities(tags)]
-    assert found == [("ORG", "Bank of England"), ("BRAND", "Nikes"), ("PLACE", "北京")]
-    for part in ("line 1: 'England' ('PLACE')", "line 1: 'Nike' ('BRAND')", "1 overlap", "1 cut a word", "1 are blank"):
+    assert found == [("ORG", "Bank of England"), ("BRAND", "Nike"), ("PLACE", "北京")]
+    for part in ("line 1: 'England' ('PLACE')", "1 overlap", "1 are blank"):
         assert part in told
+
+
+@pytest.mark.parametrize(
+    ("text", "start"), [("😀 to Oslo", 5), ("😀 to Oslo", 6), ("a\r\nto Oslo now", 5), ("😀😀\r\nto Oslo now", 8)]
+)
+def test_offsets_may_count_as_a_browser_does(tmp_path, text, start):
+    [(words, tags)], _ = read(write_lines(tmp_path / "a.jsonl", [{"text": text, "label": [[start, start + 4, "X"]]}]))
+    assert [word for word, tag in zip(words, tags, strict=True) if tag != "O"] == ["Oslo"]
 
 
 @pytest.mark.parametrize(
@@ -128,5 +140,4 @@ def test_prodigys_own_files(real_data):
     found = [
         "".join(words[first : last + 1]) for words, tags in read(path)[0] for _, first, last in find_entities(tags)
     ]
-    assert len(found) == len(wanted) > 200
-    assert all(theirs in ours for ours, theirs in zip(found, wanted, strict=True))
+    assert (found, len(found) > 200) == (wanted, True)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 from tests.support import python
-from tfbert.scoring.answers import best_threshold, score_answer, score_answers
+from tfbert.scoring.answers import best_threshold, cross_fitted_thresholds, score_answer, score_answers
 from tfbert.scoring.classes import score_classes, score_values
 from tfbert.scoring.entities import find_entities, score_entities, tags_of_parts
 
@@ -48,6 +48,13 @@ def test_no_threshold_beats_the_tuned_one(questions):
         return score_answers(["x" if doubt <= threshold else "" for doubt in doubts], accepted)["f1"]
 
     assert f1(best_threshold(doubts, ["x"] * len(doubts), accepted)) == pytest.approx(max(map(f1, range(-4, 4))))
+
+
+def test_no_question_is_scored_by_a_threshold_that_it_helped_choose():
+    doubts, predicted = [0, 1, 2, 3, 4], ["x"] * 5
+    accepted = [["x"], ["x"], ["x"], [], []]
+    assert cross_fitted_thresholds(doubts, predicted, accepted) == [2.5, 2.5, 2, 3, 2.5]
+    assert cross_fitted_thresholds([7], ["x"], [[]]) == [0]
 
 
 def score_tags(predicted, gold):

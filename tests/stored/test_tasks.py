@@ -8,8 +8,9 @@ import pytest
 import safetensors.numpy
 import tensorflow as tf
 
+from tests.labelled import write_lines
 from tests.stored.answers import assert_answers_as_stored
-from tests.support import assert_alike, assert_same_weights, read_metrics, read_weights
+from tests.support import assert_alike, assert_same_weights, read_lines, read_metrics, read_weights, without_graphs
 from tfbert import files
 from tfbert.config import ExportSettings
 from tfbert.serving.signatures import make_signatures
@@ -63,3 +64,17 @@ def test_a_best_score_that_was_measured_otherwise_is_measured_again(cli, expecte
     path.write_text(json.dumps(index | {"sha256": digests, "checksum": files.digest(index)}))
     assert cli(*expected["runs"]["tag"].split()).code == 0
     assert json.loads(Path("tag/checkpoints/step-00000006/checkpoint.json").read_text())["standing"]["best_score"] < 100
+
+
+def test_a_tagger_that_set_signs_apart_goes_on_as_it_did_and_is_scored_as_served(cli, expected, monkeypatch):
+    monkeypatch.chdir("../spaced")
+    expected = json.loads(Path("expected.json").read_text())
+    [(command, predictions)] = expected["predictions"].items()
+    assert_answers_as_stored(cli(*command.split()).json_lines(), predictions)
+    own = [
+        row | {"label": one["entities"]} for row, one in zip(read_lines(Path("spans.jsonl")), predictions, strict=True)
+    ]
+    with without_graphs():
+        [scores] = cli("evaluate", "run", "--eval", write_lines(Path("own.jsonl"), own)).json_lines()
+        assert (scores["f1"], cli(*expected["command"].split()).code) == (100, 0)
+    assert_ends_as_it_would_have("run", {"losses": {"run": expected["losses"]}})

@@ -216,7 +216,7 @@ def test_a_head_is_kept_only_for_the_same_labels(cli, labelled, trained, tmp_pat
         ("classify", {"text": "a", "label": "god"}, ["'god' was not seen in training", "Did you mean 'good'"]),
         ("classify", {"text": "a"}, ["no field 'label'; it has 'text'"]),
         ("regress", {"text": "a", "text_pair": "b", "label": "high"}, ["expected a number such as 3.5, not 'high'"]),
-        ("tag", {"tokens": ["a"], "tags": ["B-PLACE"]}, ["'B-PLACE' was not seen"]),
+        ("tag", {"tokens": ["a"], "tags": ["O", "O"]}, ["1 words, but 2 tags"]),
         (
             "qa",
             {"question": "a", "context": "b", "answers": [{"text": "c", "answer_start": 0}]},

@@ -104,7 +104,7 @@ def test_the_qa_losses_and_the_best_spans_follow_their_formulas():
 @pytest.mark.parametrize(
     ("word_parts", "expected"),
     [
-        (False, [("ba", "B-x"), ("[UNK]", "O"), ("be", "B-y"), ("[UNK]", "O")]),
+        (False, [("ba", "B-x"), ("be", "B-y"), ("[UNK]", "O")]),
         (True, [("ba", "B-x"), ("be", "B-y"), ("[UNK]", "I-y"), ("bi", "I-y"), ("[UNK]", "O")]),
     ],
 )
@@ -119,7 +119,7 @@ def test_each_word_of_a_long_sentence_is_labelled_once_at_its_first_piece(word_p
         for token, tag in zip(row["input_ids"][row["is_read"]], row["tags"][row["is_read"]], strict=True)
     ]
     assert (read, max(len(row["input_ids"]) for row in rows)) == (expected * 10, 12)
-    assert counts["words with nothing to tokenize"] == 10 * word_parts
+    assert counts["words with nothing to tokenize"] == 10
 
 
 def test_labels_are_ordered_and_near_duplicates_refused():

@@ -46,7 +46,7 @@ def question(context, answer, start=None, name="q"):
         (
             "tag",
             [{"tokens": ["bax", "be"], "pos": [1, 2], "tags": ["B-X", "O"]}],
-            ["words 'tokens', tags 'tags'. Not used: 'pos'.", "[CLS] ba/B-X ##x be [SEP]"],
+            ["words 'tokens', tags 'tags'. Not used: 'pos'.", "[CLS] ba/B-X ##x/I-X be [SEP]"],
         ),
         ("qa", [question("bo bax be", "bax", 3)], ["[CLS] bi [SEP] bo ba ##x be [SEP] -> ba ##x"]),
     ],

@@ -1,5 +1,6 @@
 """Texts with character spans, as Prodigy, doccano and Label Studio write them."""
 
+import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,12 +16,16 @@ _SPANS = ("spans", "entities", "annotations", "label", "labels")
 _TEXTS = ("text", "data", "content", "sentence")
 CSV_HEADER = Header(lambda cells: any(name_key(cell) in _TEXTS for cell in cells))
 SAMPLE_TEXTS = 1000  # Of which one must have a span.
+_WITHIN_WORD = re.compile("(?<=[0-9A-Za-zÀ-ÖØ-öø-ӿ])[0-9A-Za-zÀ-ÖØ-öø-ӿ]")  # Latin, Greek or Cyrillic.
 
 
 class Span(NamedTuple):
     start: int
     end: int  # The character after its last.
     label: str
+
+
+_Quoted = tuple[Span, str | None]  # With the text that the file gives for it.
 
 
 class SpannedText(NamedTuple):
@@ -60,7 +65,11 @@ def read_spans(
         name = settings.word_column or next((name for name in _TEXTS if find_name(name, fields.fields)), "text")
         text = fields.text(name, "--word-column names the text.")
         tell_columns(reading, {"text": name, "spans": column}, ())
-        return SpannedText(record.line._replace(text=""), text, [_span(entry, text, record.line) for entry in entries])
+        given = [_span(entry, record.line) for entry in entries]
+        if settings.text_as_written and (counted := _recounted(text, given)) != given:
+            reading.tell("offsets", "Some spans count an emoji as two characters or a CRLF as one, and are read so.")
+            given = counted
+        return SpannedText(record.line._replace(text=""), text, [_placed(*one, text, record.line) for one in given])
 
     yield from filter(None, reading.sift(spanned, records))
     if left_out:
@@ -102,7 +111,7 @@ def _entries(record: Record, column: str) -> list[Any] | None:
     return [value for value in values if isinstance(value, dict) and "labels" in value]  # Not relations or choices.
 
 
-def _span(entry: Any, text: str, line: Line) -> Span:
+def _span(entry: Any, line: Line) -> _Quoted:
     quoted = None
     match entry:
         case [first, after, label]:
@@ -115,14 +124,42 @@ def _span(entry: Any, text: str, line: Line) -> Span:
     label = label[0] if isinstance(label, list) and len(label) == 1 else label
     if type(label) not in (str, int) or not str(label).strip():
         raise line.error(f"the span from {start} to {end} must have one label, not {show(label)}.")
-    if isinstance(quoted, str) and not _is_same(text[start:end], quoted):
+    return Span(start, end, str(label).strip()), quoted if isinstance(quoted, str) else None
+
+
+def _recounted(text: str, spans: list[_Quoted]) -> list[_Quoted]:
+    """A browser counts an emoji as two characters, and may count CRLF as one. It did, if only then all spans fit."""
+
+    def fits(span: Span, quoted: str | None) -> bool:
+        inner = text[span.start : span.end]
+        if quoted is not None:
+            return _is_same(inner, quoted)
+        cuts = any(_WITHIN_WORD.match(text, edge) for edge in span[:2])
+        return span.end <= len(text) and inner == inner.strip() != "" and not cuts
+
+    if all(itertools.starmap(fits, spans)):
+        return spans
+    for emoji, crlf in ((2, 2), (1, 1), (2, 1)):
+        places = [0]  # For each offset, the character at which it points.
+        for found in re.finditer(r"\r\n|.", text, re.DOTALL):
+            places += [found.end()] * (crlf if found[0] == "\r\n" else emoji if found[0] > "\uffff" else 1)
+        if all(span.start < span.end < len(places) for span, _ in spans):
+            moved = [(span._replace(start=places[span.start], end=places[span.end]), quoted) for span, quoted in spans]
+            if all(itertools.starmap(fits, moved)):
+                return moved
+    return spans
+
+
+def _placed(span: Span, quoted: str | None, text: str, line: Line) -> Span:
+    start, end, label = span
+    if quoted is not None and not _is_same(text[start:end], quoted):
         found = text[start:end]
         start, end = (_from_utf16(text, units) for units in (start, end))  # A browser counts an emoji as two.
         if not _is_same(text[start:end], quoted):
             raise line.error(f"the span {quoted[:40]!r} has the offsets of {found[:40]!r}. Has the text been changed?")
     if not 0 <= start < end <= len(text):
         raise line.error(f"the span from {start} to {end} is not within the text's {len(text):,} characters.")
-    return Span(start, end, str(label).strip())
+    return Span(start, end, label)
 
 
 def _offset(value: Any, line: Line) -> int:

@@ -1,9 +1,10 @@
-"""Reads tagged sentences from CoNLL columns, tables with a row for each word, or records with lists."""
+"""Reads tagged sentences from CoNLL columns, tables with a row for each word, or records with lists or spans."""
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from more_itertools import spy
 
@@ -23,35 +24,50 @@ from tfbert.streams import look_ahead
 
 _WORDS = ("tokens", "words")
 _TAGS = ("tags", "ner_tags", "labels", "ner")
-FromSpans = Callable[[Iterable[SpannedText], Reading], Iterator[TaggedSentence]]
 
 
-def read_tagged(
-    paths: Iterable[Path], settings: TagSettings, reading: Reading | None = None, from_spans: FromSpans | None = None
-) -> Iterator[TaggedSentence]:
-    """Character spans are read only with `from_spans`, which knows where a tokenizer's words end."""
+class WrittenSentence(NamedTuple):
+    """A `TaggedSentence` whose record also has the text that its words were split from."""
+
+    lines: Sequence[Line]
+    words: Sequence[str]
+    tags: Sequence[str]
+    text: str
+
+
+Tagged = TaggedSentence | WrittenSentence | SpannedText
+
+
+def read_tagged(paths: Iterable[Path], settings: TagSettings, reading: Reading | None = None) -> Iterator[Tagged]:
     reading = reading or Reading(settings)
     names = settings.tag_names.split(",") if settings.tag_names else []
 
-    def named(sentence: TaggedSentence) -> TaggedSentence:
-        pairs = zip(sentence.lines, sentence.tags, strict=True)
-        return sentence._replace(tags=[_named(line, tag, names, has_names) for line, tag in pairs])
+    def named(item: Tagged) -> Tagged:
+        if isinstance(item, SpannedText):
+            return item
+        pairs = zip(item.lines, item.tags, strict=True)
+        return item._replace(tags=[_named(line, tag, names, has_names) for line, tag in pairs])
 
     for path in paths:
-        sample, sentences = look_ahead(
-            (found for found in _sentences(path, settings, reading, from_spans) if found.words), SAMPLE_ROWS
-        )
-        has_names = any(TAG.match(tag) for sentence in sample for tag in sentence.tags)
-        yield from reading.sift(named, sentences)
+        sample, items = look_ahead(filter(_has_words, _items(path, settings, reading)), SAMPLE_ROWS)
+        has_names = any(map(TAG.match, tags_in(sample)))
+        yield from reading.sift(named, items)
 
 
-def _sentences(
-    path: Path, settings: TagSettings, reading: Reading, from_spans: FromSpans | None
-) -> Iterator[TaggedSentence]:
-    def from_records(records: Iterable[Record]) -> Iterator[TaggedSentence]:
+def tags_in(items: Iterable[Tagged]) -> Iterator[str]:
+    """Spans have labels, and no tags."""
+    return (tag for item in items if not isinstance(item, SpannedText) for tag in item.tags)
+
+
+def _has_words(item: Tagged) -> bool:
+    return bool(item.text.strip() if isinstance(item, SpannedText) else item.words)
+
+
+def _items(path: Path, settings: TagSettings, reading: Reading) -> Iterator[Tagged]:
+    def from_records(records: Iterable[Record]) -> Iterator[Tagged]:
         sample, records = look_ahead(records, SAMPLE_TEXTS)
-        if from_spans and (column := spans_column(sample, settings.tag_column)):
-            return from_spans(read_spans(records, column, settings, reading), reading)
+        if column := spans_column(sample, settings.tag_column):
+            return read_spans(records, column, settings, reading)
         return _from_records(records, settings, reading)
 
     if containers.is_workbook(path):
@@ -91,7 +107,7 @@ def _from_rows(rows: Iterable[Row], settings: TagSettings, reading: Reading) -> 
     return read_conll(lines, settings, reading)
 
 
-def _from_records(records: Iterable[Record], settings: TagSettings, reading: Reading) -> Iterator[TaggedSentence]:
+def _from_records(records: Iterable[Record], settings: TagSettings, reading: Reading) -> Iterator[Tagged]:
     sample, records = spy(records)
     fields = sample[0].fields if sample else {}
     has_lists = any(isinstance(value, list) for value in fields.values())
@@ -116,7 +132,7 @@ def _named(line: Line, tag: str, names: Sequence[str], among_names: bool) -> str
     return names[int(tag)].strip()
 
 
-def _from_lists(record: Record, settings: TagSettings, reading: Reading) -> TaggedSentence:
+def _from_lists(record: Record, settings: TagSettings, reading: Reading) -> TaggedSentence | WrittenSentence:
     def listed(given: str | None, usual: Sequence[str], flag: str) -> tuple[str | None, list[str]]:
         name, *others = [given] if given else [name for name in usual if find_name(name, record.fields)] or usual[:1]
         if others:
@@ -131,4 +147,15 @@ def _from_lists(record: Record, settings: TagSettings, reading: Reading) -> Tagg
     if len(words) != len(tags):
         raise record.line.error(f"{len(words)} words, but {len(tags)} tags.")
     tell_columns(reading, {"words": word_column, "tags": tag_column}, record.fields)
-    return TaggedSentence([record.line] * len(words), words, tags)
+    sentence, text = TaggedSentence([record.line] * len(words), words, tags), record.fields.get("text")
+    return WrittenSentence(*sentence, text) if isinstance(text, str) and _spells(text, words) else sentence
+
+
+def _spells(text: str, words: Iterable[str]) -> bool:
+    """Whether the text has these words in order, and nothing else but spaces."""
+    end = 0
+    for word in words:
+        if (start := text.find(word, end)) < 0 or text[end:start].strip():
+            return False
+        end = start + len(word)
+    return not text[end:].strip()

@@ -8,9 +8,10 @@ import string
 import unicodedata
 from collections.abc import Sequence
 
+_FOLDS = 5
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 # Thai, Lao, Myanmar, Khmer, kana and Chinese characters.
-_UNSPACED = re.compile(
+UNSPACED = re.compile(
     "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003134f]"
 )
 
@@ -20,10 +21,10 @@ def as_scored(answer: str, context: str) -> str:
 
     The context decides, so that English which quotes a Chinese name keeps the official script's scores.
     """
-    if len(_UNSPACED.findall(start := context[:1000])) <= len(re.findall(r"[^\W\d]+", _UNSPACED.sub(" ", start))):
+    if len(UNSPACED.findall(start := context[:1000])) <= len(re.findall(r"[^\W\d]+", UNSPACED.sub(" ", start))):
         return answer
     plain = "".join(character for character in answer if unicodedata.category(character)[0] != "P")
-    return _UNSPACED.sub(r" \g<0> ", plain)
+    return UNSPACED.sub(r" \g<0> ", plain)
 
 
 def _words(answer: str) -> list[str]:
@@ -69,3 +70,14 @@ def best_threshold(doubts: Sequence[float], predicted: Sequence[str], accepted: 
     thresholds = [levels[0] - 1, *((low + high) / 2 for low, high in itertools.pairwise(levels)), levels[-1] + 1]
     totals = itertools.accumulate((gains[level] for level in levels), initial=0.0)
     return max(zip(totals, thresholds, strict=True), key=lambda pair: pair[0])[1]
+
+
+def cross_fitted_thresholds(
+    doubts: Sequence[float], predicted: Sequence[str], accepted: Sequence[Sequence[str]]
+) -> list[float]:
+    """For each question, the best threshold of the folds that it is not in. One that it helped choose would flatter."""
+    rows, folds = list(zip(doubts, predicted, accepted, strict=True)), []
+    for fold in range(_FOLDS):
+        others = [row for place, row in enumerate(rows) if place % _FOLDS != fold]
+        folds.append(best_threshold(*zip(*others, strict=True)) if others else 0.0)
+    return [folds[place % _FOLDS] for place in range(len(doubts))]

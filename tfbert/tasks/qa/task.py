@@ -16,7 +16,7 @@ from tfbert.errors import UserError
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.readers.records import Record
 from tfbert.readers.squad import Question, read_questions
-from tfbert.scoring.answers import as_scored, best_threshold, score_answers
+from tfbert.scoring.answers import as_scored, best_threshold, cross_fitted_thresholds, score_answers
 from tfbert.streams import in_groups
 from tfbert.tasks.base import Evaluation
 from tfbert.tasks.finetuning.pipeline_task import PipelineTask
@@ -117,15 +117,17 @@ class QuestionAnswering(PipelineTask[Question]):
             scored.append(as_scored(best[-1], question.context))
             doubts.append(found["doubt"])
 
-        def kept(answers: Sequence[str], threshold: float) -> list[str]:
-            return [answer if doubt <= threshold else "" for answer, doubt in zip(answers, doubts, strict=True)]
+        def kept(answers: Sequence[str], thresholds: Iterable[float]) -> list[str]:
+            return [one if doubt <= most else "" for one, doubt, most in zip(answers, doubts, thresholds, strict=True)]
 
         threshold, tuned = self.threshold, {}
+        thresholds = [threshold] * len(ids)
         # Held-out data without unanswerable questions would teach the model never to abstain.
         if tune and THRESHOLD in self.head and self.settings.no_answer_threshold is None and not all(accepted):
             tuned[THRESHOLD] = threshold = best_threshold(doubts, scored, accepted)
-        scores = score_answers(kept(scored, threshold), accepted)
+            thresholds = cross_fitted_thresholds(doubts, scored, accepted)
+        scores = score_answers(kept(scored, thresholds), accepted)
         if math.isfinite(threshold):
-            untuned = score_answers(kept(scored, 0.0), accepted)
+            untuned = score_answers(kept(scored, [0.0] * len(ids)), accepted)
             scores |= {"untuned_exact": untuned["exact"], "untuned_f1": untuned["f1"], "no_answer_threshold": threshold}
-        return Evaluation(scores, tuned, dict(zip(ids, kept(best, threshold), strict=True)))
+        return Evaluation(scores, tuned, dict(zip(ids, kept(best, thresholds), strict=True)))

@@ -1,4 +1,4 @@
-"""Tagging: a label for each word, read at its first piece."""
+"""Tagging: the entities in a text, from a label for each word or token."""
 
 from tfbert.tasks.tag.task import Tag
 

@@ -1,80 +1,137 @@
-"""Between the data's words, which carry the tags, and the tokenizer's, which the model reads.
+"""Between the data's words, which carry the tags, and the units at which a tagger is read: words or tokens.
 
-A sentence is read as its words with spaces between. Where the tokenizer splits one of them, as it does `Anna-Lena`,
-its words are that word's parts. A row's `word_number` says to which of the data's words a part belongs.
+Where a word has several units, as `Anna-Lena` has, those are its parts. A row's `word_number` says to which of the
+data's words a token belongs, and is -1 for one between words, such as a space.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+import bisect
+import enum
+import itertools
+from collections.abc import Iterable, Iterator, Sequence, Set
 
 import numpy as np
 
-from tfbert.readers.conll import TaggedSentence
-from tfbert.scoring.entities import find_entities, tags_of_parts
-from tfbert.streams import in_groups
+from tfbert.readers.spans import Span
+from tfbert.readers.tagged import Tagged
+from tfbert.scoring.entities import CONTINUING, split_tag, tags_of_parts
 from tfbert.tasks.finetuning.labels import Labels
 from tfbert.tasks.finetuning.rows import Counts, Row
-from tfbert.text.loading import tokenizer_for
-from tfbert.text.protocols import AnyTokenizer, AnyVocabulary
-from tfbert.text.words import as_tensor
+from tfbert.tasks.tag.texts import TaggedText, Word, as_text, is_within_word
+from tfbert.text.protocols import AnyVocabulary
 
 
-def with_word_parts(sentences: Iterator[TaggedSentence], vocabulary: AnyVocabulary) -> Iterator[TaggedSentence]:
-    """The sentences, and then the parts of each tagged word that is split, as a sentence of their own."""
-    for group in in_groups(sentences, 512):
-        yield from group
-        tagged = [found for sentence in group for found in zip(*sentence, strict=True) if found[2] != "O"]
-        words = as_tensor(" " * vocabulary.keeps_spaces + word for _, word, _ in tagged)
-        all_beginnings = tokenizer_for(vocabulary).tokenize_with_spans(words, signs_apart=True).begins_word.to_list()
-        for (line, word, tag), beginnings in zip(tagged, all_beginnings, strict=True):
-            parts = max(sum(beginnings), 1)
-            if added := [part for part in tags_of_parts(tag, parts) if part != tag]:
-                yield TaggedSentence([line] * len(added), [word] * len(added), added)
+class Labelled(enum.Enum):
+    """What is given a tag."""
+
+    FIRST_PARTS = enum.auto()
+    PARTS = enum.auto()
+    TOKENS = enum.auto()
 
 
-def with_unknown_for_empty(sentences: Sequence[TaggedSentence], tokenizer: AnyTokenizer) -> list[TaggedSentence]:
-    """A word that has no tokens becomes the unknown one."""
-    unknown = tokenizer.vocabulary.tokens[tokenizer.vocabulary.unk_id]
-    ids = iter(tokenizer.ids(word for sentence in sentences for word in sentence.words))
-    return [found._replace(words=[word if next(ids) else unknown for word in found.words]) for found in sentences]
+def with_parts(items: Iterable[Tagged], vocabulary: AnyVocabulary) -> Iterator[TaggedText]:
+    """The texts with their `whole_words`, and then a text that has the tags which only parts of words get.
+
+    Only where a tokenizer marks a word's later pieces with ## does transformers find the same words.
+    """
+    has_words = any(
+        token.startswith("##") for token in itertools.compress(vocabulary.tokens, vocabulary.continues_word)
+    )
+    examples: dict[str, Word] = {}
+    for item in map(as_text, items):
+        examples |= {word.tag: word for word in item.words}
+        whole = (not any(is_within_word(item.text, edge) for edge in span[:2]) for span in item.entities)
+        yield item._replace(whole_words=sum(whole)) if has_words else item
+    parts = {part: word._replace(tag=part) for tag, word in examples.items() for part in tags_of_parts(tag, 3)}
+    yield TaggedText("", [word for tag, word in parts.items() if tag not in examples], frozenset())
 
 
-def add_labels(sentence: TaggedSentence, rows: Sequence[Row], labels: Labels, word_parts: bool, counts: Counts) -> None:
-    """Gives the rows `word_number`, `tags` and `is_read`, which marks the tokens that have a tag."""
-    word_limits = np.cumsum([len(word) + 1 for word in sentence.words])
-    for row in rows:
-        row["word_number"] = np.searchsorted(word_limits, row["word_starts"], side="right")
-    parts, ids = np.bincount(_at_parts(rows, "word_number"), minlength=len(sentence.words)).tolist(), []
-    counts["words with nothing to tokenize"] += parts.count(0)
-    for tag, line, count in zip(sentence.tags, sentence.lines, parts, strict=True):
-        if word_parts and count > 1:  # Held-out data may split a kind of word that training never did.
-            ids += [labels.ids.get(part, -1) for part in tags_of_parts(labels.names[labels.id(tag, line)], count)]
-        else:
-            ids += [labels.id(tag, line), *[-1] * count][:count]
-    for row in rows:
-        read, tags = row["word_ends"] > 0, np.full(len(row["input_ids"]), -1)
-        tags[read], ids = ids[: read.sum()], ids[read.sum() :]
+def add_labels(item: TaggedText, rows: Sequence[Row], labels: Labels, labelled: Labelled, counts: Counts) -> None:
+    """Gives the rows `word_number`, `tags` and `is_read`, which marks the tokens that have a tag that the model has."""
+    shares = [row.pop("in_share") > 0 for row in rows]
+    starts, ends, is_unit = (
+        np.concatenate([row[name][share] for row, share in zip(rows, shares, strict=True)])
+        for name in ("word_starts", "word_ends", "word_is_unit")
+    )
+    units = np.flatnonzero(ends)
+    starts, ends, numbers = starts[units].tolist(), ends[units].tolist(), np.full(len(ends), -1)
+    numbers[units] = _word_numbers(item.words, starts, ends)
+    _count(item, starts, ends, labels, counts)
+    if labelled is Labelled.TOKENS:  # A word's later pieces go with its first.
+        numbers = numbers[np.maximum.accumulate(np.arange(len(numbers)) * is_unit)]
+    ids = np.array([labels.ids.get(tag, -1) for tag in _tags(item.words, numbers.tolist(), labelled)], int)
+    limits = np.cumsum([share.sum() for share in shares])[:-1]
+    for row, share, *own in zip(rows, shares, np.split(numbers, limits), np.split(ids, limits), strict=True):
+        row["word_number"], tags = found = np.full((2, len(share)), -1)
+        found[:, share] = own
         row |= {"tags": np.maximum(tags, 0), "is_read": tags >= 0}
 
 
-def gold_spans(sentence: TaggedSentence, rows: Sequence[Row]) -> set[tuple[Any, ...]]:
-    """Each entity's label and characters, as a perfect model would serve it. One without tokens cannot be found."""
-    numbers, starts, ends = (_at_parts(rows, name) for name in ("word_number", "word_starts", "word_ends"))
-    spans: set[tuple[Any, ...]] = set()
-    for entity in find_entities(sentence.tags):
-        first, after = np.searchsorted(numbers, [entity.first, entity.last + 1])
-        spans.add((entity.label, starts[first], ends[after - 1]) if first < after else (entity,))
-    return spans
+def _word_numbers(words: Sequence[Word], starts: Sequence[int], ends: Sequence[int]) -> list[int]:
+    """A unit belongs to the word in which it starts, but an entity gets the units that spell it most closely.
+
+    Units may share a character, whose bytes they split, and may reach across an entity's edge.
+    """
+    word_starts = [word.start for word in words]
+    numbers, free = [bisect.bisect_right(word_starts, start) - 1 for start in starts], 0
+    for number, word in enumerate(words):
+        if word.tag == "O" or word.start == word.end:
+            continue
+        first, after = max(bisect.bisect_right(ends, word.start), free), bisect.bisect_left(starts, word.end)
+        inside = [unit for unit in range(first, after) if word.start <= starts[unit] and ends[unit] <= word.end]
+        if inside and starts[inside[0]] == word.start:
+            first = inside[0]
+        if inside and ends[inside[-1]] == word.end:
+            numbers[inside[-1] + 1 : after] = [-1] * (after - inside[-1] - 1)
+            after = inside[-1] + 1
+        if first < after:
+            numbers[first:after], free = [number] * (after - first), after
+    return numbers
 
 
-def hits(sentence: TaggedSentence, rows: Sequence[Row], names: Sequence[str]) -> Iterator[bool]:
-    """For each of the data's words, whether its first part got its tag."""
-    numbers, firsts, parts = np.unique(_at_parts(rows, "word_number"), return_index=True, return_counts=True)
-    found = dict(zip(numbers, zip(_at_parts(rows, "tag")[firsts], parts, strict=True), strict=True))
-    for number, tag in enumerate(sentence.tags):
-        predicted, count = found.get(number, (None, 0))
-        yield tag == "O" if predicted is None else names[predicted] in (tag, tags_of_parts(tag, count)[0])
+def _tags(words: Sequence[Word], numbers: Sequence[int], labelled: Labelled) -> list[str]:
+    """A tag for each token, or an empty one."""
+    places: dict[int, list[int]] = {}
+    for place, number in enumerate(numbers):
+        places.setdefault(number, []).append(place)
+    tags, between = [""] * len(numbers), places.pop(-1, [])
+    for number, own in places.items():
+        parts = tags_of_parts(words[number].tag, 1 if labelled is Labelled.FIRST_PARTS else len(own))
+        for place, tag in zip(own, parts, strict=False):
+            tags[place] = tag
+    for place in reversed(between) if labelled is Labelled.TOKENS else ():
+        following = tags[place + 1] if place + 1 < len(tags) else "O"
+        tags[place] = tags_of_parts(following, 3)[1] if split_tag(following)[0] in CONTINUING else "O"
+    return tags
 
 
-def _at_parts(rows: Sequence[Row], name: str) -> np.ndarray:
+def _count(item: TaggedText, starts: Sequence[int], ends: Sequence[int], labels: Labels, counts: Counts) -> None:
+    kinds, firsts, lasts = kinds_of(labels), set(starts), set(ends)
+    counts["words with nothing to tokenize"] += sum(
+        bisect.bisect_right(ends, word.start) >= bisect.bisect_left(starts, word.end) for word in item.words
+    )
+    counts["entities that begin or end where the tagger cannot"] += sum(
+        span.start not in firsts or span.end not in lasts for span in item.entities
+    )
+    counts["entities of a kind unseen in training, which count as missed"] += sum(
+        span.label not in kinds for span in item.entities
+    )
+
+
+def kinds_of(labels: Labels) -> set[str]:
+    return {split_tag(name)[1] for name in labels.names}
+
+
+def hits(item: TaggedText, rows: Sequence[Row], names: Sequence[str], served: Set[Span]) -> Iterator[bool]:
+    """For each of the data's words, whether its first part got its tag. One without parts goes by what is `served`."""
+    numbers, firsts = np.unique(_at_units(rows, "word_number"), return_index=True)
+    found = dict(zip(numbers, _at_units(rows, "tag")[firsts], strict=True))
+    for number, word in enumerate(item.words):
+        if number in found:
+            yield names[found[number]] in (word.tag, tags_of_parts(word.tag, 2)[0])
+        else:
+            kind = next((span.label for span in served if span.start <= word.start < span.end), "O")
+            yield kind == split_tag(word.tag)[1]
+
+
+def _at_units(rows: Sequence[Row], name: str) -> np.ndarray:
     return np.concatenate([row[name][row["word_ends"] > 0] for row in rows])

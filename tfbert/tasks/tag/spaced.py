@@ -1,0 +1,53 @@
+"""The training data of a run that began before taggers read texts as written. It must go on with the same rows.
+
+Its spans are widened to whole words, and its words have spaces between them.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from tfbert.readers.conll import TaggedSentence
+from tfbert.readers.spans import Span, SpannedText
+from tfbert.readers.tagged import Tagged
+from tfbert.scoring.entities import tags_of_parts
+from tfbert.streams import in_groups
+from tfbert.tasks.tag.texts import as_text, is_within_word, without_overlaps, words_around
+from tfbert.text.loading import tokenizer_for
+from tfbert.text.protocols import AnyTokenizer, AnyVocabulary
+from tfbert.text.words import as_tensor
+
+
+def as_sentence(item: Tagged) -> TaggedSentence:
+    if not isinstance(item, SpannedText):
+        return TaggedSentence(item.lines, item.words, item.tags)
+    words = words_around(item, without_overlaps({_widened(item.text, span) for span in as_text(item).entities}))
+    spelt = [item.text[word.start : word.end] for word in words]
+    return TaggedSentence([item.line] * len(words), spelt, [word.tag for word in words])
+
+
+def _widened(text: str, span: Span) -> Span:
+    start, end, label = span
+    while is_within_word(text, start):
+        start -= 1
+    while is_within_word(text, end):
+        end += 1
+    return Span(start, end, label)
+
+
+def with_word_parts(sentences: Iterable[TaggedSentence], vocabulary: AnyVocabulary) -> Iterator[TaggedSentence]:
+    """The sentences, and then the parts of each tagged word that is split, as a sentence of their own."""
+    for group in in_groups(sentences, 512):
+        yield from group
+        tagged = [found for sentence in group for found in zip(*sentence, strict=True) if found[2] != "O"]
+        words = as_tensor(" " * vocabulary.keeps_spaces + word for _, word, _ in tagged)
+        all_beginnings = tokenizer_for(vocabulary).tokenize_with_spans(words, signs_apart=True).begins_word.to_list()
+        for (line, word, tag), beginnings in zip(tagged, all_beginnings, strict=True):
+            parts = max(sum(beginnings), 1)
+            if added := [part for part in tags_of_parts(tag, parts) if part != tag]:
+                yield TaggedSentence([line] * len(added), [word] * len(added), added)
+
+
+def with_unknown_for_empty(sentences: Sequence[TaggedSentence], tokenizer: AnyTokenizer) -> list[TaggedSentence]:
+    """A word that has no tokens becomes the unknown one."""
+    unknown = tokenizer.vocabulary.tokens[tokenizer.vocabulary.unk_id]
+    ids = iter(tokenizer.ids(word for sentence in sentences for word in sentence.words))
+    return [found._replace(words=[word if next(ids) else unknown for word in found.words]) for found in sentences]
