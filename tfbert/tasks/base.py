@@ -132,7 +132,7 @@ class Task(abc.ABC):
         return None
 
     @property
-    def knows_the_job(self) -> bool:
+    def scores_its_start(self) -> bool:
         """Whether a starting model can be scored as it is. A run then compares its own score with that one."""
         return False
 

@@ -65,7 +65,7 @@ def fit(run: Run, ranks: Communicator, folder: RunFolder) -> Fitted:
     try:
         if evaluator:
             evaluator.resume(checkpoints, done)
-        if evaluator and run.data.task.knows_the_job and run.settings.model.init_from:
+        if evaluator and run.data.task.scores_its_start and run.settings.model.init_from:
             evaluator.recall_start(folder, done)
         if has_steps_left:
             dataset = _rehearsed_dataset(run, trainer, done, cursor)

@@ -59,7 +59,7 @@ def plan_run(request: Request, data: PreparedData, ranks: Communicator) -> Run:
     run, costs = request.settings.run, Costs(request.start.config, getattr(data.task.settings, "mask_prob", 0))
     with ranks.together(patient=True):
         labels = len(data.task.head.get("id2label", ()))
-        has_floor = data.task.rules > 1 and not data.task.knows_the_job
+        has_floor = data.task.rules > 1 and not data.task.scores_its_start
         epochs = run.epochs or default_epochs(
             data.task.default_epochs, request.defaults, labels, data.buckets.steps_per_epoch, has_floor
         )

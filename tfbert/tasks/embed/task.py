@@ -45,7 +45,7 @@ class Embed(Task):
     settings_type = EmbedSettings
     settings: EmbedSettings
     defaults = EMBED_DEFAULTS
-    knows_the_job = True
+    scores_its_start = True
     example_name = "pairs"
     modules: SentenceModules
     teacher: Teacher | None = None

@@ -133,7 +133,7 @@ class PipelineTask(Finetuning[Item]):
             copy_rows(self._old_rows(self._starting_head(start.folder) or {}), start.folder, model.head)
 
     @property
-    def knows_the_job(self) -> bool:
+    def scores_its_start(self) -> bool:
         return len(self.head.get(KNOWN_LABELS, ())) == len(_names(self.head)) > 1
 
     def _as_trained(self, items: Iterator[Item], vocabulary: AnyVocabulary) -> Iterator[Item]:

@@ -59,7 +59,7 @@ class Pretraining(Task):
     settings: PretrainSettings
     default_epochs = 1
     prepares_together = True
-    knows_the_job = True
+    scores_its_start = True
 
     def suited_to(self, start: StartingPoint, defaults: Mapping[str, Any]) -> Self:
         family = family_of(start.config)
