@@ -11,6 +11,7 @@ import tensorflow as tf
 from tfbert.console import log
 from tfbert.errors import UserError
 from tfbert.text.byte_tokens import BYTE_TOKENS
+from tfbert.text.json_tokenizer import Step
 from tfbert.text.json_vocabulary import JsonVocabulary
 from tfbert.text.learning import count_words
 from tfbert.text.steps.normalizers import EachCharacter, NormalForm
@@ -46,7 +47,8 @@ def learn_byte_pairs(texts: Iterable[str], size: int, cased: bool = True) -> Jso
 
 def _count_words(texts: Iterable[str], cased: bool) -> Mapping[str, int]:
     """A word has a character for each byte, whose code is the byte's place in the alphabet."""
-    steps = [NormalForm("NFC"), *([] if cased else [EachCharacter({"type": "Lowercase"})]), ByteLevel(False)]
+    casing = [] if cased else [EachCharacter({"type": "Lowercase"})]
+    steps: list[Step] = [NormalForm("NFC"), *casing, ByteLevel(False)]
     places = [*map(_ALPHABET.index, BYTE_TOKENS)]
 
     def split(batch: tf.Tensor) -> tf.Tensor:

@@ -3,7 +3,7 @@
 import functools
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import tensorflow as tf
 
@@ -94,7 +94,7 @@ def _canonical_order(classes: tf.Tensor) -> tf.Tensor:
     return placed(tf.gather(marks, tf.math.top_k(-keys, tf.size(keys)).indices), marks, iota(classes))
 
 
-def _decompositions(form: str) -> Changes:
+def _decompositions(form: Literal["NFD", "NFKD"]) -> Changes:
     """Unicode never changes those of a character that it has, so Python's hold for all that the library knows."""
     found = {point: unicodedata.normalize(form, chr(point)) for point in characters.members("decomposable")}
     return {point: [*map(ord, parts)] for point, parts in found.items() if parts != chr(point)}
