@@ -148,15 +148,15 @@ def test_a_damaged_checkpoint_is_named(google, tmp_path, name, change, message):
         loaded(path.parent)
 
 
-def test_other_files_beside_a_checkpoint_change_no_rule_and_a_config_of_fewer_layers_is_noticed(cli, google, tmp_path):
+def test_other_files_beside_a_checkpoint_change_no_rule_and_a_config_of_fewer_layers_is_refused(cli, google, tmp_path):
     folder = shutil.copytree(google, tmp_path / "copy")
     config = (folder / "bert_config.json").rename(folder / "config.json")
-    config.write_text(config.read_text().replace('layers": 2', 'layers": 1'))
     (folder / "tokenizer_config.json").write_text('{"model_max_length": 512}')
     assert ModelFolder.find(folder).config.hidden_act == "gelu_new"
     command = ["predict", folder, "--input", write_lines(tmp_path / "in.jsonl", [{"text": "[MASK]"}])]
     cli(*command).assert_refused("--uncased")
-    assert "no place for bert.encoder" in cli(*command, "--uncased").err
+    config.write_text(config.read_text().replace('layers": 2', 'layers": 1'))
+    cli(*command, "--uncased").assert_refused("no place for bert.encoder")
 
 
 def test_several_checkpoints_and_object_checkpoints_are_refused(google, tmp_path):

@@ -16,6 +16,7 @@ from tfbert.serving import Served
 from tfbert.serving.embedding import Embedding
 from tfbert.serving.predictor import Predictor
 from tfbert.tasks import TASKS, Embed, Task
+from tfbert.tasks.embed.modules import usual_length
 from tfbert.tasks.embed.predictor import EmbeddingPredictor
 
 
@@ -76,8 +77,7 @@ def open_served(
     else:
         if foreign := sorted(given.keys() - {"max_length", "cased"}):
             raise UserError(f"{flag(foreign[0])} does not apply to embeddings.")
-        own = modules.max_length or folder.content.get("tfbert_max_length", folder.config.max_length)
-        max_length = DataSettings(max_length=given.get("max_length", own)).max_length
+        max_length = DataSettings(max_length=given.get("max_length", usual_length(modules, folder))).max_length
         folder.config.check_length(max_length)
         folder.load_whole(encoder := folder.family.encoder(folder.config))
         served = Served(encoder, vocabulary, Embedding(modules), max_length, settings, modules)

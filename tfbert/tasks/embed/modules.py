@@ -2,10 +2,7 @@
 
 from tfbert.config import EmbedSettings, InferenceSettings
 from tfbert.modeling import ModelFolder
-from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.sentence_modules import SentenceModules
-
-_USUAL_LENGTH = 512
 
 
 def modules_of(folder: ModelFolder | None, settings: EmbedSettings) -> SentenceModules:
@@ -23,5 +20,6 @@ def modules_of(folder: ModelFolder | None, settings: EmbedSettings) -> SentenceM
     return modules._replace(prompts={**modules.prompts, **prompts})
 
 
-def usual_length(modules: SentenceModules, config: EncoderConfig) -> int:
-    return min(modules.max_length or _USUAL_LENGTH, config.max_length)
+def usual_length(modules: SentenceModules, folder: ModelFolder) -> int:
+    own = modules.max_length or folder.content.get("tfbert_max_length", folder.config.max_length)
+    return min(own, folder.config.max_length)

@@ -106,7 +106,7 @@ def _loaded(teacher: Teacher) -> Callable[[Sequence[Pair]], np.ndarray]:
     folder.load_whole(encoder := folder.family.encoder(folder.config))
 
     def as_role(role: str) -> Callable[[Sequence[Sequence[str]]], np.ndarray]:
-        pipeline, length = Embedding(modules.as_role(role)), usual_length(modules, folder.config)
+        pipeline, length = Embedding(modules.as_role(role)), usual_length(modules, folder)
         return outputs_of_texts(Served(encoder, folder.vocabulary(), pipeline, length, ExportSettings()))
 
     embed = {role: as_role(role) for role in ("query", "document")}

@@ -185,11 +185,11 @@ class Embed(Task):
 
     @classmethod
     def settings_of(cls, folder: ModelFolder) -> dict[str, Any]:
-        return {"max_length": usual_length(modules_of(folder, EmbedSettings()), folder.config)}
+        return {"max_length": usual_length(modules_of(folder, EmbedSettings()), folder)}
 
     def served(self, folder: ModelFolder, max_length: int | None, settings: ExportSettings) -> Served:
         folder.load_whole(encoder := folder.family.encoder(folder.config))
-        modules = self.modules._replace(max_length=max_length or usual_length(self.modules, folder.config))
+        modules = self.modules._replace(max_length=max_length or usual_length(self.modules, folder))
         assert modules.max_length
         return Served(encoder, folder.vocabulary(), Embedding(modules), modules.max_length, settings, modules)
 
