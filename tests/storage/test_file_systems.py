@@ -138,4 +138,4 @@ def test_a_bucket_is_probed(s3, impatient, monkeypatch):
     s3.proxy.fault = lambda method, key: None
     call = s3fs.S3FileSystem._call_s3
     monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", lambda *given, IfNoneMatch=None, **more: call(*given, **more))
-    assert probe() == "missing"
+    assert probe() == "ok"  # The lease does without conditional writes.

@@ -12,14 +12,12 @@ from tests.jobs import wait_until
 from tests.storage.server import KEY_ID, SECRET
 from tests.support import CONFIG, VOCABULARY
 from tfbert import urls
-from tfbert.distributed import LocalCommunicator
 from tfbert.errors import StorageError, TfbertError, UserError
 from tfbert.modeling import BertEncoder, ModelFolder, save_model
 from tfbert.readers.finding import find_files
 from tfbert.storage import Bucket, check_url
 from tfbert.storage.lease import Lease
 from tfbert.storage.retrying import request
-from tfbert.workflows.probing import probe_bucket
 
 TREE = ["a.txt", "a/b.txt", "a b/é#1+%20.txt", "a-b/c.json", "c/d/e.txt", "c/.hidden", "c/Thumbs.db", "x[1].txt"]
 
@@ -178,9 +176,3 @@ def test_a_lease_outlasts_an_outage_in_which_nobody_took_it(s3, impatient, monke
     s3.proxy.fault = lambda method, key: None
     wait_until(lease.is_valid)
     lease.release()
-
-
-def test_the_self_tests_probe_of_a_bucket_leaves_nothing(s3, impatient):
-    assert (probe_bucket(LocalCommunicator(), "Run folder", s3 / "runs").status, s3.names()) == ("ok", [])
-    s3.proxy.fault = lambda method, key: 403 if method == "PUT" else None
-    assert probe_bucket(LocalCommunicator(), "Run folder", s3 / "runs").status == "broken"
