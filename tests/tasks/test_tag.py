@@ -5,7 +5,8 @@ import pytest
 
 import tfbert
 from tests.labelled import write_lines
-from tests.support import CONFIG, VOCABULARY, read_lines
+from tests.support import CONFIG, VOCABULARY, WORDS, read_lines
+from tfbert.data.hold_out import HoldOut
 from tfbert.modeling.starting_point import StartingPoint
 from tfbert.tasks import Tag
 from tfbert.tasks.finetuning.rows import Counts, to_features, to_shard
@@ -85,6 +86,15 @@ def test_words_are_joined_as_their_script_is_written(words, text):
 def test_training_sees_punctuation_both_apart_and_attached():
     texts = {joined_either_way(f'{n} " Paris " ( France ) ,'.split())[2:] for n in range(9)}
     assert texts == {'" Paris " ( France ) ,', '"Paris" (France),'}
+
+
+def test_each_kind_of_entity_keeps_a_text_to_train_on(tmp_path):
+    records = [{"text": f"{word} ba", "label": [[0, 2, word]]} for word in WORDS[:6]]
+    records += [{"text": f"{word} be", "label": [[0, 2, "X"]]} for word in WORDS[:6]]
+    paths = [write_lines(tmp_path / "a.jsonl", records)]
+    task = Tag().surveyed(paths, StartingPoint(CONFIG, VOCABULARY, None), 12, None)
+    _, held_out = task.split(paths, VOCABULARY, 12, HoldOut(0.5, 0), None)
+    assert {item.spans[0].label for item in held_out.items()} == {"X"}
 
 
 def test_an_entity_of_an_unseen_kind_is_counted_as_missed(cli, labelled, trained, tmp_path, eagerly):

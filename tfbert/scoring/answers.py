@@ -8,7 +8,11 @@ import string
 import unicodedata
 from collections.abc import Sequence
 
-_FOLDS = 5
+import numpy as np
+
+from tfbert.scoring.cross_fitting import folds
+from tfbert.scoring.intervals import Interval, of_ratio
+
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 # Thai, Lao, Myanmar, Khmer, kana and Chinese characters.
 UNSPACED = re.compile(
@@ -76,8 +80,13 @@ def cross_fitted_thresholds(
     doubts: Sequence[float], predicted: Sequence[str], accepted: Sequence[Sequence[str]]
 ) -> list[float]:
     """For each question, the best threshold of the folds that it is not in. One that it helped choose would flatter."""
-    rows, folds = list(zip(doubts, predicted, accepted, strict=True)), []
-    for fold in range(_FOLDS):
-        others = [row for place, row in enumerate(rows) if place % _FOLDS != fold]
-        folds.append(best_threshold(*zip(*others, strict=True)) if others else 0.0)
-    return [folds[place % _FOLDS] for place in range(len(doubts))]
+    rows, thresholds = list(zip(doubts, predicted, accepted, strict=True)), np.zeros(len(doubts))
+    for others, own in folds(len(rows)):
+        if len(others):
+            thresholds[own] = best_threshold(*zip(*(rows[place] for place in others), strict=True))
+    return thresholds.tolist()
+
+
+def answer_intervals(predicted: Sequence[str], accepted: Sequence[Sequence[str]]) -> dict[str, Interval]:
+    exact, f1 = zip(*map(score_answer, predicted, accepted), strict=True)
+    return {"f1": of_ratio(f1), "exact": of_ratio(exact)}

@@ -4,6 +4,8 @@ import re
 from collections.abc import Collection, Sequence, Set
 from typing import NamedTuple
 
+from tfbert.scoring.intervals import Interval, of_ratio
+
 CONTINUING, OPEN = "IMEL", "BIM"  # Places that may continue an entity, and those after which it may go on.
 _SPLIT = {"S": "BE", "U": "BL", "E": "IE", "L": "IL"}  # The first and last part of a word that ends an entity.
 
@@ -74,3 +76,8 @@ def score_entities(found: Sequence[Set[object]], wanted: Sequence[Set[object]]) 
         "recall": 100 * right / max(gold, 1),
         "f1": 200 * right / max(predicted + gold, 1),
     }
+
+
+def entity_f1_interval(found: Sequence[Set[object]], wanted: Sequence[Set[object]]) -> Interval:
+    pairs = list(zip(found, wanted, strict=True))
+    return of_ratio([2 * len(ours & theirs) for ours, theirs in pairs], [sum(map(len, pair)) for pair in pairs])

@@ -16,7 +16,7 @@ from tfbert.errors import UserError
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.readers.records import Record
 from tfbert.readers.squad import Question, read_questions
-from tfbert.scoring.answers import as_scored, best_threshold, cross_fitted_thresholds, score_answers
+from tfbert.scoring.answers import answer_intervals, as_scored, best_threshold, cross_fitted_thresholds, score_answers
 from tfbert.streams import in_groups
 from tfbert.tasks.base import Evaluation
 from tfbert.tasks.finetuning.pipeline_task import PipelineTask
@@ -126,8 +126,10 @@ class QuestionAnswering(PipelineTask[Question]):
         if tune and THRESHOLD in self.head and self.settings.no_answer_threshold is None and not all(accepted):
             tuned[THRESHOLD] = threshold = best_threshold(doubts, scored, accepted)
             thresholds = cross_fitted_thresholds(doubts, scored, accepted)
-        scores = score_answers(kept(scored, thresholds), accepted)
+        scores = score_answers(given := kept(scored, thresholds), accepted)
         if math.isfinite(threshold):
             untuned = score_answers(kept(scored, [0.0] * len(ids)), accepted)
             scores |= {"untuned_exact": untuned["exact"], "untuned_f1": untuned["f1"], "no_answer_threshold": threshold}
-        return Evaluation(scores, tuned, dict(zip(ids, kept(best, thresholds), strict=True)))
+        predictions = dict(zip(ids, kept(best, thresholds), strict=True))
+        guessing = dict.fromkeys(self.score_names, score_answers([""] * len(ids), accepted)["f1"])
+        return Evaluation(scores, tuned, predictions, intervals=answer_intervals(given, accepted), guessing=guessing)

@@ -1,7 +1,7 @@
 """The tagging task."""
 
 import collections
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from tfbert.readers.lines import Line
 from tfbert.readers.records import Record
 from tfbert.readers.spans import Span, SpannedText
 from tfbert.readers.tagged import Tagged, read_tagged, tags_in
-from tfbert.scoring.entities import holds_iob2, score_entities, split_tag, to_iob2
+from tfbert.scoring.entities import entity_f1_interval, holds_iob2, score_entities, split_tag, to_iob2
 from tfbert.serving import Served
 from tfbert.streams import look_ahead
 from tfbert.tasks.base import Evaluation
@@ -121,6 +121,9 @@ class Tag(PipelineTask[Item]):
         is_spaced = self._unit is Unit.SPACED_WORD
         return [" ".join(spaced.as_sentence(item).words)] if is_spaced else self.texts_of(item), None
 
+    def _labels_of(self, item: Any) -> Collection[str]:
+        return {span.label for span in as_text(item).entities}
+
     def _can_score(self, store: Store, items: int) -> bool:
         """A store of version 1 does not mark the units."""
         return super()._can_score(store, items) and "token/word_is_unit" in store.shard(0)
@@ -180,4 +183,5 @@ class Tag(PipelineTask[Item]):
             hits += alignment.hits(text, rows, names, found[-1])
         scores = score_entities(found, wanted) | {"accuracy": 100 * sum(hits) / len(hits)}
         is_blind = any(wanted) and not scores["recall"]
-        return Evaluation(scores, doubt="The model finds none of the held-out entities." if is_blind else "")
+        doubt = "The model finds none of the held-out entities." if is_blind else ""
+        return Evaluation(scores, doubt=doubt, intervals={"f1": entity_f1_interval(found, wanted)})
