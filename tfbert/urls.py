@@ -1,5 +1,6 @@
 """Paths in object storage, and where their copies lie on the local disk. Nothing here reads or writes."""
 
+import contextlib
 import os
 import re
 from pathlib import Path
@@ -30,7 +31,10 @@ def local_cache() -> Path:
     chosen = os.environ.get("TFBERT_CACHE")
     if chosen and not is_url(chosen):
         return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tfbert"
+    own = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tfbert"
+    with contextlib.suppress(OSError):  # What needs it will say so.
+        own.mkdir(0o700, parents=True, exist_ok=True)  # Prepared stores give their texts away.
+    return own
 
 
 def copies_folder() -> Path:

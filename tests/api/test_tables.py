@@ -8,6 +8,7 @@ import pytest
 from tests.support import python
 from tfbert.api.tables import as_files
 from tfbert.errors import UserError
+from tfbert.files import cache_folder
 
 
 def test_a_tables_file_is_private_and_goes_however_the_call_ends(tmp_path):
@@ -25,3 +26,9 @@ def test_a_tables_file_is_private_and_goes_however_the_call_ends(tmp_path):
     [left] = tmp_path.rglob("*.jsonl")
     with as_files(keywords):
         assert not left.parent.exists()
+
+
+def test_the_usual_cache_is_its_owners_alone(tmp_path, monkeypatch):
+    monkeypatch.delenv("TFBERT_CACHE")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert cache_folder().stat().st_mode & 0o777 == 0o700

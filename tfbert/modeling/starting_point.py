@@ -68,7 +68,6 @@ class StartingPoint:
     def resumed(cls, checkpoint: Path, settings: ModelSettings, begun_from: str, commit: str | None) -> Self:
         """A checkpoint holds all that a run still needs of its starting model, so that model may be gone."""
         folder = ModelFolder(checkpoint)
-        folder.weight_names, folder.modules  # noqa: B018  Read now, for ranks that cannot see the run folder.
         vocabulary = folder.vocabulary(settings.cased)
         return cls(folder.config, vocabulary, folder, settings.init, _new_tokens(settings), {}, commit, begun_from)
 
