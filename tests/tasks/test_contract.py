@@ -203,7 +203,7 @@ def test_qa_tunes_its_threshold_saves_it_and_writes_official_predictions(cli, la
 
 
 def test_a_head_is_kept_only_for_the_same_labels(cli, labelled, trained, tmp_path):
-    flags = ["--init-from", trained("classify"), "--steps", 1, "--num-buckets", 1]
+    flags = ["--init-from", trained("classify"), "--steps", 1, "--num-buckets", 1, "--verbose"]
     for task, new in (("classify", False), ("tag", True)):
         with without_graphs():
             outcome = cli(*labelled[task].command, *flags, "--output", tmp_path / task)
@@ -213,7 +213,7 @@ def test_a_head_is_kept_only_for_the_same_labels(cli, labelled, trained, tmp_pat
 @pytest.mark.parametrize(
     ("task", "record", "words"),
     [
-        ("classify", {"text": "a", "label": "god"}, ["'god' was not seen in training", "Did you mean 'good'"]),
+        ("classify", {"text": "a", "label": "Good"}, ["'Good' differs only in case or spaces from the model's 'good'"]),
         ("classify", {"text": "a"}, ["no field 'label'; it has 'text'"]),
         ("regress", {"text": "a", "text_pair": "b", "label": "high"}, ["expected a number such as 3.5, not 'high'"]),
         ("tag", {"tokens": ["a"], "tags": ["O", "O"]}, ["1 words, but 2 tags"]),

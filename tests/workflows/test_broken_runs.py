@@ -115,7 +115,8 @@ def test_regression_works_at_any_scale_of_labels(cli, labelled, tmp_path, factor
 def test_a_starting_head_is_kept_unless_the_new_scores_are_out_of_its_reach(
     cli, labelled, trained, tmp_path, eagerly, factor, offset, kept
 ):
-    outcome = cli(*scaled(labelled, tmp_path, factor, offset)[0], "--init-from", trained("regress"), "--steps", 1)
+    flags = ["--init-from", trained("regress"), "--steps", 1, "--verbose"]
+    outcome = cli(*scaled(labelled, tmp_path, factor, offset)[0], *flags)
     assert (outcome.code, "New weights" not in outcome.err) == (0, kept)
 
 
@@ -205,7 +206,7 @@ def test_escape_codes_in_a_label_are_shown_as_text(cli, labelled, tmp_path, eage
     labels = ["\x1b[2Jgone", "\x9b31mred\nError: none"]
     path = write_lines(tmp_path / "a.jsonl", [{"text": "ba", "label": label} for label in labels])
     start, run = labelled["classify"].held_out.with_name("start"), tmp_path / "run"
-    trained = cli("finetune", "classify", "--init-from", start, "--train", path, "--max-length", 32, "--output", run)
+    trained = cli("finetune", "classify", "--init-from", start, "--train", path, "--steps", 1, "--output", run)
     predicted = cli("predict", run, "--input", path)
     assert (trained.code, "\\x1b[2Jgone" in trained.err, "\nError" in trained.err) == (0, True, False)
     assert not {"\x1b", "\x9b"} & set(trained.err + predicted.out)

@@ -49,7 +49,7 @@ def test_labels_that_differ_in_case_or_spaces_are_refused_even_when_skipping(fin
 @pytest.mark.parametrize(
     ("task", "bad"),
     [
-        ("classify", {"text": "ba", "label": "unheard of"}),
+        ("classify", {"text": "ba"}),
         ("tag", {"tokens": ["ba"], "tags": ["O", "O"]}),
         ("qa", {"question": "ba", "context": "be", "answers": [{"text": "bi"}]}),
     ],

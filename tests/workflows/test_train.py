@@ -181,7 +181,7 @@ def test_evaluate_repeats_the_runs_scores_with_the_runs_settings(cli, toy, unbro
 
 def test_a_run_starts_from_an_unfinished_one_in_float16(cli, toy, unbroken, tmp_path):
     source, run = copy_up_to(unbroken, tmp_path / "source", 21), tmp_path / "run"
-    flags = "--no-nsp --max-length 32 --epochs 2 --precision float16 --optimizer adamw --learning-rate 0"
+    flags = "--no-nsp --max-length 32 --epochs 2 --precision float16 --optimizer adamw --learning-rate 0 --verbose"
     outcome = cli("pretrain", "--init-from", source, "--train", toy.train, "--output", run, *flags.split())
     assert outcome.code == 0, outcome.err
     assert "Unused weights" in outcome.err

@@ -13,7 +13,10 @@ from tfbert.workflows.planning import Run
 def introduce(run: Run, trainer: Trainer, done: int) -> None:
     """Every rank must call it."""
     batch, ranks, micro_batches = run.settings.batch, trainer.communicator, run.layout.micro_batches
-    log.debug(run.layout.describe())
+    table, _, summary = run.layout.describe().rpartition("\n")
+    if table:
+        log.debug(table)
+    log.info(summary)
     log.info(
         f"{count_parameters(trainer.objective):,} parameters, {'cased' if run.start.vocabulary.cased else 'uncased'}, "
         f"{run.settings.compute.precision}, {'XLA' if trainer.xla else 'no XLA'}, {trainer.optimizer.name}. "

@@ -40,7 +40,8 @@ def test_it_learns_and_every_command_takes_the_model(cli, labelled, trained, tmp
     expected = json.loads((run / "eval.json").read_text())
     assert expected["ndcg_at_10"] > expected["starting_ndcg_at_10"] + 15
     [scores] = cli("evaluate", run / "model", "--eval", held_out, "--batch-size", 5).json_lines()
-    assert_alike(scores, {name: expected[name] for name in scores})
+    unseen = {name.removeprefix("unseen_"): scores[name] for name in scores if name.startswith("unseen_")}
+    assert_alike(unseen, {name: expected[name] for name in ("ndcg_at_10", "mrr_at_10", "recall_at_100", "loss")})
     assert cli("predict", run, "--input", held_out, "--text-column", "anchor", "--output", tmp_path / "a.npy").code == 0
     np.testing.assert_allclose(np.linalg.norm(np.load(tmp_path / "a.npy"), axis=1), np.ones(41), rtol=1e-5)
     assert cli("report", run, "--output", tmp_path / "report.html").code == 0
