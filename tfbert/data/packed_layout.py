@@ -153,6 +153,6 @@ class PackedLayout(Layout):
     def describe(self) -> str:
         sizes = ", ".join(str(size.tokens) for size in self._sizes)
         return (
-            f"Packed into micro-batches of {sizes} tokens.\n"
+            f"Packed into micro-batches of {sizes} tokens. "
             f"{self.buckets.describe_epoch()}; about {self.padding_fraction():.1%} is padding."
         )
