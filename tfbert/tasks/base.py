@@ -20,6 +20,7 @@ from tfbert.config import (
     TrainSettings,
     reading_defaults,
 )
+from tfbert.config.finetuning_defaults import default_epochs
 from tfbert.data.examples import Examples, Features, StoredExamples
 from tfbert.data.hold_out import HoldOut
 from tfbert.data.store import Shard
@@ -88,6 +89,15 @@ class Task(abc.ABC):
     def defaults_from(self, start: StartingPoint, settings: TrainSettings) -> dict[str, Any]:
         """More defaults of a new run, which depend on its starting model."""
         return {}
+
+    def epochs_for(self, defaults: Mapping[str, Any], steps_per_epoch: int) -> int:
+        """The length of a run that names none."""
+        labels, has_floor = len(self.head.get("id2label", ())), self.rules > 1 and self._starts_afresh
+        return default_epochs(self.default_epochs, defaults, labels, steps_per_epoch, has_floor)
+
+    @property
+    def _starts_afresh(self) -> bool:
+        return not self.scores_its_start
 
     def refuse_unsuitable(self, settings: TrainSettings) -> None:  # noqa: B027
         """Refuses settings of a run with which the task cannot work."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfbert.config import TrainSettings, flag
-from tfbert.config.finetuning_defaults import MANY_EPOCHS, default_epochs
+from tfbert.config.finetuning_defaults import MANY_EPOCHS
 from tfbert.config.run import MAX_STEPS
 from tfbert.data import Buckets, Plan
 from tfbert.data.dataset import held_out_dataset
@@ -58,11 +58,7 @@ class Run(NamedTuple):
 def plan_run(request: Request, data: PreparedData, ranks: Communicator) -> Run:
     run, costs = request.settings.run, Costs(request.start.config, getattr(data.task.settings, "mask_prob", 0))
     with ranks.together(patient=True):
-        labels = len(data.task.head.get("id2label", ()))
-        has_floor = data.task.rules > 1 and not data.task.scores_its_start
-        epochs = run.epochs or default_epochs(
-            data.task.default_epochs, request.defaults, labels, data.buckets.steps_per_epoch, has_floor
-        )
+        epochs = run.epochs or data.task.epochs_for(request.defaults, data.buckets.steps_per_epoch)
         steps = run.steps or max(math.ceil(round(epochs * data.buckets.steps_per_epoch, 6)), 1)
         request = _with_first_warmup(request, steps)
         phases = Phases.of(request.settings.optimizer, steps)  # It refuses a warm-up that is longer than the run.

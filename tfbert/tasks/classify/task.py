@@ -79,6 +79,12 @@ class Classify(PipelineTask[LabelledText]):
         is_one_logit = len((self._starting_head(start.folder) or {}).get("id2label", ())) == 1
         return is_one_logit and not (self.settings.regression or self.settings.multi_label or self.settings.teacher)
 
+    def epochs_for(self, defaults: Mapping[str, Any], steps_per_epoch: int) -> int:
+        """The labels that the training texts lack fade with every step."""
+        if self.scores_its_start and self.head["label2id"].keys() - self.head[LABEL_COUNTS].keys():
+            return min(self.default_epochs, super().epochs_for(defaults, steps_per_epoch))
+        return super().epochs_for(defaults, steps_per_epoch)
+
     def own_identity(self, cache: str | None) -> dict[str, Any]:
         return {"teacher": None}
 

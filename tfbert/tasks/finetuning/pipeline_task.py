@@ -115,8 +115,11 @@ class PipelineTask(Finetuning[Item]):
         known = before.get(KNOWN_LABELS, []) if start.begun_from else sorted(self._old_rows(before))
         self.head |= {KNOWN_LABELS: known} if known else {}
         if absent := sorted({*names} - {*own}):
-            shown = printable(", ".join(absent[:10]) + ", ..." * (len(absent) > 10))
-            log.info(f"The model keeps {len(absent):,} label(s) that --train lacks ({shown}). See --drop-labels.")
+            shown = printable(", ".join(absent[:5]) + ", ..." * (len(absent) > 5))
+            log.info(
+                f"The model keeps {len(absent):,} label(s) that --train lacks ({shown}). They fade without texts of "
+                "their own. --drop-labels gives them up."
+            )
         elif not known:
             log.info("The starting model's labels are those of another job, so the head is new.")
 
@@ -131,6 +134,10 @@ class PipelineTask(Finetuning[Item]):
         super().initialize(model, start)
         if KNOWN_LABELS in self.head and start.folder and not start.begun_from:
             copy_rows(self._old_rows(self._starting_head(start.folder) or {}), start.folder, model.head)
+
+    @property
+    def _starts_afresh(self) -> bool:
+        return KNOWN_LABELS not in self.head
 
     @property
     def scores_its_start(self) -> bool:
