@@ -68,6 +68,18 @@ def test_a_label_that_the_data_lacks_is_not_trained_away_also_without_the_starti
     assert_same_weights(read_weights(tmp_path / "run"), expected, 0)
 
 
+def test_two_classes_are_scored_as_two_beside_those_that_the_head_keeps(go_on, tmp_path):
+    assert go_on(["angry", "other"], ["spam", "other", "other"])[0] == ["angry", "other", "spam"]
+    assert tfbert.load(tmp_path / "run").evaluate(tmp_path / "a.jsonl")["positive_label"] == "spam"
+
+
+def test_a_reranker_must_be_told_which_of_two_other_labels_is_yes(go_on):
+    with pytest.raises(AssertionError, match="Say which with --positive-label"):
+        go_on(["LABEL_0"], ["apt", "off"])
+    _, [old], new = go_on(None, ["apt", "off"], "--positive-label", "apt")
+    np.testing.assert_allclose(new[0] - new[1], old)
+
+
 def test_a_rerankers_logit_becomes_the_odds_of_yes(go_on, tmp_path):
     assert go_on(["LABEL_0"], [1, 0])[0] == ["0", "1"]
     [old], [new] = (tfbert.load(tmp_path / name).predict(["be bi"]) for name in ("model", "run"))

@@ -64,6 +64,16 @@ def test_rows_that_a_model_or_its_ancestors_trained_on_are_left_out(cli, finetun
     assert finetune(*command, start=tmp_path / "child").json_lines() == [again]
 
 
+def test_a_score_after_a_run_without_that_list_is_not_called_clean(finetune, labelled, trained, tmp_path):
+    old = shutil.copytree(trained("classify"), tmp_path / "old")
+    (old / "trained_rows.safetensors").unlink()
+    record = json.loads((old / "run.json").read_text())
+    (old / "run.json").write_text(json.dumps({key: record[key] for key in record.keys() - {"lists_all_rows"}}))
+    flags = ["--train", labelled["classify"].held_out, "--hold-out", 0.3]
+    [scores] = finetune("run", *flags, start=old).json_lines()
+    assert (scores["seen_rows"], "may flatter" in scores["verdict"]) == (None, True)
+
+
 @pytest.mark.parametrize("scored", [False, True])
 def test_so_are_queries_and_pairs(finetune, tmp_path, scored):
     rows = list({row["anchor"]: row for row in rows_of(embed, 30, 0)}.values())[:24]
@@ -89,6 +99,11 @@ def test_skewed_data_is_judged_by_its_rare_class(cli, finetune, tmp_path):
     assert other["f1"] == pytest.approx(100 * metrics.f1_score([n % 8 > 0 for n in range(32)], [True] * 32))
     assert "f1 of 'other'" in finetune("named", *flags, "--positive-label", "other").json_lines()[0]["verdict"]
     assert cli("evaluate", tmp_path / "named/model", "--eval", held_out).json_lines()[0]["f1"] == other["f1"]
+    by_loss = finetune("by-loss", *flags, "--best-metric", "loss").json_lines()[0]
+    config = json.loads((path := tmp_path / "by-loss/model/config.json").read_text())
+    path.write_text(json.dumps({key: config[key] for key in config if "tfbert" not in key}))  # As from elsewhere.
+    taught = finetune("student", *flags, "--teacher", tmp_path / "by-loss/model").json_lines()[0]
+    assert all("f1 of 'angry'" in found["verdict"] for found in (by_loss, taught))
     finetune("wrong", *flags, "--positive-label", "agnry").assert_refused("Did you mean 'angry'")
 
 
@@ -151,3 +166,6 @@ def test_a_run_that_ends_below_its_starting_model_fails(finetune, labelled, trai
     )
     assert (outcome.code, "made the model worse" in outcome.err) == (1, True)
     assert not (tmp_path / "run/model").exists()
+    learnt = ["--eval", labelled["classify"].held_out.with_name("classify-200.jsonl"), "--learning-rate", 0.03]
+    outcome = finetune("unfair", *flags[:2], *learnt, "--steps", 10, "--no-keep-best", start=trained("classify"))
+    assert outcome.json_lines()[0]["accuracy"] < 50, "the starting model knows those rows by heart"

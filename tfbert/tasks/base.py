@@ -136,9 +136,8 @@ class Task(abc.ABC):
         """The scores by which a best model may be chosen, besides the loss; the usual one first."""
         return ()
 
-    @property
-    def judged_by(self) -> str | None:
-        """The score that chooses the best model, where the training data calls for another than the usual one."""
+    def judged_by(self, held_out: StoredExamples) -> str | None:
+        """The score that chooses the best model, where the data calls for another than the usual one."""
         return None
 
     @property

@@ -18,6 +18,7 @@ from tfbert.modeling import Card
 from tfbert.modeling.products import for_cpu
 from tfbert.modeling.starting_point import StartingPoint
 from tfbert.run_folder import first_total_steps
+from tfbert.tasks.base import RULES
 from tfbert.workflows.costs import Costs
 from tfbert.workflows.describing import model_card
 from tfbert.workflows.phases import Phases
@@ -29,7 +30,7 @@ class Evaluations(NamedTuple):
     dataset: tf.data.Dataset
     interval: int  # In steps; 0 for the end only.
     metric: str  # It decides what is best.
-    rescores: bool  # The run began under other defaults, so its best score may have been measured otherwise.
+    rescores: bool  # The run began under other defaults or rules, so its best score may have been measured otherwise.
 
 
 class Run(NamedTuple):
@@ -116,10 +117,12 @@ def _evaluations(
             raise UserError("--patience and --best-metric need --eval FILES or --hold-out.")
         return None
     names = [*data.task.scores_of(data.held_out), "loss"]
-    if (metric := run.best_metric or data.task.judged_by or names[0]) not in names:
+    if (metric := run.best_metric or data.task.judged_by(data.held_out) or names[0]) not in names:
         raise UserError(f"--best-metric must be one of {', '.join(names)}, not {metric!r}.")
     usual_interval = data.buckets.steps_per_epoch * math.ceil(own_epochs / MANY_EPOCHS) if run.chooses_by_score else 0
     dataset = held_out_dataset(data.held_out, rows, request.settings.data.max_length, ranks)
     interval = usual_interval if run.eval_every is None else run.eval_every
     has_other_defaults = any(request.defaults.get(name) != value for name, value in request.task.defaults.items())
-    return Evaluations(dataset, interval, metric, rescores=run.keep_best and has_other_defaults)
+    return Evaluations(
+        dataset, interval, metric, rescores=run.keep_best and (has_other_defaults or data.task.rules < RULES)
+    )

@@ -29,7 +29,7 @@ class PreparedData(NamedTuple):
     buckets: Buckets  # Of the training data.
     train_files: list[Path]
     eval_files: list[Path]
-    seen_rows: int = 0  # Held-out rows that the model or an ancestor trains on.
+    seen_rows: int | None = 0  # Held-out rows that the model or an ancestor trains on. None if that is not known.
     is_training_score: bool = False  # Those are all of them, so they have not been left out.
 
     @property

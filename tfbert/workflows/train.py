@@ -5,7 +5,6 @@ import contextlib
 import gc
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from tfbert import files
@@ -20,7 +19,7 @@ from tfbert.tasks import Task
 from tfbert.training.determinism import deterministic_ops, fix_arithmetic
 from tfbert.workflows import describing, trained_rows
 from tfbert.workflows.fitting import fit, memory_advice
-from tfbert.workflows.leakage import all_trained_rows, without_trained_rows
+from tfbert.workflows.leakage import LISTS_ALL_ROWS, Trained, find_trained, without_trained_rows
 from tfbert.workflows.lengthening import lengthen_if_asked
 from tfbert.workflows.planning import plan_run
 from tfbert.workflows.preflight import check_urls
@@ -83,13 +82,16 @@ def _attempt(
         request = resolve(task, settings, ranks, folder)
         data = prepare_on_ranks(request, ranks)
         with ranks.together(patient=True):
-            trained = all_trained_rows(request, data, folder) if ranks.rank == 0 else np.zeros(0, np.uint64)
+            trained = find_trained(request, data, folder) if ranks.rank == 0 else Trained()
         data = without_trained_rows(data, trained, ranks)
         run, tuned = plan_run(request, data, ranks), dict[str, Any]()
         details = describing.run_details(run.data, run.settings, ranks.size, run.steps)
         details |= {"task_defaults": request.defaults, "starting_commit": request.start.commit}
+        details[LISTS_ALL_ROWS] = trained.is_complete
         ranks.on_rank_zero(lambda: lengthen_if_asked(run, folder), patient=True)
-        if ranks.on_rank_zero(lambda: folder.begin(run.identity, details, trained_rows.as_file(trained)), patient=True):
+        if ranks.on_rank_zero(
+            lambda: folder.begin(run.identity, details, trained_rows.as_file(trained.hashes)), patient=True
+        ):
             log.info(f"This run has finished. Its model is in {folder.model}")
         else:
             with deterministic_ops() if settings.compute.deterministic else contextlib.nullcontext():

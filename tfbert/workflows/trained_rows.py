@@ -15,7 +15,7 @@ from tfbert.modeling import ModelFolder
 from tfbert.run_folder import RunFolder
 from tfbert.tasks import Task
 
-_NONE = np.zeros(0, np.uint64)
+NONE = np.zeros(0, np.uint64)
 
 
 def hashes_of(task: Task, examples: StoredExamples) -> np.ndarray:
@@ -23,15 +23,15 @@ def hashes_of(task: Task, examples: StoredExamples) -> np.ndarray:
     return examples.row_hashes() ^ np.uint64(zlib.crc32(task.name.encode()))
 
 
-def of_model(model: ModelFolder | None) -> np.ndarray:
+def of_model(model: ModelFolder) -> np.ndarray:
     """Those of the run whose model or checkpoint this is, if any."""
-    run = RunFolder.holding(model.path) if model else None
-    return read(run.trained_rows) if run else _NONE
+    run = RunFolder.holding(model.path)
+    return read(run.trained_rows) if run else NONE
 
 
 def read(path: Path) -> np.ndarray:
     if not path.exists():
-        return _NONE
+        return NONE
     with reading_errors(str(path)):
         return safetensors.numpy.load_file(path)["hashes"]
 

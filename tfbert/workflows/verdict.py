@@ -35,14 +35,16 @@ class Standing(NamedTuple):
         metric, intervals = self.run.evaluations.metric, self.found.intervals
         if not intervals:
             return self._without_interval("mlm_loss" if "mlm_loss" in self.found.scores else metric)
-        name = metric if metric in intervals else next(iter(intervals))
+        assert self.run.data.held_out
+        usual = self.run.data.task.judged_by(self.run.data.held_out)
+        name = next(name for name in (metric, usual, *intervals) if name is not None and name in intervals)
         (low, high), score, guess = intervals[name], self.found.scores[name], self.found.guessing.get(name, 0.0)
         before, label = self.starting.get(f"starting_{name}"), self.found.scores.get("positive_label")
         shown = f"{name} of {label!r}" if name == "f1" and label is not None else name
         told = f"{self._kind} {shown} is {score:.1f} (95% interval: {low:.1f} to {high:.1f})"
         told += f", where always guessing gets {guess:.1f}" * (before is None or name in self.found.guessing)
         told += "." if before is None else f", and the starting model's was {before:.1f}."
-        if before is not None and before > high:
+        if before is not None and before > high and self._is_fair:
             raise self._got_worse(told)
         is_poor = bool(self.found.doubt) or (low <= guess and score < 100)
         if self.run.data.is_training_score:
@@ -54,6 +56,8 @@ class Standing(NamedTuple):
             advice = "The starting model scored better. Keep that one, or give a lower --learning-rate."
         else:
             advice = self._for_a_good_model(metric, high - low)
+        if self.run.data.seen_rows is None:
+            told += " That may flatter, as this run or an ancestor has no list of the rows that it trained on."
         return Verdict(f"{told} {advice}", (low, high))
 
     def _without_interval(self, name: str) -> Verdict:
@@ -62,7 +66,7 @@ class Standing(NamedTuple):
         told = f"{self._kind} {name} is {score:.3g}"
         told += "" if guess is None else f", where guessing by word frequency gets {guess:.3g}"
         told += "." if before is None else f", and the starting model's was {before:.3g}."
-        if is_loss and before is not None and score > _WORSE_LOSS * before:
+        if is_loss and before is not None and score > _WORSE_LOSS * before and self._is_fair:
             raise self._got_worse(told)
         is_poor = bool(self.found.doubt) or (guess is not None and score >= guess)
         if self.run.data.is_training_score:
@@ -91,6 +95,11 @@ class Standing(NamedTuple):
     def _got_worse(self, told: str) -> Diverged:
         remedy = "Keep that one, or start a new run with a lower --learning-rate."
         return Diverged(f"Training has made the model worse, so it is not saved. {told} {remedy}", on_all_ranks=True)
+
+    @property
+    def _is_fair(self) -> bool:
+        """Whether the starting model cannot have learnt the scored rows by heart."""
+        return not self.run.data.is_training_score and self.run.data.seen_rows is not None
 
     @property
     def _kind(self) -> str:

@@ -109,14 +109,19 @@ class OneClass(LabelKind):
         probabilities = tf.nn.softmax(logits.astype(np.float64)).numpy()
         return list(zip(logits.argmax(1).tolist(), probabilities.max(1).tolist(), strict=True))
 
+    @property
+    def two_classes(self) -> list[str]:
+        """Those of the training texts, if they have just two. The head may keep more from its starting model."""
+        names = [name for name in self._labels.names if name in self._head.get(LABEL_COUNTS, self._labels.ids)]
+        return names if len(names) == 2 else []
+
     def _positive(self, gold: Sequence[int]) -> int | None:
         """Of two classes, that which was named, or the rarer in training, or for a model from elsewhere in `gold`."""
-        if len(names := self._labels.names) != 2:
+        if not (names := self.two_classes):
             return None
-        if POSITIVE_LABEL in self._head:
-            return self._labels.ids[self._head[POSITIVE_LABEL]]
-        counts = self._head.get(LABEL_COUNTS) or {name: gold.count(index) for index, name in enumerate(names)}
-        return 0 if 0 < counts.get(names[0], 0) < counts.get(names[1], 0) else 1
+        ids = self._labels.ids
+        counts = self._head.get(LABEL_COUNTS) or {name: gold.count(ids[name]) for name in names}
+        return ids[self._head.get(POSITIVE_LABEL, names[0] if 0 < counts[names[0]] < counts[names[1]] else names[1])]
 
     def measure(self, results: Results, tune: bool) -> Evaluation:
         names, numbers = self._numbered(results)

@@ -1,5 +1,6 @@
 """The classification task."""
 
+import collections
 import contextlib
 import itertools
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -8,10 +9,11 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from tfbert.config import ClassifySettings, ExportSettings
+from tfbert.config import ClassifySettings, ExportSettings, TrainSettings
+from tfbert.config.finetuning_defaults import size_defaults
 from tfbert.config.tasks import CLASSIFY_DEFAULTS
 from tfbert.console import log, printable
-from tfbert.data.examples import Features
+from tfbert.data.examples import Features, StoredExamples
 from tfbert.errors import UserError, suggestion
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.architecture import EncoderConfig
@@ -36,9 +38,11 @@ from tfbert.tasks.classify.pipeline import ClassifyPipeline
 from tfbert.tasks.finetuning.inheriting import OldRow
 from tfbert.tasks.finetuning.labels import LABEL_COUNTS, POSITIVE_LABEL, Labels
 from tfbert.tasks.finetuning.pipeline_task import PipelineTask
-from tfbert.tasks.finetuning.rows import Counts, Row
+from tfbert.tasks.finetuning.rows import Counts, Row, RowExamples
 from tfbert.text.protocols import AnyTokenizer
 from tfbert.training import Objective
+
+_RERANKS = "reranks"  # Kept among a run's defaults, although it is no setting.
 
 
 class Classify(PipelineTask[LabelledText]):
@@ -61,10 +65,12 @@ class Classify(PipelineTask[LabelledText]):
     def score_names(self) -> Sequence[str]:
         return kind_of(self.head).score_names
 
-    @property
-    def judged_by(self) -> str | None:
-        is_uneven = POSITIVE_LABEL in self.head or is_skewed(self.head.get(LABEL_COUNTS, {}).values())
-        return "f1" if is_uneven and isinstance(self.kind, OneClass) and self.rules > 1 else None
+    def judged_by(self, held_out: StoredExamples) -> str | None:
+        if not (isinstance(self.kind, OneClass) and isinstance(held_out, RowExamples) and self.rules > 1):
+            return None
+        # A student's teacher may not say how common its labels are.
+        counts = self.head.get(LABEL_COUNTS) or collections.Counter(item.label for item in held_out.items())
+        return "f1" if POSITIVE_LABEL in self.head or is_skewed(counts.values()) else None
 
     def suited_to(self, start: StartingPoint, defaults: Mapping[str, Any]) -> Self:
         from tfbert.tasks.classify.distilling import Student  # It is a subclass.
@@ -74,16 +80,21 @@ class Classify(PipelineTask[LabelledText]):
             raise UserError(f"{type(self).__name__} is a task of your own, and takes no --teacher.")
         return cast(Self, Student(task.settings)) if task.settings.teacher else task
 
-    def _only_adapts(self, start: StartingPoint) -> bool:
-        """A reranker that goes on with classes."""
-        is_one_logit = len((self._starting_head(start.folder) or {}).get("id2label", ())) == 1
-        return is_one_logit and not (self.settings.regression or self.settings.multi_label or self.settings.teacher)
+    def defaults_from(self, start: StartingPoint, settings: TrainSettings) -> dict[str, Any]:
+        defaults, own = super().defaults_from(start, settings), self.settings
+        is_other_job = own.regression or own.multi_label or own.teacher or own.drop_labels
+        if defaults and not is_other_job and _is_reranker(self._starting_head(start.folder) or {}):
+            defaults |= size_defaults(start.config.hidden_size, settings.optimizer, only_adapts=True) | {_RERANKS: True}
+        return defaults
 
     def epochs_for(self, defaults: Mapping[str, Any], steps_per_epoch: int) -> int:
-        """The labels that the training texts lack fade with every step."""
-        if self.scores_its_start and self.head["label2id"].keys() - self.head[LABEL_COUNTS].keys():
-            return min(self.default_epochs, super().epochs_for(defaults, steps_per_epoch))
-        return super().epochs_for(defaults, steps_per_epoch)
+        """Few for a reranker, and for labels that the training texts lack, which fade with every step."""
+        epochs = super().epochs_for(defaults, steps_per_epoch)
+        if self.scores_its_start and (
+            _RERANKS in defaults or len(self.head[LABEL_COUNTS]) < len(self.head["label2id"])
+        ):
+            return min(self.default_epochs, epochs)
+        return epochs
 
     def own_identity(self, cache: str | None) -> dict[str, Any]:
         return {"teacher": None}
@@ -139,12 +150,13 @@ class Classify(PipelineTask[LabelledText]):
 
     def _with_positive_label(self) -> Self:
         if (name := self.settings.positive_label) is not None:
-            labels = Labels(self.head)
-            if not isinstance(self.kind, OneClass) or len(labels.names) != 2:
+            labels, kind = Labels(self.head), self.kind
+            if not (isinstance(kind, OneClass) and (pair := kind.two_classes)):
                 raise UserError("--positive-label is for a model with two classes, of which a text has one.")
-            if name not in labels.ids:
-                known = " or ".join(map(repr, labels.names))
-                raise UserError(f"--positive-label must be {known}, not {name!r}.{suggestion(name, labels.names)}")
+            if name not in labels.ids or labels.names[labels.ids[name]] not in pair:
+                raise UserError(
+                    f"--positive-label must be {pair[0]!r} or {pair[1]!r}, not {name!r}.{suggestion(name, pair)}"
+                )
             self.head[POSITIVE_LABEL] = labels.names[labels.ids[name]]
         return self
 
@@ -157,9 +169,15 @@ class Classify(PipelineTask[LabelledText]):
     def _old_rows(self, before: Mapping[str, Any]) -> dict[int, OldRow]:
         """A reranker's one logit becomes the difference between those of yes and no."""
         names = list(self.head["label2id"])
-        if len(before["id2label"]) > 1 or LABEL_SCALE in before or len(names) != 2 or self.settings.multi_label:
+        if len(before["id2label"]) > 1 or LABEL_SCALE in before or len(names) != 2:
             return super()._old_rows(before)
-        yes = affirming(names) or self.settings.positive_label
+        if self.settings.multi_label or self.settings.drop_labels:
+            return {}
+        if not (yes := affirming(names) or self.settings.positive_label) and _is_reranker(before):
+            raise UserError(
+                f"The starting model's one score can become the odds of {names[0]!r} or of {names[1]!r}. "
+                "Say which with --positive-label, or give --drop-labels for a new head."
+            )
         return {index: OldRow(0, 0.5 if name == yes else -0.5) for index, name in enumerate(names) if yes in names}
 
     def finish(self, model: Objective, tuned: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -242,3 +260,7 @@ class Classify(PipelineTask[LabelledText]):
             for item, [found] in results
         ]
         return kind.measure(condensed, tune)
+
+
+def _is_reranker(head: Mapping[str, Any]) -> bool:
+    return len(head.get("id2label", ())) == 1 and head.get("problem_type") != "regression"

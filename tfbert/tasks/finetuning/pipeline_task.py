@@ -63,12 +63,9 @@ class PipelineTask(Finetuning[Item]):
         if self._is_extended:
             return {}
         is_student = isinstance(self.settings, TeacherSettings) and bool(self.settings.teacher)
-        defaults = size_defaults(start.config.hidden_size, settings.optimizer, self._only_adapts(start), is_student)
+        defaults = size_defaults(start.config.hidden_size, settings.optimizer, is_student=is_student)
         # A batch is only as long as its texts, so the limit costs short ones nothing.
         return defaults | {"max_length": self.defaults.get("max_length", start.config.max_length)}
-
-    def _only_adapts(self, start: StartingPoint) -> bool:
-        return False
 
     def glance_at(self, paths: Sequence[Path]) -> None:
         if not self._is_extended:
