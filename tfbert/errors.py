@@ -34,6 +34,10 @@ class Diverged(TfbertError):
     """Training has left no model worth keeping."""
 
 
+class GotWorse(TfbertError):
+    """Training has left a model that scores below the one that it began with."""
+
+
 class PeerLost(TfbertError):
     """Another rank has died or stalled. Trying again may well succeed."""
 

@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -10,6 +11,10 @@ from sklearn import metrics
 
 from tests.labelled import classify, embed, filler, write_lines
 from tests.support import read_lines
+from tfbert.config import TrainSettings
+from tfbert.tasks import Evaluation
+from tfbert.training.best_score import BestScore
+from tfbert.workflows.verdict import Standing
 
 pytestmark = pytest.mark.usefixtures("eagerly")
 
@@ -158,13 +163,41 @@ def test_a_run_its_card_and_its_report_end_with_one_verdict(cli, finetune, tmp_p
     assert ("was not scored" in unscored, "Key" in unscored, "Unused weights" in unscored) == (True, True, True)
 
 
+@pytest.mark.parametrize(
+    ("known", "advice"),
+    [
+        ({}, "add labelled rows"),
+        ({"gains": [70, 80]}, "still improving, by 10.0"),
+        ({"gains": [78, 80]}, "add labelled rows"),
+        ({"start": 78}, "may be chance"),
+        ({"start": 82}, "starting model scored better"),
+        ({"recalls": [90, 0, 0]}, "never finds 2 of the 3 labels"),
+        ({"clipped": 30}, "raise --max-length"),
+        ({"guess": 77}, "Give more --epochs"),
+        ({"guess": 77, "last_loss": 0.01}, "by heart"),
+    ],
+)
+def test_the_one_thing_to_change(known, advice):
+    store = MagicMock(totals={"clipped to 128 tokens": known.get("clipped", 0)}, __len__=lambda _: 100)
+    data = MagicMock(is_training_score=False, seen_rows=0, **{"train.store": store})
+    run = MagicMock(data=data, settings=TrainSettings.of(output="run"), **{"start.config.max_length": 512})
+    run.evaluations.metric, best = "accuracy", BestScore()
+    for step, score in enumerate(known.get("gains", [80]), 1):
+        best = best.after(step, "accuracy", score)
+    classes = {label: {"recall": recall, "support": 9} for label, recall in enumerate(known.get("recalls", ()))}
+    found = Evaluation({"accuracy": 80}, details={"per_class": classes}, intervals={"accuracy": (76, 84)})
+    found = found._replace(guessing={"accuracy": known.get("guess", 50)})
+    starting = {"starting_accuracy": known["start"]} if "start" in known else {}
+    assert advice in Standing(run, found, starting, best, (0.7, known.get("last_loss", 0.6))).verdict().text
+
+
 def test_a_run_that_ends_below_its_starting_model_fails(finetune, labelled, trained, tmp_path):
     flipped = [row | {"label": "good" if row["label"] == "bad" else "bad"} for row in rows_of(classify, 32, 7)]
     flags = ["--train", write_lines(tmp_path / "a.jsonl", flipped), "--eval", labelled["classify"].held_out]
     outcome = finetune(
         "run", *flags, "--learning-rate", 0.03, "--steps", 10, "--no-keep-best", start=trained("classify")
     )
-    assert (outcome.code, "made the model worse" in outcome.err) == (1, True)
+    assert (outcome.code, "made the model worse" in outcome.err, "good checkpoint" in outcome.err) == (1, True, False)
     assert not (tmp_path / "run/model").exists()
     learnt = ["--eval", labelled["classify"].held_out.with_name("classify-200.jsonl"), "--learning-rate", 0.03]
     outcome = finetune("unfair", *flags[:2], *learnt, "--steps", 10, "--no-keep-best", start=trained("classify"))

@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tfbert.errors import Diverged
+from tfbert.errors import GotWorse
 from tfbert.tasks import Evaluation
 from tfbert.training.best_score import BestScore
 from tfbert.workflows.planning import Run
 
 UNSCORED = "The model was not scored. To learn how good it is, give --eval FILES or --hold-out 0.1."
 _POINTS_STILL_GAINED = 1.0  # Between the last two evaluations, although the rate was falling to 0.
+_ENOUGH_ROWS = 3  # Of a label, to say that the model never finds it.
 _WIDE = 10.0  # Points between the ends of an interval.
 _LEARNT_BY_HEART = 0.25  # Of the first loss.
 _WORSE_LOSS = 1.25  # Times the starting model's.
@@ -30,7 +31,7 @@ class Standing(NamedTuple):
     losses: tuple[float, ...]  # The first training loss, and the last ones.
 
     def verdict(self) -> Verdict:
-        """Raises Diverged if the model is worse than the one that it started from, beyond chance."""
+        """Raises GotWorse if the model is worse than the one that it started from, beyond chance."""
         assert self.run.evaluations
         metric, intervals = self.run.evaluations.metric, self.found.intervals
         if not intervals:
@@ -44,16 +45,21 @@ class Standing(NamedTuple):
         told = f"{self._kind} {shown} is {score:.1f} (95% interval: {low:.1f} to {high:.1f})"
         told += f", where always guessing gets {guess:.1f}" * (before is None or name in self.found.guessing)
         told += "." if before is None else f", and the starting model's was {before:.1f}."
-        if before is not None and before > high and self._is_fair:
+        is_poor, is_training_score = (
+            bool(self.found.doubt) or (low <= guess and score < 100),
+            self.run.data.is_training_score,
+        )
+        if before is not None and before > high and (self._is_fair or (is_poor and not is_training_score)):
             raise self._got_worse(told)
-        is_poor = bool(self.found.doubt) or (low <= guess and score < 100)
-        if self.run.data.is_training_score:
+        if is_training_score:
             advice = self._unseen_rows
+        elif before is not None and before > score:
+            advice = "The starting model scored better. Keep that one, or give a lower --learning-rate."
         elif is_poor:
             advice = f"{self.found.doubt or 'That is no better than guessing, as far as these rows can tell.'} "
             advice += self._for_a_poor_model(is_uncertain=score > guess and high - low > 2 * _WIDE)
-        elif before is not None and before > score:
-            advice = "The starting model scored better. Keep that one, or give a lower --learning-rate."
+        elif before is not None and before >= low:
+            advice = "Any gain may be chance: compare the two on more rows."
         else:
             advice = self._for_a_good_model(metric, high - low)
         if self.run.data.seen_rows is None:
@@ -86,15 +92,20 @@ class Standing(NamedTuple):
         clipped = sum(count for name, count in totals.items() if "clipped" in name)
         if length < self.run.start.config.max_length and 10 * clipped > len(self.run.data.train.store):
             return f"Many texts were clipped to {length} tokens: raise --max-length."
-        if not (self.best.evaluations_since or metric.endswith("loss")) and self.best.gain >= _POINTS_STILL_GAINED:
+        classes = [found for found in self.found.details.get("per_class", {}).values() if found["support"]]
+        if missed := sum(not found["recall"] and found["support"] >= _ENOUGH_ROWS for found in classes):
+            by_class = "" if metric in ("f1", "macro_f1") else ", or give --best-metric macro_f1"
+            return f"It never finds {missed:,} of the {len(classes):,} labels: add rows for those{by_class}."
+        is_clear_gain = self.best.gain >= max(_POINTS_STILL_GAINED, width / 2)
+        if is_clear_gain and not (self.best.evaluations_since or metric.endswith("loss")):
             return f"It was still improving, by {self.best.gain:.1f} at its last evaluation: give more {self._longer}."
         if width > _WIDE:
             return "To know it more closely, score it on more rows."
         return "For a better one, add labelled rows, or start from a larger model."
 
-    def _got_worse(self, told: str) -> Diverged:
+    def _got_worse(self, told: str) -> GotWorse:
         remedy = "Keep that one, or start a new run with a lower --learning-rate."
-        return Diverged(f"Training has made the model worse, so it is not saved. {told} {remedy}", on_all_ranks=True)
+        return GotWorse(f"Training has made the model worse, so it is not saved. {told} {remedy}", on_all_ranks=True)
 
     @property
     def _is_fair(self) -> bool:
@@ -117,5 +128,5 @@ class Standing(NamedTuple):
     def _other_rate(self) -> str:
         optimizer = self.run.settings.optimizer
         if optimizer.was_given("learning_rate"):
-            return f"Leave out --learning-rate, or try a few times more or less than {optimizer.learning_rate:g}."
+            return f"Leave out --learning-rate {optimizer.learning_rate:g}, for a rate that suits the model."
         return f"Give more {self._longer}."

@@ -96,6 +96,6 @@ class Labels:
             self.id(unseen[0][1], unseen[0][0])
         for line, label in unseen[:1]:
             log.warning(
-                f"{len(unseen):,} held-out label(s) are not among the model's, and count as wrong: the first is "
-                f"{label!r} ({line.where}).{suggestion(label, self.names)}"
+                f"{len(unseen):,} time(s), a held-out row has a label that the model lacks, which counts as wrong: "
+                f"first {label!r} ({line.where}).{suggestion(label, self.names)}"
             )

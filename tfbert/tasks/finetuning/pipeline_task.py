@@ -117,7 +117,7 @@ class PipelineTask(Finetuning[Item]):
                 f"The model keeps {len(absent):,} label(s) that --train lacks ({shown}). They fade without texts of "
                 "their own. --drop-labels gives them up."
             )
-        elif not known:
+        elif not (known or start.begun_from):
             log.info("The starting model's labels are those of another job, so the head is new.")
 
     def _rename(self, names: Sequence[str]) -> None:
