@@ -64,6 +64,11 @@ def prepare_data(
         task.glance_at(eval_files)
     task = task.surveyed(train_files, start, data.max_length, data.cache_dir)
     train, held_out = _examples(task, start.vocabulary, data, batch, seed, train_files, eval_files)
+    if (clipped := train.store.totals.get("clipped")) and not data.was_given("max_length") and task.rules > 1:
+        raise UserError(
+            f"{clipped:,} records are longer than {data.max_length} tokens. Give the --max-length that they were made "
+            "for, or the one to clip them to."
+        )
     log.info(f"Training data: {train.describe()}")
     log.info(f"One example, as the model sees it: {task.show_example(train, start.vocabulary)}")
     if held_out:

@@ -16,6 +16,7 @@ from tfbert.config import (
     PretrainSettings,
     TrainSettings,
 )
+from tfbert.config.options import flag
 from tfbert.config.preset_defaults import preset_defaults
 from tfbert.console import log
 from tfbert.data import Store
@@ -135,11 +136,13 @@ class Pretraining(Task):
             )
             _report_degenerate(f"The records in {name_files(paths)} {problem}. Use --no-nsp.", seed)
         if clipped := store.totals["clipped"]:
-            log.warning(f"{clipped:,} records in {name_files(paths)} were clipped to --max-length {max_length}.")
+            log.info(f"{clipped:,} records in {name_files(paths)} were clipped to --max-length {max_length}.")
         shaping = ("whole_word_mask", "max_predictions", "mask_prob", "final_mask_prob", "eval_mask_prob")
-        has_presets_masks = settings.mask_prob != PretrainSettings.mask_prob
-        if not settings.redraw_masks and (has_presets_masks or any(map(settings.was_changed, shaping))):
-            log.warning("The records' own masks are kept. Flags that shape masks apply only with --redraw-masks.")
+        idle = [] if settings.redraw_masks else [*filter(settings.was_changed, shaping)]
+        if idle and seed is not None and self.rules > 1:
+            raise UserError(f"Records bring their own masks. Give --redraw-masks, or leave out {flag(idle[0])}.")
+        if idle or (not settings.redraw_masks and settings.mask_prob != PretrainSettings.mask_prob):
+            log.info("The records' own masks are kept. --redraw-masks draws new ones.")
         return RecordExamples(store, vocabulary, self._masking(seed), seed or 0)
 
     def _from_text(
