@@ -50,7 +50,7 @@ def test_it_stands_alone_and_users_text_stays_text(page, runs):
     assert page.execute_script("return performance.getEntriesByType('resource').length") == 0
     assert not find(page, "img, script")
     assert HOSTILE in page.title
-    assert [label.text for label in find(page, "#legend label")] == [*map(str, runs)]
+    assert [label.text for label in find(page, "#legend label")] == [run.name for run in runs]
 
 
 def test_each_chart_draws_both_runs(page):

@@ -35,8 +35,8 @@ from tfbert.serving.predictor import Predictor
 from tfbert.text.protocols import AnyVocabulary
 from tfbert.training import Objective, Trainer
 
-# The version of the rules by which a run's data decides its labels, its split, its length and the score that judges it.
-# A run keeps the one that it began with.
+# The version of the rules by which a run's data decides its labels, its split, its length and the score that judges it,
+# and by which thresholds are saved. A run keeps the one that it began with.
 RULES = 2
 _TOKENS_SHOWN = 30  # At each end of an example.
 

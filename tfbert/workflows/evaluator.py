@@ -90,7 +90,8 @@ class Evaluator:
         tell_details(found.details)
         verdict = Standing(self._run, found, self._starting, self.best, losses).verdict()
         scores = found.scores | self._starting | {"seen_rows": self._data.seen_rows}
-        scores |= {"is_training_score": self._data.is_training_score, "interval": verdict.interval}
+        scores["is_training_score"] = self._data.is_training_score
+        scores |= {"interval": verdict.interval} if verdict.interval else {}
         return step, found._replace(scores=scores | {"verdict": verdict.text})
 
     def _score(self, step: int) -> Evaluation:

@@ -23,5 +23,7 @@ def export(name: str, output: str | Path, stated: Mapping[str, Any]) -> Path | s
 
     if served.pipeline.task == "embed" and quantizing.eval:
         raise UserError("--eval scores a model's head, and this export gives embeddings. Leave it out.")
+    if served.pipeline.task == "embed" and served.has_prompt:
+        raise UserError('The int8 model takes token ids, and cannot add a prompt. Give --prompt "", and add it first.')
     held_out = open_held_out(open_trained(name, given), quantizing.eval) if quantizing.eval else None
     return export_model(served, output, functools.partial(add_int8, served, held_out))

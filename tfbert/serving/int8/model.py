@@ -32,8 +32,6 @@ def outputs_of(served: Served, rows: Tensors) -> Tensors:
 def write_int8(served: Served, path: Path) -> None:
     """It takes `token_type_ids` only if the exported tokenizer gives them."""
     encoder, kernels = served.encoder, Int8Kernels()
-    if served.pipeline.task == "embed" and served.has_prompt:
-        raise UserError('The int8 model takes token ids, and cannot add a prompt. Give --prompt "", and add it first.')
     if sum(np.prod(variable.shape) for variable in served.model.weights) > _MOST_WEIGHTS:
         raise UserError("The model is too large for one ONNX file. Leave out --quantize.")
     has_types = encoder.config.type_vocab_size > 1 and served.vocabulary.template.second_type > 0

@@ -181,7 +181,8 @@ class Classify(PipelineTask[LabelledText]):
         return {index: OldRow(0, 0.5 if name == yes else -0.5) for index, name in enumerate(names) if yes in names}
 
     def finish(self, model: Objective, tuned: Mapping[str, Any]) -> Mapping[str, Any]:
-        if not (isinstance(model, ClassifyModel) and (thresholds := {**self.head, **tuned}.get(THRESHOLDS))):
+        thresholds = {**self.head, **tuned}.get(THRESHOLDS)
+        if not (thresholds and isinstance(model, ClassifyModel) and self.rules > 1):
             return tuned
         model.move_thresholds_to_half(thresholds)
         return {**tuned, THRESHOLDS: [USUAL_THRESHOLD] * len(thresholds)}

@@ -16,7 +16,9 @@ from tfbert.errors import UserError
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.readers.records import Record
 from tfbert.readers.squad import Question, read_questions
-from tfbert.scoring.answers import answer_intervals, as_scored, best_threshold, cross_fitted_thresholds, score_answers
+from tfbert.scoring.abstaining import best_threshold, cross_fitted_thresholds
+from tfbert.scoring.answers import as_scored, score_answer, score_answers
+from tfbert.scoring.intervals import of_ratio
 from tfbert.streams import in_groups
 from tfbert.tasks.base import Evaluation
 from tfbert.tasks.finetuning.pipeline_task import PipelineTask
@@ -132,4 +134,5 @@ class QuestionAnswering(PipelineTask[Question]):
             scores |= {"untuned_exact": untuned["exact"], "untuned_f1": untuned["f1"], "no_answer_threshold": threshold}
         predictions = dict(zip(ids, kept(best, thresholds), strict=True))
         guessing = dict.fromkeys(self.score_names, score_answers([""] * len(ids), accepted)["f1"])
-        return Evaluation(scores, tuned, predictions, intervals=answer_intervals(given, accepted), guessing=guessing)
+        exact, f1 = map(of_ratio, zip(*map(score_answer, given, accepted), strict=True))
+        return Evaluation(scores, tuned, predictions, intervals={"f1": f1, "exact": exact}, guessing=guessing)
