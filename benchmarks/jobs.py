@@ -44,15 +44,14 @@ Scores = dict[str, Any]
 
 
 def finetuned(job: str, data: Path, seed: int, *flags: object, output: Path | None = None) -> Scores:
-    """The test file's scores, and the run's own as `held_out_`. `flags` may overrule the starting model."""
+    """The test file's scores. `flags` may overrule the starting model."""
     task, train, test = FILES[job]
     given = [*task.split(), "--init-from", TINY, "--hold-out", 0.1, "--seed", seed, *flags]
     given += [] if "--train" in flags else ["--train", data / train]
     with tempfile.TemporaryDirectory() as folder:
-        own = json.loads(run(tfbert("finetune", *given, "--output", output := output or Path(folder) / "run")))
+        run(tfbert("finetune", *given, "--output", output := output or Path(folder) / "run"))
         tested = json.loads(run(tfbert("evaluate", output, "--eval", data / test)))
-    main = next(iter(tested))
-    return {name: value for name, value in tested.items() if is_score(name)} | {f"held_out_{main}": own[main]}
+    return {name: value for name, value in tested.items() if is_score(name)}
 
 
 def teacher(data: Path, seed: int) -> Scores:

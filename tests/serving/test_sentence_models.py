@@ -11,7 +11,6 @@ from tests.families import write_with_transformers
 from tests.support import CONFIG, VOCABULARY, published
 from tfbert.config import ExportSettings
 from tfbert.modeling import BertEncoder, save_model
-from tfbert.serving.int8.model import write_int8
 from tfbert.serving.signatures import make_signatures
 from tfbert.workflows.models import open_served
 
@@ -81,8 +80,7 @@ def test_an_export_gives_no_vector_without_a_prompt_unless_that_was_chosen(cli, 
             signature(text=texts, prompt_name=tf.constant([*names[:3], ""]))
     assert not open_served(str(folder), {}, ExportSettings(prompt="", tokenizer=False)).has_prompt
     cli("export", folder, "--no-tokenizer", "--output", tmp_path / "ids").assert_refused("cannot add a prompt")
-    with pytest.raises(tfbert.UserError, match="cannot add a prompt"):
-        write_int8(open_served(str(folder), {}, ExportSettings()), tmp_path / "int8.onnx")
+    cli("export", folder, "--quantize", "int8", "--output", tmp_path / "int8").assert_refused("cannot add a prompt")
 
 
 @pytest.mark.peer
