@@ -74,7 +74,12 @@ class HoldOut(NamedTuple):
         return hash_of(texts, self.seed)
 
 
+def plain_text(text: str) -> str:
+    """Equal for texts that differ only in case or spacing."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
 def hash_of(texts: Sequence[str], seed: int = 0) -> int:
-    """64 bits, equal for texts that differ only in case or spacing."""
-    plain = [" ".join(unicodedata.normalize("NFKC", text).casefold().split()) for text in texts]
+    """64 bits of their `plain_text`."""
+    plain = [*map(plain_text, texts)]
     return int.from_bytes(hashlib.blake2b(json.dumps([seed, plain]).encode(), digest_size=8).digest())

@@ -1,10 +1,10 @@
 """What is searched: queries, documents, and which of those belong together."""
 
 import hashlib
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from tfbert.data.hold_out import plain_text
 from tfbert.errors import UserError
 from tfbert.readers.beir import Beir, Text, read_texts
 from tfbert.readers.pairs import Pair
@@ -13,8 +13,7 @@ from tfbert.readers.reading import Reading
 
 def text_key(text: str) -> bytes:
     """Equal for texts that differ only in case or spacing."""
-    plain = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-    return hashlib.blake2b(plain.encode(errors="surrogatepass"), digest_size=8).digest()
+    return hashlib.blake2b(plain_text(text).encode(errors="surrogatepass"), digest_size=8).digest()
 
 
 class Collection(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.layers import Dense
-from tfbert.tasks.finetuning.labels import spelling
+from tfbert.tasks.finetuning.labels import as_users_write, spelling
 
 _OUTSIDE = "O"  # Every tagger has it, whatever it is for.
 
@@ -21,7 +21,7 @@ def matching_rows(names: Sequence[str], before: Sequence[str]) -> dict[str, OldR
     """The old head's row for each name that it has, in whatever case. A head for another job has none."""
     if len(before) < 2:
         return {}
-    before = _as_users_write(before)
+    before = as_users_write(before)
     by_spelling = {spelling(name): index for index, name in enumerate(before)}
     by_name = {name: index for index, name in enumerate(before)}
     found = {name: by_name.get(name, by_spelling.get(spelling(name))) for name in names}
@@ -33,7 +33,7 @@ def continued(names: Sequence[str], before: Sequence[str], drops: bool) -> list[
     """The old head's labels in their order, and then the new ones. With `drops`, only those among `names`."""
     if not (rows := matching_rows(names, before)):
         return list(names)
-    old = {} if drops else dict(enumerate(_as_users_write(before)))
+    old = {} if drops else dict(enumerate(as_users_write(before)))
     old |= {row.number: name for name, row in rows.items()}
     return [*dict(sorted(old.items())).values(), *(name for name in names if name not in rows)]
 
@@ -44,9 +44,3 @@ def copy_rows(rows: Mapping[int, OldRow], folder: ModelFolder, head: Dense) -> N
         for index, row in rows.items():
             values[index] = row.factor * old[row.number]
         variable.assign(values)
-
-
-def _as_users_write(names: Sequence[str]) -> Sequence[str]:
-    """transformers' default names stand for numbers."""
-    numbers = [*map(str, range(len(names)))]
-    return numbers if list(names) == [f"LABEL_{number}" for number in numbers] else names

@@ -2,11 +2,11 @@
 
 import collections
 import functools
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tfbert.console import log, printable
+from tfbert.data.hold_out import plain_text
 from tfbert.errors import UserError, suggestion
 from tfbert.readers.label_values import class_name
 from tfbert.readers.lines import Line
@@ -59,7 +59,13 @@ def naming(names: Sequence[str]) -> dict[str, Any]:
 
 
 def spelling(label: str) -> str:
-    return "".join(unicodedata.normalize("NFKC", label).casefold().split())
+    return plain_text(label).replace(" ", "")
+
+
+def as_users_write(names: Sequence[str]) -> Sequence[str]:
+    """transformers' default names stand for numbers."""
+    numbers = [*map(str, range(len(names)))]
+    return numbers if list(names) == [f"LABEL_{number}" for number in numbers] else names
 
 
 class Labels:
@@ -67,8 +73,7 @@ class Labels:
         self._problem = "is not among the teacher's" if head.get(DISTILLED) else "was not seen in training"
         self.names: list[str] = list(head["id2label"].values())
         self.ids = {name: index for index, name in enumerate(self.names)}
-        if all(name == f"LABEL_{index}" for name, index in self.ids.items()):  # transformers' default names.
-            self.ids |= {str(index): index for index in range(len(self.names))}
+        self.ids |= {name: index for index, name in enumerate(as_users_write(self.names))}
         self.ids = {class_name(name): index for name, index in self.ids.items()} | self.ids
         self._unseen = 0
 
