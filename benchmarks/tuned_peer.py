@@ -52,7 +52,7 @@ class TunedPeer:
     def _write_token_ids(self) -> None:
         from tfbert.config import PretrainSettings
         from tfbert.tasks.pretraining.task import Pretraining
-        from tfbert.text.loading import read_vocabulary
+        from tfbert.text import read_vocabulary
 
         task, vocabulary = Pretraining(PretrainSettings(nsp=False)), read_vocabulary(self._corpus.vocab, None)
 

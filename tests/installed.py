@@ -45,7 +45,7 @@ def check(name, family, flags, lines):
     import tensorflow as tf
 
     from tfbert.modeling import ModelFolder
-    from tfbert.text.loading import tokenizer_for
+    from tfbert.text import Tokenizer
 
     Path("config.json").write_text(json.dumps({"model_type": family, "max_position_embeddings": 40, **SHAPE}))
     tf.config.run_functions_eagerly(name != "wordpiece")  # One traced step is enough.
@@ -60,7 +60,7 @@ def check(name, family, flags, lines):
     vocabulary = ModelFolder(Path(name, "model")).vocabulary()
     points = [*range(0xD800), *range(0xE000, 0x20000), *range(0x20000, 0x110000, 61)]
     texts = tf.constant([*lines, *(f"ba{chr(point)}be" for point in points)])
-    served, prepared = tokenizer_for(vocabulary, True).tokenize(texts), tokenizer_for(vocabulary).in_bulk()(texts)
+    served, prepared = Tokenizer(vocabulary, True).tokenize(texts), Tokenizer(vocabulary).in_bulk()(texts)
     rows = zip(texts.numpy(), served.to_list(), prepared.to_list(), strict=True)
     assert not (differing := [text.decode() for text, first, second in rows if first != second]), ascii(differing[:9])
 

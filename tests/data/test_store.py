@@ -20,7 +20,7 @@ class Source:
         self.path, self.cache, self.builds = folder / "input.txt", folder / "cache", 0
         self.path.write_text("abc")
 
-    def shards(self):
+    def shards(self, work=None):
         self.builds += 1
         yield Shard({"lengths": np.int32([3, 5]), "extra": np.uint8([1, 2, 3])}, {"n": 1, "each": np.array([1, 2])})
         yield Shard({"lengths": np.int32([3])}, {"n": 2, "each": np.array([0, 1])})
@@ -64,7 +64,7 @@ def test_a_large_file_that_changes_under_the_same_size_and_time_is_noticed(tmp_p
 
 
 def test_a_crash_leaves_no_store_behind(source):
-    def crash():
+    def crash(_):
         yield next(source.shards())
         raise KeyboardInterrupt
 
@@ -74,7 +74,7 @@ def test_a_crash_leaves_no_store_behind(source):
 
 
 def test_input_that_changes_while_it_is_read_is_not_stored(source):
-    def build():
+    def build(_):
         source.path.write_text("changed")
         return source.shards()
 

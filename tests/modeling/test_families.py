@@ -15,8 +15,7 @@ from tfbert.config import ExportSettings
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.families import FAMILIES
 from tfbert.serving.signatures import make_signatures
-from tfbert.text import vocabulary
-from tfbert.text.template import Template
+from tfbert.text import Template, vocabulary
 from tfbert.workflows.models import open_served
 
 SHORT = {"max_length": 32, "total_batch_size": 12, "log_every": 1, "num_buckets": 1, "learning_rate": 1e-2}

@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 from tests.support import python
-from tfbert.scoring.abstaining import best_threshold, cross_fitted_thresholds
-from tfbert.scoring.answers import score_answer, score_answers
+from tfbert.scoring.answers import best_threshold, cross_fitted_thresholds, score_answer, score_answers
 from tfbert.scoring.classes import score_classes, score_values
 from tfbert.scoring.entities import find_entities, score_entities, tags_of_parts
 

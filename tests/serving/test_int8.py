@@ -27,7 +27,7 @@ from tfbert.tasks.classify.model import ClassifyModel
 from tfbert.tasks.classify.pipeline import ClassifyPipeline
 from tfbert.tasks.pretraining.model import PretrainingModel
 from tfbert.tasks.pretraining.pipeline import FillMaskPipeline
-from tfbert.text.loading import read_vocabulary
+from tfbert.text import read_vocabulary
 from tfbert.workflows.evaluate import open_held_out
 from tfbert.workflows.models import open_served, open_trained
 from tfbert.workflows.quantizing import add_int8

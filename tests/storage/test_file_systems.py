@@ -46,11 +46,11 @@ def no_flock(monkeypatch):
 
 
 def test_a_host_that_does_not_see_a_published_store_leaves_it_in_place(tmp_path, monkeypatch):
-    first = Store.prepare([], "recipe", lambda: [SHARD], tmp_path)
+    first = Store.prepare([], "recipe", lambda _: [SHARD], tmp_path)
     inode, exists, builds = (first.folder / "store.json").stat().st_ino, Path.exists, []
     monkeypatch.setattr(Path, "exists", lambda path: path != first.folder and exists(path))
     monkeypatch.setattr(files, "is_listed", lambda path: False)
-    second = Store.prepare([], "recipe", lambda: builds.append(1) or [SHARD], tmp_path)
+    second = Store.prepare([], "recipe", lambda _: builds.append(1) or [SHARD], tmp_path)
     assert (builds, len(second), (second.folder / "store.json").stat().st_ino) == ([1], 1, inode)
 
 
@@ -58,7 +58,7 @@ def test_without_working_locks_two_writers_both_get_the_store(tmp_path, no_flock
     both, first_is_done = threading.Barrier(2), threading.Event()
 
     def prepare(is_slow):
-        def build():
+        def build(_):
             yield SHARD
             both.wait(600)
             assert not is_slow or first_is_done.wait(600)

@@ -31,7 +31,7 @@ def prepare_on(s3, tmp_path, monkeypatch):
         def build(work):
             return (Shard(piece, {}) for piece in work.map(make, range(12), str, ahead=4))
 
-        store = Store.prepare_together([], "recipe", build, s3 / "cache")
+        store = Store.prepare([], "recipe", build, s3 / "cache", shared=True)
         return store.lengths(np.arange(len(store))).tolist(), made
 
     return prepare

@@ -22,8 +22,7 @@ from tests.labelled import write_lines
 from tests.serving import client
 from tests.support import CONFIG, VOCABULARY, WORDS, assert_alike, repeat, without_graphs
 from tfbert.serving import checks
-from tfbert.text import Normalization, Vocabulary
-from tfbert.text.learning_bpe import learn_byte_pairs
+from tfbert.text import Normalization, Vocabulary, learn_byte_pairs
 
 pytestmark = pytest.mark.peer
 POSITIONS = 160

@@ -11,9 +11,7 @@ from tfbert.modeling.starting_point import StartingPoint
 from tfbert.tasks import Tag
 from tfbert.tasks.finetuning.rows import Counts, to_features, to_shard
 from tfbert.tasks.tag.joining import joined, joined_either_way
-from tfbert.text import Normalization, Vocabulary
-from tfbert.text.learning_bpe import learn_byte_pairs
-from tfbert.text.loading import tokenizer_for
+from tfbert.text import Normalization, Tokenizer, Vocabulary, learn_byte_pairs
 from tfbert.text.vocabulary import SPECIAL_TOKENS
 
 UNSPACED = {
@@ -43,7 +41,7 @@ def perfect(records, vocabulary, tmp_path):
     path = write_lines(tmp_path / "a.jsonl", records)
     task = Tag().surveyed([path], StartingPoint(CONFIG, vocabulary, None), 12, None)
     items, results = list(task.read([path])), []
-    for item, rows in zip(items, task.encode(items, tokenizer_for(vocabulary), 12, Counts()), strict=True):
+    for item, rows in zip(items, task.encode(items, Tokenizer(vocabulary), 12, Counts()), strict=True):
         batch = to_features(to_shard(rows, {}).arrays, np.arange(len(rows)), 12)
         results.append((item, task.condense_batch(batch, np.eye(len(task.head["id2label"]))[batch["tags"]])))
     answers = [[entity["text"] for entity in task.decode(*result)["entities"]] for result in results]

@@ -2,8 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import VOCABULARY
-from tfbert.text import Tokenizer
-from tfbert.text.words import as_tensor
+from tfbert.text import Tokenizer, as_tensor
 
 TOKENIZER = Tokenizer(VOCABULARY)
 IN_BULK = TOKENIZER.in_bulk()

@@ -16,11 +16,9 @@ from tests.support import published
 from tests.text.test_against_transformers import load_theirs, mismatches, wikipedia_paragraphs, xquad_texts
 from tfbert.errors import UserError
 from tfbert.serving.checks import check_ops
-from tfbert.text import Tokenizer
+from tfbert.text import Tokenizer, as_tensor, read_vocabulary
 from tfbert.text.json_vocabulary import JsonVocabulary
-from tfbert.text.loading import read_vocabulary, tokenizer_for
 from tfbert.text.vocabulary import SPECIAL_TOKENS
-from tfbert.text.words import as_tensor
 
 PUBLISHED = [
     "distilbert/distilroberta-base",
@@ -79,9 +77,7 @@ def made_up(kind):
         "wordpiece": (models.WordPiece(), trainers.WordPieceTrainer(**common), bare, pre_tokenizers.Whitespace()),
     }
     library = trained(*steps[kind])
-    return tokenizer_for(JsonVocabulary(json.loads(library.to_str()), {})), tokenizers.Tokenizer.from_str(
-        library.to_str()
-    )
+    return Tokenizer(JsonVocabulary(json.loads(library.to_str()), {})), tokenizers.Tokenizer.from_str(library.to_str())
 
 
 @pytest.mark.parametrize("kind", ["bpe", "bpe with a prefix", "unigram", "wordpiece"])
@@ -159,7 +155,7 @@ def test_what_the_graph_cannot_reproduce_is_refused_by_name(step, value, words, 
 
 @pytest.fixture(scope="module", params=PUBLISHED)
 def pair(request):
-    return tokenizer_for(published(request.param, with_weights=False).vocabulary()), load_theirs(request.param)
+    return Tokenizer(published(request.param, with_weights=False).vocabulary()), load_theirs(request.param)
 
 
 @pytest.mark.peer
@@ -188,7 +184,7 @@ def test_a_saved_tokenizer_is_the_same_to_both(pair, tmp_path):
 @pytest.mark.peer
 @pytest.mark.repeat
 def test_published_tokenizers_after_a_saved_model(pair, real_data, tmp_path):
-    portable, root = tokenizer_for(pair[0].vocabulary, portable=True), tf.Module()
+    portable, root = Tokenizer(pair[0].vocabulary, portable=True), tf.Module()
     root.tokenize = tf.function(
         lambda texts: [*portable.tokenize_with_offsets(texts)], input_signature=[tf.TensorSpec([None], tf.string)]
     )

@@ -12,10 +12,9 @@ from tests.families import byte_pairs
 from tests.support import toy_text
 from tests.text.test_json_tokenizers import made_up_text
 from tfbert.errors import UserError
+from tfbert.text import learn_byte_pairs, read_vocabulary
 from tfbert.text.json_format import as_read, completed
 from tfbert.text.json_vocabulary import JsonVocabulary
-from tfbert.text.learning_bpe import learn_byte_pairs
-from tfbert.text.loading import read_vocabulary
 from tfbert.text.steps.normalizers import EachCharacter, NormalForm
 from tfbert.text.steps.stream import Stream
 from tfbert.text.vocabulary import SPECIAL_TOKENS

@@ -17,8 +17,7 @@ from tfbert.data import Store
 from tfbert.modeling import BertConfig, ModelFolder, save_model
 from tfbert.serving.signatures import make_signatures
 from tfbert.tasks.pretraining import PretrainingModel
-from tfbert.text import Tokenizer
-from tfbert.text.learning_bpe import learn_byte_pairs
+from tfbert.text import Tokenizer, learn_byte_pairs
 from tfbert.workflows.models import open_served
 
 STILL = {"steps": 1, "learning_rate": 0, "max_length": 32, "total_batch_size": 4, "num_buckets": 1}

@@ -66,14 +66,12 @@ def vocab(train: tuple[str, ...], size: int, output: Path, kind: str, cased: boo
         output.parent.mkdir(parents=True, exist_ok=True)
     hide_gpus()
     from tfbert.readers.corpus import read_corpus
-    from tfbert.text import learn_vocabulary
-    from tfbert.text.learning_bpe import learn_byte_pairs
-    from tfbert.text.protocols import AnyVocabulary
+    from tfbert.text import Vocabulary, learn_byte_pairs, learn_vocabulary
 
     reading = Reading(settings)
     texts = (passage.text for passage in read_corpus(paths, settings, reading))
     with watching(paths):
-        vocabulary: AnyVocabulary = (
+        vocabulary: Vocabulary = (
             learn_byte_pairs(texts, size, cased is not False)
             if kind == "bpe"
             else learn_vocabulary(texts, size, bool(cased))

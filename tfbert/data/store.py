@@ -78,10 +78,11 @@ class Store:
         cls,
         paths: Sequence[Path],
         recipe: Any,
-        build: Callable[[], Iterable[Shard]],
+        build: Callable[[SharedWork], Iterable[Shard]],
         cache: str | Path | None = None,
         variant: str = "",
         begun: str | None = None,
+        shared: bool = False,
     ) -> Self:
         """Opens the store for these files and this recipe, building it first where there is no sound one.
 
@@ -94,34 +95,8 @@ class Store:
             cache: The folder for stores, if not the usual one.
             variant: Tells apart stores that hold the same examples in other arrays, and so share a fingerprint.
             begun: The name of the store on which a run began. It keeps that one, whichever code has prepared it.
+            shared: Whether all processes that ask at once call `build`, which then splits its work.
         """
-        return cls._prepare(paths, recipe, lambda _: build(), cache, variant, begun, helping=False)
-
-    @classmethod
-    def prepare_together(
-        cls,
-        paths: Sequence[Path],
-        recipe: Any,
-        build: Callable[[SharedWork], Iterable[Shard]],
-        cache: str | Path | None = None,
-        variant: str = "",
-        begun: str | None = None,
-        helping: bool = True,
-    ) -> Self:
-        """As `prepare`, but if `helping`, all processes that ask at once call `build`, which splits its work."""
-        return cls._prepare(paths, recipe, build, cache, variant, begun, helping)
-
-    @classmethod
-    def _prepare(
-        cls,
-        paths: Sequence[Path],
-        recipe: Any,
-        build: Callable[[SharedWork], Iterable[Shard]],
-        cache: str | Path | None,
-        variant: str,
-        begun: str | None,
-        helping: bool,
-    ) -> Self:
         cache = files.cache_folder(cache)
 
         def fingerprint_now() -> str:
@@ -144,7 +119,7 @@ class Store:
             if fingerprint_now() != fingerprint:
                 raise UserError("An input file changed while it was being read. Run the command again.")
 
-        build_once(folder, write, build if helping else None)
+        build_once(folder, write, build if shared else None)
         return cls(folder)
 
     @classmethod

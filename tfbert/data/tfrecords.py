@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfbert.errors import UserError
-from tfbert.text.protocols import AnyVocabulary
+from tfbert.text import Vocabulary
 
 _GROUP = 1024
 _REQUIRED = ("input_ids", "input_mask", "segment_ids", "masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
@@ -54,7 +54,7 @@ def is_empty(path: Path) -> bool:
     return False
 
 
-def read_records(path: Path, vocabulary: AnyVocabulary) -> Iterator[Records]:
+def read_records(path: Path, vocabulary: Vocabulary) -> Iterator[Records]:
     done, compression = 0, tfrecord_compression(path)
     if is_empty(path):
         return
@@ -97,7 +97,7 @@ class _Group:
         self._sizes = {name: values.row_lengths().numpy() for name, values in parsed.items()}
         self._values = {name: values.to_tensor().numpy() for name, values in parsed.items()}
 
-    def checked(self, vocabulary: AnyVocabulary) -> Records:
+    def checked(self, vocabulary: Vocabulary) -> Records:
         self._check_sizes()
         shown, mask, segments, positions, labels, weights = (self._values[name] for name in _REQUIRED)
         lengths, first = mask.sum(1), (mask * (segments == 0)).sum(1)

@@ -22,9 +22,7 @@ from tfbert.readers.finding import find_local_model, named_checkpoint
 from tfbert.run_folder import RunFolder
 from tfbert.storage import Bucket
 from tfbert.storage.sending import scratch_folder, send_folder
-from tfbert.text import tokenizer_files
-from tfbert.text.loading import add_tokenizer_json, read_vocabulary
-from tfbert.text.protocols import AnyVocabulary
+from tfbert.text import Vocabulary, read_vocabulary, tokenizer_files
 
 FORMAT_VERSION = 1
 WEIGHTS = "model.safetensors"
@@ -51,7 +49,7 @@ class ModelFolder:
         self.path = path.parent if self._checkpoint else path
         self.cased: bool | None = None
         self.commit: str | None = None
-        self._vocabularies: dict[bool | None, AnyVocabulary] = {}
+        self._vocabularies: dict[bool | None, Vocabulary] = {}
         if not self._checkpoint and not self._safetensors():
             self._checkpoint = google.only_checkpoint(path)
         configs = [found for found in (self.path / google.CONFIG, self.path / "config.json") if found.is_file()]
@@ -93,7 +91,7 @@ class ModelFolder:
         folder.commit = commit
         return folder
 
-    def vocabulary(self, cased: bool | None = None) -> AnyVocabulary:
+    def vocabulary(self, cased: bool | None = None) -> Vocabulary:
         if not any((self.path / name).is_file() for name in ("vocab.txt", "tokenizer.json", "vocab.json")):
             raise tokenizer_files.no_tokenizer(self.name)
         cased = self.cased if cased is None else cased
@@ -217,7 +215,7 @@ def find_model(name: str, with_weights: bool = True) -> ModelFolder:
     return ModelFolder(path)
 
 
-def check_vocabulary(vocabulary: AnyVocabulary, config: EncoderConfig, source: str) -> None:
+def check_vocabulary(vocabulary: Vocabulary, config: EncoderConfig, source: str) -> None:
     if len(vocabulary) > config.vocab_size:
         raise UserError(
             f"The vocabulary has {len(vocabulary):,} tokens, but vocab_size in {source} is {config.vocab_size:,}. "
@@ -229,7 +227,7 @@ def save_model(
     folder: str | Path,
     model: keras.layers.Layer,
     config: EncoderConfig,
-    vocabulary: AnyVocabulary,
+    vocabulary: Vocabulary,
     card: Card | None = None,
     tuned: Mapping[str, Any] = {},
 ) -> None:
@@ -245,7 +243,7 @@ def save_model(
 
 
 def describe_model(
-    folder: Path, model: Any, config: EncoderConfig, vocabulary: AnyVocabulary, card: Card, tuned: Mapping = {}
+    folder: Path, model: Any, config: EncoderConfig, vocabulary: Vocabulary, card: Card, tuned: Mapping = {}
 ) -> None:
     """Writes all of a model folder but its weights."""
     head = {**getattr(model, "head_config", dict)(), **tuned}
@@ -261,11 +259,9 @@ def describe_model(
     write_card(folder, card, family_of(config), content | shape, weights.count_parameters(model), vocabulary.cased)
 
 
-def save_tokenizer(folder: Path, vocabulary: AnyVocabulary, config: EncoderConfig, max_length: int) -> None:
+def save_tokenizer(folder: Path, vocabulary: Vocabulary, config: EncoderConfig, max_length: int) -> None:
     """In transformers it gives token types exactly if the model reads them, whatever its class would do."""
-    vocabulary.save(folder, max_length)
-    if config.needs_tokenizer_json:
-        add_tokenizer_json(folder, vocabulary, max_length)
+    vocabulary.save(folder, max_length, with_json=config.needs_tokenizer_json)
     has_types = config.type_vocab_size > 1 and vocabulary.template.second_type > 0
     settings = files.read_json(path := folder / "tokenizer_config.json")
     if has_types != (settings["tokenizer_class"] == tokenizer_files.BERT):

@@ -18,10 +18,7 @@ from tfbert.readers.finding import find_model_config
 from tfbert.readers.json_files import read_object
 from tfbert.readers.reading import Reading
 from tfbert.storage import on_disk
-from tfbert.text import Vocabulary
-from tfbert.text.adding import add_tokens, read_new_tokens
-from tfbert.text.loading import read_vocabulary
-from tfbert.text.protocols import AnyVocabulary
+from tfbert.text import Vocabulary, add_tokens, read_new_tokens, read_vocabulary
 
 VOCABULARY_KEY, WEIGHTS_KEY = "vocabulary or its casing", "weights to start from"
 ADDED_KEY = "list of --add-tokens"
@@ -30,7 +27,7 @@ ADDED_KEY = "list of --add-tokens"
 @dataclasses.dataclass(frozen=True)
 class StartingPoint:
     config: EncoderConfig
-    vocabulary: AnyVocabulary
+    vocabulary: Vocabulary
     folder: ModelFolder | None  # None from scratch.
     init: str = "bert"
     new_tokens: tuple[str, ...] = ()  # Those of --add-tokens.
@@ -107,7 +104,7 @@ def _new_tokens(settings: ModelSettings) -> tuple[str, ...]:
     return tokens
 
 
-def _new_config(model: str, vocabulary: AnyVocabulary, max_length: int) -> EncoderConfig:
+def _new_config(model: str, vocabulary: Vocabulary, max_length: int) -> EncoderConfig:
     if not (path := find_model_config(model)):
         preset = preset_config(model, len(vocabulary))
         return dataclasses.replace(preset, max_position_embeddings=max(preset.max_position_embeddings, max_length))

@@ -15,8 +15,7 @@ from tfbert.serving.pipeline import by_item
 from tfbert.serving.served import Served
 from tfbert.serving.texts import Texts
 from tfbert.streams import in_groups
-from tfbert.text.loading import tokenizer_for
-from tfbert.text.words import as_tensor
+from tfbert.text import Tokenizer, as_tensor
 
 _GROUP_CHARACTERS = 2**20  # That are tokenized at once.
 
@@ -37,7 +36,7 @@ class GraphPredictor:
 
     def __init__(self, served: Served, check: Callable[[Record], Sequence[str]] | None = None) -> None:
         self.check = check or (lambda record: [record.text("text")])
-        self._served, self.counts, tokenizer = served, collections.Counter[str](), tokenizer_for(served.vocabulary)
+        self._served, self.counts, tokenizer = served, collections.Counter[str](), Tokenizer(served.vocabulary)
 
         @functools.cache
         def graph(texts: int, batch_size: int) -> Any:
@@ -68,7 +67,7 @@ class GraphPredictor:
 
 def outputs_of_texts(served: Served) -> Callable[[Sequence[Sequence[str]]], np.ndarray]:
     """A function from items' texts to the logits or the vector of each."""
-    tokenizer, signature = tokenizer_for(served.vocabulary), [tf.TensorSpec([None], tf.string)]
+    tokenizer, signature = Tokenizer(served.vocabulary), [tf.TensorSpec([None], tf.string)]
 
     @tf.function(input_signature=signature * len(served.pipeline.inputs), autograph=False)
     def graph(*columns: tf.Tensor) -> tf.Tensor:

@@ -12,12 +12,12 @@ from tfbert.serving.embedding import Embedding
 from tfbert.serving.fast import inferring, unpadded
 from tfbert.serving.pipeline import Pipeline
 from tfbert.serving.texts import Texts
-from tfbert.text.protocols import AnyVocabulary
+from tfbert.text import Vocabulary
 
 
 class Served(NamedTuple):
     model: Any  # An encoder, or a model that has one as its `encoder`; with its weights loaded.
-    vocabulary: AnyVocabulary
+    vocabulary: Vocabulary
     pipeline: Pipeline
     max_length: int
     settings: ExportSettings

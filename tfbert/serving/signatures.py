@@ -14,8 +14,7 @@ from tfbert.serving.embedding import PROMPT_NAME, ROLES, EmbeddingByPromptName
 from tfbert.serving.fast import inferring
 from tfbert.serving.served import Served
 from tfbert.serving.texts import Texts
-from tfbert.text.loading import tokenizer_for
-from tfbert.text.protocols import AnyVocabulary
+from tfbert.text import Tokenizer, Vocabulary
 
 _LONGEST_SAMPLE = 512
 Signatures = Mapping[str, tf.types.experimental.ConcreteFunction]
@@ -46,7 +45,7 @@ def make_signatures(served: Served) -> Signatures:
 
 
 def _from_texts(served: Served) -> Any:
-    names, tokenizer = served.pipeline.inputs, tokenizer_for(served.vocabulary, portable=True)
+    names, tokenizer = served.pipeline.inputs, Tokenizer(served.vocabulary, portable=True)
     limits = dict.fromkeys(names, served.settings.max_characters) | {PROMPT_NAME: None}
 
     def serve(**strings: tf.Tensor) -> Tensors:
@@ -107,7 +106,7 @@ def input_names(signature: Any) -> list[str]:
     return list(signature.structured_input_signature[1])
 
 
-def sample_requests(signatures: Signatures, vocabulary: AnyVocabulary, max_length: int) -> Iterator[Request]:
+def sample_requests(signatures: Signatures, vocabulary: Vocabulary, max_length: int) -> Iterator[Request]:
     """For each signature a short request, and a batch that has an empty text and one longer than a sequence.
 
     A server answers them all before it takes any other, so they stay short even where sequences may be long.

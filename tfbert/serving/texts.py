@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from tfbert.text import Tokenizer
 from tfbert.text.framing import Runs
-from tfbert.text.protocols import AnyTokenizer
 
 _NO_LIMIT = 2**28
 
@@ -35,7 +35,7 @@ class Strings:
 class Texts(Strings):
     """Strings with their tokens."""
 
-    def __init__(self, strings: tf.Tensor, tokenizer: AnyTokenizer, limit: int | None = None) -> None:
+    def __init__(self, strings: tf.Tensor, tokenizer: Tokenizer, limit: int | None = None) -> None:
         super().__init__(strings, limit)
         self.vocabulary, self._tokenizer = tokenizer.vocabulary, tokenizer
 

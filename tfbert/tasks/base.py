@@ -32,7 +32,7 @@ from tfbert.readers.finding import Files, find_files
 from tfbert.readers.reading import SKIPPED, Reading
 from tfbert.serving import Served
 from tfbert.serving.predictor import Predictor
-from tfbert.text.protocols import AnyVocabulary
+from tfbert.text import Vocabulary
 from tfbert.training import Objective, Trainer
 
 # The version of the rules by which a run's data decides its labels, its split, its length and the score that judges it,
@@ -151,12 +151,12 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def examples(
-        self, files: Files, vocabulary: AnyVocabulary, max_length: int, seed: int | None = 0, cache: str | None = None
+        self, files: Files, vocabulary: Vocabulary, max_length: int, seed: int | None = 0, cache: str | None = None
     ) -> StoredExamples:
         """Prepares the files if need be. The seed is None for held-out data, which is the same in every run."""
 
     def split(
-        self, paths: Sequence[Path], vocabulary: AnyVocabulary, max_length: int, hold_out: HoldOut, cache: str | None
+        self, paths: Sequence[Path], vocabulary: Vocabulary, max_length: int, hold_out: HoldOut, cache: str | None
     ) -> tuple[StoredExamples, StoredExamples]:
         """The files' examples to train on, and those that are held out."""
         raise UserError(f"The {self.name} task has no --hold-out. Give --eval FILES.")
@@ -184,10 +184,10 @@ class Task(abc.ABC):
         if last:
             yield last._replace(totals={**last.totals, SKIPPED: self.reading.skipped - before})
 
-    def show_example(self, examples: StoredExamples, vocabulary: AnyVocabulary) -> str:
+    def show_example(self, examples: StoredExamples, vocabulary: Vocabulary) -> str:
         return self._shown(examples, 0, vocabulary)
 
-    def _shown(self, examples: Examples, number: int, vocabulary: AnyVocabulary) -> str:
+    def _shown(self, examples: Examples, number: int, vocabulary: Vocabulary) -> str:
         ids = np.array([number], np.int64)
         batch = examples.load(ids, int(examples.lengths(ids)[0]), 0)
         row = {name: values[0] for name, values in batch.items()}
@@ -201,7 +201,7 @@ class Task(abc.ABC):
         return tokens, ""
 
     def synthetic_examples(
-        self, count: int, vocabulary: AnyVocabulary, max_length: int, seed: int, cache: str | None
+        self, count: int, vocabulary: Vocabulary, max_length: int, seed: int, cache: str | None
     ) -> StoredExamples:
         """So many random examples of `max_length`."""
         raise UserError(f"The {self.name} task has no --synthetic-data.")

@@ -3,16 +3,15 @@
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tfbert.console import log
 from tfbert.readers import limits
 from tfbert.readers.lines import read_text
 from tfbert.text.json_vocabulary import JsonVocabulary
 from tfbert.text.library import normalized
-from tfbert.text.loading import tokenizer_for
-from tfbert.text.protocols import AnyVocabulary
 from tfbert.text.rebuilding import BERT_NAMES, numbered, wordpiece_content
+from tfbert.text.tokenizer import Tokenizer
 from tfbert.text.tokenizer_files import BERT, added_token
 from tfbert.text.vocabulary import SPECIAL_TOKENS, Vocabulary
 
@@ -21,7 +20,7 @@ _SPACED = re.compile(r"(?![\u0e00-\u0eff\u1000-\u11ff\u1780-\u17ff\u2e80-\ud7ff\
 
 
 class Extended(NamedTuple):
-    vocabulary: AnyVocabulary
+    vocabulary: Any
     pieces: Mapping[int, list[int]]  # For each new id, the old ones that spelt its token.
 
 
@@ -30,11 +29,11 @@ def read_new_tokens(path: Path) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, map(str.strip, lines))))
 
 
-def add_tokens(vocabulary: AnyVocabulary, tokens: Sequence[str]) -> Extended:
+def add_tokens(vocabulary: Any, tokens: Sequence[str]) -> Extended:
     """A word is not found inside a longer one. Under byte-level BPE it takes in the space before it, as others do."""
     old = _as_json(vocabulary)
     ids, new, taken = old.ids, dict[str, tuple[str, list[int]]](), []
-    spelt = tokenizer_for(vocabulary).ids(" " * old.keeps_spaces + token for token in tokens)
+    spelt = Tokenizer(vocabulary).ids(" " * old.keeps_spaces + token for token in tokens)
     for token, pieces, form in zip(tokens, spelt, normalized(old.content, tokens), strict=True):
         if token in ids:
             taken += [token] if pieces[1:] else []
@@ -57,7 +56,7 @@ def add_tokens(vocabulary: AnyVocabulary, tokens: Sequence[str]) -> Extended:
     return Extended(JsonVocabulary(content, old.settings), pieces_of)
 
 
-def _as_json(vocabulary: AnyVocabulary) -> JsonVocabulary:
+def _as_json(vocabulary: Any) -> JsonVocabulary:
     if isinstance(vocabulary, JsonVocabulary):
         return vocabulary
     assert isinstance(vocabulary, Vocabulary)

@@ -110,7 +110,7 @@ class JsonVocabulary:
     def save_tokens(self, path: Path) -> None:
         files.write_text(path, json.dumps(self.content, ensure_ascii=False) + "\n")
 
-    def save(self, folder: Path, max_length: int) -> None:
+    def save(self, folder: Path, max_length: int, with_json: bool = False) -> None:
         """Writes what transformers' AutoTokenizer loads."""
         self.save_tokens(folder / "tokenizer.json")
         if self.settings["tokenizer_class"] in (BERT, MPNET):

@@ -5,6 +5,7 @@ import heapq
 import itertools
 import sys
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import tensorflow as tf
 
@@ -24,7 +25,7 @@ _TOO_LONG = 64  # Bytes of a token.
 _ALPHABET = sorted(BYTE_TOKENS)
 
 
-def learn_byte_pairs(texts: Iterable[str], size: int, cased: bool = True) -> JsonVocabulary:
+def learn_byte_pairs(texts: Iterable[str], size: int, cased: bool = True) -> Any:
     """Exactly `size` tokens, or fewer where the text has no more to give. It frames a text as BERT does."""
     if size < (least := len(SPECIAL_TOKENS) + len(_ALPHABET)):
         raise UserError(f"--size must be at least {least}, for every byte and the special tokens.")

@@ -1,23 +1,20 @@
 """Chooses the kind of tokenizer, by its files and never by the model's family."""
 
-import functools
 import re
 from pathlib import Path
+from typing import Any
 
 from tfbert import files
 from tfbert.errors import UserError
-from tfbert.text.json_tokenizer import JsonTokenizer
 from tfbert.text.json_vocabulary import JsonVocabulary
-from tfbert.text.protocols import AnyTokenizer, AnyVocabulary
 from tfbert.text.rebuilding import BERT_NAMES, names_in, rebuild, splits_as_bert
-from tfbert.text.tokenizer import Tokenizer
 from tfbert.text.tokenizer_files import TokenizerFiles, expecting_known_shapes
 from tfbert.text.vocabulary import SPECIAL_TOKENS, Vocabulary
 
 _JSON_START = re.compile(rb'\s*\{\s*"\w+"\s*:')
 
 
-def read_vocabulary(path: Path, cased: bool | None = None) -> AnyVocabulary:
+def read_vocabulary(path: Path, cased: bool | None = None) -> Any:
     """From a model folder, a file of one token a line, or a tokenizer.json."""
     if not path.is_dir():
         return _from_json(path, cased) if _is_json(path) else Vocabulary.from_file(path, cased)
@@ -39,19 +36,3 @@ def _from_json(path: Path, cased: bool | None) -> JsonVocabulary:
     if cased not in (None, vocabulary.cased):
         raise UserError(f"{path} fixes its casing: leave out --{'cased' if cased else 'uncased'}.")
     return vocabulary
-
-
-def add_tokenizer_json(folder: Path, vocabulary: AnyVocabulary, max_length: int) -> None:
-    """Beside the vocab.txt that the vocabulary has saved there. The folder is read back as the same vocabulary."""
-    if isinstance(vocabulary, Vocabulary):
-        (folder / "tokenizer.json").unlink(missing_ok=True)
-        rebuild(TokenizerFiles(folder), vocabulary.cased).save(folder, max_length)
-
-
-@functools.lru_cache(4)  # Tracing a tokenizer's graphs takes longer than tokenizing a small file.
-def tokenizer_for(vocabulary: AnyVocabulary, portable: bool = False) -> AnyTokenizer:
-    """The graphs of a `portable` one have only TensorFlow's own ops."""
-    if isinstance(vocabulary, JsonVocabulary):
-        return tokenizer_for(vocabulary) if portable else JsonTokenizer(vocabulary)
-    assert isinstance(vocabulary, Vocabulary)
-    return Tokenizer(vocabulary, portable)

@@ -1,5 +1,6 @@
 """BERT's tokenizer in TensorFlow ops: the same code prepares training data and runs inside a graph."""
 
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -29,7 +30,7 @@ class Tokenizer(tf.Module):
 
     def __new__(cls, vocabulary: object = None, *_: object, **__: object) -> Any:
         """A folder's vocabulary may be a tokenizer.json, whose tokenizer has the same methods."""
-        return JsonTokenizer(vocabulary) if isinstance(vocabulary, JsonVocabulary) else super().__new__(cls)
+        return _json_tokenizer(vocabulary) if isinstance(vocabulary, JsonVocabulary) else super().__new__(cls)
 
     def __init__(self, vocabulary: Vocabulary, portable: bool = False) -> None:
         super().__init__(name="tokenizer")
@@ -83,6 +84,9 @@ class Tokenizer(tf.Module):
         opens_text = is_among(tf.cast(ids.row_starts(), tf.int32), tf.size(ids.values) + 1)[:-1]
         begins_word = opens_text | ~tf.gather(self.vocabulary.continues_word, ids.values)
         return Spans(ids, starts, ends, ids.with_values(tf.cast(begins_word, tf.int32)))
+
+
+_json_tokenizer = functools.lru_cache(4)(JsonTokenizer)
 
 
 def _portable_wordpiece(tokens: list[str]) -> _Lookup:

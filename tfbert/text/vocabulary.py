@@ -107,11 +107,16 @@ class Vocabulary:
     def save_tokens(self, path: Path) -> None:
         files.write_text(path, "".join(f"{token}\n" for token in self.tokens))
 
-    def save(self, folder: Path, max_length: int) -> None:
+    def save(self, folder: Path, max_length: int, with_json: bool = False) -> None:
         """Writes what transformers' BertTokenizer loads."""
         self.save_tokens(folder / "vocab.txt")
         settings = {"tokenizer_class": BERT, **self.normalization.as_settings(), "model_max_length": max_length}
         files.write_json(folder / "tokenizer_config.json", settings)
+        if with_json:
+            from tfbert.text.rebuilding import rebuild
+
+            (folder / "tokenizer.json").unlink(missing_ok=True)
+            rebuild(TokenizerFiles(folder), self.cased).save(folder, max_length)
 
 
 def read_wordpiece(found: TokenizerFiles, cased: bool | None) -> tuple[list[str], Normalization]:

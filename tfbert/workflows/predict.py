@@ -18,8 +18,7 @@ from tfbert.readers.watching import watching
 from tfbert.serving.predictor import Predictor
 from tfbert.storage import on_disk
 from tfbert.streams import in_groups
-from tfbert.text.loading import read_vocabulary, tokenizer_for
-from tfbert.text.words import as_tensor
+from tfbert.text import Tokenizer, as_tensor, read_vocabulary
 from tfbert.workflows.answers import Answered
 
 _BATCHES_A_GROUP = 16  # A rank sorts so many by length at a time.
@@ -78,7 +77,7 @@ def tokenize(model: str, path: Path | None, cased: bool | None, reading: Reading
         vocabulary = read_vocabulary(on_disk(model), cased)
     else:
         vocabulary = find_model(model, with_weights=False).vocabulary(cased)
-    tokenizer = tokenizer_for(vocabulary)
+    tokenizer = Tokenizer(vocabulary)
 
     def answer(records: Sequence[Record]) -> Iterator[dict[str, Any]]:
         found = tokenizer.tokenize_with_offsets(as_tensor(record.text("text") for record in records))

@@ -15,7 +15,7 @@ from tfbert.errors import UserError
 from tfbert.modeling.starting_point import StartingPoint
 from tfbert.storage.fetching import size_of
 from tfbert.tasks import Task
-from tfbert.text.protocols import AnyVocabulary
+from tfbert.text import Vocabulary
 from tfbert.workflows.resolving import Request
 
 _SYNTHETIC_SEQUENCES = 4096
@@ -79,7 +79,7 @@ def prepare_data(
 
 def _examples(
     task: Task,
-    vocabulary: AnyVocabulary,
+    vocabulary: Vocabulary,
     data: DataSettings,
     batch: BatchSettings,
     seed: int,

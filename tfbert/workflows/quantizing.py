@@ -21,8 +21,7 @@ from tfbert.serving.fast import traced_for_inference
 from tfbert.serving.int8.comparison import differences
 from tfbert.serving.int8.model import FILE, Int8Model, outputs_of, write_int8
 from tfbert.serving.texts import Texts
-from tfbert.text.loading import tokenizer_for
-from tfbert.text.words import as_tensor
+from tfbert.text import Tokenizer, as_tensor
 from tfbert.workflows.evaluate import HeldOut
 from tfbert.workflows.python_prose import python_prose
 
@@ -73,7 +72,7 @@ def _prose_rows(served: Served) -> Iterator[Tensors]:
     paragraphs = itertools.chain.from_iterable(map(str.splitlines, python_prose()))
     mask = " [MASK]" * (served.pipeline.task == "fill-mask")
     texts = as_tensor(paragraph + mask for paragraph in itertools.islice(paragraphs, _PROSE_ROWS))
-    columns = [Texts(texts, tokenizer_for(served.vocabulary))] * len(served.pipeline.inputs)
+    columns = [Texts(texts, Tokenizer(served.vocabulary))] * len(served.pipeline.inputs)
     rows, _ = served.pipeline.frame(served.max_length, *columns)
     for index, length in enumerate(np.sum(rows["attention_mask"], 1)[:_PROSE_ROWS]):
         yield {name: rows[name][index : index + 1, :length] for name in TOKEN_INPUTS}

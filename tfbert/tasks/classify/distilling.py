@@ -22,7 +22,7 @@ from tfbert.tasks.classify.task import Classify
 from tfbert.tasks.finetuning.labels import DISTILLED, LABEL_COUNTS, POSITIVE_LABEL
 from tfbert.tasks.finetuning.rows import Counts, PerRow, Row
 from tfbert.tasks.teaching import Teacher
-from tfbert.text.protocols import AnyTokenizer
+from tfbert.text import Tokenizer
 
 _OF_A_HEAD = (
     "problem_type",
@@ -96,7 +96,7 @@ class Student(Classify):
     def _encode_to_train_on(
         self,
         groups: Iterable[list[LabelledText]],
-        tokenizer: AnyTokenizer,
+        tokenizer: Tokenizer,
         max_length: int,
         counts: Counts,
         work: SharedWork,

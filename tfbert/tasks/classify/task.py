@@ -39,7 +39,7 @@ from tfbert.tasks.finetuning.inheriting import OldRow
 from tfbert.tasks.finetuning.labels import LABEL_COUNTS, POSITIVE_LABEL, Labels
 from tfbert.tasks.finetuning.pipeline_task import PipelineTask
 from tfbert.tasks.finetuning.rows import Counts, Row, RowExamples
-from tfbert.text.protocols import AnyTokenizer
+from tfbert.text import Tokenizer
 from tfbert.training import Objective
 
 _RERANKS = "reranks"  # Kept among a run's defaults, although it is no setting.
@@ -243,7 +243,7 @@ class Classify(PipelineTask[LabelledText]):
         return PipelineTask.served(task, folder, max_length, settings)
 
     def encode(
-        self, items: Sequence[LabelledText], tokenizer: AnyTokenizer, max_length: int, counts: Counts
+        self, items: Sequence[LabelledText], tokenizer: Tokenizer, max_length: int, counts: Counts
     ) -> list[list[Row]]:
         kind, encoded = kind_of(self.head), super().encode(items, tokenizer, max_length, counts)
         for item, [row] in zip(items, encoded, strict=True):

@@ -16,15 +16,14 @@ from tfbert.serving.predictor import describe_counts, in_requests
 from tfbert.serving.texts import Texts
 from tfbert.tasks.embed.collection import Collection, text_key
 from tfbert.tasks.finetuning.rows import Counts, PerRow, Row, RowExamples
-from tfbert.text.protocols import AnyTokenizer
-from tfbert.text.words import as_tensor
+from tfbert.text import Tokenizer, as_tensor
 
 
 class Framer(NamedTuple):
     """From texts to rows, by the steps that an export takes."""
 
     modules: SentenceModules
-    tokenizer: AnyTokenizer
+    tokenizer: Tokenizer
     max_length: int
 
     def texts(self, texts: Iterable[str], role: str, counts: Counts) -> list[Row]:

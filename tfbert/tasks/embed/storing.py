@@ -22,8 +22,7 @@ from tfbert.tasks.finetuning.rows import Counts, PerRow, Row, to_shard
 from tfbert.tasks.finetuning.sources import Source
 from tfbert.tasks.finetuning.task import ITEMS_AT_ONCE, SHARD_ROWS
 from tfbert.tasks.teaching import Teacher
-from tfbert.text.loading import tokenizer_for
-from tfbert.text.protocols import AnyVocabulary
+from tfbert.text import Tokenizer, Vocabulary
 
 REVISION = 1  # Part of a store's fingerprint. Raise it when the same files would give other rows.
 
@@ -32,7 +31,7 @@ class Storing(NamedTuple):
     task: Task
     modules: SentenceModules
     source: Source
-    vocabulary: AnyVocabulary
+    vocabulary: Vocabulary
     max_length: int
     part: Sequence[Any] = ()  # Tells apart stores that hold only some of the files' pairs.
 
@@ -75,20 +74,20 @@ class Storing(NamedTuple):
         is_shared: bool = False,
     ) -> Store:
         def build(work: SharedWork) -> Iterator[Shard]:
-            framer, counts = Framer(self.modules, tokenizer_for(self.vocabulary), self.max_length), Counts()
+            framer, counts = Framer(self.modules, Tokenizer(self.vocabulary), self.max_length), Counts()
             for shard in in_groups(rows(framer, counts, work), SHARD_ROWS):
                 yield to_shard(shard, dict(counts))
                 counts.clear()
 
         task, source = self.task, self.source
         recipe = task.recipe(task.name, REVISION, self.vocabulary.digest, self.max_length, _framing(self.modules), kind)
-        return Store.prepare_together(
+        return Store.prepare(
             source.unchanged_paths(),
             [*recipe, *self.part],
             lambda work: task.counting_skipped(build(work), skipped),
             source.cache,
             begun=task.begun_store,
-            helping=is_shared,
+            shared=is_shared,
         )
 
 

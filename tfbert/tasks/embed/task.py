@@ -36,7 +36,7 @@ from tfbert.tasks.embed.modules import modules_of, usual_length
 from tfbert.tasks.embed.storing import Storing
 from tfbert.tasks.finetuning.sources import Source
 from tfbert.tasks.teaching import Teacher
-from tfbert.text.protocols import AnyVocabulary
+from tfbert.text import Vocabulary
 from tfbert.training import Trainer
 
 
@@ -116,12 +116,12 @@ class Embed(Task):
         if is_empty:
             raise UserError(f"There are no examples in {name_files(paths)}.")
 
-    def storing(self, paths: Sequence[Path], vocabulary: AnyVocabulary, max_length: int, cache: str | None) -> Storing:
+    def storing(self, paths: Sequence[Path], vocabulary: Vocabulary, max_length: int, cache: str | None) -> Storing:
         source = Source([file for path in paths for file in Beir.of(path) or [path]], cache)
         return Storing(self, self.modules, source, vocabulary, max_length)
 
     def examples(
-        self, files: Files, vocabulary: AnyVocabulary, max_length: int, seed: int | None = 0, cache: str | None = None
+        self, files: Files, vocabulary: Vocabulary, max_length: int, seed: int | None = 0, cache: str | None = None
     ) -> StoredExamples:
         paths, before = self.find_data(files, held_out=seed is None), self.reading.skipped
         storing = self.storing(paths, vocabulary, max_length, cache)
@@ -134,7 +134,7 @@ class Embed(Task):
         return storing.searched(from_beir(beir, self.reading), self.reading.skipped - before)
 
     def split(
-        self, paths: Sequence[Path], vocabulary: AnyVocabulary, max_length: int, hold_out: HoldOut, cache: str | None
+        self, paths: Sequence[Path], vocabulary: Vocabulary, max_length: int, hold_out: HoldOut, cache: str | None
     ) -> tuple[StoredExamples, StoredExamples]:
         """An anchor's pairs are on one side."""
         storing, spool, before = self.storing(paths, vocabulary, max_length, cache), Spool(), self.reading.skipped
@@ -158,7 +158,7 @@ class Embed(Task):
             self.modules = self.modules.as_role("query")  # So that it embeds as it was trained, without any flag.
         return examples
 
-    def show_example(self, examples: StoredExamples, vocabulary: AnyVocabulary) -> str:
+    def show_example(self, examples: StoredExamples, vocabulary: Vocabulary) -> str:
         assert isinstance(examples, PairExamples)
         [texts] = examples.members(np.zeros(1, np.int64)).texts
         return " | ".join(self._shown(examples.texts, text, vocabulary) for text in texts[:3] if text >= 0)

@@ -35,8 +35,7 @@ from tfbert.tasks.finetuning.labels import KNOWN_LABELS, naming
 from tfbert.tasks.finetuning.rows import Counts, Row, RowExamples
 from tfbert.tasks.finetuning.sources import Source
 from tfbert.tasks.finetuning.task import REVISION, Finetuning, Item
-from tfbert.text.protocols import AnyTokenizer, AnyVocabulary
-from tfbert.text.words import as_tensor
+from tfbert.text import Tokenizer, Vocabulary, as_tensor
 from tfbert.training import Objective
 
 _GLANCE = 100  # Items.
@@ -140,12 +139,12 @@ class PipelineTask(Finetuning[Item]):
     def scores_its_start(self) -> bool:
         return len(self.head.get(KNOWN_LABELS, ())) == len(_names(self.head)) > 1
 
-    def _as_trained(self, items: Iterator[Item], vocabulary: AnyVocabulary) -> Iterator[Item]:
+    def _as_trained(self, items: Iterator[Item], vocabulary: Vocabulary) -> Iterator[Item]:
         """The items, and any more that have the labels which `encode` will add."""
         return items
 
     def examples(
-        self, files: Files, vocabulary: AnyVocabulary, max_length: int, seed: int | None = 0, cache: str | None = None
+        self, files: Files, vocabulary: Vocabulary, max_length: int, seed: int | None = 0, cache: str | None = None
     ) -> RowExamples:
         if seed is None or not self._surveyed or self._surveyed[0].paths != find_files(files):
             return super().examples(files, vocabulary, max_length, seed, cache)
@@ -154,7 +153,7 @@ class PipelineTask(Finetuning[Item]):
         return RowExamples(store, lambda: self.read(source.unchanged_paths()))
 
     def split(
-        self, paths: Sequence[Path], vocabulary: AnyVocabulary, max_length: int, hold_out: HoldOut, cache: str | None
+        self, paths: Sequence[Path], vocabulary: Vocabulary, max_length: int, hold_out: HoldOut, cache: str | None
     ) -> tuple[RowExamples, RowExamples]:
         (source, spool, skipped), self._surveyed = self._surveyed or self._spooled(paths, cache), None
         is_held = chosen = hold_out.choose(map(self._likeness, spool))
@@ -191,9 +190,7 @@ class PipelineTask(Finetuning[Item]):
     def _can_be_scored(self, item: Item) -> bool:
         return True
 
-    def encode(
-        self, items: Sequence[Item], tokenizer: AnyTokenizer, max_length: int, counts: Counts
-    ) -> list[list[Row]]:
+    def encode(self, items: Sequence[Item], tokenizer: Tokenizer, max_length: int, counts: Counts) -> list[list[Row]]:
         pipeline, encoded = self.pipeline(), []
         for group in in_requests([*map(self.texts_of, items)]):
             texts = [Texts(as_tensor(column), tokenizer) for column in zip(*group, strict=True)]

@@ -12,12 +12,12 @@ from tfbert.readers.records import Record
 from tfbert.serving.fast import traced_for_inference
 from tfbert.serving.predictor import describe_counts
 from tfbert.tasks.finetuning.rows import Counts, to_features, to_shard
-from tfbert.text.loading import tokenizer_for
+from tfbert.text import Tokenizer
 
 
 class RowPredictor:
     def __init__(self, task: Any, folder: ModelFolder, max_length: int | None) -> None:
-        self._task, self._tokenizer, self.counts = task, tokenizer_for(folder.vocabulary()), Counts()
+        self._task, self._tokenizer, self.counts = task, Tokenizer(folder.vocabulary()), Counts()
         model, self._max_length = task.loaded(folder, max_length)
         self._logits = traced_for_inference(model)
 

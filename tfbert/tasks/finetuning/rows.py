@@ -11,7 +11,7 @@ import numpy as np
 from tfbert.data.examples import Features, StoredExamples
 from tfbert.data.store import Shard, Store
 from tfbert.serving.predictor import describe_counts
-from tfbert.text.protocols import AnyVocabulary
+from tfbert.text import Vocabulary
 
 # A value for each token (arrays, as long as "input_ids"), or one for the whole row. Integers become int32.
 Row = dict[str, Any]
@@ -25,7 +25,7 @@ class PerRow(NamedTuple):
     values: np.ndarray
 
 
-def framed(vocabulary: AnyVocabulary, first: Sequence[int], second: Sequence[int] | None = None) -> Row:
+def framed(vocabulary: Vocabulary, first: Sequence[int], second: Sequence[int] | None = None) -> Row:
     """A text's ids, or a pair's, with the special tokens around them."""
     template = vocabulary.template
     gap = [0] * len(template.between)

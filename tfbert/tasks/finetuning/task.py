@@ -27,8 +27,7 @@ from tfbert.tasks.finetuning.labels import OF_TRAINING
 from tfbert.tasks.finetuning.row_predictor import RowPredictor
 from tfbert.tasks.finetuning.rows import ROW_HASH, Counts, Row, RowExamples, to_shard
 from tfbert.tasks.finetuning.sources import Source
-from tfbert.text.loading import tokenizer_for
-from tfbert.text.protocols import AnyTokenizer, AnyVocabulary
+from tfbert.text import Tokenizer, Vocabulary
 from tfbert.training import Objective, Trainer
 
 Item = TypeVar("Item")
@@ -71,9 +70,7 @@ class Finetuning(Task, Generic[Item]):
         """The head that the training items call for. `start` is the head that training starts from, if any."""
 
     @abc.abstractmethod
-    def encode(
-        self, items: Sequence[Item], tokenizer: AnyTokenizer, max_length: int, counts: Counts
-    ) -> list[list[Row]]:
+    def encode(self, items: Sequence[Item], tokenizer: Tokenizer, max_length: int, counts: Counts) -> list[list[Row]]:
         """At least one row for each item. Whatever is clipped, mended or skipped is added to `counts`."""
 
     @abc.abstractmethod
@@ -133,7 +130,7 @@ class Finetuning(Task, Generic[Item]):
         return self
 
     def examples(
-        self, files: Files, vocabulary: AnyVocabulary, max_length: int, seed: int | None = 0, cache: str | None = None
+        self, files: Files, vocabulary: Vocabulary, max_length: int, seed: int | None = 0, cache: str | None = None
     ) -> RowExamples:
         """Held-out items stay in memory, for the scores of every evaluation."""
         source, before = Source(find_files(files), cache), self.reading.skipped
@@ -162,7 +159,7 @@ class Finetuning(Task, Generic[Item]):
         source: Source,
         items: Callable[[], Iterable[Item]],
         skipped: int,
-        vocabulary: AnyVocabulary,
+        vocabulary: Vocabulary,
         length: int,
         begun: str | None,
         part: Sequence[Any] = (),
@@ -171,7 +168,7 @@ class Finetuning(Task, Generic[Item]):
         """`part` tells apart stores that hold only some of the files' items."""
 
         def build(work: SharedWork) -> Iterator[Shard]:
-            tokenizer, counts, numbers = tokenizer_for(vocabulary), Counts(), itertools.count()
+            tokenizer, counts, numbers = Tokenizer(vocabulary), Counts(), itertools.count()
             marks: collections.deque[Row] = collections.deque()  # For the items that are being encoded.
 
             def marked() -> Iterator[Item]:
@@ -197,7 +194,7 @@ class Finetuning(Task, Generic[Item]):
         recipe += [*part, *self._more_recipe(source.cache, not held_out)]
         paths, kind = source.unchanged_paths(), f"{type(self).__module__}.{type(self).__qualname__}"
         recipe += self._named_labels(paths)
-        store = Store.prepare_together(
+        store = Store.prepare(
             paths,
             recipe,
             lambda work: self.counting_skipped(build(work), skipped),
@@ -214,7 +211,7 @@ class Finetuning(Task, Generic[Item]):
         return None
 
     def _encode_to_train_on(
-        self, groups: Iterable[list[Item]], tokenizer: AnyTokenizer, max_length: int, counts: Counts, work: SharedWork
+        self, groups: Iterable[list[Item]], tokenizer: Tokenizer, max_length: int, counts: Counts, work: SharedWork
     ) -> Iterator[list[Row]]:
         """Each item's rows."""
         return (rows for group in groups for rows in self.encode(group, tokenizer, max_length, counts))

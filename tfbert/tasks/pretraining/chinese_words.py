@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfbert.text.protocols import AnyTokenizer
-from tfbert.text.words import as_tensor
+from tfbert.text import Tokenizer, as_tensor
 
 CHARACTER = "[\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003134f]"
 _SPACED = re.compile(rf"{CHARACTER}\s+{CHARACTER}")
@@ -14,7 +13,7 @@ _WORD = re.compile(f"{CHARACTER}+")
 _LONGEST_WORD = 8  # A longer run of characters is a clause.
 
 
-def joined_characters(sentences: Sequence[str], first_tokens: np.ndarray, tokenizer: AnyTokenizer) -> np.ndarray:
+def joined_characters(sentences: Sequence[str], first_tokens: np.ndarray, tokenizer: Tokenizer) -> np.ndarray:
     """For each token of the sentences, 1 if it is a later character of a word."""
     joined = np.zeros(first_tokens[-1], np.uint8)
     spaced = [number for number, sentence in enumerate(sentences) if _SPACED.search(sentence)]

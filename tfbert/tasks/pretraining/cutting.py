@@ -16,8 +16,7 @@ from tfbert.readers.corpus import Passage, split_sentences
 from tfbert.streams import in_groups, map_on_cores
 from tfbert.tasks.pretraining.chinese_words import joined_characters
 from tfbert.tasks.pretraining.pairing import partners
-from tfbert.text.protocols import AnyTokenizer, AnyVocabulary
-from tfbert.text.words import as_tensor
+from tfbert.text import Tokenizer, Vocabulary, as_tensor
 
 REVISION = 1  # Part of a store's fingerprint. Raise it when the same text would give other shards.
 SHARD_TOKENS = 2**22
@@ -35,13 +34,13 @@ class Run(NamedTuple):
     joined: np.ndarray = np.zeros(0, np.uint8)  # For each token, as `joined_characters` gives it; or nothing.
 
 
-def token_dtype(vocabulary: AnyVocabulary) -> type:
+def token_dtype(vocabulary: Vocabulary) -> type:
     return np.uint16 if len(vocabulary) <= 2**16 else np.int32
 
 
 def cut_corpus(
     passages: Iterable[Passage],
-    tokenizer: AnyTokenizer,
+    tokenizer: Tokenizer,
     max_length: int,
     settings: PretrainSettings,
     work: SharedWork,
@@ -111,7 +110,7 @@ def _digest_tokens(numbered: tuple[int, Run]) -> str:
     return files.digest([hashlib.sha256(array.data).hexdigest() for array in numbered[1]])
 
 
-def cut_shard(number: int, run: Run, vocabulary: AnyVocabulary, max_length: int, settings: PretrainSettings) -> Shard:
+def cut_shard(number: int, run: Run, vocabulary: Vocabulary, max_length: int, settings: PretrainSettings) -> Shard:
     sentence_starts = np.cumsum(run.sentence_lengths) - run.sentence_lengths
     opened = np.unique(sentence_starts[run.opens_document])
     document_edges = np.union1d(opened, [0, len(run.tokens)])  # A shard may begin in the middle of a document.

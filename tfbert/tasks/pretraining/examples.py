@@ -13,7 +13,7 @@ from tfbert.readers.reading import SKIPPED
 from tfbert.tasks.pretraining.chinese_words import CHARACTER
 from tfbert.tasks.pretraining.masking import Masker, blind_loss
 from tfbert.tasks.pretraining.pairing import partners
-from tfbert.text.protocols import AnyVocabulary
+from tfbert.text import Vocabulary
 
 
 class MaskedExamples(StoredExamples):
@@ -21,7 +21,7 @@ class MaskedExamples(StoredExamples):
 
     slot_weights = "masked_lm_weights"
 
-    def __init__(self, store: Store, vocabulary: AnyVocabulary, settings: PretrainSettings, seed: int) -> None:
+    def __init__(self, store: Store, vocabulary: Vocabulary, settings: PretrainSettings, seed: int) -> None:
         super().__init__(store)
         self._vocabulary, self._nsp, self._seed = vocabulary, settings.nsp, seed
         self._mask = Masker(vocabulary, settings, seed)

@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike
 from tfbert import hashing
 from tfbert.config import PretrainSettings
 from tfbert.data.examples import Features
-from tfbert.text.protocols import AnyVocabulary
+from tfbert.text import Vocabulary
 
 _HIDDEN, _NOT_KEPT = 0.8, 0.9  # Of the tokens to predict, these shares are shown as [MASK], and as that or at random.
 
 
 class Masker:
-    def __init__(self, vocabulary: AnyVocabulary, settings: PretrainSettings, seed: int) -> None:
+    def __init__(self, vocabulary: Vocabulary, settings: PretrainSettings, seed: int) -> None:
         self._vocabulary, self._settings, self._seed = vocabulary, settings, seed
         self._ordinary = np.ones(len(vocabulary), bool)
         self._ordinary[list(vocabulary.special_ids)] = False

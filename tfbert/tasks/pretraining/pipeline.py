@@ -10,8 +10,8 @@ import tensorflow as tf
 from tfbert.serving.chunks import Tensors
 from tfbert.serving.pipeline import Pipeline
 from tfbert.serving.texts import Texts
+from tfbert.text import Vocabulary
 from tfbert.text.framing import Runs, frame
-from tfbert.text.protocols import AnyVocabulary
 from tfbert.text.steps.flat import indices_of
 
 _ANY_MASK = "[MASK]"  # It stands for the mask token of any family.
@@ -20,7 +20,7 @@ _ANY_MASK = "[MASK]"  # It stands for the mask token of any family.
 class FillMaskPipeline(Pipeline):
     task = "fill-mask"
 
-    def __init__(self, vocabulary: AnyVocabulary, top_k: int) -> None:
+    def __init__(self, vocabulary: Vocabulary, top_k: int) -> None:
         self._vocabulary, self._top_k = vocabulary, min(top_k, len(vocabulary))
 
     def frame(self, max_length: int, *texts: Texts) -> tuple[dict[str, tf.Tensor], tf.Tensor]:

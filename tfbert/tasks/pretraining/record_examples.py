@@ -6,11 +6,11 @@ from tfbert.config import PretrainSettings
 from tfbert.data import Store
 from tfbert.data.examples import Features
 from tfbert.tasks.pretraining.examples import MaskedExamples
-from tfbert.text.protocols import AnyVocabulary
+from tfbert.text import Vocabulary
 
 
 class RecordExamples(MaskedExamples):
-    def __init__(self, store: Store, vocabulary: AnyVocabulary, settings: PretrainSettings, seed: int) -> None:
+    def __init__(self, store: Store, vocabulary: Vocabulary, settings: PretrainSettings, seed: int) -> None:
         super().__init__(store, vocabulary, settings, seed)
         self._redraw = settings.redraw_masks
         self._most_masks, self._most_percent = (

@@ -9,13 +9,13 @@ from tfbert.data.store import Shard
 from tfbert.data.tfrecords import Records, read_records
 from tfbert.streams import in_groups
 from tfbert.tasks.pretraining.cutting import SHARD_TOKENS, token_dtype
-from tfbert.text.protocols import AnyVocabulary
+from tfbert.text import Vocabulary
 
 REVISION = 1  # Part of a store's fingerprint. Raise it when the same records would give other shards.
 Arrays = dict[str, np.ndarray]
 
 
-def to_shards(paths: Sequence[Path], vocabulary: AnyVocabulary, max_length: int) -> Iterator[Shard]:
+def to_shards(paths: Sequence[Path], vocabulary: Vocabulary, max_length: int) -> Iterator[Shard]:
     """Example i has `lengths[i]` tokens from `starts[i]` on, and `mask_counts[i]` masks from `mask_starts[i]` on."""
     parts = (_strip(records, max_length, vocabulary) for path in paths for records in read_records(path, vocabulary))
     for group in in_groups(parts, SHARD_TOKENS, lambda part: len(part["tokens"])):
@@ -35,7 +35,7 @@ def to_shards(paths: Sequence[Path], vocabulary: AnyVocabulary, max_length: int)
         yield Shard(arrays | {"starts": np.cumsum(lengths) - lengths, "mask_starts": np.cumsum(masks) - masks}, totals)
 
 
-def _strip(records: Records, max_length: int, vocabulary: AnyVocabulary) -> Arrays:
+def _strip(records: Records, max_length: int, vocabulary: Vocabulary) -> Arrays:
     """Drops the padding, and from a record that is too long, the end of its longer segment first."""
     place, dtype, template = np.arange(records.tokens.shape[1]), token_dtype(vocabulary), vocabulary.template
     length, first = records.lengths[:, None], records.first[:, None]

@@ -8,12 +8,10 @@ from tfbert import hashing
 from tfbert.config import PretrainSettings
 from tfbert.data.store import Shard
 from tfbert.tasks.pretraining.cutting import SHARD_TOKENS, Run, cut_shard
-from tfbert.text.protocols import AnyVocabulary
+from tfbert.text import Vocabulary
 
 
-def random_shards(
-    count: int, vocabulary: AnyVocabulary, max_length: int, settings: PretrainSettings
-) -> Iterator[Shard]:
+def random_shards(count: int, vocabulary: Vocabulary, max_length: int, settings: PretrainSettings) -> Iterator[Shard]:
     """As for a corpus of `count` documents, each of two sentences that fill a sequence."""
     room = vocabulary.template.room(max_length, pair=settings.nsp)
     ordinary = np.setdiff1d(np.arange(len(vocabulary)), vocabulary.special_ids).astype(np.int32)

@@ -47,8 +47,7 @@ from tfbert.tasks.pretraining.next_sentence import pairing_problem
 from tfbert.tasks.pretraining.pipeline import FillMaskPipeline
 from tfbert.tasks.pretraining.record_examples import RecordExamples
 from tfbert.tasks.pretraining.synthetic import random_shards
-from tfbert.text.loading import tokenizer_for
-from tfbert.text.protocols import AnyVocabulary
+from tfbert.text import Tokenizer, Vocabulary
 
 _MANY_UNKNOWN = 0.05
 _SAMPLE_PASSAGES = 200
@@ -94,7 +93,7 @@ class Pretraining(Task):
         return find_files(patterns, fetch=type(self) is not Pretraining)
 
     def examples(
-        self, files: Files, vocabulary: AnyVocabulary, max_length: int, seed: int | None = 0, cache: str | None = None
+        self, files: Files, vocabulary: Vocabulary, max_length: int, seed: int | None = 0, cache: str | None = None
     ) -> MaskedExamples:
         paths = find_files(files, fetch=False)
         kinds = _kinds(paths, cache)
@@ -104,7 +103,7 @@ class Pretraining(Task):
         return self._checked(prepare(paths, vocabulary, max_length, seed, cache), paths, vocabulary)
 
     def split(
-        self, paths: Sequence[Path], vocabulary: AnyVocabulary, max_length: int, hold_out: HoldOut, cache: str | None
+        self, paths: Sequence[Path], vocabulary: Vocabulary, max_length: int, hold_out: HoldOut, cache: str | None
     ) -> tuple[MaskedExamples, MaskedExamples]:
         if True in _kinds(paths, cache):
             raise UserError("--hold-out takes whole documents, which TFRecords do not have. Give --eval FILES.")
@@ -112,7 +111,7 @@ class Pretraining(Task):
         train = self._from_text(paths, vocabulary, max_length, hold_out.seed, cache, hold_out)
         return self._checked(train, paths, vocabulary), held_out
 
-    def _checked(self, examples: MaskedExamples, paths: Sequence[Path], vocabulary: AnyVocabulary) -> MaskedExamples:
+    def _checked(self, examples: MaskedExamples, paths: Sequence[Path], vocabulary: Vocabulary) -> MaskedExamples:
         if (share := examples.unknown_share()) > _MANY_UNKNOWN:
             unknown, source = vocabulary.tokens[vocabulary.unk_id], name_files(paths)
             log.warning(f"{share:.0%} of the tokens in {source} are {unknown}. Do the vocabulary and its casing fit?")
@@ -121,14 +120,14 @@ class Pretraining(Task):
         return examples
 
     def _from_records(
-        self, paths: Sequence[Path], vocabulary: AnyVocabulary, max_length: int, seed: int | None, cache: str | None
+        self, paths: Sequence[Path], vocabulary: Vocabulary, max_length: int, seed: int | None, cache: str | None
     ) -> RecordExamples:
         settings = self.settings
         if (vocabulary.template.added(), vocabulary.template.added(pair=True)) != (2, 3):
             raise UserError("TFRecords frame their text otherwise than this model's tokenizer. Give the text itself.")
         recipe = ["tfrecords", records.REVISION, vocabulary.tokens, max_length]
         store = Store.prepare(
-            paths, recipe, lambda: records.to_shards(paths, vocabulary, max_length), cache, begun=self.begun_store
+            paths, recipe, lambda _: records.to_shards(paths, vocabulary, max_length), cache, begun=self.begun_store
         )
         if settings.nsp and not 0 < store.totals["random_pairs"] < store.totals["pairs"]:
             problem = (
@@ -148,7 +147,7 @@ class Pretraining(Task):
     def _from_text(
         self,
         paths: Sequence[Path],
-        vocabulary: AnyVocabulary,
+        vocabulary: Vocabulary,
         max_length: int,
         seed: int | None,
         cache: str | None,
@@ -162,7 +161,7 @@ class Pretraining(Task):
         def build(work: SharedWork) -> Iterator[Shard]:
             passages = read_corpus(paths, settings, self.reading)
             passages = side_of(passages, hold_out, is_held=seed is None) if hold_out else passages
-            shards = cut_corpus(passages, tokenizer_for(vocabulary), max_length, settings, work)
+            shards = cut_corpus(passages, Tokenizer(vocabulary), max_length, settings, work)
             return self.counting_skipped(warning_early(shards))
 
         def warning_early(shards: Iterator[Shard]) -> Iterator[Shard]:
@@ -178,7 +177,7 @@ class Pretraining(Task):
         recipe = self.recipe(self.name, REVISION, vocabulary.digest, max_length, *cuts)
         recipe += ["held out" if seed is None else "train", *hold_out] if hold_out else []
         variant = "words" if settings.whole_word_mask else ""
-        store = Store.prepare_together(paths, recipe, build, cache, variant, self.begun_store)
+        store = Store.prepare(paths, recipe, build, cache, variant, self.begun_store, shared=True)
         if hold_out and not len(store):
             raise UserError(f"--hold-out takes whole documents, and {source} has too few for {hold_out.share:g}.")
         if not len(store):
@@ -193,11 +192,11 @@ class Pretraining(Task):
         return examples
 
     def synthetic_examples(
-        self, count: int, vocabulary: AnyVocabulary, max_length: int, seed: int, cache: str | None
+        self, count: int, vocabulary: Vocabulary, max_length: int, seed: int, cache: str | None
     ) -> PretrainingExamples:
         settings = self.settings
         recipe = ["synthetic", REVISION, count, vocabulary.digest, max_length, settings.nsp, settings.short_seq_prob]
-        store = Store.prepare([], recipe, lambda: random_shards(count, vocabulary, max_length, settings), cache)
+        store = Store.prepare([], recipe, lambda _: random_shards(count, vocabulary, max_length, settings), cache)
         return PretrainingExamples(store, vocabulary, settings, seed)
 
     def model(self, config: EncoderConfig, seed: int = 0, dtype: str = "float32") -> PretrainingModel:

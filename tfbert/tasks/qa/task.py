@@ -16,8 +16,7 @@ from tfbert.errors import UserError
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.readers.records import Record
 from tfbert.readers.squad import Question, read_questions
-from tfbert.scoring.abstaining import best_threshold, cross_fitted_thresholds
-from tfbert.scoring.answers import as_scored, score_answer, score_answers
+from tfbert.scoring.answers import as_scored, best_threshold, cross_fitted_thresholds, score_answer, score_answers
 from tfbert.scoring.intervals import of_ratio
 from tfbert.streams import in_groups
 from tfbert.tasks.base import Evaluation
@@ -26,8 +25,7 @@ from tfbert.tasks.finetuning.rows import Counts, Row
 from tfbert.tasks.qa.answers import add_answer, with_findable_answer
 from tfbert.tasks.qa.model import THRESHOLD, QuestionAnsweringModel
 from tfbert.tasks.qa.pipeline import AnswerPipeline
-from tfbert.text.loading import tokenizer_for
-from tfbert.text.protocols import AnyTokenizer, AnyVocabulary
+from tfbert.text import Tokenizer, Vocabulary
 
 
 class QuestionAnswering(PipelineTask[Question]):
@@ -64,10 +62,10 @@ class QuestionAnswering(PipelineTask[Question]):
     def parse(self, record: Record) -> Question:
         return Question("", record.text("question"), record.text("context"), (), record.line.error)
 
-    def _as_trained(self, items: Iterator[Question], vocabulary: AnyVocabulary) -> Iterator[Question]:
+    def _as_trained(self, items: Iterator[Question], vocabulary: Vocabulary) -> Iterator[Question]:
         for group in in_groups(items, 512):
             texts = (" " * vocabulary.keeps_spaces + found.answers[0].text if found.answers else "" for found in group)
-            answers = tokenizer_for(vocabulary).ids(texts)
+            answers = Tokenizer(vocabulary).ids(texts)
             yield from (found._replace(answer_tokens=len(ids)) for found, ids in zip(group, answers, strict=True))
 
     def describe_head(self, items: Iterable[Question], start: Mapping[str, Any]) -> dict[str, Any]:
@@ -103,7 +101,7 @@ class QuestionAnswering(PipelineTask[Question]):
         return [item.context], None
 
     def encode(
-        self, items: Sequence[Question], tokenizer: AnyTokenizer, max_length: int, counts: Counts
+        self, items: Sequence[Question], tokenizer: Tokenizer, max_length: int, counts: Counts
     ) -> list[list[Row]]:
         encoded = super().encode(items, tokenizer, max_length, counts)
         for question, rows in zip(items, encoded, strict=True):

@@ -17,7 +17,7 @@ from tfbert.scoring.entities import CONTINUING, split_tag, tags_of_parts
 from tfbert.tasks.finetuning.labels import Labels
 from tfbert.tasks.finetuning.rows import Counts, Row
 from tfbert.tasks.tag.texts import TaggedText, Word, as_text, is_within_word
-from tfbert.text.protocols import AnyVocabulary
+from tfbert.text import Vocabulary
 
 
 class Labelled(enum.Enum):
@@ -28,7 +28,7 @@ class Labelled(enum.Enum):
     TOKENS = enum.auto()
 
 
-def with_parts(items: Iterable[Tagged], vocabulary: AnyVocabulary) -> Iterator[TaggedText]:
+def with_parts(items: Iterable[Tagged], vocabulary: Vocabulary) -> Iterator[TaggedText]:
     """The texts with their `whole_words`, and then a text that has the tags which only parts of words get.
 
     Only where a tokenizer marks a word's later pieces with ## does transformers find the same words.

@@ -11,9 +11,7 @@ from tfbert.readers.tagged import Tagged
 from tfbert.scoring.entities import tags_of_parts
 from tfbert.streams import in_groups
 from tfbert.tasks.tag.texts import as_text, is_within_word, without_overlaps, words_around
-from tfbert.text.loading import tokenizer_for
-from tfbert.text.protocols import AnyTokenizer, AnyVocabulary
-from tfbert.text.words import as_tensor
+from tfbert.text import Tokenizer, Vocabulary, as_tensor
 
 
 def as_sentence(item: Tagged) -> TaggedSentence:
@@ -33,20 +31,20 @@ def _widened(text: str, span: Span) -> Span:
     return Span(start, end, label)
 
 
-def with_word_parts(sentences: Iterable[TaggedSentence], vocabulary: AnyVocabulary) -> Iterator[TaggedSentence]:
+def with_word_parts(sentences: Iterable[TaggedSentence], vocabulary: Vocabulary) -> Iterator[TaggedSentence]:
     """The sentences, and then the parts of each tagged word that is split, as a sentence of their own."""
     for group in in_groups(sentences, 512):
         yield from group
         tagged = [found for sentence in group for found in zip(*sentence, strict=True) if found[2] != "O"]
         words = as_tensor(" " * vocabulary.keeps_spaces + word for _, word, _ in tagged)
-        all_beginnings = tokenizer_for(vocabulary).tokenize_with_spans(words, signs_apart=True).begins_word.to_list()
+        all_beginnings = Tokenizer(vocabulary).tokenize_with_spans(words, signs_apart=True).begins_word.to_list()
         for (line, word, tag), beginnings in zip(tagged, all_beginnings, strict=True):
             parts = max(sum(beginnings), 1)
             if added := [part for part in tags_of_parts(tag, parts) if part != tag]:
                 yield TaggedSentence([line] * len(added), [word] * len(added), added)
 
 
-def with_unknown_for_empty(sentences: Sequence[TaggedSentence], tokenizer: AnyTokenizer) -> list[TaggedSentence]:
+def with_unknown_for_empty(sentences: Sequence[TaggedSentence], tokenizer: Tokenizer) -> list[TaggedSentence]:
     """A word that has no tokens becomes the unknown one."""
     unknown = tokenizer.vocabulary.tokens[tokenizer.vocabulary.unk_id]
     ids = iter(tokenizer.ids(word for sentence in sentences for word in sentence.words))

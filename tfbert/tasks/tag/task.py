@@ -32,7 +32,7 @@ from tfbert.tasks.tag.model import TagModel
 from tfbert.tasks.tag.pipeline import TagPipeline, Unit
 from tfbert.tasks.tag.schemes import respelling
 from tfbert.tasks.tag.texts import TaggedText, as_text, telling_of_spans
-from tfbert.text.protocols import AnyTokenizer, AnyVocabulary
+from tfbert.text import Tokenizer, Vocabulary
 
 Item = Tagged | TaggedText | str  # Labelled, or a text to predict.
 _WORD_PARTS = "tfbert_label_word_parts"
@@ -111,7 +111,7 @@ class Tag(PipelineTask[Item]):
         unit = {_UNIT: (Unit.WORD if at_words else Unit.TOKEN).value} if settings.text_as_written else {}
         return head | {key: True for key in chosen if chosen[key]} | unit
 
-    def _as_trained(self, items: Iterator[Any], vocabulary: AnyVocabulary) -> Iterator[Item]:
+    def _as_trained(self, items: Iterator[Any], vocabulary: Vocabulary) -> Iterator[Item]:
         if self.settings.text_as_written:
             return alignment.with_parts(items, vocabulary) if self.settings.label_word_parts else items
         sentences = map(spaced.as_sentence, items)
@@ -151,7 +151,7 @@ class Tag(PipelineTask[Item]):
         return [item if isinstance(item, str) else as_text(item).text]
 
     def _encode_to_train_on(
-        self, groups: Iterable[list[Any]], tokenizer: AnyTokenizer, max_length: int, counts: Counts, work: SharedWork
+        self, groups: Iterable[list[Any]], tokenizer: Tokenizer, max_length: int, counts: Counts, work: SharedWork
     ) -> Iterator[list[Row]]:
         def texts(group: list[Any]) -> list[Any]:
             if self._unit is not Unit.SPACED_WORD:
@@ -163,7 +163,7 @@ class Tag(PipelineTask[Item]):
 
         return super()._encode_to_train_on(map(texts, groups), tokenizer, max_length, counts, work)
 
-    def encode(self, items: Sequence[Any], tokenizer: AnyTokenizer, max_length: int, counts: Counts) -> list[list[Row]]:
+    def encode(self, items: Sequence[Any], tokenizer: Tokenizer, max_length: int, counts: Counts) -> list[list[Row]]:
         if any(isinstance(item, str) for item in items):
             return super().encode(items, tokenizer, max_length, counts)
         texts, labels, labelled = [*map(as_text, items)], Labels(self.head), Labelled.FIRST_PARTS
