@@ -12,7 +12,7 @@ from tfbert.config import PRESET_SHAPES, DataSettings, ModelSettings, PretrainSe
 from tfbert.data.examples import StoredExamples
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.starting_point import StartingPoint
-from tfbert.readers.finding import find_files
+from tfbert.storage.paths import find_files
 from tfbert.tasks import TASKS
 
 PRECISIONS = ("float32", "bfloat16")

@@ -26,8 +26,8 @@ from tfbert import files
 from tfbert.config import BatchSettings, PretrainSettings
 from tfbert.data import Buckets, Cursor, Plan
 from tfbert.data.dataset import make_layout
-from tfbert.readers.finding import find_files
 from tfbert.run_folder import checkpoint_folders
+from tfbert.storage.paths import find_files
 from tfbert.tasks import Pretraining
 from tfbert.text import Vocabulary
 from tfbert.training.checkpoints import Position

@@ -10,7 +10,7 @@ import commands
 import filelock
 
 from tfbert import files
-from tfbert.readers.finding import find_files
+from tfbert.storage.paths import find_files
 
 VOCABULARY_SIZE, HELD_OUT_CHARACTERS = 4096, 150_000
 Settings = dict[str, Any]  # By the flags' names, with underscores.

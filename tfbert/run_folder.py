@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from tfbert import files, locks, urls
-from tfbert.checksums import start_digest
 from tfbert.console import log
 from tfbert.errors import UserError
+from tfbert.files import start_digest
 from tfbert.storage.lease import Lease, Lineage, Records, RecordsOnDisk
 from tfbert.version import __version__
 

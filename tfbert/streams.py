@@ -79,7 +79,7 @@ def _naming_the_folder() -> Iterator[None]:
         raise
 
 
-def map_on_cores(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
+def map_on_threads(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
     """`map` on threads, in order, reading only a little ahead. TensorFlow's ops run outside the interpreter lock."""
     threads = min(usable_cores(), 16)
     with ThreadPoolExecutor(threads) as pool:

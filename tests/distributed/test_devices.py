@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 import tensorflow as tf
 
-from tfbert.distributed import cuda, devices
+from tfbert.distributed import devices
 from tfbert.distributed.devices import Device
 from tfbert.distributed.horovod import HorovodCommunicator
 from tfbert.errors import UserError
@@ -46,7 +46,7 @@ def test_a_gpu_is_known_by_the_drivers_bus_id(gpus, monkeypatch):
     monkeypatch.setattr(ctypes, "CDLL", lambda _: driver)
     assert devices.own_device()[1:4] == ("H100", "0000:21:00.0", 2)
     driver.cuInit = lambda _: 100
-    assert cuda.bus_id(0) is None
+    assert devices.bus_id(0) is None
 
 
 def test_nccl_needs_a_gpu_for_each_rank():

@@ -18,7 +18,7 @@ import pytest
 from tests.distributed.test_collectives import Mirrored
 from tfbert.distributed.messages import decode, encode
 from tfbert.errors import BadRecord, TfbertError, UserError
-from tfbert.readers.sheets import CellText
+from tfbert.readers.tables import CellText
 from tfbert.tasks.base import Evaluation
 
 

@@ -14,7 +14,6 @@ from tests.readers.forms import CLEAN, TEXT, read
 from tfbert.config import ReadingSettings
 from tfbert.console import recording
 from tfbert.errors import UserError
-from tfbert.readers import containers
 from tfbert.text import Vocabulary
 from tfbert.text.vocabulary import SPECIAL_TOKENS
 
@@ -64,7 +63,7 @@ def test_a_download_that_was_cut_off_is_refused_even_when_skipping(tmp_path, pac
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 @pytest.mark.parametrize("before", [-2, -1, 0, 70_000])
 def test_the_first_accent_may_stand_anywhere(tmp_path, encoding, before):
-    text = "a" * (containers.CHUNK_BYTES + before) + "’é"
+    text = "a" * (2**16 + before) + "’é"
     (path := tmp_path / "a.txt").write_bytes(text.encode(encoding))
     assert "".join(text for text, _ in read("corpus", path)[0]) == text
 

@@ -9,8 +9,8 @@ from tests.readers.forms import read
 from tfbert.config import ClassifySettings
 from tfbert.console import recording
 from tfbert.errors import UserError
-from tfbert.readers.finding import find_files
 from tfbert.readers.labelled import read_labelled
+from tfbert.storage.paths import find_files
 from tfbert.tasks import Classify
 
 ROWS = [("The tea was cold", None, "drink"), ("Our bus, at last", None, "trip"), ("Fine coffee", None, "drink")]

@@ -11,7 +11,7 @@ from tfbert.config import CorpusSettings
 from tfbert.errors import UserError
 from tfbert.readers import corpus
 from tfbert.readers.corpus import read_corpus, split_sentences
-from tfbert.readers.finding import find_files
+from tfbert.storage.paths import find_files
 
 DOCUMENTS = ["Café one.\nTwo\u2028lines.", "Three."]
 TEXT = "\n\n".join(DOCUMENTS) + "\n"

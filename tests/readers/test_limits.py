@@ -12,7 +12,7 @@ import pytest
 
 from tests.readers.forms import workbook
 from tests.support import python
-from tfbert.readers import limits
+from tfbert import limits
 
 CAPPED = """
 import resource, sys

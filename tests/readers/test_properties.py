@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from tests.readers.forms import CLEAN, read, workbook
 from tfbert.errors import UserError
-from tfbert.readers import containers, corpus, lines
+from tfbert.readers import corpus, lines
 
 in_one_folder = settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
 TEXTS = st.text("ab \n\t,;|\"'é中\u2028", min_size=1, max_size=12).filter(lambda text: text == text.strip())
@@ -75,7 +75,7 @@ def test_where_the_chunks_end_changes_nothing(tmp_path, text, size, encoding):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(corpus, "PASSAGE_CHARACTERS", 12)
         whole, _ = read("corpus", path)
-        patch.setattr(containers, "CHUNK_BYTES", size)
+        patch.setattr(lines, "CHUNK_BYTES", size)
         patch.setattr(lines, "PIECE_CHARACTERS", 13)
         assert read("corpus", path)[0] == whole
 

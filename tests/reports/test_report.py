@@ -8,10 +8,11 @@ from tests.jobs import Job
 from tests.support import python, read_metrics
 from tfbert.reports import RunHistory, charts
 from tfbert.reports.history import Series
+from tfbert.run_folder import RunFolder
 
 
 def test_the_history_is_that_of_the_logs(runs):
-    restarted, killed = (RunHistory.read(str(run)) for run in runs)
+    restarted, killed = (RunHistory.read(RunFolder(run)) for run in runs)
     lines = read_metrics(runs[0])
     assert restarted.series["loss"].values.tolist() == [line["loss"] for line in lines]
     assert restarted.series["eval_loss"].steps.tolist() == [4, 8]

@@ -7,7 +7,6 @@ import pytest
 import s3fs
 
 from tests.storage.server import BUCKET, Proxy, client_of, environment_for
-from tfbert.storage import retrying
 
 
 class Place:
@@ -63,7 +62,7 @@ def s3(s3_endpoint, tmp_path, monkeypatch):
         own = {"TFBERT_CACHE": str(tmp_path / "disk"), "TFBERT_LEASE_SECONDS": "4", "AWS_MAX_ATTEMPTS": "1"}
         for name, value in (environment_for(proxy.endpoint) | own).items():
             monkeypatch.setenv(name, value)
-        monkeypatch.setattr(retrying, "_warned_at", {})
+        monkeypatch.setattr("tfbert.storage.bucket._warned_at", {})
         s3fs.S3FileSystem.clear_instance_cache()
         yield Place(s3_endpoint, proxy, tmp_path / "disk")
 

@@ -14,10 +14,10 @@ from tests.support import CONFIG, VOCABULARY
 from tfbert import urls
 from tfbert.errors import StorageError, TfbertError, UserError
 from tfbert.modeling import BertEncoder, ModelFolder, save_model
-from tfbert.readers.finding import find_files
 from tfbert.storage import Bucket, check_url
+from tfbert.storage.bucket import request
 from tfbert.storage.lease import Lease
-from tfbert.storage.retrying import request
+from tfbert.storage.paths import find_files
 
 TREE = ["a.txt", "a/b.txt", "a b/é#1+%20.txt", "a-b/c.json", "c/d/e.txt", "c/.hidden", "c/Thumbs.db", "x[1].txt"]
 

@@ -14,7 +14,7 @@ from tests.tasks.test_every_family import back_to_step
 from tfbert.config import ClassifySettings, DataSettings, ModelSettings
 from tfbert.errors import TfbertError
 from tfbert.modeling.starting_point import StartingPoint
-from tfbert.readers.finding import find_files
+from tfbert.storage.paths import find_files
 from tfbert.tasks import teaching
 from tfbert.tasks.classify.distilling import Student
 from tfbert.tasks.finetuning import task as finetuning

@@ -11,7 +11,7 @@ from tests.labelled import LEARN, filler, write_lines
 from tests.support import CONFIG, VOCABULARY, read_lines
 from tfbert.config import TrainSettings
 from tfbert.modeling.starting_point import StartingPoint
-from tfbert.readers import containers
+from tfbert.readers import lines
 from tfbert.readers.lines import Line
 from tfbert.readers.records import Record
 from tfbert.tasks import Classify, Tag
@@ -20,13 +20,13 @@ from tfbert.tasks import Classify, Tag
 @pytest.fixture
 def reads(monkeypatch):
     """How often each file has been opened to be parsed."""
-    counts, read_chunks = collections.Counter(), containers.read_chunks
+    counts, read_pieces = collections.Counter(), lines.read_pieces
 
     def counted(path, source):
         counts[path.name] += 1
-        return read_chunks(path, source)
+        return read_pieces(path, source)
 
-    monkeypatch.setattr(containers, "read_chunks", counted)
+    monkeypatch.setattr(lines, "read_pieces", counted)
     return counts
 
 

@@ -8,9 +8,9 @@ import click
 import yaml
 from click.core import ParameterSource
 
+from tfbert import limits
 from tfbert.cli.options import Decorator
 from tfbert.errors import UserError, suggestion
-from tfbert.readers import limits
 from tfbert.readers.lines import read_text
 from tfbert.storage import on_disk
 

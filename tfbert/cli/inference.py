@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from tfbert import config
+from tfbert import config, limits
 from tfbert.cli import runtime
 from tfbert.cli.options import Command, build, options, stated
 from tfbert.cli.stopping import stopping_cleanly
@@ -18,14 +18,13 @@ from tfbert.config.tasks import OF_TEACHER
 from tfbert.console import log
 from tfbert.distributed.launcher import launched_rank
 from tfbert.errors import UserError
-from tfbert.readers import limits
-from tfbert.readers.finding import find_files
 from tfbert.readers.json_files import read_object
 from tfbert.readers.reading import Reading
 from tfbert.readers.squad import read_questions
 from tfbert.scoring.answers import as_scored, score_answers
 from tfbert.storage import on_disk
-from tfbert.storage.sending import check_target
+from tfbert.storage.paths import find_files
+from tfbert.storage.uploads import check_target
 from tfbert.workflows import preflight
 from tfbert.workflows.outputs import Inputs, check_answers
 

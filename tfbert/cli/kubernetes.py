@@ -11,7 +11,7 @@ from typing import Any
 import click
 from more_itertools import collapse
 
-from tfbert import hub, urls
+from tfbert import urls
 from tfbert.cli import inference, machine, training
 from tfbert.cli.config_file import recipes
 from tfbert.cli.options import build, options
@@ -19,8 +19,8 @@ from tfbert.config import PRESETS
 from tfbert.console import log
 from tfbert.errors import UserError, suggestion
 from tfbert.kubernetes import MOUNT, ClusterSettings, mpijob, name_for, to_yaml
-from tfbert.storage import check_url
-from tfbert.storage.retrying import CREDENTIAL
+from tfbert.storage import check_url, hub
+from tfbert.storage.bucket import CREDENTIAL
 
 _PATHS = ("output", "train", "eval", "vocab", "add_tokens", "config", "cache_dir", "predictions", "mistakes")
 _WITH_CREDENTIALS = ("AWS_", "AZURE_", "FSSPEC_", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")  # How such variables begin.

@@ -8,6 +8,8 @@ from tfbert import files, urls
 from tfbert.cli.stopping import stopping_cleanly
 from tfbert.distributed.launcher import launched_rank
 from tfbert.errors import UserError
+from tfbert.remote_run import fetch_history
+from tfbert.run_folder import RunFolder
 from tfbert.storage import Bucket, destination
 from tfbert.workflows.outputs import Inputs
 
@@ -36,7 +38,8 @@ def report(runs: tuple[str, ...], output: Path) -> None:
         raise UserError(f"--output would replace {output}, which is no HTML file. Choose another name.")
     from tfbert.reports import RunHistory, render_page
 
-    page = render_page([RunHistory.read(run) for run in dict.fromkeys(runs)])
+    folders = [fetch_history(run) if urls.is_url(run) else RunFolder(run) for run in dict.fromkeys(runs)]
+    page = render_page([RunHistory.read(folder) for folder in folders])
     with stopping_cleanly(), destination(output) as path:
         files.write_text(path, page)
     click.echo(urls.join(output) if urls.is_url(output) else output)

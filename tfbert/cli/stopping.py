@@ -5,7 +5,7 @@ import signal
 import sys
 from collections.abc import Iterator
 
-from tfbert.distributed.signals import handling_signals
+from tfbert.distributed.launcher import handling_signals
 from tfbert.errors import Stopped
 
 

@@ -11,11 +11,10 @@ from tfbert.cli.runtime import print_json
 from tfbert.cli.stopping import stopping_cleanly
 from tfbert.console import log
 from tfbert.distributed.devices import hide_gpus
-from tfbert.readers.finding import find_files
 from tfbert.readers.reading import Reading
-from tfbert.readers.watching import watching
 from tfbert.storage import destination, on_disk
-from tfbert.storage.sending import check_target
+from tfbert.storage.paths import find_files, watching
+from tfbert.storage.uploads import check_target
 from tfbert.workflows import preflight
 from tfbert.workflows.outputs import Inputs, check_answers
 

@@ -10,8 +10,8 @@ from tfbert.console import log
 from tfbert.distributed import launcher
 from tfbert.errors import StorageError, UserError
 from tfbert.storage import Bucket
-from tfbert.storage.retrying import in_parallel
-from tfbert.storage.sending import delete_folder, send_folder
+from tfbert.storage.bucket import in_parallel
+from tfbert.storage.uploads import delete_folder, send_folder
 
 MANIFEST = "store.json"
 _PATIENCE = 30  # Seconds for another rank's piece, beyond what such a piece takes.

@@ -18,9 +18,9 @@ from tfbert.data.building import build_once
 from tfbert.data.remote_cache import MANIFEST, RemoteStore
 from tfbert.data.shared_work import SharedWork
 from tfbert.errors import UserError
-from tfbert.readers.containers import suffix
-from tfbert.readers.finding import name_files
-from tfbert.storage import fetching
+from tfbert.readers.lines import suffix
+from tfbert.storage import copies
+from tfbert.storage.paths import name_files
 
 FORMAT_VERSION = 1
 _OPEN_SHARDS = 256  # Each holds a file descriptor, and 1,024 is a common limit.
@@ -100,7 +100,7 @@ class Store:
         cache = files.cache_folder(cache)
 
         def fingerprint_now() -> str:
-            return files.digest([FORMAT_VERSION, recipe, fetching.digests(paths, cache)])
+            return files.digest([FORMAT_VERSION, recipe, copies.digests(paths, cache)])
 
         fingerprint = fingerprint_now()
         key = files.digest([preparing_code(), variant, [*map(suffix, paths)]])
@@ -112,7 +112,7 @@ class Store:
             if (store := cls._find(found)) is not None:
                 return store
         log.info(f"Preparing {name_files(paths) if paths else 'synthetic data'}")
-        fetching.fetch_all(paths)
+        copies.fetch_all(paths)
 
         def write(partial: Path, work: SharedWork) -> None:
             _write(partial, fingerprint, build(work))

@@ -1,19 +1,65 @@
-"""What the back ends that reach other processes share: one flat allreduce, and a limit on every wait."""
+"""Ends a rank that has waited too long for the others. No back end does that in every case."""
 
 import abc
 import contextlib
 import math
+import os
 import re
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import NoReturn
 
 import keras
 import tensorflow as tf
 
 from tfbert.distributed import messages
 from tfbert.distributed.communicator import Communicator, T
-from tfbert.distributed.watchdog import Watchdog, give_up
 from tfbert.errors import PeerLost
+
+START_SECONDS = 120  # The least that ranks are given to find each other: some read TensorFlow from a cold disk.
+
+
+class Watchdog:
+    def __init__(self, rank: int, seconds: float) -> None:
+        self.rank, self.seconds = rank, seconds
+        self._wait: tuple[float, float] | None = None  # When it began, and how long it may be.
+        self._resumed = 0.0
+        self.waited = 0.0  # Seconds, over all waits that have ended.
+        threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
+
+    @property
+    def waiting(self) -> bool:
+        return self._wait is not None
+
+    def begin(self, at_least: float = 0) -> None:
+        self._wait = time.monotonic(), max(self.seconds, at_least)
+
+    def end(self) -> None:
+        wait, self._wait = self._wait, None
+        self.waited += time.monotonic() - wait[0] if wait else 0
+
+    def _watch(self) -> NoReturn:
+        while True:
+            before = time.monotonic()
+            time.sleep(0.5)
+            if not (wait := self._wait):
+                continue
+            if time.monotonic() - before > 5:  # This process was suspended itself, perhaps with the whole job.
+                self._resumed = time.monotonic()
+            elif time.monotonic() - max(wait[0], self._resumed) > wait[1]:
+                give_up(
+                    f"Rank {self.rank} has waited {wait[1]:g} s for the other ranks, so one has stalled or cannot "
+                    "be reached. The same command resumes a run. If a rank may take that long, raise --peer-timeout."
+                )
+
+
+def give_up(message: str) -> NoReturn:
+    """Ends the process from any thread, whatever the main one is stuck in."""
+    with contextlib.suppress(OSError):
+        os.write(2, f"Error: {message}\n".encode())
+    os._exit(PeerLost.exit_code)
+
 
 _FLOAT16_PEAK = 2.0**14  # Near the top of float16's range, which leaves the most room for small values.
 

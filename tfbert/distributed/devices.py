@@ -1,13 +1,13 @@
 """Which device each rank computes on, and what is wrong with that."""
 
 import collections
+import ctypes
 import glob
 import os
 import socket
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tfbert.distributed import cuda
 from tfbert.distributed.communicator import Communicator
 from tfbert.errors import UserError
 
@@ -47,6 +47,21 @@ def count_gpus() -> int:
     return len(tf.config.list_physical_devices("GPU"))
 
 
+def bus_id(ordinal: int) -> str | None:
+    """A GPU's place on the PCI bus, or None if the driver does not tell. It takes none of the GPU's memory."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+    device, text = ctypes.c_int(), ctypes.create_string_buffer(32)
+    failed = (
+        driver.cuInit(0)
+        or driver.cuDeviceGet(ctypes.byref(device), ordinal)
+        or driver.cuDeviceGetPCIBusId(text, len(text), device)
+    )
+    return None if failed else text.value.decode()
+
+
 def own_device() -> Device:
     import tensorflow as tf
 
@@ -55,7 +70,7 @@ def own_device() -> Device:
         hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or count_gpus() > 0
         return Device(host, has_unusable_gpus=bool(glob.glob(_DRIVER_FILES)) and not hidden, needs_gpu=needs_gpu)
     name = tf.config.experimental.get_device_details(gpus[0]).get("device_name", "GPU")
-    return Device(host, name, cuda.bus_id(int(gpus[0].name.rpartition(":")[2])), count_gpus(), needs_gpu=needs_gpu)
+    return Device(host, name, bus_id(int(gpus[0].name.rpartition(":")[2])), count_gpus(), needs_gpu=needs_gpu)
 
 
 def require_sound_devices(ranks: Communicator) -> None:

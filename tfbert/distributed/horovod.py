@@ -7,10 +7,9 @@ from types import ModuleType
 import numpy as np
 import tensorflow as tf
 
-from tfbert.distributed.collectives import Collectives
+from tfbert.distributed.collectives import START_SECONDS, Collectives
 from tfbert.distributed.devices import count_gpus
 from tfbert.distributed.launcher import is_elastic, launched_rank
-from tfbert.distributed.watchdog import START_SECONDS
 from tfbert.errors import UserError
 
 _MARGIN = 10  # Seconds.

@@ -18,7 +18,6 @@ from filelock import FileLock
 
 from tfbert import files, urls
 from tfbert.console import Progress, log
-from tfbert.distributed import cuda
 from tfbert.distributed.horovod_edits import REVISION, edit_source
 from tfbert.errors import TfbertError, UserError
 from tfbert.resources import usable_cores
@@ -54,7 +53,7 @@ def missing_build_tools() -> list[str]:
 
 def build_label(mpi: bool, nccl: bool = False) -> str:
     """The wheel's local version, which records what it was built for."""
-    gpus = f".nccl.cuda{cuda.cuda_major()}" if nccl else ""
+    gpus = f".nccl.cuda{cuda_major()}" if nccl else ""
     return f"tf{importlib.metadata.version('tensorflow')}.{'mpi' if mpi else 'gloo'}{gpus}.r{REVISION}"
 
 
@@ -119,9 +118,9 @@ def _build(folder: Path, mpi: bool, nccl: bool, source: Path | None) -> None:
     with tempfile.TemporaryDirectory(prefix="tfbert-horovod-") as scratch:
         environment = _build_environment(mpi) | {"HOROVOD_LOCAL_VERSION": build_label(mpi, nccl)}
         if nccl:
-            environment |= cuda.nccl_environment(Path(scratch))
+            environment |= nccl_environment(Path(scratch))
             # Horovod asks the first nvcc on the PATH which GPUs to compile for, even if it compiles with another.
-            environment["PATH"] = f"{cuda.find_nvcc().parent}{os.pathsep}{environment['PATH']}"
+            environment["PATH"] = f"{find_nvcc().parent}{os.pathsep}{environment['PATH']}"
         parts = " and ".join(["Gloo", *["MPI"] * mpi, *["NCCL"] * nccl])
         log.info(f"Building Horovod {VERSION} with {parts}. This takes a few minutes, once.")
         tools = ["setuptools>=70.1", *([] if shutil.which("cmake") else ["cmake"])]
@@ -202,3 +201,37 @@ def _run(
         raise TfbertError(
             f"Could not {purpose}. The whole output is in {transcript}, and includes:\n" + "\n".join(tail)
         )
+
+
+def find_nvcc() -> Path:
+    homes = [os.environ.get(name) for name in ("HOROVOD_CUDA_HOME", "CUDA_HOME")]
+    stated = next((f"{home}/bin" for home in homes if home), None)
+    if not (nvcc := shutil.which("nvcc", path=stated or f"{os.environ.get('PATH', '')}:/usr/local/cuda/bin")):
+        raise UserError(
+            f"--nccl needs the CUDA toolkit, and there is no nvcc {f'in {stated}' if stated else 'on the PATH'}. "
+            "Install CUDA 12, and set CUDA_HOME to its folder."
+        )
+    return Path(nvcc).resolve()
+
+
+def cuda_major() -> str:
+    printed = subprocess.run([find_nvcc(), "--version"], capture_output=True, text=True).stdout
+    if not (release := re.search(r"release (\d+)\.", printed)):
+        raise UserError(f"{find_nvcc()} does not tell its version. Is the CUDA toolkit complete?")
+    return release[1]
+
+
+def nccl_environment(scratch: Path) -> dict[str, str]:
+    """NCCL is the one that HOROVOD_NCCL_HOME names, else the wheel that TensorFlow uses too, else the system's."""
+    home = find_nvcc().parents[1]
+    environment = {"HOROVOD_GPU_OPERATIONS": "NCCL", "HOROVOD_NCCL_LINK": "SHARED", "HOROVOD_CUDA_HOME": str(home)}
+    if any(f"HOROVOD_NCCL_{name}" in os.environ for name in ("HOME", "INCLUDE", "LIB")):
+        return environment
+    spec = importlib.util.find_spec("nvidia")
+    for folder in (Path(parent) / "nccl" for parent in (spec and spec.submodule_search_locations) or ()):
+        if (library := folder / "lib/libnccl.so.2").is_file():
+            (scratch / "libnccl.so").symlink_to(library)  # The wheel lacks the name that a linker looks for.
+            return environment | {"HOROVOD_NCCL_INCLUDE": str(folder / "include"), "HOROVOD_NCCL_LIB": str(scratch)}
+    if not any((Path(prefix) / "include/nccl.h").is_file() for prefix in (home, "/usr", "/usr/local")):
+        raise UserError("--nccl needs NCCL. `pip install 'tensorflow[and-cuda]'` brings it; or set HOROVOD_NCCL_HOME.")
+    return environment

@@ -13,8 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import tensorflow as tf
 
-from tfbert.distributed.collectives import Collectives
-from tfbert.distributed.watchdog import START_SECONDS
+from tfbert.distributed.collectives import START_SECONDS, Collectives
 from tfbert.errors import UserError
 
 _GREETING_SECONDS = 5

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfbert.distributed.collectives import Collectives
+from tfbert.distributed.collectives import START_SECONDS, Collectives
 from tfbert.distributed.launcher import Cluster
-from tfbert.distributed.watchdog import START_SECONDS
 
 _GROUP = 2**20  # Clear of the keys that tf.distribute counts up from 1.
 

@@ -12,8 +12,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 from tfbert.distributed.horovod_build import installed_version
-from tfbert.distributed.launcher import LOOPBACK
-from tfbert.distributed.signals import handling_signals
+from tfbert.distributed.launcher import LOOPBACK, handling_signals
 from tfbert.errors import PeerLost, UserError
 
 _AFTER_A_FAILURE = 20  # Seconds in which the other ranks may save and leave by themselves.

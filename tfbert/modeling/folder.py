@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import keras
 
-from tfbert import files, hub, urls
+from tfbert import files, urls
 from tfbert.console import log
 from tfbert.errors import UserError
 from tfbert.modeling import google, remote_models, sentence_modules, weights
@@ -18,10 +18,10 @@ from tfbert.modeling.card import Card, write_card
 from tfbert.modeling.families import family_named_in, family_of
 from tfbert.modeling.family import Family
 from tfbert.modeling.weight_files import Safetensors, WeightFiles, WithAddedTokens, shard_names
-from tfbert.readers.finding import find_local_model, named_checkpoint
 from tfbert.run_folder import RunFolder
-from tfbert.storage import Bucket
-from tfbert.storage.sending import scratch_folder, send_folder
+from tfbert.storage import Bucket, hub
+from tfbert.storage.paths import find_local_model, named_checkpoint
+from tfbert.storage.uploads import scratch_folder, send_folder
 from tfbert.text import Vocabulary, read_vocabulary, tokenizer_files
 
 FORMAT_VERSION = 1

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from tfbert import files
+from tfbert import files, limits
 from tfbert.config import DataSettings, ModelSettings
 from tfbert.console import log
 from tfbert.errors import UserError, suggestion
@@ -13,11 +13,10 @@ from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.families import DEFAULT_FAMILY, family_named_in, family_of, preset_config
 from tfbert.modeling.family import Family
 from tfbert.modeling.folder import ModelFolder, check_vocabulary, find_model
-from tfbert.readers import limits
-from tfbert.readers.finding import find_model_config
 from tfbert.readers.json_files import read_object
 from tfbert.readers.reading import Reading
 from tfbert.storage import on_disk
+from tfbert.storage.paths import find_model_config
 from tfbert.text import Vocabulary, add_tokens, read_new_tokens, read_vocabulary
 
 VOCABULARY_KEY, WEIGHTS_KEY = "vocabulary or its casing", "weights to start from"

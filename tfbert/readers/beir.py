@@ -12,13 +12,13 @@ from more_itertools import always_iterable
 from tfbert import urls
 from tfbert.config import ReadingSettings, TableSettings
 from tfbert.errors import UserError
-from tfbert.readers.finding import Files, find_files
-from tfbert.readers.label_values import Numbers, one_label
+from tfbert.readers.labels import Numbers, one_label
 from tfbert.readers.lines import Line
 from tfbert.readers.reading import Reading
 from tfbert.readers.records import Record, find_name, name_key
 from tfbert.readers.tables import Header, read_table
 from tfbert.storage import Bucket, on_disk
+from tfbert.storage.paths import Files, find_files
 
 _JUDGEMENT = ("query-id", "corpus-id", "score")
 _ROLES = {"corpus": "document", "queries": "query"}

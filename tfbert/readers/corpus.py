@@ -1,20 +1,21 @@
 """Reads a corpus as a stream of passages, so that no document has to fit in memory."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from more_itertools import spy
 
-from tfbert.config import CorpusSettings
+from tfbert.config import CorpusSettings, TableSettings
 from tfbert.errors import UserError
-from tfbert.readers import containers
+from tfbert.readers.beir import titled_text
 from tfbert.readers.json_files import is_json, json_records
-from tfbert.readers.lines import Line, first_piece
+from tfbert.readers.lines import Line, first_piece, is_parquet, is_workbook, suffix
 from tfbert.readers.reading import Reading
-from tfbert.readers.records import Record, find_name, tell_columns
+from tfbert.readers.records import Record, find_name, name_key, tell_columns
 from tfbert.readers.tables import Header, read_table
+from tfbert.readers.texts import is_plain_text, plain_records
 
 PASSAGE_CHARACTERS = 2**16
 # A stop, with any closing marks, unless it follows an initial or comes before a lower-case letter; or a Chinese stop.
@@ -36,7 +37,7 @@ def read_corpus(
     reading = reading or Reading(settings)
     field = settings.text_field
     for path in paths:
-        if containers.suffix(path) in (".csv", ".tsv") or containers.is_parquet(path) or containers.is_workbook(path):
+        if suffix(path) in (".csv", ".tsv") or is_parquet(path) or is_workbook(path):
             header = Header(lambda cells: find_name(field, cells) is not None)
             yield from _from_records(read_table(path, settings, reading, header), field, reading)
             continue
@@ -47,7 +48,7 @@ def read_corpus(
             yield from _from_records(json_records(first, pieces, reading), field, reading)
             continue
         is_wiki = first.text.startswith(_WIKI_OPENING)
-        if not is_wiki and (containers.suffix(path) in (".html", ".htm", ".xml") or _MARKUP.match(first.text)):
+        if not is_wiki and (suffix(path) in (".html", ".htm", ".xml") or _MARKUP.match(first.text)):
             raise UserError(f"{path} would be read with its markup. Give a corpus as plain text or JSON Lines.")
         yield from _from_text(pieces, is_wiki, reading)
 
@@ -91,3 +92,16 @@ def _passages(text: str, opens_document: bool) -> Iterator[Passage]:
 def split_sentences(text: str) -> list[str]:
     """Splits at line breaks and at what looks like a sentence's end. A wrong guess only moves a cut."""
     return _SENTENCE_END.sub(lambda end: f"{end[1] or end[2]}\n", text).split("\n")
+
+
+def read_documents(path: Path, settings: TableSettings, reading: Reading) -> Iterator[str]:
+    """A table has `text`, and perhaps a `title` that goes before it."""
+
+    def is_header(cells: Sequence[str]) -> bool:
+        return any(name_key(cell[:200]) == "text" for cell in cells)
+
+    if is_plain_text(path, reading, is_header):
+        records = plain_records(path, reading)
+    else:
+        records = read_table(path, settings, reading, Header(is_header))
+    return filter(None, reading.sift(titled_text, records))

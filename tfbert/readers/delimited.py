@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tfbert.readers import containers, limits
-from tfbert.readers.formulas import our_delimiter, unescaped
-from tfbert.readers.lines import Line, read_lines
+from tfbert import limits
+from tfbert.readers.lines import Line, read_lines, suffix
 from tfbert.readers.reading import Reading
 
 SAMPLE_ROWS = 100
@@ -44,7 +43,7 @@ def delimited_rows(
         fits = {delimiter: _fit(sample, delimiter, is_header) for delimiter in _DELIMITERS}
         delimiter = max(fits, key=fits.__getitem__)
         if (fit := fits[delimiter]).width < 2:
-            delimiter = "\t" if containers.suffix(path) == ".tsv" else ","
+            delimiter = "\t" if suffix(path) == ".tsv" else ","
     lines = _of_bounded_width(itertools.chain(sample, lines), delimiter)
     for line in lines:
         if delimiter == "\t" and quoted_tsv is None and '"' in line.text:  # Up to here, both readings are the same.
@@ -164,3 +163,33 @@ def _quoted_rows(lines: Iterable[Line], delimiter: str, is_spaced: bool = False)
         else:
             flaw = next((line.flaw for line in taken if line.flaw), "")
         yield Row(taken[0]._replace(text="", flaw=flaw, ending=taken[-1].ending), cells), len(taken)
+
+
+_FORMULA = re.compile(r"\s*[-+=@]|[\t\r]")
+_HARMLESS = re.compile(r"\s*[-+]?[\d.,]*([eE][-+]?\d+)?%?\s*")  # A number with its sign, or a dash alone.
+# A spreadsheet that parts cells by semicolons, as many locales do, would begin a formula here.
+_INNER = r"(?<=[;\t\r\n]){}(?='*(?:=|[-+@]\w+[(|!]))"
+_INNER_PLACE, _INNER_MARK = re.compile(_INNER.format("")), re.compile(_INNER.format("'"))
+_QUOTED_LAST = re.compile(r'([,\t])"[a-z_]+\d*"$')
+_BARE_NAME = re.compile(r"[^\W\d]|^1[,\t]2[,\t]")  # Some programs leave numbers bare. Ours count unnamed columns.
+
+
+def escaped(cell: str) -> str:
+    """Apostrophes that already stand before a formula get one more, so that each can be undone."""
+    return _INNER_PLACE.sub("'", "'" * _is_formula(cell) + cell)
+
+
+def unescaped(cell: str) -> str:
+    cell = _INNER_MARK.sub("", cell)
+    return cell.removeprefix("'") if _is_formula(cell) else cell
+
+
+def _is_formula(cell: str) -> bool:
+    bare = cell.lstrip("'")
+    return bool(_FORMULA.match(bare)) and not _HARMLESS.fullmatch(bare)
+
+
+def our_delimiter(header: str) -> str | None:
+    """None unless the line is the header of a file whose cells are `escaped`, and quoted as in CSV."""
+    last = _QUOTED_LAST.search(header)
+    return last[1] if last and _BARE_NAME.search("".join(header.split('"')[::2])) else None

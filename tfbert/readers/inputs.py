@@ -7,14 +7,22 @@ from pathlib import Path
 
 from tfbert.config import InputSettings
 from tfbert.errors import BadRecord
-from tfbert.readers import containers
 from tfbert.readers.beir import title_column
 from tfbert.readers.json_files import is_json, parse_record
-from tfbert.readers.lines import Line, first_piece, read_lines
+from tfbert.readers.lines import Line, first_piece, is_parquet, is_workbook, read_lines
 from tfbert.readers.reading import Reading
-from tfbert.readers.records import Record, name_key, prose_columns, tell_columns
+from tfbert.readers.records import (
+    PAIRS,
+    SINGLES,
+    Record,
+    list_columns,
+    name_key,
+    named_column,
+    prose_columns,
+    tell_columns,
+    usual_columns,
+)
 from tfbert.readers.tables import Header, read_table
-from tfbert.readers.text_columns import PAIRS, SINGLES, list_columns, named_column, usual_columns
 
 Source = Path | list[Line] | None  # None is standard input.
 
@@ -108,7 +116,7 @@ def skipped(record: Record, error: BadRecord) -> Record:
 
 def _is_table(path: Path, reading: Reading) -> bool:
     """Whether it is anything but JSON Lines."""
-    if containers.is_parquet(path) or containers.is_workbook(path):
+    if is_parquet(path) or is_workbook(path):
         return True
     first, _ = first_piece(path, Reading(reading.settings, quiet=True))
     if first is None:

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from tfbert import limits
 from tfbert.errors import UserError
-from tfbert.readers import containers, limits
-from tfbert.readers.lines import Line, first_piece, whole_lines, whole_text
+from tfbert.readers.lines import Line, first_piece, suffix, whole_lines, whole_text
 from tfbert.readers.reading import Reading
 from tfbert.readers.records import Record, show
 
@@ -21,7 +21,7 @@ _DECODER = json.JSONDecoder()
 
 def is_json(path: Path, first: Line) -> bool:
     starts_so = re.match(r'\s*(\[?\s*\{\s*"[^"]*"\s*:|[\[{\s]+$)', first.text[:1000])
-    return containers.suffix(path) in (".jsonl", ".ndjson", ".json") or bool(starts_so)
+    return suffix(path) in (".jsonl", ".ndjson", ".json") or bool(starts_so)
 
 
 def json_records(first: Line, pieces: Iterable[Line], reading: Reading) -> Iterator[Record]:

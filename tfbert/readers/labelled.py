@@ -11,9 +11,25 @@ from typing import NamedTuple
 from more_itertools import take
 
 from tfbert.config import ClassifySettings
-from tfbert.readers import containers, prodigy
+from tfbert.readers import texts as prodigy
 from tfbert.readers.json_files import is_json
-from tfbert.readers.label_layouts import (
+from tfbert.readers.labels import LabelLists, Numbers, are_lists, class_name, label_of, marked_columns
+from tfbert.readers.lines import Line, first_piece, is_parquet, is_workbook, whole_lines
+from tfbert.readers.reading import Reading
+from tfbert.readers.records import (
+    SAMPLE_RECORDS,
+    TEXT_KEYS,
+    Record,
+    find_name,
+    list_columns,
+    name_key,
+    named_column,
+    prose_columns,
+    tell_columns,
+    usual_columns,
+)
+from tfbert.readers.tables import Header, read_table, text_table
+from tfbert.readers.texts import (
     class_folders,
     fasttext_records,
     folder_records,
@@ -21,13 +37,6 @@ from tfbert.readers.label_layouts import (
     is_plain_text,
     plain_records,
 )
-from tfbert.readers.label_lists import LabelLists, are_lists, marked_columns
-from tfbert.readers.label_values import Numbers, class_name, label_of
-from tfbert.readers.lines import Line, first_piece, whole_lines
-from tfbert.readers.reading import Reading
-from tfbert.readers.records import SAMPLE_RECORDS, Record, find_name, name_key, prose_columns, tell_columns
-from tfbert.readers.tables import Header, read_table, text_table
-from tfbert.readers.text_columns import TEXT_KEYS, list_columns, named_column, usual_columns
 from tfbert.streams import look_ahead
 
 _LABELS = (
@@ -101,7 +110,7 @@ def in_class_folders(paths: Sequence[Path], settings: ClassifySettings) -> bool:
     """Whether each file is one text, whose folder is its label, and not a table."""
     if _given(settings) or not (in_folders := class_folders(paths)):
         return False
-    if containers.is_parquet(path := in_folders[0]) or containers.is_workbook(path):
+    if is_parquet(path := in_folders[0]) or is_workbook(path):
         return False
     first, pieces = first_piece(path, Reading(settings, quiet=True))
     if first and (is_json(path, first) or is_fasttext(path, first)):
@@ -112,7 +121,7 @@ def in_class_folders(paths: Sequence[Path], settings: ClassifySettings) -> bool:
 
 
 def _records(path: Path, settings: ClassifySettings, reading: Reading) -> Iterator[Record]:
-    if containers.is_parquet(path) or containers.is_workbook(path) or _given(settings):
+    if is_parquet(path) or is_workbook(path) or _given(settings):
         return read_table(path, settings, reading, _header(settings))
     first, pieces = first_piece(path, reading)
     if first and is_fasttext(path, first):

@@ -9,14 +9,25 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfbert.config import EmbedSettings
-from tfbert.readers.label_layouts import is_plain_text, plain_records
-from tfbert.readers.label_lists import quoted_items
-from tfbert.readers.label_values import Numbers, one_label
+from tfbert.readers.labels import Numbers, one_label, quoted_items
 from tfbert.readers.lines import Line
 from tfbert.readers.reading import Reading
-from tfbert.readers.records import SAMPLE_RECORDS, Record, find_name, name_key, prose_columns, show, tell_columns
+from tfbert.readers.records import (
+    PAIRS,
+    SAMPLE_RECORDS,
+    SINGLES,
+    Record,
+    find_name,
+    list_columns,
+    name_key,
+    named_column,
+    prose_columns,
+    show,
+    tell_columns,
+    usual_columns,
+)
 from tfbert.readers.tables import Header, read_table
-from tfbert.readers.text_columns import PAIRS, SINGLES, list_columns, named_column, usual_columns
+from tfbert.readers.texts import is_plain_text, plain_records
 from tfbert.streams import look_ahead
 
 _ANCHORS = ("anchor", "query", "question")

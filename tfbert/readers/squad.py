@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tfbert import limits
 from tfbert.config import TableSettings
 from tfbert.errors import BadRecord
-from tfbert.readers import containers, limits
 from tfbert.readers.json_files import is_json, json_values
-from tfbert.readers.lines import Line, first_piece, whole_text
+from tfbert.readers.lines import Line, first_piece, is_parquet, is_workbook, suffix, whole_text
 from tfbert.readers.reading import Reading
 from tfbert.readers.records import find_name, show
 from tfbert.readers.tables import Header, read_table, text_table
@@ -61,7 +61,7 @@ def read_questions(
 
 
 def _entries(path: Path, reading: Reading) -> Iterator[tuple[dict[str, Any], Complaint]]:
-    if containers.is_parquet(path) or containers.is_workbook(path):
+    if is_parquet(path) or is_workbook(path):
         records = read_table(path, TableSettings(), reading, _HEADER)
     else:
         first, pieces = first_piece(path, reading)
@@ -78,7 +78,7 @@ def _is_one_document(path: Path, first: Line) -> bool:
     if re.search(r'"(data|paragraphs)"\s*:\s*\[', first.text):
         return True
     is_record = re.match(r'\s*\{\s*"', first.text) and (first.goes_on or first.text.rstrip().endswith("}"))
-    return is_json(path, first) and not is_record and containers.suffix(path) not in (".jsonl", ".ndjson")
+    return is_json(path, first) and not is_record and suffix(path) not in (".jsonl", ".ndjson")
 
 
 def _nested(first: Line, text: str) -> Iterator[tuple[dict[str, Any], Complaint]]:

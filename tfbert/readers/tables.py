@@ -1,21 +1,24 @@
 """Any table as records: CSV, TSV, xlsx, JSON and Parquet."""
 
 import collections
+import datetime
 import itertools
+import warnings
+import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from more_itertools import rstrip
+from more_itertools import rstrip, take
 
+from tfbert import limits
 from tfbert.config import TableSettings
-from tfbert.readers import containers
+from tfbert.errors import UserError, reading_errors
 from tfbert.readers.delimited import SAMPLE_ROWS, IsHeader, Row, delimited_rows
 from tfbert.readers.json_files import is_json, json_records
-from tfbert.readers.lines import Line, first_piece, whole_lines
+from tfbert.readers.lines import Line, first_piece, is_parquet, is_workbook, whole_lines
 from tfbert.readers.reading import Reading
-from tfbert.readers.records import Record, name_key, parquet_records
-from tfbert.readers.sheets import sheet_rows
+from tfbert.readers.records import Record, find_name, name_key, parquet_records
 
 _TITLE_ROWS = 30
 
@@ -30,9 +33,9 @@ class Header(NamedTuple):
 
 def read_table(path: Path, settings: TableSettings, reading: Reading, header: Header) -> Iterator[Record]:
     """A record for each row. The columns of a file without a header are named "1", "2" and so on."""
-    if containers.is_parquet(path):
+    if is_parquet(path):
         return parquet_records(path)
-    if containers.is_workbook(path):
+    if is_workbook(path):
         return _records(sheet_rows(path, settings.sheet, header.is_known), reading, header, is_grid=True)
     first, pieces = first_piece(path, reading)
     return text_table(path, first, pieces, settings, reading, header) if first else iter(())
@@ -148,3 +151,72 @@ def _usual_width(sample: Sequence[Row], keys: Sequence[str]) -> int:
     widths = collections.Counter(len(row.cells) for row in sample if not "".join(row.cells[width:]).strip())
     usual = max(widths, key=lambda found: (widths[found], found == width), default=width)
     return width if any(keys[usual:]) else usual
+
+
+class CellText(str):
+    """The text of a cell that holds a number, a date or a truth value, which another workbook gets as that `value`."""
+
+    value: Any
+
+
+def sheet_rows(path: Path, name: str | None, is_header: IsHeader) -> Iterator[Row]:
+    """Without a `name`, the one visible sheet that holds a table is read. Rows end at their last cell."""
+    import openpyxl
+
+    with reading_errors(f"{path} as an xlsx workbook"), path.open("rb") as file:  # A path would need the extension.
+        parts = zipfile.ZipFile(file).infolist()
+        limits.check_unpacking(str(path), sum(part.file_size for part in parts), path.stat().st_size)
+        with warnings.catch_warnings(action="ignore"):  # Of styles that it does not know.
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
+        for sheet in _choose(path, list(book.worksheets), name, is_header):
+            yield from _rows(path, sheet)
+
+
+def _choose(path: Path, sheets: list[Any], name: str | None, is_header: IsHeader) -> list[Any]:
+    titles = {sheet.title: sheet for sheet in sheets}
+    if name is not None:
+        if (title := find_name(name, titles)) is None:
+            raise UserError(f"{path} has no sheet {name!r}. Its sheets are {', '.join(map(repr, titles))}.")
+        return [titles[title]]
+    visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
+    starts = {sheet: take(SAMPLE_ROWS, (row for row in _rows(path, sheet) if row.filled)) for sheet in visible}
+    headed = [sheet for sheet, rows in starts.items() if any(is_header(row.cells) for row in rows)]
+    if len(tables := headed or [sheet for sheet, rows in starts.items() if rows]) > 1:
+        raise UserError(f"{path} has the sheets {', '.join(repr(sheet.title) for sheet in tables)}. Give --sheet.")
+    return tables
+
+
+def _rows(path: Path, sheet: Any) -> Iterator[Row]:
+    sheet.reset_dimensions()  # Some programs state a wrong size, at which reading would stop.
+    rows = iter(sheet.iter_rows(values_only=True))
+    for number in itertools.count(1):
+        with warnings.catch_warnings(action="ignore"):
+            values = next(rows, None)
+        if values is None:
+            return
+        line = Line(f"{path}, sheet {sheet.title!r}", number, "", unit="row")
+        if number > limits.SHEET_ROWS:
+            raise line.refusal(f"beyond the limit of {limits.SHEET_ROWS:,} rows.")
+        yield Row(line, [*map(_as_text, values)])
+
+
+def _as_text(value: Any) -> str:
+    from openpyxl.utils.escape import unescape
+
+    if isinstance(value, str):
+        return unescape(value)
+    if value is None:
+        return ""
+    text = CellText(_shown(value))
+    text.value = value
+    return text
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, float):
+        return f"{value:.15g}"  # As many digits as a spreadsheet shows.
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return str(value.date())
+    return str(value)

@@ -9,17 +9,14 @@ from typing import NamedTuple
 from more_itertools import spy
 
 from tfbert.config import TableSettings, TagSettings
-from tfbert.readers import containers
-from tfbert.readers.conll import TaggedSentence, read_conll
+from tfbert.readers.conll import SENTENCE_NAME, TAG, TaggedSentence, is_header, read_conll
 from tfbert.readers.delimited import SAMPLE_ROWS, Row, delimited_rows
 from tfbert.readers.json_files import is_json, json_records
-from tfbert.readers.lines import Line, first_piece, whole_lines
+from tfbert.readers.lines import Line, first_piece, is_parquet, is_workbook, suffix, whole_lines
 from tfbert.readers.reading import Reading
 from tfbert.readers.records import Record, find_name, name_key, parquet_records, tell_columns
-from tfbert.readers.sheets import sheet_rows
 from tfbert.readers.spans import CSV_HEADER, SAMPLE_TEXTS, SpannedText, is_csv_with_spans, read_spans, spans_column
-from tfbert.readers.tables import text_table
-from tfbert.readers.tag_columns import SENTENCE_NAME, TAG, is_header
+from tfbert.readers.tables import sheet_rows, text_table
 from tfbert.streams import look_ahead
 
 _WORDS = ("tokens", "words")
@@ -70,9 +67,9 @@ def _items(path: Path, settings: TagSettings, reading: Reading) -> Iterator[Tagg
             return read_spans(records, column, settings, reading)
         return _from_records(records, settings, reading)
 
-    if containers.is_workbook(path):
+    if is_workbook(path):
         return _from_rows(sheet_rows(path, None, is_header), settings, reading)
-    if containers.is_parquet(path):
+    if is_parquet(path):
         return from_records(parquet_records(path))
     first, pieces = first_piece(path, reading)
     if first and is_json(path, first):
@@ -89,7 +86,7 @@ def _items(path: Path, settings: TagSettings, reading: Reading) -> Iterator[Tagg
 def _is_csv(path: Path, start: Sequence[str]) -> bool:
     """`start` are the first lines. CoNLL's columns are sometimes saved under the name of a CSV."""
     delimited = sum("\t" not in text and bool(re.search("[,;]", text)) for text in start)
-    is_named_so = containers.suffix(path) == ".csv" and delimited > len(start) / 2
+    is_named_so = suffix(path) == ".csv" and delimited > len(start) / 2
     return is_named_so or ("\t" not in start[0] and is_header(re.split("[,;]", start[0])))
 
 

@@ -14,7 +14,7 @@ from tfbert.storage import Bucket, copies
 from tfbert.storage.bucket import Entry
 from tfbert.storage.lease import Lineage
 from tfbert.storage.mirror import Mirror, Whole
-from tfbert.storage.sending import names_in
+from tfbert.storage.uploads import names_in
 
 
 def run_to_write(output: str) -> RunFolder:

@@ -12,9 +12,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tfbert import files, urls
+from tfbert import files
 from tfbert.errors import UserError
-from tfbert.remote_run import fetch_history
 from tfbert.run_folder import RunFolder
 
 BY_LAYER = "trust_ratio_by_layer/"
@@ -35,8 +34,8 @@ class RunHistory:
     finished: bool
 
     @classmethod
-    def read(cls, name: str) -> Self:
-        folder = fetch_history(name) if urls.is_url(name) else RunFolder(name)
+    def read(cls, folder: RunFolder) -> Self:
+        name = str(folder.path)
         if not folder.record.is_file():
             inside = sorted(path.parent for path in folder.path.glob("*/run.json"))
             hint = f" Did you mean {inside[0]}?" if inside else " A run writes it once its data is prepared."

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from tfbert import files, urls
 from tfbert.errors import TfbertError, UserError
-from tfbert.storage import Bucket, sending
-from tfbert.storage.retrying import in_parallel
+from tfbert.storage import Bucket, uploads
+from tfbert.storage.bucket import in_parallel
 
 UNNUMBERED = "version"
 _GRAPH = "saved_model.pb"
@@ -25,7 +25,7 @@ def check_base(output: str | Path) -> None:
         raise UserError(f"--output must be a folder, and {output} is a file.")
     if is_model:
         raise UserError(f"{output} is itself a SavedModel. Give --output the folder that holds the versions.")
-    sending.check_target(output, is_folder=True)
+    uploads.check_target(output, is_folder=True)
 
 
 @contextlib.contextmanager
@@ -47,7 +47,7 @@ def publish(folder: Path) -> Path:
 
 def upload(folder: Path, output: str | Path) -> str:
     """A bucket cannot rename. So the files go to a hidden name, and are copied within the store, the graph last."""
-    bucket, names = Bucket(output), sending.names_in(folder)
+    bucket, names = Bucket(output), uploads.names_in(folder)
     hidden = f".{UNNUMBERED}.{uuid.uuid4().hex[:8]}{files.PARTIAL_SUFFIX}"
 
     def place(name: str, target: str) -> None:
@@ -63,7 +63,7 @@ def upload(folder: Path, output: str | Path) -> str:
         _fill_version(bucket, str(number), names, place)
     finally:
         with contextlib.suppress(TfbertError):
-            sending.delete_folder(Bucket(urls.join(output, hidden)))
+            uploads.delete_folder(Bucket(urls.join(output, hidden)))
     return urls.join(output, str(number))
 
 
@@ -74,5 +74,5 @@ def _fill_version(bucket: Bucket, version: str, names: list[str], place: Callabl
     except BaseException:
         with contextlib.suppress(TfbertError):
             bucket.delete(f"{version}/{_GRAPH}")
-            sending.delete_folder(Bucket(urls.join(bucket.url, version)))
+            uploads.delete_folder(Bucket(urls.join(bucket.url, version)))
         raise

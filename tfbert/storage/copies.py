@@ -2,13 +2,17 @@
 
 import contextlib
 import glob
+import json
 import os
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from tfbert import files, locks, urls
-from tfbert.storage.bucket import Bucket, Entry
-from tfbert.storage.retrying import in_parallel
+from tfbert.console import log
+from tfbert.errors import StorageError, UserError
+from tfbert.storage.bucket import Bucket, Entry, in_parallel
 
 
 def note_path(path: Path) -> Path:
@@ -65,3 +69,115 @@ def prune(folder: Path, is_gone: Callable[[str], bool]) -> None:
             with contextlib.suppress(OSError):
                 for parent in path.relative_to(folder).parents[:-1]:
                     (folder / parent).rmdir()
+
+
+_WILDCARD = re.compile(r"[*?[]")
+_WORTH_A_LINE = 2**26  # Bytes.
+
+
+class _Listed(NamedTuple):
+    bucket: Bucket
+    name: str
+    entry: Entry
+
+
+_listed: dict[Path, _Listed] = {}  # By the paths of their
+
+
+def list_files(pattern: str, is_wanted: Callable[[str], bool] = lambda _: True) -> list[Path]:
+    """The paths that the copies of an object, of a folder's objects, or of a glob's will have, in a disk's order.
+
+    `is_wanted` is asked of each part of a name that the pattern has not spelt out.
+    """
+    bucket, copy = Bucket(pattern), urls.fetched_copy(pattern)
+    if entry := bucket.entry():
+        return [_keep(copy, _Listed(bucket, "", entry))]
+    if not (entries := bucket.listing()) and _WILDCARD.search(pattern):
+        return _list_matches(pattern, is_wanted)
+    prune(copy, lambda name: name not in entries)
+    names = sorted((name for name in entries if all(map(is_wanted, name.split("/")))), key=lambda name: name.split("/"))
+    return [_keep(copy / name, _Listed(bucket, name, entries[name])) for name in names]
+
+
+def _list_matches(pattern: str, is_wanted: Callable[[str], bool]) -> list[Path]:
+    from fsspec.utils import glob_translate
+
+    scheme, key = urls.split(pattern)
+    fixed = _WILDCARD.split(key)[0].rpartition("/")[0]
+    bucket, regex = Bucket(f"{scheme}://{fixed}"), re.compile(glob_translate(key.removeprefix(f"{fixed}/")))
+    found = []
+    for name, entry in bucket.listing().items():
+        parts = name.split("/")
+        starts = ("/".join(parts[:count]) for count in range(1, len(parts) + 1))  # A folder may match.
+        if (match := next(filter(regex.match, starts), None)) and all(map(is_wanted, parts)):
+            found.append(((match, parts), _keep(urls.fetched_copy(bucket.url) / name, _Listed(bucket, name, entry))))
+    return [path for _, path in sorted(found)]
+
+
+def _keep(path: Path, listed: _Listed) -> Path:
+    _listed[path] = listed
+    return path
+
+
+def is_listed(path: Path) -> bool:
+    return path in _listed
+
+
+def size_of(path: Path) -> int:
+    return _listed[path].entry.size if path in _listed else path.stat().st_size
+
+
+def fetch_all(paths: Iterable[Path]) -> None:
+    """Those that are no copies are passed over."""
+    missing = [path for path in paths if path in _listed and not is_copy(path, _listed[path].entry)]
+    if (size := sum(map(size_of, missing))) > _WORTH_A_LINE:
+        log.info(f"Fetching {size / 1e6:,.0f} MB in {len(missing):,} file(s), such as {missing[0]}")
+    in_parallel(fetched, missing)
+
+
+def fetched(path: Path) -> Path:
+    if path in _listed:
+        try:
+            fetch(*_listed[path], path)
+        except FileNotFoundError:
+            raise StorageError(f"{path} changed while it was being fetched. Run the command again.") from None
+    return path
+
+
+def on_disk(name: str | Path) -> Path:
+    """A file or a folder, which is fetched if it is named by URL."""
+    if not urls.is_url(name):
+        return Path(name).expanduser()
+    if not (paths := list_files(str(name))):
+        raise UserError(f"There is nothing at {urls.join(name)}.")
+    fetch_all(paths)
+    return urls.fetched_copy(name)
+
+
+def known_digests(paths: Sequence[Path], cache: Path) -> list[str] | None:
+    """Those that a cache in a bucket remembers of these very versions, so that no host has to fetch them again."""
+    if not (place := _place_of_digests(paths, cache)):
+        return None
+    found = re.findall(r"\b[0-9a-f]{64}\b", (place.read("") or b"").decode("utf-8", "replace"))
+    return found if len(found) == len(paths) else None
+
+
+def digests(paths: Sequence[Path], cache: Path) -> list[str]:
+    """SHA-256 of each file's content, wherever it is."""
+    if known := known_digests(paths, cache):
+        return known
+    fetch_all(paths)
+    found = [files.remembered_digest(path, cache) for path in paths]
+    if place := _place_of_digests(paths, cache):
+        try:
+            place.write("", json.dumps(found).encode())
+        except UserError as error:  # A cache of finished stores may be read-only.
+            log.debug(error)
+    return found
+
+
+def _place_of_digests(paths: Sequence[Path], cache: Path) -> Bucket | None:
+    if not (url := urls.url_of(cache)) or not paths or not all(map(is_listed, paths)):
+        return None
+    key = files.digest([(urls.url_of(path), *_listed[path].entry) for path in paths])
+    return Bucket(urls.join(url, "digests", f"{key[:32]}.json"))

@@ -16,7 +16,7 @@ from typing import Any, Protocol
 from tfbert import files
 from tfbert.console import log
 from tfbert.errors import StorageError, TfbertError
-from tfbert.storage.retrying import seconds_from, storage_seconds
+from tfbert.storage.bucket import seconds_from, storage_seconds
 
 _RENEWALS = 6  # Within the lease's length.
 _TRUSTED = 0.8  # Of its length. The rest is for a write that is on its way.

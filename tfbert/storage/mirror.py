@@ -11,8 +11,7 @@ from typing import NamedTuple
 from tfbert.console import log
 from tfbert.errors import TfbertError, explain
 from tfbert.storage import copies
-from tfbert.storage.bucket import Bucket, Entry
-from tfbert.storage.retrying import in_parallel
+from tfbert.storage.bucket import Bucket, Entry, in_parallel
 
 _IDLE_SECONDS = 120  # After so long, files that have grown are sent again.
 _PAUSE_SECONDS = 10  # After a failure.

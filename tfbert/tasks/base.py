@@ -28,10 +28,10 @@ from tfbert.errors import Diverged, UserError
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.starting_point import StartingPoint
-from tfbert.readers.finding import Files, find_files
 from tfbert.readers.reading import SKIPPED, Reading
 from tfbert.serving import Served
 from tfbert.serving.predictor import Predictor
+from tfbert.storage.paths import Files, find_files
 from tfbert.text import Vocabulary
 from tfbert.training import Objective, Trainer
 

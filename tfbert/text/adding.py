@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tfbert import limits
 from tfbert.console import log
-from tfbert.readers import limits
 from tfbert.readers.lines import read_text
 from tfbert.text.json_vocabulary import JsonVocabulary
 from tfbert.text.library import normalized

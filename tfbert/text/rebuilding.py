@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from tfbert import files
+from tfbert import files, limits
 from tfbert.errors import UserError
-from tfbert.readers import limits
 from tfbert.readers.lines import read_text
 from tfbert.text.json_format import parts_of
 from tfbert.text.json_vocabulary import JsonVocabulary

@@ -8,9 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from tfbert import files
+from tfbert import files, limits
 from tfbert.errors import UserError
-from tfbert.readers import limits
 from tfbert.readers.lines import read_text
 from tfbert.storage import on_disk
 from tfbert.text import characters

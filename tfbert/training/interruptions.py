@@ -10,8 +10,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tfbert.distributed import Communicator
-from tfbert.distributed.launcher import launched_as
-from tfbert.distributed.signals import SIGNALS, handling_signals
+from tfbert.distributed.launcher import SIGNALS, handling_signals, launched_as
 
 _PACE_SECONDS = 0.25  # An exchange takes milliseconds, which is much beside a short step.
 _MOST_PASSED = 7

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfbert import files, writers
-from tfbert.readers import containers
+from tfbert.readers import lines
 from tfbert.readers.inputs import Source
 from tfbert.readers.records import Record, name_key
 from tfbert.streams import Spool
@@ -87,5 +87,5 @@ def _beside(answer: Mapping[str, Any], taken: Collection[str]) -> dict[str, Any]
 def _arrow_types(source: Source) -> dict[str, Any]:
     import pyarrow.parquet
 
-    is_parquet = isinstance(source, Path) and source.is_file() and containers.is_parquet(source)
+    is_parquet = isinstance(source, Path) and source.is_file() and lines.is_parquet(source)
     return {field.name: field.type for field in pyarrow.parquet.read_schema(source)} if is_parquet else {}

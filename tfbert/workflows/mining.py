@@ -16,11 +16,10 @@ from tfbert.errors import UserError
 from tfbert.modeling.encoder import bound_length
 from tfbert.modeling.layers import keras_policy
 from tfbert.readers.beir import Beir, find_corpus
-from tfbert.readers.corpus_texts import read_documents
-from tfbert.readers.finding import name_files
+from tfbert.readers.corpus import read_documents
 from tfbert.readers.pairs import Pair, rows_of_pairs
 from tfbert.readers.records import name_key
-from tfbert.readers.watching import watching
+from tfbert.storage.paths import name_files, watching
 from tfbert.tasks import Embed
 from tfbert.tasks.embed.collection import Collection, beir_pairs, from_pairs, text_key
 from tfbert.tasks.embed.evaluation import Embedder

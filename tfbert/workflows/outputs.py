@@ -11,9 +11,9 @@ from pathlib import Path
 from tfbert import urls
 from tfbert.errors import UserError
 from tfbert.files import stream_path
-from tfbert.readers.finding import find_files
 from tfbert.run_folder import RunFolder
 from tfbert.storage import Bucket
+from tfbert.storage.paths import find_files
 
 Name = str | Path
 _WEIGHTS = re.compile(r".+\.safetensors|.*ckpt.*\.index")

@@ -10,13 +10,12 @@ from tfbert.console import log
 from tfbert.distributed import Communicator
 from tfbert.errors import BadRecord, UserError
 from tfbert.modeling.folder import find_model
-from tfbert.readers.finding import named_checkpoint
 from tfbert.readers.inputs import InputColumns, Source, read_inputs, skipped
 from tfbert.readers.reading import Reading
 from tfbert.readers.records import Record
-from tfbert.readers.watching import watching
 from tfbert.serving.predictor import Predictor
 from tfbert.storage import on_disk
+from tfbert.storage.paths import named_checkpoint, watching
 from tfbert.streams import in_groups
 from tfbert.text import Tokenizer, as_tensor, read_vocabulary
 from tfbert.workflows.answers import Answered

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from more_itertools import always_iterable
 
-from tfbert import hub, urls
+from tfbert import urls
 from tfbert.config import DataSettings, ModelSettings, TrainSettings, flag
 from tfbert.distributed import launcher
 from tfbert.errors import UserError, reading_errors
-from tfbert.readers.finding import find_files, find_local_model, find_model_config
 from tfbert.remote_run import run_to_write
 from tfbert.run_folder import RunFolder
-from tfbert.storage import Bucket, check_url, on_disk
+from tfbert.storage import Bucket, check_url, hub, on_disk
+from tfbert.storage.paths import find_files, find_local_model, find_model_config
 from tfbert.workflows.outputs import Inputs
 
 

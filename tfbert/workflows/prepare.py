@@ -13,7 +13,7 @@ from tfbert.data.layout import Layout
 from tfbert.distributed import Communicator
 from tfbert.errors import UserError
 from tfbert.modeling.starting_point import StartingPoint
-from tfbert.storage.fetching import size_of
+from tfbert.storage.copies import size_of
 from tfbert.tasks import Task
 from tfbert.text import Vocabulary
 from tfbert.workflows.resolving import Request

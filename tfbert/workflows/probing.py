@@ -11,7 +11,7 @@ from tfbert.distributed import Communicator
 from tfbert.errors import TfbertError, UserError
 from tfbert.storage import Bucket
 from tfbert.storage.lease import Lease
-from tfbert.storage.sending import delete_folder
+from tfbert.storage.uploads import delete_folder
 from tfbert.workflows.doctor import Finding
 
 RUN, CACHE = "Run folder", "Cache"

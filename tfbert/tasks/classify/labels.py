@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 import numpy as np
 
 from tfbert.console import log
-from tfbert.readers.label_values import GROUPED_DIGITS, SEVERAL_LABELS
 from tfbert.readers.labelled import LabelledText
+from tfbert.readers.labels import GROUPED_DIGITS, SEVERAL_LABELS
 from tfbert.readers.lines import Line
 
 LABEL_SCALE = "tfbert_label_scale"  # The mean and the spread by which a regression's labels are standardised.

@@ -18,8 +18,8 @@ from tfbert.errors import UserError, suggestion
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.starting_point import StartingPoint
-from tfbert.readers.label_values import ListedLabels
 from tfbert.readers.labelled import LabelledText, in_class_folders, read_labelled
+from tfbert.readers.labels import ListedLabels
 from tfbert.readers.records import Record
 from tfbert.scoring.label_sets import USUAL_THRESHOLD
 from tfbert.serving import Served

@@ -21,11 +21,11 @@ from tfbert.modeling.families import family_of
 from tfbert.modeling.sentence_modules import SentenceModules, has_modules
 from tfbert.modeling.starting_point import StartingPoint
 from tfbert.readers.beir import Beir, find_with_splits
-from tfbert.readers.finding import Files, name_files
 from tfbert.readers.pairs import Pair, read_pairs
 from tfbert.serving import Served
 from tfbert.serving.embedding import Embedding
 from tfbert.serving.predictor import GraphPredictor, Predictor
+from tfbert.storage.paths import Files, name_files
 from tfbert.streams import Spool
 from tfbert.tasks.base import Evaluation, Task
 from tfbert.tasks.embed.collection import beir_pairs, from_beir, from_pairs

@@ -8,7 +8,7 @@ from typing import Any
 from tfbert.console import log, printable
 from tfbert.data.hold_out import plain_text
 from tfbert.errors import UserError, suggestion
-from tfbert.readers.label_values import class_name
+from tfbert.readers.labels import class_name
 from tfbert.readers.lines import Line
 
 MAX_LABELS = 50_000

@@ -22,13 +22,13 @@ from tfbert.errors import UserError
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.families import family_of
 from tfbert.modeling.starting_point import StartingPoint
-from tfbert.readers.finding import Files, find_files
 from tfbert.readers.reading import Reading
 from tfbert.serving import Served
 from tfbert.serving.chunks import Tensors
 from tfbert.serving.pipeline import Pipeline, by_item
 from tfbert.serving.predictor import GraphPredictor, Predictor, in_requests
 from tfbert.serving.texts import Strings, Texts
+from tfbert.storage.paths import Files, find_files
 from tfbert.streams import Spool, in_groups
 from tfbert.tasks.finetuning.inheriting import OldRow, continued, copy_rows, matching_rows
 from tfbert.tasks.finetuning.labels import KNOWN_LABELS, naming

@@ -18,9 +18,9 @@ from tfbert.errors import UserError
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.families import DEFAULT_FAMILY
 from tfbert.modeling.family import Family, HeadLayout
-from tfbert.readers.finding import Files, find_files, name_files
 from tfbert.readers.records import Record
 from tfbert.serving.predictor import Predictor
+from tfbert.storage.paths import Files, find_files, name_files
 from tfbert.streams import in_groups
 from tfbert.tasks.base import Evaluation, Task
 from tfbert.tasks.finetuning.labels import OF_TRAINING

@@ -13,7 +13,7 @@ from tfbert.config import PretrainSettings
 from tfbert.data.shared_work import Piece, SharedWork
 from tfbert.data.store import Shard
 from tfbert.readers.corpus import Passage, split_sentences
-from tfbert.streams import in_groups, map_on_cores
+from tfbert.streams import in_groups, map_on_threads
 from tfbert.tasks.pretraining.chinese_words import joined_characters
 from tfbert.tasks.pretraining.pairing import partners
 from tfbert.text import Tokenizer, Vocabulary, as_tensor
@@ -66,7 +66,7 @@ def cut_corpus(
         return {**shard.arrays, **{f"{_TOTAL}{name}": np.asarray(value) for name, value in shard.totals.items()}}
 
     chunks = in_groups(in_groups(passages, _BATCH_CHARACTERS, lambda passage: len(passage.text) + 1), _BATCHES_A_PIECE)
-    pieces = work.map(tokenize, chunks, _digest_text, 64, map_on_cores)
+    pieces = work.map(tokenize, chunks, _digest_text, 64, map_on_threads)
     runs = (
         Run(*(piece[f"{index}/{name}"] for name in Run._fields))
         for piece in pieces

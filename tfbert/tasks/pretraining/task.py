@@ -33,10 +33,10 @@ from tfbert.modeling.families import family_of
 from tfbert.modeling.sentence_modules import has_modules
 from tfbert.modeling.starting_point import StartingPoint
 from tfbert.readers.corpus import read_corpus
-from tfbert.readers.finding import Files, find_files, name_files
 from tfbert.serving import Served
 from tfbert.serving.predictor import GraphPredictor, Predictor
-from tfbert.storage import fetching
+from tfbert.storage import copies
+from tfbert.storage.paths import Files, find_files, name_files
 from tfbert.tasks.base import Task
 from tfbert.tasks.pretraining import records
 from tfbert.tasks.pretraining.cutting import REVISION, SHARD_TOKENS, cut_corpus
@@ -156,7 +156,7 @@ class Pretraining(Task):
         settings, source = self.settings, name_files(paths)
 
         # This also names the columns where the store is there already.
-        sample = take(_SAMPLE_PASSAGES, read_corpus(map(fetching.fetched, paths), settings, self.reading.aside()))
+        sample = take(_SAMPLE_PASSAGES, read_corpus(map(copies.fetched, paths), settings, self.reading.aside()))
 
         def build(work: SharedWork) -> Iterator[Shard]:
             passages = read_corpus(paths, settings, self.reading)
@@ -244,11 +244,11 @@ def _refuse_fine_tuned(folder: ModelFolder) -> None:
 
 def _kinds(paths: Sequence[Path], cache: str | None) -> dict[bool, Path]:
     """A file of each kind, by whether it holds TFRecords. Files in a bucket that have passed before are all alike."""
-    has_passed = fetching.known_digests(paths, cache_folder(cache))
+    has_passed = copies.known_digests(paths, cache_folder(cache))
     if not has_passed:
-        fetching.fetch_all(paths)
+        copies.fetch_all(paths)
     # An empty file may be of either kind: Google's script leaves some when it has few examples.
-    filled = (path for path in map(fetching.fetched, paths) if not is_empty(path))
+    filled = (path for path in map(copies.fetched, paths) if not is_empty(path))
     return {tfrecord_compression(path) is not None: path for path in (take(1, filled) if has_passed else filled)}
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 from tfbert.errors import UserError
-from tfbert.readers.tag_columns import TAG
+from tfbert.readers.conll import TAG
 
 _OUTSIDE = ("O", "o", "-", "_", "OUT", "Outside", "Other", "OTHER", "other", "NONE", "None")  # The first that occurs.
 _FEWEST_OUTSIDE = 0.15  # As a share of the words. Some sets of parts of speech have an O for pronouns.

@@ -6,13 +6,13 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
+from tfbert import limits
 from tfbert.errors import UserError
-from tfbert.readers import containers, limits
-from tfbert.readers.finding import name_files
 from tfbert.readers.json_files import is_json
-from tfbert.readers.lines import Line, first_piece, read_lines, read_pieces, whole_text
+from tfbert.readers.lines import Line, first_piece, read_lines, read_pieces, suffix, whole_text
 from tfbert.readers.reading import Reading
 from tfbert.readers.records import SAMPLE_RECORDS, Record
+from tfbert.storage.paths import name_files
 
 _FASTTEXT_LABEL = re.compile(r"(?<![^\s,])__label__([^\s,]+)(?:\s*,)?")
 _UNLABELLED = re.compile("unsup(ervised)?|unlabell?ed", re.IGNORECASE)  # IMDB has such a folder.
@@ -34,7 +34,7 @@ def fasttext_records(lines: Iterable[Line], reading: Reading) -> Iterator[Record
 
 def is_plain_text(path: Path, reading: Reading, is_header: Callable[[Sequence[str]], bool]) -> bool:
     """Whether it is a .txt file with a text on each line, and no table, JSON or labels."""
-    if containers.suffix(path) != ".txt":
+    if suffix(path) != ".txt":
         return False
     first, pieces = first_piece(path, Reading(reading.settings, quiet=True))
     if first is None:
@@ -60,7 +60,7 @@ def class_folders(paths: Sequence[Path]) -> list[Path]:
     """The files that lie in folders below the one that holds them all, if they are named as texts are."""
     root = _root(paths) if paths else None
     inside = [path for path in paths if path.absolute().parent != root]
-    return inside if inside and containers.suffix(inside[0]) in (".txt", ".md", ".eml", "") else []
+    return inside if inside and suffix(inside[0]) in (".txt", ".md", ".eml", "") else []
 
 
 def folder_records(paths: Sequence[Path], reading: Reading) -> Iterator[Record]:
@@ -74,3 +74,34 @@ def folder_records(paths: Sequence[Path], reading: Reading) -> Iterator[Record]:
     for path in texts:
         text = whole_text(read_pieces(path, reading), limits.RECORD_CHARACTERS).strip()
         yield Record(Line(str(path), 1, ""), {"text": text, "label": path.absolute().parent.name}, is_row=True)
+
+
+_ANSWERS = ("accept", "reject", "ignore")
+
+
+def only_label(records: Iterable[Record]) -> str | None:
+    """The label that every record was asked about, if that is one."""
+    only = None
+    for record in records:
+        label = record.fields.get("label")
+        if record.fields.get("answer") not in _ANSWERS or not isinstance(label, str) or only not in (None, label):
+            return None
+        only = label
+    return only
+
+
+def answered(records: Iterable[Record], only: Callable[[], str | None], reading: Reading) -> Iterator[Record]:
+    """To reject the `only` label is to give the other class. Among several labels, it does not say which is right."""
+    first: Line | None = None
+    left_out = 0
+    for record in records:
+        answer = record.fields.get("answer")
+        if answer == "reject" and (label := only()):
+            yield record._replace(fields=record.fields | {"label": f"not {label}"})
+        elif answer in ("reject", "ignore"):
+            first, left_out = first or record.line, left_out + 1
+        else:
+            yield record
+    if first:
+        message = f"{left_out:,} text(s) were rejected or ignored, and are left out. The first is at {first.where}."
+        reading.tell("rejected", message)

@@ -1,9 +1,10 @@
 """From paths, folders and globs to input files."""
 
+import contextlib
 import glob
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from more_itertools import always_iterable, unique_everseen
@@ -11,7 +12,7 @@ from more_itertools import always_iterable, unique_everseen
 from tfbert import urls
 from tfbert.config import MODEL_CHOICES, PRESETS
 from tfbert.errors import UserError, suggestion
-from tfbert.storage import fetching
+from tfbert.storage import copies
 
 Files = str | Path | Sequence[str | Path]
 # Hidden files, and what Windows, macOS and an open spreadsheet leave in a folder.
@@ -26,15 +27,15 @@ def find_files(patterns: Files, fetch: bool = True) -> list[Path]:
     found = (path for pattern in always_iterable(patterns) for path in _expand(os.path.expanduser(pattern)))
     paths = list(unique_everseen(found, key=Path.resolve))
     if fetch:
-        fetching.fetch_all(paths)
+        copies.fetch_all(paths)
     return paths
 
 
 def _expand(pattern: str) -> list[Path]:
-    if fetching.is_listed(Path(pattern)):
+    if copies.is_listed(Path(pattern)):
         return [Path(pattern)]
     if urls.is_url(pattern):
-        if not (paths := fetching.list_files(pattern, lambda name: not _LITTER.match(name))):
+        if not (paths := copies.list_files(pattern, lambda name: not _LITTER.match(name))):
             raise UserError(f"No file matches {pattern!r}.")
         return paths
     if os.path.exists(pattern):
@@ -60,7 +61,7 @@ def find_model_config(model: str) -> Path | None:
     """The file that --model names, or None for a preset."""
     if model in PRESETS:
         return None
-    path = fetching.on_disk(model)
+    path = copies.on_disk(model)
     if not path.is_file():
         raise UserError(
             f"--model must be one of {MODEL_CHOICES}, and {model!r} is none of these."
@@ -87,3 +88,30 @@ def named_checkpoint(path: Path) -> Path | None:
 
 def name_files(paths: Sequence[Path]) -> str:
     return str(paths[0]) + (f" and {len(paths) - 1} more" if paths[1:] else "")
+
+
+@contextlib.contextmanager
+def watching(paths: Iterable[Path]) -> Iterator[Callable[[], None]]:
+    """Gives a check that the files are as they were. It also runs at the end, and before any other fault is told."""
+    before = {path: _version(path) for path in paths if path.is_file()}
+
+    def check() -> None:
+        for path, version in before.items():
+            if _version(path) not in (version, None):  # One that is only moved or deleted is read on as it was.
+                name = "Standard input" if path.is_relative_to("/dev") else path
+                raise UserError(f"{name} changed while it was being read. Run the command again once it is whole.")
+
+    try:
+        yield check
+    except UserError:
+        check()
+        raise
+    check()
+
+
+def _version(path: Path) -> tuple[int, ...] | None:
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns

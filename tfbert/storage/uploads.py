@@ -7,8 +7,7 @@ from pathlib import Path
 
 from tfbert import urls
 from tfbert.errors import UserError
-from tfbert.storage.bucket import Bucket
-from tfbert.storage.retrying import in_parallel
+from tfbert.storage.bucket import Bucket, in_parallel
 
 
 @contextlib.contextmanager
