@@ -41,7 +41,7 @@ def race(ours: Path, theirs: Path, turns: int) -> dict[str, Any]:
     """For each number of rows, each contender's milliseconds, and their ratio to the faster float32 peer's."""
     import onnxruntime
 
-    from tfbert.serving.int8.model import FILE
+    from tfbert.serving.int8 import FILE
     from tfbert.serving.replay import Server
 
     server, paths = Server(ours), {"tfbert int8": ours / FILE} | {name: theirs / file for name, file in _PEERS.items()}

@@ -7,7 +7,7 @@ import tensorflow as tf
 from tests.families import config_of
 from tests.support import VOCABULARY, dataset_of, relative_error, repeat
 from tfbert.config import PretrainSettings
-from tfbert.modeling import long_rows, segments
+from tfbert.modeling import attention, segments
 from tfbert.modeling.families import FAMILIES
 from tfbert.tasks import Pretraining
 
@@ -39,7 +39,7 @@ def test_the_loss_and_its_gradient_stay_the_same_with_dropout(family, batching, 
 
     expected = loss_and_gradients(batch)
     monkeypatch.setattr(segments, "LONG", 8)
-    monkeypatch.setattr(long_rows, "CHUNK", 5)
+    monkeypatch.setattr(attention, "CHUNK", 5)
     specs = {name: tf.TensorSpec([None] * values.shape.rank, values.dtype) for name, values in batch.items()}
     traced = tf.function(loss_and_gradients, input_signature=[specs], jit_compile=True, autograph=False)
     found = (traced if compiled else loss_and_gradients)(batch)
@@ -57,4 +57,4 @@ def test_local_scores_grow_with_the_length_and_none_are_held_whole(monkeypatch):
         local[length], largest[length] = sizes[-1], max(sizes)  # The first layer is global, and the second local.
     heads = encoder.config.num_attention_heads
     assert local == {length: heads * length * 12 for length in local}
-    assert largest == {length: heads * length * long_rows.CHUNK for length in local}
+    assert largest == {length: heads * length * attention.CHUNK for length in local}

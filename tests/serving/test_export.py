@@ -20,7 +20,7 @@ from tfbert.config import ExportSettings
 from tfbert.errors import TfbertError
 from tfbert.modeling import BertEncoder, save_model
 from tfbert.modeling.sentence_modules import SentenceModules
-from tfbert.serving import Served, checks, replay, saved_model, versions
+from tfbert.serving import Served, replay, saved_model, versions
 from tfbert.serving.embedding import Embedding
 from tfbert.serving.signatures import make_signatures
 from tfbert.workflows.models import open_served
@@ -86,7 +86,7 @@ def test_without_the_tokenizer_it_is_a_further_version_that_takes_token_ids(cli,
     shutil.copytree(exported("qa"), tmp_path / "9")
     outcome = cli("export", models("qa"), "--output", tmp_path, "--no-tokenizer")
     assert (outcome.code, outcome.out, sorted(os.listdir(tmp_path))) == (0, f"{tmp_path / '10'}\n", ["10", "9"])
-    assert "UnicodeDecode" in checks.ops_in(tmp_path / "9") - checks.ops_in(tmp_path / "10")
+    assert "UnicodeDecode" in saved_model.ops_in(tmp_path / "9") - saved_model.ops_in(tmp_path / "10")
     bare, whole = (tf.saved_model.load(str(tmp_path / version)) for version in ("10", "9"))
     for name, found in bare.signatures["serving_default"](**tensors(IDS)).items():
         np.testing.assert_array_equal(found, whole.signatures["token_ids"](**tensors(IDS))[name])
@@ -126,7 +126,7 @@ def test_a_watching_server_sees_nothing_before_the_checks_have_passed(tmp_path, 
         assert not [name for name in os.listdir(tmp_path) if not name.startswith(".")]
         shutil.rmtree(folder / "variables")
 
-    monkeypatch.setattr(checks, "check_ops", lose_the_weights)
+    monkeypatch.setattr(saved_model, "check_ops", lose_the_weights)
     with pytest.raises(TfbertError, match="does not run in a fresh process"):
         saved_model.export_model(bare(Embedding(SentenceModules())), tmp_path)
     assert not os.listdir(tmp_path)

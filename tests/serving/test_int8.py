@@ -11,18 +11,17 @@ import tensorflow as tf
 import tfbert
 from tests.families import FAMILIES, write_start
 from tests.support import CONFIG, VOCABULARY, read_lines
+from tfbert.backends.int8 import translate
 from tfbert.config import ExportSettings
 from tfbert.errors import UserError
 from tfbert.modeling import BertEncoder, save_model
 from tfbert.modeling.families import family_named_in
-from tfbert.modeling.pooling import pool
+from tfbert.modeling.layers import pool
 from tfbert.modeling.sentence_modules import SentenceModules
 from tfbert.serving import Served
 from tfbert.serving.embedding import Embedding
 from tfbert.serving.fast import inferring, unpadded
-from tfbert.serving.int8.comparison import differences
-from tfbert.serving.int8.model import Int8Model, outputs_of, write_int8
-from tfbert.serving.int8.translation import translate
+from tfbert.serving.int8 import Int8Model, differences, outputs_of, write_int8
 from tfbert.tasks.classify.model import ClassifyModel
 from tfbert.tasks.classify.pipeline import ClassifyPipeline
 from tfbert.tasks.pretraining.model import PretrainingModel

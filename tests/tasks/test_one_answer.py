@@ -21,7 +21,7 @@ from tests.families import write_start
 from tests.labelled import write_lines
 from tests.serving import client
 from tests.support import CONFIG, VOCABULARY, WORDS, assert_alike, repeat, without_graphs
-from tfbert.serving import checks
+from tfbert.serving import saved_model
 from tfbert.text import Normalization, Vocabulary, learn_byte_pairs
 
 pytestmark = pytest.mark.peer
@@ -231,7 +231,7 @@ def test_every_way_to_an_answer_gives_the_same(task, kind, tmp_path, monkeypatch
             assert model.scores[name] == pytest.approx(evaluated[name])
     assert "95% interval" in (tmp_path / "run/model/README.md").read_text()
 
-    monkeypatch.setattr(checks, "check_reload", lambda *_: 0.0)  # It is loaded here, which spares a new process.
+    monkeypatch.setattr(saved_model, "check_reload", lambda *_: 0.0)  # It is loaded here, which spares a new process.
     exported = tf.saved_model.load(str(model.export(tmp_path / "export")))
     assert_alike([*map(client.as_predicted, client.query(exported.signatures["serving_default"], inputs))], answers)
     compare(folder, inputs, answers)

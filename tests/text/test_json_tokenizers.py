@@ -15,7 +15,7 @@ from tests.families import byte_pairs
 from tests.support import published
 from tests.text.test_against_transformers import load_theirs, mismatches, wikipedia_paragraphs, xquad_texts
 from tfbert.errors import UserError
-from tfbert.serving.checks import check_ops
+from tfbert.serving.saved_model import check_ops
 from tfbert.text import Tokenizer, as_tensor, read_vocabulary
 from tfbert.text.json_vocabulary import JsonVocabulary
 from tfbert.text.vocabulary import SPECIAL_TOKENS

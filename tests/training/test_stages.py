@@ -8,7 +8,7 @@ from tests.families import config_of
 from tests.support import VOCABULARY, dataset_of, relative_error, repeat, without_graphs
 from tests.training.layouts import make_trainer
 from tfbert.config import PretrainSettings
-from tfbert.modeling import long_rows, one_by_one, segments, stages
+from tfbert.modeling import attention, one_by_one, segments, stages
 from tfbert.modeling.families import FAMILIES
 from tfbert.optimizers import LAMB, AdamW
 from tfbert.tasks import Pretraining
@@ -46,7 +46,7 @@ def test_the_loss_and_its_gradient_are_the_eager_ones(toy, monkeypatch, family, 
     monkeypatch.setattr(segments, "WIDE", 8 if wide else 160)
     monkeypatch.setattr(one_by_one, "_WIDTHS", (20, 40))
     monkeypatch.setattr(segments, "LONG", 8 if long else 512)
-    monkeypatch.setattr(long_rows, "CHUNK", 5)
+    monkeypatch.setattr(attention, "CHUNK", 5)
     batch, signature = first_batch(toy, family, batching)
     assert len(set(batch["attention_mask"].numpy().sum(-1).ravel() > 20)) == 2  # Both widths.
     trainer = trainer_of(family, True, 3, **keys)

@@ -10,7 +10,7 @@ from sklearn import metrics
 from tests.labelled import write_lines
 from tests.support import assert_same_weights, read_lines, read_weights
 from tfbert.data.hold_out import HoldOut
-from tfbert.training.best_score import BestScore
+from tfbert.training.checkpoints import BestScore
 
 SHORT = ["--steps", 2, "--num-buckets", 1, "--max-length", 32]
 

@@ -13,7 +13,7 @@ from tests.labelled import classify, embed, filler, write_lines
 from tests.support import read_lines
 from tfbert.config import TrainSettings
 from tfbert.tasks import Evaluation
-from tfbert.training.best_score import BestScore
+from tfbert.training.checkpoints import BestScore
 from tfbert.workflows.verdict import Standing
 
 pytestmark = pytest.mark.usefixtures("eagerly")

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tests.runs import steps_logged, steps_saved
 from tfbert import files
-from tfbert.modeling import folder, weights
+from tfbert.modeling import weights, writer
 from tfbert.training.callbacks import Reporter
 
 
@@ -27,7 +27,7 @@ def test_a_save_that_cannot_work_costs_no_step_and_leaves_the_command_open(pretr
         return fail
 
     for owner, function, name in [
-        (folder, "save_tokenizer", "partial"),
+        (writer, "save_tokenizer", "partial"),
         (weights, "write_tensors", "trainer.safetensors"),
         (files, "publish", "model"),
     ]:

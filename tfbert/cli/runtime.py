@@ -57,7 +57,7 @@ def run_as_workers(job: JobSettings, arguments: Sequence[str]) -> int | None:
 
 def connect_for(job: JobSettings) -> Communicator:
     if isinstance(job, ComputeSettings) and job.deterministic:
-        from tfbert.training.determinism import fix_arithmetic
+        from tfbert.tf_internals import fix_arithmetic
 
         fix_arithmetic()
     return connect(job.comm_backend, job.peer_timeout, job.compress_allreduce)

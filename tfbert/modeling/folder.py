@@ -1,27 +1,24 @@
 """The model folder: Hugging Face's format, and the only one in which a model is written."""
 
-import dataclasses
 import functools
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import keras
 
-from tfbert import files, urls
+from tfbert import files, remote_run, urls
 from tfbert.console import log
-from tfbert.errors import UserError
-from tfbert.modeling import google, remote_models, sentence_modules, weights
+from tfbert.errors import StorageError, UserError
+from tfbert.modeling import sentence_modules, weights
 from tfbert.modeling.architecture import EncoderConfig
-from tfbert.modeling.card import Card, write_card
 from tfbert.modeling.families import family_named_in, family_of
 from tfbert.modeling.family import Family
-from tfbert.modeling.weight_files import Safetensors, WeightFiles, WithAddedTokens, shard_names
+from tfbert.modeling.weights import GOOGLE_CONFIG, Safetensors, WeightFiles, WithAddedTokens, shard_names
 from tfbert.run_folder import RunFolder
-from tfbert.storage import Bucket, hub
+from tfbert.storage import Bucket, copies, hub
 from tfbert.storage.paths import find_local_model, named_checkpoint
-from tfbert.storage.uploads import scratch_folder, send_folder
 from tfbert.text import Vocabulary, read_vocabulary, tokenizer_files
 
 FORMAT_VERSION = 1
@@ -51,16 +48,16 @@ class ModelFolder:
         self.commit: str | None = None
         self._vocabularies: dict[bool | None, Vocabulary] = {}
         if not self._checkpoint and not self._safetensors():
-            self._checkpoint = google.only_checkpoint(path)
-        configs = [found for found in (self.path / google.CONFIG, self.path / "config.json") if found.is_file()]
+            self._checkpoint = weights.only_checkpoint(path)
+        configs = [found for found in (self.path / GOOGLE_CONFIG, self.path / "config.json") if found.is_file()]
         if self._checkpoint and configs:
-            self.content = google.read_config(configs[0])
+            self.content = weights.read_google_config(configs[0])
         elif (self.path / "config.json").is_file():
             self.content = files.read_json(self.path / "config.json")
         elif self._checkpoint:
-            raise UserError(f"{self.path} has no {google.CONFIG}. Copy the model's own there, with its vocab.txt.")
-        elif (self.path / google.CONFIG).is_file():
-            raise UserError(f"{self.name} has {google.CONFIG}, but no checkpoint such as bert_model.ckpt.index.")
+            raise UserError(f"{self.path} has no {GOOGLE_CONFIG}. Copy the model's own there, with its vocab.txt.")
+        elif (self.path / GOOGLE_CONFIG).is_file():
+            raise UserError(f"{self.name} has {GOOGLE_CONFIG}, but no checkpoint such as bert_model.ckpt.index.")
         else:
             raise UserError(f"{self.name} has no config.json, so it is not a model folder.")
         # Folders that tfbert did not write have no version.
@@ -75,7 +72,7 @@ class ModelFolder:
     def find(cls, name: str | Path, with_weights: bool = True) -> Self:
         """Opens a folder or a checkpoint, or else downloads NAME or NAME@REVISION from Hugging Face."""
         if urls.is_url(name):
-            return cls(remote_models.fetch_folder(str(name), with_weights), urls.join(name))
+            return cls(fetch_folder(str(name), with_weights), urls.join(name))
         if path := find_local_model(name):
             return cls(path)
         hub.require_name(name := str(name))
@@ -116,7 +113,7 @@ class ModelFolder:
     @functools.cached_property
     def weight_files(self) -> WeightFiles:
         if self._checkpoint:
-            return google.GoogleCheckpoint(self._checkpoint)
+            return weights.GoogleCheckpoint(self._checkpoint)
         if path := self._safetensors():
             stored = Safetensors(path, self.family.weight_name)
             if self.family.tied_decoder and self.content.get("tie_word_embeddings", True):
@@ -205,7 +202,7 @@ def is_on_disk(name: str) -> bool:
 def find_model(name: str, with_weights: bool = True) -> ModelFolder:
     """Opens a run folder, a model folder or a Hugging Face name."""
     if urls.is_url(name):
-        remote_models.fetch_run_if_any(name)
+        fetch_run_if_any(name)
     run = RunFolder(name)
     if not run.is_run:
         return ModelFolder.find(name, with_weights)
@@ -223,47 +220,43 @@ def check_vocabulary(vocabulary: Vocabulary, config: EncoderConfig, source: str)
         )
 
 
-def save_model(
-    folder: str | Path,
-    model: keras.layers.Layer,
-    config: EncoderConfig,
-    vocabulary: Vocabulary,
-    card: Card | None = None,
-    tuned: Mapping[str, Any] = {},
-) -> None:
-    """Writes a model folder. A model may have `head_config()`, whose result goes into config.json, as `tuned` does."""
-    if urls.is_url(folder):
-        bucket = Bucket(folder)
-        with scratch_folder() as local:
-            save_model(local, model, config, vocabulary, card, tuned)
-            send_folder(local, bucket, "config.json")
-        return
-    describe_model(Path(folder), model, config, vocabulary, card or Card(), tuned)
-    weights.save_weights(model, Path(folder) / WEIGHTS)
+_OTHER_FRAMEWORKS = re.compile(
+    r".*\.(onnx|h5|msgpack|ot|tflite|gguf)|(onnx|openvino|coreml|checkpoint-\d+)/.*|(.*/)?\..*"
+)
+_CHECKPOINT_PART = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
+_PICKLED_NAME = re.compile(r".*\.(bin|pt|pth)")
 
 
-def describe_model(
-    folder: Path, model: Any, config: EncoderConfig, vocabulary: Vocabulary, card: Card, tuned: Mapping = {}
-) -> None:
-    """Writes all of a model folder but its weights."""
-    head = {**getattr(model, "head_config", dict)(), **tuned}
-    framing = [*vocabulary.template.before, *vocabulary.template.after]
-    ids = dict.fromkeys(config.first_token_keys, framing[0]) | dict.fromkeys(config.last_token_keys, framing[-1])
-    content = {"model_type": config.model_type, **dataclasses.asdict(config)}
-    content = content | {"pad_token_id": content.get("pad_token_id", vocabulary.pad_id)} | ids | head
-    files.write_json(folder / "config.json", content | {"tfbert_format_version": FORMAT_VERSION})
-    save_tokenizer(folder, vocabulary, config, head.get("tfbert_max_length", config.max_length))
-    if hasattr(model, "sentence_modules"):
-        sentence_modules.write_modules(folder, model.sentence_modules(), config.hidden_size)
-    shape = {"num_hidden_layers": config.num_hidden_layers, "hidden_size": config.hidden_size}
-    write_card(folder, card, family_of(config), content | shape, weights.count_parameters(model), vocabulary.cased)
+def fetch_run_if_any(url: str) -> None:
+    if Bucket(url).entry("run.json") and not Bucket(url).entry("config.json"):
+        remote_run.fetch_model(url)
+    else:
+        urls.fetched_copy(url).joinpath("run.json").unlink(missing_ok=True)
 
 
-def save_tokenizer(folder: Path, vocabulary: Vocabulary, config: EncoderConfig, max_length: int) -> None:
-    """In transformers it gives token types exactly if the model reads them, whatever its class would do."""
-    vocabulary.save(folder, max_length, with_json=config.needs_tokenizer_json)
-    has_types = config.type_vocab_size > 1 and vocabulary.template.second_type > 0
-    settings = files.read_json(path := folder / "tokenizer_config.json")
-    if has_types != (settings["tokenizer_class"] == tokenizer_files.BERT):
-        names = ["input_ids", *["token_type_ids"] * has_types, "attention_mask"]
-        files.write_json(path, settings | {"model_input_names": names})
+def fetch_folder(url: str, with_weights: bool = True) -> Path:
+    """The copy of a model folder, or of the prefix of a checkpoint of Google's."""
+    prefix = _CHECKPOINT_PART.sub("", url := urls.join(url))
+    is_checkpoint = "/" in urls.split(prefix)[1] and Bucket(f"{prefix}.index").entry()
+    bucket = Bucket(prefix.rpartition("/")[0] if is_checkpoint else url)
+    if not (entries := bucket.listing()):
+        raise UserError(
+            f"{url} is a file. Give the model's folder." if bucket.entry() else f"There is no model folder {url}."
+        )
+    if not entries.keys() & {"config.json", "bert_config.json"}:  # It may be a whole bucket.
+        raise UserError(f"{bucket.url} has no config.json, so it is not a model folder.")
+
+    def is_wanted(name: str) -> bool:
+        if _OTHER_FRAMEWORKS.fullmatch(name) or (name.endswith(".safetensors") and not with_weights):
+            return False
+        if name == "trainer.safetensors" or (_PICKLED_NAME.fullmatch(name) and "model.safetensors" in entries):
+            return False
+        is_of_another_checkpoint = _CHECKPOINT_PART.search(name) and not f"{bucket.url}/{name}".startswith(f"{prefix}.")
+        return not (is_checkpoint and is_of_another_checkpoint)
+
+    folder, wanted = urls.fetched_copy(bucket.url), {name: entry for name, entry in entries.items() if is_wanted(name)}
+    try:
+        copies.fetch_folder(bucket, wanted, folder, lambda name: name not in entries)
+    except FileNotFoundError:
+        raise StorageError(f"{url} changed while it was being fetched. Run the command again.") from None
+    return urls.fetched_copy(url)

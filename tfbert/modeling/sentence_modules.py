@@ -9,8 +9,7 @@ import numpy as np
 from tfbert import files
 from tfbert.config import InferenceSettings
 from tfbert.errors import UserError
-from tfbert.modeling.weight_files import Safetensors
-from tfbert.modeling.weights import write_tensors
+from tfbert.modeling.weights import Safetensors, write_tensors
 
 FILES = _LIST, _OWN, _GENERAL = ("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json")
 _OLDER_FLAGS = {  # In the order in which the modes' vectors are joined.

@@ -12,7 +12,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfbert.compiling import compiled
+from tfbert.tf_internals import compiled
 
 Tensors = list[tf.Tensor]
 

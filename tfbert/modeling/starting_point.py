@@ -1,9 +1,12 @@
 """What a run starts from: a trained model, or a shape and a vocabulary."""
 
+import atexit
 import dataclasses
+import shutil
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from tfbert import files, limits
 from tfbert.config import DataSettings, ModelSettings
@@ -121,3 +124,37 @@ def _new_config(model: str, vocabulary: Vocabulary, max_length: int) -> EncoderC
         raise UserError(f"{model} lacks {', '.join(missing)}, which a {family.title} config.json must state.")
     check_vocabulary(vocabulary, config, model)
     return config
+
+
+class Outline(NamedTuple):
+    files: dict[str, tuple[bytes, int]]  # By name: how each begins, and its size.
+
+    @classmethod
+    def of(cls, folder: Path) -> Self:
+        files = {}
+        for path in filter(Path.is_file, folder.rglob("*")):
+            is_weights = path.parent == folder and path.suffix == ".safetensors"
+            content = _header(path) if is_weights else path.read_bytes()
+            files[path.relative_to(folder).as_posix()] = content, path.stat().st_size
+        return cls(files)
+
+    def as_folder(self) -> Path:
+        """It lasts as long as this process. The weights are zeros, which take no room on a disk."""
+        folder = Path(tempfile.mkdtemp(prefix="tfbert-outline-"))
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        for name, (content, size) in self.files.items():
+            path = folder / name
+            if not path.resolve().is_relative_to(folder.resolve()):
+                raise ValueError(f"{name!r} is not a file of a model folder.")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("wb") as file:
+                file.write(content)
+                file.truncate(size)
+        return folder
+
+
+def _header(path: Path) -> bytes:
+    """It has the tensors' names and shapes, and begins with its own length."""
+    with path.open("rb") as file:
+        length = file.read(8)
+        return length + file.read(int.from_bytes(length, "little"))

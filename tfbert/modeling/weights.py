@@ -1,12 +1,14 @@
-"""Moves weights between Keras variables and files, by name."""
+"""Weight files of every supported format, and the moves between them and Keras variables, which go by name."""
 
+import abc
 import collections
+import contextlib
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -16,7 +18,152 @@ import tensorflow as tf
 
 from tfbert import files
 from tfbert.errors import TfbertError, UserError
-from tfbert.modeling.weight_files import WeightFiles
+from tfbert.modeling.families.bert import weight_name
+
+
+class WeightFiles(abc.ABC):
+    path: Path  # The file to name in messages.
+    paths: Sequence[Path]  # All that hold weights.
+    shapes: dict[str, list[int]]
+
+    @abc.abstractmethod
+    def read(self, name: str) -> np.ndarray: ...
+
+    def digest(self, cache: Path) -> str:
+        digests = [files.remembered_digest(path, cache) for path in self.paths]
+        return files.digest(digests) if digests[1:] else digests[0]
+
+
+class Safetensors(WeightFiles):
+    """One file, or the shards that a `.index.json` lists. `rename` leads from stored names to our variables'."""
+
+    def __init__(self, path: Path, rename: Callable[[str], str] = str) -> None:
+        self.path, self.paths = path, [path]
+        if path.suffix == ".json":
+            self.paths = [path.with_name(name) for name in shard_names(path)]
+        self.shapes, self._places = {}, {}
+        for shard in self.paths:
+            if not shard.is_file():
+                raise UserError(f"{shard} is missing. Copy or fetch the whole model again.")
+            for key, shape in _stored_shapes(shard).items():
+                self.shapes[rename(key)], self._places[rename(key)] = shape, (shard, key)
+
+    def read(self, name: str) -> np.ndarray:
+        shard, key = self._places[name]
+        with safetensors.safe_open(shard, "numpy") as file:
+            return file.get_tensor(key)
+
+    def tie(self, name: str, other: str) -> None:
+        """Where only the `other` is stored, it stands for both."""
+        if name not in self.shapes and other in self.shapes:
+            self.shapes[name], self._places[name] = self.shapes[other], self._places[other]
+
+
+class WithAddedTokens(WeightFiles):
+    """In the weights of these `names`, each new token's row is the mean of those of its `pieces`."""
+
+    def __init__(self, stored: WeightFiles, names: Sequence[str], pieces: Mapping[int, list[int]]) -> None:
+        self.path, self.paths, self.shapes = stored.path, stored.paths, stored.shapes
+        self._stored, self._names, self._pieces = stored, names, pieces
+
+    def read(self, name: str) -> np.ndarray:
+        old = self._stored.read(name)
+        if name not in self._names:
+            return old
+        # A model may have spare rows, which the first new tokens take.
+        rows = np.zeros((max(len(old), max(self._pieces) + 1), *old.shape[1:]), np.float32)
+        rows[: len(old)] = old
+        for index, pieces in self._pieces.items():
+            rows[index] = rows[pieces].mean(0)
+        return rows
+
+
+def shard_names(index: Path) -> list[str]:
+    places = files.read_json(index).get("weight_map")
+    names = list(places.values()) if isinstance(places, dict) else []
+    if not names or not all(isinstance(name, str) and name.endswith(".safetensors") for name in names):
+        raise UserError(f"{index} must have a weight_map from weights to .safetensors files.")
+    if outside := [name for name in names if Path(name).name != name]:
+        raise UserError(f"{index} names {outside[0]}, but shards must lie beside their index.")
+    return sorted(set(names))
+
+
+def _stored_shapes(path: Path) -> dict[str, list[int]]:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            return {key: file.get_slice(key).get_shape() for key in file.keys()}  # noqa: SIM118
+    except safetensors.SafetensorError as error:
+        raise UserError(f"{path} is damaged, or is not a safetensors file ({error}). Fetch it again.") from error
+
+
+GOOGLE_CONFIG = "bert_config.json"
+_HEADS = {
+    "cls/predictions/output_bias": "cls.predictions.bias",
+    "cls/seq_relationship/output_weights": "cls.seq_relationship.weight",
+    "cls/seq_relationship/output_bias": "cls.seq_relationship.bias",
+    "cls/squad/output_weights": "qa_outputs.weight",
+    "cls/squad/output_bias": "qa_outputs.bias",
+    "output_weights": "classifier.weight",
+    "output_bias": "classifier.bias",
+}
+
+
+def read_google_config(path: Path) -> dict[str, Any]:
+    """bert_config.json in the terms of a config.json."""
+    content = files.read_json(path)
+    # What Google calls gelu is the tanh form.
+    return content | ({"hidden_act": "gelu_new"} if content.get("hidden_act", "gelu") == "gelu" else {})
+
+
+def only_checkpoint(folder: Path) -> Path | None:
+    prefixes = sorted(path.with_suffix("") for path in folder.glob("*ckpt*.index"))
+    if prefixes[1:]:
+        raise UserError(f"{folder} holds {len(prefixes)} checkpoints. Name one of them, as in {prefixes[-1]}.")
+    return prefixes[0] if prefixes else None
+
+
+class GoogleCheckpoint(WeightFiles):
+    """Its kernels are [inputs, outputs], and are turned round. Its `output_weights` are [outputs, inputs] already."""
+
+    def __init__(self, prefix: Path) -> None:
+        self.path = files.free_of_wildcards(prefix)
+        self.paths = [Path(f"{prefix}.index"), *sorted(prefix.parent.glob(f"{prefix.name}.data-*"))]
+        with self._reading():
+            self._reader = tf.train.load_checkpoint(str(prefix))
+            shapes = self._reader.get_variable_to_shape_map()
+        if "bert/embeddings/word_embeddings" not in shapes:
+            kind = "a TensorFlow 2 checkpoint" if "_CHECKPOINTABLE_OBJECT_GRAPH" in shapes else "of another model"
+            raise UserError(
+                f"{prefix} is {kind}: it has no bert/embeddings/word_embeddings. tfbert reads checkpoints with the "
+                "variable names of Google's original BERT code."
+            )
+        self._keys = {name: key for key in shapes if (name := _our_name(key))}
+        self.shapes = {name: shapes[key][:: -1 if key.endswith("/kernel") else 1] for name, key in self._keys.items()}
+
+    def read(self, name: str) -> np.ndarray:
+        with self._reading():
+            value = self._reader.get_tensor(self._keys[name])
+        return value.T if self._keys[name].endswith("/kernel") else value
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (tf.errors.OpError, ValueError, IndexError, RuntimeError) as error:  # The reader's, by kind of damage.
+            reason = str(error).strip().partition("\n")[0]
+            raise UserError(
+                f"{self.path} is damaged, or a part of it is missing ({reason}). Fetch it again."
+            ) from error
+
+
+def _our_name(key: str) -> str | None:
+    """None for what is no weight: the step, a loss scale, an optimizer's moments."""
+    if key in _HEADS:
+        return _HEADS[key]
+    if not re.search(r"(/kernel|/bias|/gamma|/beta|_embeddings)$", key):
+        return None
+    name = re.sub(r"layer_(\d+)", r"layer.\1", key).replace("/", ".")
+    return weight_name(re.sub(r"\.kernel$|(?<=_embeddings)$", ".weight", name))
 
 
 class LoadReport(NamedTuple):

@@ -12,7 +12,7 @@ import keras
 import tensorflow as tf
 from keras import ops
 
-from tfbert.compiling import compiled
+from tfbert.tf_internals import compiled
 
 
 def variable_path(variable: Any) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfbert.modeling.pooling import pool
+from tfbert.modeling.layers import pool
 from tfbert.modeling.sentence_modules import SentenceModules
 from tfbert.serving.chunks import Tensors
 from tfbert.serving.pipeline import Pipeline

@@ -1,17 +1,20 @@
-"""Tells a run that has broken from one that has had a bad step. All ranks know the same numbers, and stop together."""
+"""Checks that a run is sound: that its loss has not diverged, and that its ranks still have the same weights."""
 
 import math
 import statistics
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfbert.console import log
-from tfbert.errors import Diverged
+from tfbert.errors import Diverged, TfbertError
 from tfbert.modeling.weights import named_weights
 from tfbert.training.callbacks import StepCallback
 from tfbert.training.objective import Objective
+from tfbert.training.trainer import Trainer
 
 MAX_SKIPPED_IN_A_ROW = 30  # float16's loss scale needs 15 of them to come all the way down.
 MAX_EXPLODED_IN_A_ROW = 200
@@ -92,3 +95,41 @@ def check_weights(model: Objective, step: int) -> None:
 
 def _diverged(cause: str) -> Diverged:
     return Diverged(f"{cause} Start a new run with a lower --learning-rate, or with --precision float32.", True)
+
+
+# Processors of different kinds round an update differently. This is how far that may take a weight between two
+# checkpoints, as a share of the largest weight in its variable.
+ROUNDING = 1e-3
+
+
+def reconcile_weights(trainer: Trainer, step: int) -> None:
+    """Every rank must call it. Ranks that differ by rounding get rank 0's state, and more than that fails on all."""
+    ranks = trainer.communicator
+    if ranks.size == 1:
+        return
+    variables = named_weights(trainer.objective)
+    checksums = ranks.gather({name: zlib.crc32(variable.numpy().tobytes()) for name, variable in variables.items()})
+    differing = [name for name in variables if len({theirs[name] for theirs in checksums}) > 1]
+    if not differing:
+        return
+    own = {name: variables[name].numpy().copy() for name in differing}
+    trainer.synchronize()
+    far = [name for name in differing if not _is_rounding(own[name], variables[name].numpy())]
+    for rank, names in enumerate(ranks.gather(far)):
+        if names:
+            raise TfbertError(
+                f"At step {step:,}, rank {rank} has other weights than rank 0, in {len(names)} of {len(variables)} "
+                f"variables, such as {names[0]}. This step is not saved, and the same command goes on from the "
+                "last checkpoint. If it happens again, suspect the hardware of those ranks.",
+                on_all_ranks=True,
+            )
+    if ranks.rank == 0:
+        log.warning(
+            f"At step {step:,}, the ranks' weights differed by rounding in {len(differing)} of {len(variables)} "
+            "variables, and all go on with rank 0's. To avoid it, give them the same kind of device, number of "
+            "threads and --xla."
+        )
+
+
+def _is_rounding(own: np.ndarray, reference: np.ndarray) -> bool:
+    return bool(np.abs(own - reference).max() <= ROUNDING * np.abs(reference).max())

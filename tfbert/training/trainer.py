@@ -6,13 +6,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfbert.compiling import compiled
 from tfbert.distributed import Communicator, LocalCommunicator
 from tfbert.modeling.dropout import fold
 from tfbert.modeling.encoder import Encoder
 from tfbert.modeling.products import for_cpu
 from tfbert.modeling.stages import in_stages
 from tfbert.optimizers import AdamW, Muon
+from tfbert.tf_internals import compiled
 from tfbert.training.cached_gradient import cached_gradient
 from tfbert.training.keras_loop import KerasLoop, Logs
 from tfbert.training.loss_scale import LossScale

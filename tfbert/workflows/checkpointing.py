@@ -11,9 +11,8 @@ from tfbert.distributed import Communicator
 from tfbert.errors import HostsChanged, PeerLost, Stopped
 from tfbert.run_folder import RunFolder
 from tfbert.streams import Background
-from tfbert.training.agreement import reconcile_weights
 from tfbert.training.callbacks import StepCallback, is_due
-from tfbert.training.divergence import StopOnDivergence, check_weights
+from tfbert.training.divergence import StopOnDivergence, check_weights, reconcile_weights
 from tfbert.training.interruptions import Interruptions
 from tfbert.workflows.evaluator import Evaluator
 

@@ -6,10 +6,9 @@ from typing import Any
 from tfbert.console import log
 from tfbert.run_folder import RunFolder
 from tfbert.tasks import Evaluation
+from tfbert.tf_internals import deterministic_ops
 from tfbert.training import Trainer
-from tfbert.training.best_score import BestScore
-from tfbert.training.checkpoints import Checkpoints
-from tfbert.training.determinism import deterministic_ops
+from tfbert.training.checkpoints import BestScore, Checkpoints
 from tfbert.workflows.findings import tell_details
 from tfbert.workflows.planning import Run
 from tfbert.workflows.verdict import Standing

@@ -16,18 +16,16 @@ from tfbert.distributed import Communicator
 from tfbert.errors import Diverged
 from tfbert.modeling.encoder import bound_length
 from tfbert.modeling.families import family_of
-from tfbert.modeling.folder import describe_model, save_model
 from tfbert.modeling.layers import keras_policy
 from tfbert.modeling.weights import count_parameters
+from tfbert.modeling.writer import describe_model, save_model
 from tfbert.run_folder import RunFolder, checkpoint_folders, step_of
 from tfbert.tasks import Evaluation
 from tfbert.tasks.pretraining.examples import MaskedExamples
 from tfbert.training import Objective, Trainer
-from tfbert.training.best_score import BestScore
-from tfbert.training.callbacks import Every, Profiler, Reporter
-from tfbert.training.checkpoints import Checkpoints, Position
+from tfbert.training.callbacks import MetricsLog, Periodic, Profiler, Reporter
+from tfbert.training.checkpoints import BestScore, Checkpoints, Position
 from tfbert.training.divergence import StopOnDivergence, check_weights
-from tfbert.training.metrics import MetricsLog
 from tfbert.workflows.checkpointing import Checkpointer
 from tfbert.workflows.describing import all_settings
 from tfbert.workflows.evaluator import Evaluator
@@ -133,7 +131,7 @@ def _run_steps(
     settings, ranks, done = run.settings.run, trainer.communicator, run.steps - len(dataset)
     callbacks: list[keras.callbacks.Callback] = [divergence]
     if evaluator:
-        callbacks.append(Every(evaluator.interval, run.steps, evaluator.evaluate))
+        callbacks.append(Periodic(evaluator.interval, run.steps, evaluator.evaluate))
     metrics = reporter = None
 
     def save(step: int) -> None:

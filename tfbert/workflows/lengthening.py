@@ -15,7 +15,7 @@ from tfbert.run_folder import (
     sound_index,
     step_of,
 )
-from tfbert.training.best_score import BestScore
+from tfbert.training.checkpoints import BestScore
 from tfbert.workflows.phases import Phases
 from tfbert.workflows.planning import Run
 

@@ -18,8 +18,7 @@ from tfbert.run_folder import is_score
 from tfbert.serving import Served
 from tfbert.serving.chunks import Tensors
 from tfbert.serving.fast import traced_for_inference
-from tfbert.serving.int8.comparison import differences
-from tfbert.serving.int8.model import FILE, Int8Model, outputs_of, write_int8
+from tfbert.serving.int8 import FILE, Int8Model, differences, outputs_of, write_int8
 from tfbert.serving.texts import Texts
 from tfbert.text import Tokenizer, as_tensor
 from tfbert.workflows.evaluate import HeldOut

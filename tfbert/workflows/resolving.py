@@ -11,8 +11,7 @@ from tfbert.console import log
 from tfbert.distributed import Communicator
 from tfbert.errors import UserError
 from tfbert.modeling.folder import ModelFolder, is_on_disk
-from tfbert.modeling.outline import Outline
-from tfbert.modeling.starting_point import ADDED_KEY, VOCABULARY_KEY, WEIGHTS_KEY, StartingPoint
+from tfbert.modeling.starting_point import ADDED_KEY, VOCABULARY_KEY, WEIGHTS_KEY, Outline, StartingPoint
 from tfbert.run_folder import RunFolder, differences
 from tfbert.tasks import Task
 from tfbert.workflows.preflight import refuse_own_files_as_data

@@ -16,7 +16,7 @@ from tfbert.errors import HostsChanged, PeerLost, TfbertError, UserError
 from tfbert.remote_run import run_to_write
 from tfbert.run_folder import RunFolder
 from tfbert.tasks import Task
-from tfbert.training.determinism import deterministic_ops, fix_arithmetic
+from tfbert.tf_internals import deterministic_ops, fix_arithmetic
 from tfbert.workflows import describing, trained_rows
 from tfbert.workflows.fitting import fit, memory_advice
 from tfbert.workflows.leakage import LISTS_ALL_ROWS, Trained, find_trained, without_trained_rows

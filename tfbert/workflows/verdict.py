@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tfbert.errors import GotWorse
 from tfbert.tasks import Evaluation
-from tfbert.training.best_score import BestScore
+from tfbert.training.checkpoints import BestScore
 from tfbert.workflows.planning import Run
 
 UNSCORED = "The model was not scored. To learn how good it is, give --eval FILES or --hold-out 0.1."

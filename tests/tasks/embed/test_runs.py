@@ -16,8 +16,7 @@ from tfbert.config import BatchSettings, ExportSettings, ModelSettings
 from tfbert.data import Buckets, Plan, make_dataset
 from tfbert.distributed import messages
 from tfbert.modeling import ModelFolder
-from tfbert.modeling.outline import Outline
-from tfbert.modeling.starting_point import StartingPoint
+from tfbert.modeling.starting_point import Outline, StartingPoint
 from tfbert.serving.signatures import make_signatures
 from tfbert.tasks import Embed
 from tfbert.workflows.models import open_served

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.families import family_of
-from tfbert.modeling.pooling import pool
+from tfbert.modeling.layers import pool
 from tfbert.tasks.classify.labels import LABEL_SCALE, LABEL_SHARES, MULTI_LABEL
 from tfbert.tasks.finetuning.labels import KNOWN_LABELS, LABEL_COUNTS
 from tfbert.tasks.finetuning.model import HeadModel

@@ -1,15 +1,24 @@
-"""The model card: a model folder's README.md, as Hugging Face shows it."""
+"""Writes a model folder: its config, tokenizer, weights and model card."""
 
+import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import keras
 import yaml
 
-from tfbert import files
+from tfbert import files, urls
+from tfbert.modeling import sentence_modules, weights
+from tfbert.modeling.architecture import EncoderConfig
+from tfbert.modeling.families import family_of
 from tfbert.modeling.family import Family
+from tfbert.modeling.folder import FORMAT_VERSION, WEIGHTS
 from tfbert.modeling.sentence_modules import has_modules
+from tfbert.storage import Bucket
+from tfbert.storage.uploads import scratch_folder, send_folder
+from tfbert.text import Vocabulary, tokenizer_files
 from tfbert.version import __version__
 
 _FOOTER = "Written by tfbert, which replaces this file unless you delete this line."
@@ -97,3 +106,49 @@ def _code(value: Any) -> str:
     text = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(value)) or " "
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"`{text}`" if len(fence) == 1 else f"{fence} {text} {fence}"
+
+
+def save_model(
+    folder: str | Path,
+    model: keras.layers.Layer,
+    config: EncoderConfig,
+    vocabulary: Vocabulary,
+    card: Card | None = None,
+    tuned: Mapping[str, Any] = {},
+) -> None:
+    """Writes a model folder. A model may have `head_config()`, whose result goes into config.json, as `tuned` does."""
+    if urls.is_url(folder):
+        bucket = Bucket(folder)
+        with scratch_folder() as local:
+            save_model(local, model, config, vocabulary, card, tuned)
+            send_folder(local, bucket, "config.json")
+        return
+    describe_model(Path(folder), model, config, vocabulary, card or Card(), tuned)
+    weights.save_weights(model, Path(folder) / WEIGHTS)
+
+
+def describe_model(
+    folder: Path, model: Any, config: EncoderConfig, vocabulary: Vocabulary, card: Card, tuned: Mapping = {}
+) -> None:
+    """Writes all of a model folder but its weights."""
+    head = {**getattr(model, "head_config", dict)(), **tuned}
+    framing = [*vocabulary.template.before, *vocabulary.template.after]
+    ids = dict.fromkeys(config.first_token_keys, framing[0]) | dict.fromkeys(config.last_token_keys, framing[-1])
+    content = {"model_type": config.model_type, **dataclasses.asdict(config)}
+    content = content | {"pad_token_id": content.get("pad_token_id", vocabulary.pad_id)} | ids | head
+    files.write_json(folder / "config.json", content | {"tfbert_format_version": FORMAT_VERSION})
+    save_tokenizer(folder, vocabulary, config, head.get("tfbert_max_length", config.max_length))
+    if hasattr(model, "sentence_modules"):
+        sentence_modules.write_modules(folder, model.sentence_modules(), config.hidden_size)
+    shape = {"num_hidden_layers": config.num_hidden_layers, "hidden_size": config.hidden_size}
+    write_card(folder, card, family_of(config), content | shape, weights.count_parameters(model), vocabulary.cased)
+
+
+def save_tokenizer(folder: Path, vocabulary: Vocabulary, config: EncoderConfig, max_length: int) -> None:
+    """In transformers it gives token types exactly if the model reads them, whatever its class would do."""
+    vocabulary.save(folder, max_length, with_json=config.needs_tokenizer_json)
+    has_types = config.type_vocab_size > 1 and vocabulary.template.second_type > 0
+    settings = files.read_json(path := folder / "tokenizer_config.json")
+    if has_types != (settings["tokenizer_class"] == tokenizer_files.BERT):
+        names = ["input_ids", *["token_type_ids"] * has_types, "attention_mask"]
+        files.write_json(path, settings | {"model_input_names": names})
