@@ -1,65 +1,104 @@
-"""The only module that uses private names of TensorFlow."""
+"""All that tfbert needs of TensorFlow, Keras and TensorBoard beyond their public interfaces.
+
+A new release may move any of these names, and `tests/training/test_tf_internals.py` then says which. Importing this
+module changes nothing in TensorFlow.
+"""
 
 import collections
 import contextlib
-import itertools
+import functools
 import os
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
+import keras
 import tensorflow as tf
+from tensorboard.summary.writer.record_writer import RecordWriter
+from tensorflow.compiler.tf2xla.ops import gen_xla_ops
+from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow.python.eager.polymorphic_function import concrete_function
-from tensorflow.python.framework import config  # The public API can only switch determinism on.
+from tensorflow.python.framework import config
 
 _PREFIX = "tfbert_"
-_numbers = collections.defaultdict[str, "itertools.count[int]"](itertools.count)
-_usual_name = concrete_function._inference_name
+_DETERMINISTIC_XLA = "--xla_gpu_deterministic_ops=true"
 
 
-def compiled(function: Callable[..., Any], name: str) -> Any:
-    """`tf.function(function, jit_compile=True)`. Its traces are numbered among those of the same `name` alone."""
+def compiled(function: Callable[..., Any], name: str | None = None) -> Any:
+    """`tf.function(function, jit_compile=True)`, which XLA's cache on disk finds again in another process."""
+    _number_traces_by_name()
 
     def named(*arguments: Any) -> Any:
         return function(*arguments)
 
-    named.__name__ = _PREFIX + name.replace(" ", "_").replace("-", "_")
+    named.__name__ = _PREFIX + (name or function.__name__).replace(" ", "_").replace("-", "_")
     return tf.function(named, jit_compile=True, autograph=False)
 
 
-def _trace_name(name: str) -> str:
-    """The cache goes by this name. TensorFlow's has a number that counts all tensors so far, and so never recurs."""
-    return f"__inference_{name}_{next(_numbers[name])}" if name.startswith(_PREFIX) else _usual_name(name)
+@functools.cache
+def _number_traces_by_name() -> None:
+    """Patches TensorFlow, once, to number each of our traces among those of the same name alone.
+
+    XLA's cache goes by a trace's name, whose usual number counts all tensors so far and so never recurs.
+    """
+    usual_name = concrete_function._inference_name
+    traces = collections.Counter[str]()
+
+    def trace_name(name: str) -> str:
+        if not name.startswith(_PREFIX):
+            return usual_name(name)
+        traces[name] += 1
+        return f"__inference_{name}_{traces[name] - 1}"
+
+    concrete_function._inference_name = trace_name
 
 
-concrete_function._inference_name = _trace_name
+def in_xla() -> bool:
+    """Whether the graph that is being traced will be compiled by XLA."""
+    return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
 
 
-_XLA_FLAG = "--xla_gpu_deterministic_ops=true"
+def barrier(*tensors: tf.Tensor) -> list[tf.Tensor]:
+    """The same tensors, but XLA cannot look through them to where they came from. It works only `in_xla`."""
+    return gen_xla_ops.xla_optimization_barrier(list(tensors))
 
 
 def fix_arithmetic() -> None:
-    """For the rest of the process: no TF32, and XLA neither adds atomically nor chooses kernels by timing them.
+    """Turns off TF32, XLA's atomic additions and its choice of kernels by timing, for the rest of the process.
 
-    XLA reads its flags once, so call this before any op runs.
+    It is half of --deterministic, which only a GPU needs. XLA reads its flags once, so call this before any op runs.
     """
     tf.config.experimental.enable_tensor_float_32_execution(False)
-    if _XLA_FLAG not in (flags := os.environ.get("XLA_FLAGS", "")):
-        os.environ["XLA_FLAGS"] = f"{flags} {_XLA_FLAG}".strip()
+    flags = os.environ.get("XLA_FLAGS", "")
+    if _DETERMINISTIC_XLA not in flags:
+        os.environ["XLA_FLAGS"] = f"{flags} {_DETERMINISTIC_XLA}".strip()
 
 
 @contextlib.contextmanager
 def deterministic_ops(enabled: bool = True) -> Iterator[None]:
-    """TensorFlow's switch, for its own kernels and for what XLA compiles meanwhile.
+    """Switches TensorFlow's deterministic kernels on or off for a while. Its public switch cannot turn them off.
 
-    It must be off for work on texts and answers: ragged tensors count with Bincount, which then raises on a GPU.
+    They must be off for work on texts and answers: ragged tensors count with Bincount, which then raises on a GPU.
     """
+    switches = {True: config.enable_op_determinism, False: config.disable_op_determinism}
     before = config.is_op_determinism_enabled()
-    _switch(enabled)
+    switches[enabled]()
     try:
         yield
     finally:
-        _switch(before)
+        switches[before]()
 
 
-def _switch(enabled: bool) -> None:
-    (config.enable_op_determinism if enabled else config.disable_op_determinism)()
+def all_layers(model: keras.Layer) -> list[keras.Layer]:
+    """A layer and all the layers within it, at any depth."""
+    return model._flatten_layers()
+
+
+def saved_graph(saved_model: bytes) -> tf.compat.v1.GraphDef:
+    """The graph in the content of a saved_model.pb."""
+    [meta_graph] = saved_model_pb2.SavedModel.FromString(saved_model).meta_graphs
+    return meta_graph.graph_def
+
+
+def record_writer(file: BinaryIO) -> RecordWriter:
+    """A writer of TFRecords into a Python file, so that a full disk is an ordinary OSError."""
+    return RecordWriter(file)

@@ -8,6 +8,7 @@ import dataclasses
 import os
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import AbstractContextManager
 from pathlib import Path
 from unittest import mock
 
@@ -20,7 +21,6 @@ from benchmarks.gpu.step import Arrays, Program, Step, draw_batch, momentum_of
 from tfbert.config import OptimizerSettings, PretrainSettings
 from tfbert.modeling import BertConfig
 from tfbert.modeling.architecture import EncoderConfig
-from tfbert.modeling.encoder import bound_length
 from tfbert.modeling.families import family_of
 from tfbert.modeling.families.modernbert import ModernBertConfig
 from tfbert.modeling.layers import keras_policy
@@ -46,10 +46,14 @@ OPTIMIZER = OptimizerSettings(warmup_ratio=0, decay_power=0)  # LAMB at a consta
 _STEPS = 100_000
 
 
+def as_if_on_a_gpu() -> AbstractContextManager[object]:
+    return mock.patch.object(tf.config, "get_visible_devices", return_value=[tf.config.PhysicalDevice("GPU:0", "GPU")])
+
+
 def make_trainer(config: EncoderConfig, length: int) -> Trainer:
     model = PretrainingModel(config, nsp=False, dtype=keras_policy("bfloat16"))
-    bound_length(model, length)
-    trainer = Trainer(model, max_grad_norm=OPTIMIZER.max_grad_norm)
+    with as_if_on_a_gpu():
+        trainer = Trainer(model, max_grad_norm=OPTIMIZER.max_grad_norm, longest=length)
     trainer.compile(make_optimizer(OPTIMIZER, _STEPS, config.num_hidden_layers, family_of(config)))
     return trainer
 
@@ -70,7 +74,7 @@ def trace(trainer: Trainer, batch: Arrays) -> Program:
     """All of `train_step` as one program, on one micro-batch."""
     data = {name: tf.constant(values[None]) for name, values in batch.items()}
     function = tf.function(trainer.train_step, jit_compile=True, autograph=False)
-    with mock.patch.object(tf.config, "get_visible_devices", return_value=[tf.config.PhysicalDevice("GPU:0", "GPU")]):
+    with as_if_on_a_gpu():
         graph = function.get_concrete_function(data)
         text, aliases = make_portable(function.experimental_get_compiler_ir(data)(stage="stablehlo"))
     state = {

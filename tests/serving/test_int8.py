@@ -11,6 +11,7 @@ import tensorflow as tf
 import tfbert
 from tests.families import FAMILIES, write_start
 from tests.support import CONFIG, VOCABULARY, read_lines
+from tfbert.backends import Inference
 from tfbert.backends.int8 import translate
 from tfbert.config import ExportSettings
 from tfbert.errors import UserError
@@ -20,7 +21,6 @@ from tfbert.modeling.layers import pool
 from tfbert.modeling.sentence_modules import SentenceModules
 from tfbert.serving import Served
 from tfbert.serving.embedding import Embedding
-from tfbert.serving.fast import inferring, unpadded
 from tfbert.serving.int8 import Int8Model, differences, outputs_of, write_int8
 from tfbert.tasks.classify.model import ClassifyModel
 from tfbert.tasks.classify.pipeline import ClassifyPipeline
@@ -75,8 +75,8 @@ def test_each_way_to_infer_follows_the_layers_as_they_train(family, head, tmp_pa
 
     @tf.function(input_signature=[{name: tf.TensorSpec([None, None], tf.int32) for name in rows}], autograph=False)
     def fast(rows):
-        with inferring():
-            return outputs_of(served, unpadded(rows))
+        with Inference().attached_to(served.model):
+            return outputs_of(served, rows)
 
     [found] = fast(rows).values()
     np.testing.assert_allclose(found.numpy()[real], expected, atol=1e-5)
@@ -93,7 +93,7 @@ def test_each_way_to_infer_follows_the_layers_as_they_train(family, head, tmp_pa
 
 def test_a_request_neither_transposes_nor_joins_a_weight():
     encoder = BertEncoder(CONFIG)
-    with inferring():
+    with Inference(skips_padding=False).attached_to(encoder):
         graph = tf.function(encoder, autograph=False).get_concrete_function(rows_of([5], 5)).graph
     reads = [op.outputs[0] for op in graph.get_operations() if op.type == "ReadVariableOp"]
     users = [user for read in reads if read.shape.rank == 2 for user in read.consumers()]

@@ -16,7 +16,7 @@ from tfbert.modeling.starting_point import StartingPoint
 from tfbert.optimizers import LAMB, Muon, WarmupDecay
 from tfbert.tasks import Embed
 from tfbert.tasks.pretraining import PretrainingModel
-from tfbert.training import Trainer, shared_muon
+from tfbert.training import Trainer, update
 
 
 def make_trainer(ranks=None, xla=False, dtype="float32", optimizer=None, model_seed=0, layers=1, **arguments):
@@ -55,7 +55,7 @@ def train_in_layout(toy, total, accumulate, ranks=None, xla=False, optimizer=Non
     return {
         "gradients": [gradient.numpy() for gradient in gradients],
         "logs": logs,
-        "owners": dict(trainer._matrix_owners),
+        "owners": trainer.update.shared_muon and trainer.update.shared_muon.owners,
         "weights": {weight.name: weight.numpy() for weight in trainer.objective.weights},
         "scores": trainer.evaluate(
             dataset_of(examples, ranks, seed=None, total_batch_size=total, accumulate=accumulate)
@@ -97,7 +97,7 @@ if __name__ == "__main__":
     communicator = connect()
     toy, output = Toy.at(sys.argv[1]), Path(sys.argv[2])
     results = {total: train_in_layout(toy, total, 3, communicator, xla=total == 12) for total in (12, 11)}
-    shared_muon._ON_CPUS = 0  # The toy's matrices are too small to be worth an allreduce.
+    update._ON_CPUS = 0  # The toy's matrices are too small to be worth an allreduce.
     results["muon"] = train_in_layout(toy, 11, 3, communicator, xla=True, optimizer=muon())
     results["overflow"] = overflow_on_the_last_rank(toy, communicator)
     (output / f"{communicator.rank}.pickle").write_bytes(pickle.dumps(results))

@@ -13,7 +13,7 @@ from tests.training.layouts import make_trainer, muon, train_in_layout
 from tfbert.distributed import LocalCommunicator
 from tfbert.modeling import BertConfig
 from tfbert.tasks.pretraining import PretrainingModel
-from tfbert.training.shared_muon import assign_matrices
+from tfbert.training.update import assign_matrices
 
 
 @pytest.fixture(scope="module")

@@ -7,8 +7,9 @@ import tensorflow as tf
 from tests.families import config_of
 from tests.support import VOCABULARY, dataset_of, relative_error, repeat, without_graphs
 from tests.training.layouts import make_trainer
+from tfbert.backends import staged
 from tfbert.config import PretrainSettings
-from tfbert.modeling import attention, one_by_one, segments, stages
+from tfbert.modeling import attention, segments
 from tfbert.modeling.families import FAMILIES
 from tfbert.optimizers import LAMB, AdamW
 from tfbert.tasks import Pretraining
@@ -44,7 +45,7 @@ def test_the_loss_and_its_gradient_are_the_eager_ones(toy, monkeypatch, family, 
     with without_graphs():
         expected, logs = trainer_of(family, False, 3, **keys).compute_gradients(first_batch(toy, family, "pad")[0])
     monkeypatch.setattr(segments, "WIDE", 8 if wide else 160)
-    monkeypatch.setattr(one_by_one, "_WIDTHS", (20, 40))
+    monkeypatch.setattr(staged, "_WIDTHS", (20, 40))
     monkeypatch.setattr(segments, "LONG", 8 if long else 512)
     monkeypatch.setattr(attention, "CHUNK", 5)
     batch, signature = first_batch(toy, family, batching)
@@ -66,8 +67,8 @@ def test_the_loss_and_its_gradient_are_the_eager_ones(toy, monkeypatch, family, 
 
 
 def test_a_deeper_model_has_no_more_stages(toy, monkeypatch):
-    batch, counts, made = first_batch(toy, "bert", "pack")[0], [], stages.Stage.__init__
-    monkeypatch.setattr(stages.Stage, "__init__", lambda *given: (counts.append(counts.pop() + 1), made(*given))[1])
+    batch, counts, made = first_batch(toy, "bert", "pack")[0], [], staged.Stage.__init__
+    monkeypatch.setattr(staged.Stage, "__init__", lambda *given: (counts.append(counts.pop() + 1), made(*given))[1])
     for layers in (2, 5):
         counts.append(0)
         tf.function(trainer_of("bert", True, layers).compute_gradients, autograph=False).get_concrete_function(batch)

@@ -10,7 +10,8 @@ from tfbert.distributed import LocalCommunicator
 from tfbert.errors import TfbertError
 from tfbert.modeling import BertEncoder
 from tfbert.optimizers import AdamW
-from tfbert.training import Losses, Objective, Trainer, loss_scale
+from tfbert.tasks.pretraining import PretrainingModel
+from tfbert.training import Losses, Objective, Trainer, accumulation
 from tfbert.training.divergence import StopOnDivergence
 from tfbert.workflows.tuning import make_optimizer
 
@@ -21,8 +22,8 @@ def dataset(toy):
 
 
 def test_the_gradient_is_that_of_the_mean_loss_written_out_plainly(dataset):
-    trainer, data = make_trainer(), next(iter(dataset))
-    model = trainer.objective = type(trainer.objective)(CONFIG.with_dropout(0.0))
+    model, data = PretrainingModel(CONFIG.with_dropout(0.0)), next(iter(dataset))
+    trainer = Trainer(model, xla=False)
     batch = {name: tf.concat(tf.unstack(values), 0) for name, values in data.items()}
     assert len(set(data["masked_lm_weights"].numpy().sum((1, 2)))) > 1, "micro-batches must differ in their counts"
     with tf.GradientTape() as tape:
@@ -138,11 +139,11 @@ def test_layer_decay_slows_each_layer_below_the_head(name):
 
 
 def test_the_loss_scale_halves_on_overflow_and_doubles_when_calm(monkeypatch):
-    monkeypatch.setattr(loss_scale, "GROWTH_INTERVAL", 2)
-    scale, seen = loss_scale.LossScale(), []
+    monkeypatch.setattr(accumulation, "GROWTH_INTERVAL", 2)
+    scale, seen = accumulation.LossScale(), []
     for finite in (True, False, True, True, True, True):
         scale.update(tf.constant(finite))
-        seen.append(float(scale.scale.numpy()) / loss_scale.INITIAL_SCALE)
+        seen.append(float(scale.scale.numpy()) / accumulation.INITIAL_SCALE)
     assert seen == [1, 0.5, 0.5, 1, 1, 2]
 
 

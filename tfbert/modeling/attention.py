@@ -6,19 +6,19 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tfbert.backends import Backend, Staged
 from tfbert.modeling.dropout import dropout, fold, site_key
-from tfbert.modeling.one_by_one import Loop
-from tfbert.modeling.products import product
 from tfbert.modeling.segments import Move, PackedSegments, Rows, Segments
-from tfbert.modeling.stages import is_staged, kept, shared, staged
 
 _MASKED = -1e9  # Finite, so that a row of nothing but padding still gives finite numbers.
 
 
-CHUNK = 256  # Queries.
+CHUNK = 256  # The queries of a long row that attend at once.
 
 
 class Queries(NamedTuple):
+    """The queries of attention's rows, with the sequence that owns each and its place in the row."""
+
     vectors: tf.Tensor  # [rows, queries, heads, width]. The others are broadcast against [rows, queries].
     owners: tf.Tensor
     places: tf.Tensor
@@ -26,6 +26,8 @@ class Queries(NamedTuple):
 
 
 class Keys(NamedTuple):
+    """The keys and values of attention's rows, with each one's owner, place in the row and position in its sequence."""
+
     vectors: tf.Tensor  # [rows, keys, heads, width], as are the values. The others are broadcast against [rows, keys].
     values: tf.Tensor
     owners: tf.Tensor
@@ -34,14 +36,13 @@ class Keys(NamedTuple):
 
 
 class _Kind(NamedTuple):
-    """Layers that agree in this can share one graph."""
+    """How a layer attends. Layers that agree in this can share one graph."""
 
     heads: int
     rate: float
     window: int | None
     is_long: bool
     is_tiled: bool
-    keeps_weights: bool  # Or else the backward pass computes them again.
 
 
 def attend(
@@ -66,34 +67,44 @@ def attend(
         window: How far a query sees each way. If all tokens are wanted, the cost grows only as the length does.
         bias: [2 * reach + 1, heads]: added to the scores of keys from `reach` or more before a query to as far after.
     """
+    backend = segments.backend
     is_tiled = segments.is_long and window is not None and segments.wanted is None
-    rate = 0 if segments.keys is None else rate
-    kind = _Kind(heads, rate, window, segments.is_long, is_tiled, keeps_weights=is_staged() and not segments.is_long)
-    if is_staged() and isinstance(segments, PackedSegments) and segments.has_wide_rows:
-        attended = _one_by_one(kind, [query, key, value], segments, site_key(site), bias)
+    kind = _Kind(heads, 0 if segments.keys is None else rate, window, segments.is_long, is_tiled)
+    in_rows = functools.partial(_in_rows, backend, kind)
+    if isinstance(backend, Staged) and isinstance(segments, PackedSegments) and segments.has_wide_rows:
+        attended = _one_by_one(backend, kind, [query, key, value], segments, site_key(site), bias)
     else:
         inputs = query, key, value, segments.rows, segments.keys, site_key(site), bias
-        attended = staged("attention", functools.partial(_in_rows, kind), [], *inputs, kind=kind)
+        attended = backend.stage("attention", in_rows, [], *inputs, kind=kind)
     return segments.with_repeats(attended)
 
 
 def _one_by_one(
-    kind: _Kind, vectors: list[tf.Tensor], segments: PackedSegments, site: tf.Tensor, bias: tf.Tensor | None
+    backend: Staged,
+    kind: _Kind,
+    vectors: list[tf.Tensor],
+    segments: PackedSegments,
+    site: tf.Tensor,
+    bias: tf.Tensor | None,
 ) -> tf.Tensor:
+    """Attends within each sequence by itself, which on a CPU is faster than within wide packed rows."""
+
     def in_sequence(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, tokens: tf.Tensor, *others: tf.Tensor) -> Any:
         positions, dropout_keys, *constants = others
-        owners, places = tf.minimum(tokens, 0)[None], tf.range(tf.size(tokens))[None]
+        owners = tf.minimum(tokens, 0)[None]
+        places = tf.range(tf.size(tokens))[None]
         row = Rows(owners, places, tf.zeros([1, 1], tf.int32), positions[None])
-        return _in_rows(kind, query, key, value, row, dropout_keys, *constants)
+        return _in_rows(backend, kind, query, key, value, row, dropout_keys, *constants)
 
     positions = segments.wanted_of(segments.positions())
     by_query = [positions, segments.keys if kind.rate else positions]
     constants = [site] if bias is None else [site, tf.convert_to_tensor(bias)]
-    loop = shared((kind, vectors[0].shape[1], vectors[0].dtype, len(constants)), lambda: Loop(in_sequence))
-    return loop(segments.sequences, vectors, by_query, constants)
+    loop = backend.sequence_loop(in_sequence, kind=(kind, vectors[0].shape[1], vectors[0].dtype, len(constants)))
+    return loop(segments.sequences(), vectors, by_query, constants)
 
 
 def _in_rows(
+    backend: Backend,
     kind: _Kind,
     query: tf.Tensor,
     key: tf.Tensor,
@@ -103,49 +114,45 @@ def _in_rows(
     site: tf.Tensor,
     bias: tf.Tensor | None = None,
 ) -> tf.Tensor:
-    count, heads, width = tf.shape(rows.owners)[0], kind.heads, query.shape[-1] // kind.heads
+    """Attends within rows. Long ones go in tiles or chunks, so that their scores are never all held at once."""
+    count = tf.shape(rows.owners)[0]
+    heads = kind.heads
+    width = query.shape[-1] // heads
 
-    def split(x: tf.Tensor, move: Move | None, *shape: int) -> tf.Tensor:
+    def as_rows(x: tf.Tensor, move: Move | None, *shape: int) -> tf.Tensor:
         return tf.reshape(move(x) if move else x, [count, -1, *shape])
 
     def among(queries: Queries, keys: Keys, bias: tf.Tensor | None) -> tf.Tensor:
-        scores = product(_by_head(queries.vectors), _by_head(keys.vectors), transpose_y=True, widens=True)
+        scores = backend.product(_by_head(queries.vectors), _by_head(keys.vectors), transpose_y=True, widens=True)
         scores = tf.cast(scores, tf.float32) + _offsets(queries, keys, kind.window, bias)
-        weights = tf.cast(_kept_softmax(scores) if kind.keeps_weights else tf.nn.softmax(scores), keys.values.dtype)
+        weights = tf.nn.softmax(scores) if kind.is_long else backend.softmax(scores)
+        weights = tf.cast(weights, keys.values.dtype)  # [rows, heads, queries, keys]
         if queries.dropout_keys is not None:
             for_heads = fold(queries.dropout_keys[:, None], tf.range(heads)[:, None])
             weights = dropout(weights, for_heads, site, kind.rate, keys.positions[:, None, None])
-        return _by_head(product(weights, _by_head(keys.values), transpose_y=False, widens=False))
+        return _by_head(backend.product(weights, _by_head(keys.values), transpose_y=False, widens=False))
 
-    scaled = split(query, rows.query_move, heads, width) * width**-0.5
-    dropout_keys = split(dropout_keys, rows.query_move) if kind.rate else None
+    scaled = as_rows(query, rows.query_move, heads, width) * width**-0.5
+    dropout_keys = as_rows(dropout_keys, rows.query_move) if kind.rate else None
     queries = Queries(scaled, rows.query_owners, rows.query_places, dropout_keys)
     places = tf.range(tf.shape(rows.owners)[1])[None]
-    key, value = (split(x, rows.move, heads, width) for x in (key, value))
+    key = as_rows(key, rows.move, heads, width)
+    value = as_rows(value, rows.move, heads, width)
     keys = Keys(key, value, rows.owners, places, rows.key_positions)
     if not kind.is_long:
         attended = among(queries, keys, bias)
     elif kind.is_tiled and kind.window is not None:
-        attended = among(*in_tiles(queries, keys, kind.window), bias)
+        attended = among(*_in_tiles(queries, keys, kind.window), bias)
     else:
-        attended = in_chunks(among, queries, keys, bias)
-    if kind.is_long:  # Both ways add queries at the end of a row.
+        attended = _in_chunks(among, queries, keys, bias)
+    if kind.is_long:  # Tiles and chunks both add queries at the end of a row.
         attended = tf.reshape(attended, [count, -1, heads * width])[:, : tf.shape(scaled)[1]]
     attended = tf.reshape(attended, [-1, heads * width])
     return rows.query_move.reversed()(attended) if rows.query_move else attended
 
 
-def _kept_softmax(scores: tf.Tensor) -> tf.Tensor:
-    @tf.custom_gradient
-    def softmax(scores: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-        weights = kept(tf.nn.softmax(scores))
-        return weights, lambda upstream: (upstream - tf.reduce_sum(upstream * weights, -1, keepdims=True)) * weights
-
-    return softmax(scores)
-
-
 def _by_head(x: tf.Tensor) -> tf.Tensor:
-    """Between [rows, tokens, heads, width] and [rows, heads, tokens, width]."""
+    """Swaps between [rows, tokens, heads, width] and [rows, heads, tokens, width]."""
     return tf.transpose(x, [0, 2, 1, 3])
 
 
@@ -163,11 +170,13 @@ def _offsets(queries: Queries, keys: Keys, window: int | None, bias: tf.Tensor |
     return offsets + tf.transpose(tf.gather(bias, tf.clip_by_value(distances, -reach, reach) + reach), [0, 3, 1, 2])
 
 
-def in_tiles(queries: Queries, keys: Keys, window: int) -> tuple[Queries, Keys]:
-    """Short rows, each of a few neighbouring queries with the keys within their reach."""
-    rows, length = tf.shape(keys.vectors)[0], tf.shape(keys.vectors)[1]
-    is_tiled = tf.cast(length > 3 * window, tf.int32)
-    size, margin = is_tiled * max(window, 1) + (1 - is_tiled) * length, is_tiled * window
+def _in_tiles(queries: Queries, keys: Keys, window: int) -> tuple[Queries, Keys]:
+    """Cuts rows into short ones, each of a few neighbouring queries with the keys within their reach."""
+    rows = tf.shape(keys.vectors)[0]
+    length = tf.shape(keys.vectors)[1]
+    is_tiled = tf.cast(length > 3 * window, tf.int32)  # Or else a row is one tile.
+    size = is_tiled * max(window, 1) + (1 - is_tiled) * length
+    margin = is_tiled * window
     count = (length + size - 1) // size
     places = tf.range(count)[:, None] * size + tf.range(size + 2 * margin) - margin
     inside = tf.clip_by_value(places, 0, length - 1)
@@ -176,14 +185,14 @@ def in_tiles(queries: Queries, keys: Keys, window: int) -> tuple[Queries, Keys]:
     def tiled(x: tf.Tensor) -> tf.Tensor:
         return tf.gather(_merged(_for_all(x, rows, length)), sources)
 
-    tiles = Keys(*map(tiled, keys))
+    tiles = Keys(*(tiled(x) for x in keys))
     owners = tf.where(tf.tile(places == inside, [rows, 1]), tiles.owners, -1)
     # Distances are the same in every tile.
     few = _each(lambda x: _merged(_grouped(_for_all(x, rows, length), count, size)), queries)
     return few._replace(places=tf.range(size)[None]), tiles._replace(owners=owners, places=places[:1])
 
 
-def in_chunks(
+def _in_chunks(
     attend: Callable[[Queries, Keys, tf.Tensor | None], tf.Tensor], queries: Queries, keys: Keys, bias: tf.Tensor | None
 ) -> tf.Tensor:
     """Attends with `CHUNK` queries of each row at a time. The backward pass computes their scores again."""
@@ -196,9 +205,11 @@ def in_chunks(
 
     chunks = _each(chunked, queries)
 
-    def one(index: tf.Tensor, query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, *bias: tf.Tensor) -> tf.Tensor:
-        chunk = _each(lambda x: tf.gather(x, index), chunks._replace(vectors=None))._replace(vectors=query)
-        return attend(chunk, keys._replace(vectors=key, values=value), *bias or [None])
+    def one(
+        index: tf.Tensor, query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, bias: tf.Tensor | None = None
+    ) -> tf.Tensor:
+        chunk = _each(lambda x: tf.gather(x, index), chunks._replace(vectors=None))
+        return attend(chunk._replace(vectors=query), keys._replace(vectors=key, values=value), bias)
 
     @tf.custom_gradient
     def attend_all(all_queries: tf.Tensor, *shared: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], Any]]:
@@ -207,8 +218,9 @@ def in_chunks(
 
         def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
             def gradients(index: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
+                inputs = [tf.gather(all_queries, index), *(tf.identity(x) for x in shared)]
                 with tf.GradientTape() as tape:
-                    tape.watch(inputs := [tf.gather(all_queries, index), *map(tf.identity, shared)])
+                    tape.watch(inputs)
                     attended = one(index, *inputs)
                 own, *others = map(tf.convert_to_tensor, tape.gradient(attended, inputs, tf.gather(upstream, index)))
                 return own, [tf.cast(gradient, tf.float32) for gradient in others]
@@ -218,7 +230,8 @@ def in_chunks(
 
         return _stack_and_sum(forward, all_queries, [])[0], backward
 
-    return _swapped(attend_all(chunks.vectors, keys.vectors, keys.values, *([] if bias is None else [bias])))
+    shared = [x for x in (keys.vectors, keys.values, bias) if x is not None]
+    return _swapped(attend_all(chunks.vectors, *shared))
 
 
 def _stack_and_sum(
@@ -251,9 +264,10 @@ def _grouped(x: tf.Tensor, count: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
 
 
 def _merged(x: tf.Tensor) -> tf.Tensor:
-    """Its first two dimensions as one."""
+    """Joins the first two dimensions."""
     return tf.reshape(x, [-1, *(size or tf.shape(x)[axis] for axis, size in enumerate(x.shape[2:], 2))])
 
 
 def _swapped(x: tf.Tensor) -> tf.Tensor:
+    """Swaps the first two dimensions."""
     return tf.transpose(x, [1, 0, *range(2, x.shape.rank)])

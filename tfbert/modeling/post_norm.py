@@ -8,18 +8,20 @@ import tensorflow as tf
 
 from tfbert.modeling.attention import attend
 from tfbert.modeling.dropout import dropout, site_key
-from tfbert.modeling.layers import Dense, LayerNorm, NamedLayer, activate, project, tied_logits
-from tfbert.modeling.products import look_up
+from tfbert.modeling.layers import Dense, LayerNorm, NamedLayer
 from tfbert.modeling.segments import Segments
-from tfbert.modeling.stages import staged
 
 
 class Embeddings(NamedLayer):
-    """With `padding_id`, positions count the other tokens, and begin after that number."""
+    """The sum of a token's, its position's and its type's embeddings, normalised.
+
+    With a `padding_id`, positions count only the other tokens and begin after that number, as RoBERTa's do.
+    """
 
     def __init__(self, has_types: bool = True, padding_id: int | None = None, **part: Any) -> None:
         super().__init__(**part)
-        config, self._padding_id = self.config, padding_id
+        config = self.config
+        self._padding_id = padding_id
         self.words = self.parameter("word_embeddings.weight", (config.vocab_size, config.hidden_size))
         self.positions = self.parameter(
             "position_embeddings.weight", (config.max_position_embeddings, config.hidden_size)
@@ -29,13 +31,10 @@ class Embeddings(NamedLayer):
         self.norm = LayerNorm(**self.part("LayerNorm"))
 
     def call(self, ids: tf.Tensor, types: tf.Tensor, segments: Segments) -> tf.Tensor:
-        x = tf.reshape(look_up(self.words, ids) + self._by_position(segments), [-1, self.config.hidden_size])
-        return staged(
-            "embeddings", self._finish, [self.norm], x, types, self._type_table(), segments.keys, kind=self.name
-        )
-
-    def _type_table(self) -> tf.Tensor | None:
-        return None if self.token_types is None else tf.convert_to_tensor(self.token_types)
+        x = self.backend.look_up(self.words, ids) + self._by_position(segments)
+        x = tf.reshape(x, [-1, self.config.hidden_size])
+        inputs = x, types, self.token_types, segments.keys
+        return self.backend.stage("embeddings", self._finish, [self.norm], *inputs, kind=self.name)
 
     def _finish(self, x: tf.Tensor, types: tf.Tensor, table: tf.Tensor | None, keys: tf.Tensor | None) -> tf.Tensor:
         if table is not None:
@@ -52,6 +51,8 @@ class Embeddings(NamedLayer):
 
 
 class LayerNames(NamedTuple):
+    """The names of a layer's parts in a checkpoint. The defaults are BERT's."""
+
     query: str = "attention.self.query"
     key: str = "attention.self.key"
     value: str = "attention.self.value"
@@ -66,7 +67,13 @@ _BERT_NAMES = LayerNames()
 
 
 class TransformerLayer(NamedLayer):
-    """`bias` gives that of `attend`."""
+    """Attention and a feed-forward layer, each followed by a residual sum and a norm.
+
+    Args:
+        names: What the family calls the parts.
+        drops_attention_output: Whether dropout follows attention's last product.
+        bias: Gives the bias by distance that `attend` adds to its scores, if the family has one.
+    """
 
     def __init__(
         self,
@@ -76,8 +83,10 @@ class TransformerLayer(NamedLayer):
         **part: Any,
     ) -> None:
         super().__init__(**part)
-        hidden, inner = self.config.hidden_size, self.config.intermediate_size
-        self._drops_attention_output, self._bias = drops_attention_output, bias
+        hidden = self.config.hidden_size
+        inner = self.config.intermediate_size
+        self._drops_attention_output = drops_attention_output
+        self._bias = bias
         # Three variables, joined at use: LAMB's trust ratio is per variable.
         self.query = Dense(hidden, hidden, **self.part(names.query))
         self.key = Dense(hidden, hidden, **self.part(names.key))
@@ -91,29 +100,30 @@ class TransformerLayer(NamedLayer):
     def call(self, x: tf.Tensor, segments: Segments) -> tf.Tensor:
         config = self.config
         asking = None if segments.wanted is None else segments.wanted_of(x)
-        query, key, value = staged("projections", self._project, [self.query, self.key, self.value], x, asking)
-        heads, attention_rate = config.num_attention_heads, config.attention_probs_dropout_prob
-        attended = attend(query, key, value, segments, heads, attention_rate, self.name, bias=self._bias())
+        projections = [self.query, self.key, self.value]
+        query, key, value = self.backend.stage("projections", self._project, projections, x, asking)
+        rate = config.attention_probs_dropout_prob
+        attended = attend(query, key, value, segments, config.num_attention_heads, rate, self.name, bias=self._bias())
         x = x if asking is None else asking
         inputs = x, attended, segments.keys, site_key(self.attention_output.name), site_key(self.contract.name)
         parts = self.attention_output, self.attention_norm, self.expand, self.contract, self.output_norm
-        return staged("after attention", self._after_attention, parts, *inputs)
+        return self.backend.stage("after attention", self._after_attention, parts, *inputs)
 
     def _project(self, x: tf.Tensor, asking: tf.Tensor | None) -> list[tf.Tensor]:
-        """`asking` are the tokens that need a query, where not all do."""
+        """The query, key and value. `asking` are the vectors of the tokens that need a query, where not all do."""
         if asking is None:
-            return project(x, self.query, self.key, self.value)
-        return [self.query(asking), *project(x, self.key, self.value)]
+            return self.backend.project(x, self.query, self.key, self.value)
+        return [self.query(asking), *self.backend.project(x, self.key, self.value)]
 
     def _after_attention(
         self, x: tf.Tensor, attended: tf.Tensor, keys: tf.Tensor | None, first_site: tf.Tensor, second_site: tf.Tensor
     ) -> tf.Tensor:
-        config, rate = self.config, self.config.hidden_dropout_prob
+        rate = self.config.hidden_dropout_prob
         attended = self.attention_output(attended)
         if self._drops_attention_output:
             attended = dropout(attended, keys, first_site, rate)
         x = self.attention_norm(x + attended)
-        transformed = self.contract(activate(self.expand(x), config.hidden_act))
+        transformed = self.contract(self.backend.activate(self.expand(x), self.config.hidden_act))
         return self.output_norm(x + dropout(transformed, keys, second_site, rate))
 
 
@@ -138,19 +148,22 @@ class TiedHead(NamedLayer):
         dense, norm, last = names
         super().__init__(config, last, seed, dtype)
         self.dense = Dense(config.hidden_size, config.hidden_size, **self.named(dense))
-        self.norm, self._activation = LayerNorm(**self.named(norm)), activation
+        self.norm = LayerNorm(**self.named(norm))
+        self._activation = activation
         self.bias = self.parameter("bias", (config.vocab_size,), "zeros")
 
     def call(self, x: tf.Tensor, word_embeddings: tf.Tensor) -> tf.Tensor:
-        return tied_logits(self.norm(activate(self.dense(x), self._activation)), word_embeddings, self.bias)
+        x = self.norm(self.backend.activate(self.dense(x), self._activation))
+        return self.backend.tied_logits(x, word_embeddings, self.bias)
 
 
 def sinusoids(length: int, width: int, base: float) -> np.ndarray:
+    """The position embeddings [length, width] of the original Transformer."""
     features = np.arange(width)
     angles = np.arange(length)[:, None] * base ** (-(features // 2 * 2) / width)
     return np.where(features % 2, np.cos(angles), np.sin(angles))
 
 
 def modern_norm_names(name: str) -> str:
-    """Older checkpoints say gamma and beta."""
+    """A weight's name, with the gamma and beta of older checkpoints as weight and bias."""
     return name.replace("LayerNorm.gamma", "LayerNorm.weight").replace("LayerNorm.beta", "LayerNorm.bias")

@@ -1,18 +1,32 @@
 """AdamW as PyTorch computes it, which is also all of LAMB except the trust ratio."""
 
-import contextlib
-import functools
 import math
 import re
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, final
 
 import keras
 import tensorflow as tf
 from keras import ops
 
-from tfbert.tf_internals import compiled
+
+class VariableState(NamedTuple):
+    """All that an update must know of a variable, so that variables of one shape can share a compiled update."""
+
+    variable: tf.Variable
+    slots: Mapping[str, tf.Variable]
+    rate_factor: tf.Tensor
+    decays: bool
+    matrices: Any = None  # How Muon sees the variable, if it moves it.
+    direction: tf.Tensor | None = None  # Muon's direction, if that has been worked out already.
+
+
+class Corrections(NamedTuple):
+    """The factors that undo the bias of Adam's two running means towards their start at 0."""
+
+    mean: Any
+    square: Any
 
 
 def variable_path(variable: Any) -> str:
@@ -45,8 +59,6 @@ class AdamW(keras.optimizers.Optimizer):
         **kwargs: Those of every Keras optimizer, such as `global_clipnorm`.
     """
 
-    _compiled_update: Callable[..., None] | None = None
-
     def __init__(
         self,
         learning_rate: Any = 0.001,
@@ -64,7 +76,9 @@ class AdamW(keras.optimizers.Optimizer):
         if not callable(learning_rate):
             learning_rate = float(learning_rate)
         super().__init__(learning_rate=learning_rate, weight_decay=float(weight_decay or 0), name=name, **kwargs)
-        self.beta_1, self.beta_2, self.epsilon = float(beta_1), float(beta_2), float(epsilon)
+        self.beta_1 = float(beta_1)
+        self.beta_2 = float(beta_2)
+        self.epsilon = float(epsilon)
         if not (0 <= self.beta_1 < 1 and 0 <= self.beta_2 < 1):
             raise ValueError(f"beta_1 and beta_2 must be in [0, 1), not {beta_1} and {beta_2}.")
         self._decay_exclusions = as_patterns(exclude_from_weight_decay)
@@ -116,90 +130,55 @@ class AdamW(keras.optimizers.Optimizer):
     def _has_velocity(self, variable: Any) -> bool:
         return True
 
-    def _extras(self, variable: Any) -> tuple[Any, ...]:
-        """What `_advance` must know of a variable. It cannot ask, as variables of one shape share its trace."""
-        return ()
-
-    @property
-    def takes_gradients_as_given(self) -> bool:
-        """Whether nothing, such as Keras's clipping, works on them before the update."""
-        is_extended = not type(self).__module__.startswith("tfbert.")
-        changes = self.clipnorm, self.global_clipnorm, self.clipvalue, self.gradient_accumulation_steps
-        return not (is_extended or any(changes))
-
-    @contextlib.contextmanager
-    def compiling_by_shape(self, scale: tf.Tensor) -> Iterator[None]:
-        """Goes around the tracing of `apply`. Variables of one shape then share one compiled update.
-
-        It multiplies each gradient by `scale`, which saves a pass over them all.
-        """
-
-        def update(scale: tf.Tensor, gradient: tf.Tensor, *others: Any) -> None:
-            self._update(gradient * scale, *others)
-
-        self.__dict__["_compiled_update"] = functools.partial(compiled(update, "update"), scale)
-        try:
-            yield
-        finally:
-            del self.__dict__["_compiled_update"]
-
-    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
+    def state_of(self, variable: Any) -> VariableState:
+        """What `update_variable` takes for a variable that the optimizer was built with."""
         index = self._get_variable_index(variable)
-        if isinstance(gradient, tf.IndexedSlices):  # An embedding's. Its moments decay in every row all the same.
-            gradient = tf.convert_to_tensor(gradient)
-        update, slots, factor = self._update, self.slots(variable), self._factors[index]
-        if self._compiled_update:
-            update, factor = self._compiled_update, tf.constant(factor, variable.dtype)
-            slots = {name: slot.value for name, slot in slots.items()}
-        gradient, learning_rate = ops.cast(gradient, variable.dtype), ops.cast(learning_rate, variable.dtype)
-        update(gradient, variable, slots, learning_rate, factor, self._decayed[index], *self._extras(variable))
+        slots = {name: slot.value for name, slot in self.slots(variable).items()}
+        rate_factor = tf.constant(self._factors[index], variable.dtype)
+        if isinstance(variable, keras.Variable):
+            variable = variable.value
+        return VariableState(variable, slots, rate_factor, self._decayed[index])
 
-    def _update(
-        self,
-        gradient: Any,
-        variable: Any,
-        slots: Mapping[str, Any],
-        learning_rate: Any,
-        factor: Any,
-        decays: bool,
-        *extras: Any,
-    ) -> None:
-        update = self._advance(gradient, slots, *extras)
-        if self.weight_decay and decays:
+    def bias_corrections(self, dtype: Any) -> Corrections:
+        """Those of the coming update: 1 / (1 - beta ** t)."""
+        updates = ops.cast(self.iterations + 1, dtype)
+
+        def correction(beta: float) -> Any:
+            # Written as a power, float32 would get it wrong in the fifth digit for beta = 0.999.
+            return -1 / ops.expm1(updates * math.log(beta)) if beta else 1.0
+
+        return Corrections(correction(self.beta_1), correction(self.beta_2))
+
+    @final
+    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
+        """Keras's way in. The Trainer calls `update_variable` itself, so a subclass overrides that one."""
+        gradient = tf.convert_to_tensor(gradient)  # An embedding's is sparse, but its moments decay in every row.
+        self.update_variable(gradient, self.state_of(variable), learning_rate, self.bias_corrections(variable.dtype))
+
+    def update_variable(self, gradient: Any, state: VariableState, rate: Any, corrections: Corrections) -> None:
+        """Moves one variable and its slots by a dense gradient, at the learning `rate`."""
+        variable = state.variable
+        update = self._advance(tf.cast(gradient, variable.dtype), state, corrections)
+        if self.weight_decay and state.decays:
             update += self.weight_decay * variable
-        self.assign_sub(variable, self._rate(slots, variable, update, learning_rate) * factor * update)
+        rate = self._rate(state, update, tf.cast(rate, variable.dtype))
+        self.assign_sub(variable, rate * state.rate_factor * update)
 
-    def _advance(self, gradient: Any, slots: Mapping[str, Any], *extras: Any) -> Any:
+    def _advance(self, gradient: Any, state: VariableState, corrections: Corrections) -> Any:
         """Takes the gradient into the slots, and gives the direction in which the variable moves."""
+        slots = state.slots
         mean = self.beta_1 * slots["momentum"] + (1 - self.beta_1) * gradient
         square = self.beta_2 * slots["velocity"] + (1 - self.beta_2) * ops.square(gradient)
         self.assign(slots["momentum"], mean)
         self.assign(slots["velocity"], square)
-        return self._direction(mean, square)
+        return self._direction(mean, square, corrections)
 
-    def _direction(self, mean: Any, square: Any) -> Any:
-        return self._unbiased(mean, self.beta_1) / (ops.sqrt(self._unbiased(square, self.beta_2)) + self.epsilon)
+    def _direction(self, mean: Any, square: Any, corrections: Corrections) -> Any:
+        return mean * corrections.mean / (ops.sqrt(square * corrections.square) + self.epsilon)
 
-    def _rate(self, slots: Mapping[str, Any], variable: Any, update: Any, learning_rate: Any) -> Any:
+    def _rate(self, state: VariableState, update: Any, learning_rate: Any) -> Any:
+        """The learning rate for one variable, which LAMB scales by its trust ratio."""
         return learning_rate
-
-    def _unbiased(self, moment: Any, beta: float) -> Any:
-        if beta == 0:
-            return moment
-        return moment * self._correction(beta, moment.dtype)
-
-    def _correction(self, beta: float, dtype: Any) -> Any:
-        """1 / (1 - beta ** t), which float32 would get wrong in the fifth digit for beta = 0.999."""
-        return -1 / ops.expm1(ops.cast(self.iterations + 1, dtype) * math.log(beta))
-
-    def _backend_update_step(self, *arguments: Any) -> None:
-        """All variables of one update share the corrections, so that it is traced sooner."""
-        if not self._compiled_update:
-            self.__dict__["_correction"] = functools.cache(self._correction)
-        try:
-            super()._backend_update_step(*arguments)
-        finally:
-            self.__dict__.pop("_correction", None)  # Under a tf.distribute strategy, each replica comes here.
 
     def _apply_weight_decay(self, variables: Sequence[Any]) -> None:
         """Turns off Keras's separate decay: ours is part of the update, where LAMB's trust ratio sees it."""

@@ -1,13 +1,13 @@
 """LAMB (You et al., 2019, arXiv:1904.00962) with trust-ratio clipping."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import keras
 from keras import ops
 
 from tfbert.config import LAMB_VARIANTS
-from tfbert.optimizers.adamw import AdamW, as_patterns, matches, variable_path
+from tfbert.optimizers.adamw import AdamW, Corrections, VariableState, as_patterns, matches, variable_path
 
 _GLUONNLP_WEIGHT_NORMS = (1e-3, 10.0)
 
@@ -63,8 +63,10 @@ class LAMB(AdamW):
         super().__init__(
             learning_rate, beta_1, beta_2, epsilon, weight_decay, exclude_from_weight_decay, name, **kwargs
         )
-        self.variant, self.decay = variant, decay
-        self.min_trust_ratio, self.max_trust_ratio = min_trust_ratio, max_trust_ratio
+        self.variant = variant
+        self.decay = decay
+        self.min_trust_ratio = min_trust_ratio
+        self.max_trust_ratio = max_trust_ratio
         self._adaptation_exclusions = as_patterns(exclude_from_layer_adaptation)
 
     def build(self, variables: Sequence[Any]) -> None:
@@ -91,20 +93,21 @@ class LAMB(AdamW):
         record = self._records[self._get_variable_index(variable)]
         return super().slots(variable) | ({} if record is None else {"trust_ratio": record})
 
-    def _direction(self, mean: Any, square: Any) -> Any:
+    def _direction(self, mean: Any, square: Any, corrections: Corrections) -> Any:
         if self.variant == "gluonnlp":
             return mean / (ops.sqrt(square) + self.epsilon)
         if self.variant == "gluonnlp-bias-corrected":
-            return self._unbiased(mean, self.beta_1) / ops.sqrt(self._unbiased(square, self.beta_2) + self.epsilon)
-        return super()._direction(mean, square)
+            return mean * corrections.mean / ops.sqrt(square * corrections.square + self.epsilon)
+        return super()._direction(mean, square, corrections)
 
-    def _rate(self, slots: Mapping[str, Any], variable: Any, update: Any, learning_rate: Any) -> Any:
+    def _rate(self, state: VariableState, update: Any, learning_rate: Any) -> Any:
         if self.decay:
-            learning_rate /= 1 + self.decay * ops.cast(self.iterations, variable.dtype)
-        record = slots.get("trust_ratio")
+            learning_rate /= 1 + self.decay * ops.cast(self.iterations, state.variable.dtype)
+        record = state.slots.get("trust_ratio")
         if record is None:
             return learning_rate
-        weight_norm, update_norm = (ops.sqrt(ops.sum(ops.square(tensor))) for tensor in (variable, update))
+        weight_norm = ops.sqrt(ops.sum(ops.square(state.variable)))
+        update_norm = ops.sqrt(ops.sum(ops.square(update)))
 
         def ratio_for(norm: Any, low: float = 0.0, high: float | None = None) -> Any:
             ratio = ops.maximum(norm / update_norm, low)

@@ -1,15 +1,14 @@
 """Muon (Jordan et al., 2024), scaled so that it shares AdamW's rate (Liu et al., 2025, arXiv:2502.16982)."""
 
-import contextlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
 from tfbert.config import MUON_FALLBACKS
-from tfbert.optimizers.adamw import as_patterns, matches, variable_path
+from tfbert.optimizers.adamw import Corrections, VariableState, as_patterns, matches, variable_path
 from tfbert.optimizers.lamb import LAMB
 
 _COEFFICIENTS = (3.4445, -4.7750, 2.0315)
@@ -26,7 +25,7 @@ class Matrices(NamedTuple):
 
     @property
     def sides(self) -> tuple[int, int]:
-        """Of one part: the shorter and the longer."""
+        """The shorter and the longer side of one part."""
         shorter, longer = sorted([min(self.rows, self.columns), max(self.rows, self.columns) // self.parts])
         return shorter, longer
 
@@ -65,8 +64,6 @@ class Muon(LAMB):
         **kwargs: Those of `LAMB`.
     """
 
-    _given_directions: Mapping[int, tf.Tensor] = {}
-
     def __init__(
         self,
         learning_rate: Any = 0.001,
@@ -94,17 +91,15 @@ class Muon(LAMB):
             name=name,
             **kwargs,
         )
-        self.momentum, self.nesterov, self.ns_steps, self.fallback = float(momentum), nesterov, ns_steps, fallback
-        self._muon_exclusions, self._fused = as_patterns(exclude_from_muon), tuple((fused or {}).items())
-
-    def build(self, variables: Sequence[Any]) -> None:
-        if self.built:
-            return
-        super().build(variables)
-        self.__dict__["_matrices"] = [*map(self.matrices, variables)]  # An update gets variables without their paths.
+        self.momentum = float(momentum)
+        self.nesterov = nesterov
+        self.ns_steps = ns_steps
+        self.fallback = fallback
+        self._muon_exclusions = as_patterns(exclude_from_muon)
+        self._fused = tuple((fused or {}).items())
 
     def matrices(self, variable: Any) -> Matrices | None:
-        """None for a variable that the fallback moves."""
+        """How a variable is seen as matrices, or None for one that the fallback moves."""
         shape = tuple(variable.shape)
         folds = [Matrices(math.prod(shape[:axis]), math.prod(shape[axis:])) for axis in range(1, len(shape))]
         squarest = max(folds, key=lambda fold: fold.sides[0], default=Matrices(1, 1))
@@ -118,20 +113,12 @@ class Muon(LAMB):
     def direction(self, gradient: Any, mean: Any, matrices: Matrices) -> tf.Tensor:
         """Where a matrix would move, given its running `mean` before this gradient. It changes no state."""
         ahead = self._mixed(mean, gradient)
-        ahead = self._mixed(ahead, gradient) if self.nesterov else ahead
+        if self.nesterov:
+            ahead = self._mixed(ahead, gradient)
         axis = int(matrices.columns > matrices.rows)
         parts = tf.split(tf.reshape(ahead, [matrices.rows, matrices.columns]), matrices.parts, axis)
         turned = tf.concat([orthogonalize(part, self.ns_steps) for part in parts], axis)
         return tf.reshape(turned, gradient.shape) * (_ADAM_RMS * matrices.sides[1] ** 0.5)
-
-    @contextlib.contextmanager
-    def taking_directions(self, directions: Mapping[int, tf.Tensor]) -> Iterator[None]:
-        """Goes around `apply`, with the `direction` of some variables, by their place in the list given to `build`."""
-        self.__dict__["_given_directions"] = directions
-        try:
-            yield
-        finally:
-            del self.__dict__["_given_directions"]
 
     def _mixed(self, mean: Any, gradient: Any) -> Any:
         return self.momentum * mean + (1 - self.momentum) * gradient
@@ -142,17 +129,16 @@ class Muon(LAMB):
     def _adapts(self, variable: Any) -> bool:
         return self.fallback == "lamb" and self.matrices(variable) is None and super()._adapts(variable)
 
-    def _extras(self, variable: Any) -> tuple[Any, ...]:
-        index = self._get_variable_index(variable)
-        return self._matrices[index], self._given_directions.get(index)
+    def state_of(self, variable: Any) -> VariableState:
+        with_path = self._trainable_variables[self._get_variable_index(variable)]  # Keras passes on the bare value.
+        return super().state_of(variable)._replace(matrices=self.matrices(with_path))
 
-    def _advance(self, gradient: Any, slots: Mapping[str, Any], *extras: Any) -> Any:
-        matrices, direction = extras
-        if matrices is None:
-            return super()._advance(gradient, slots)
-        mean = tf.convert_to_tensor(slots["momentum"])  # As it is before the next line.
-        self.assign(slots["momentum"], self._mixed(mean, gradient))
-        return self.direction(gradient, mean, matrices) if direction is None else direction
+    def _advance(self, gradient: Any, state: VariableState, corrections: Corrections) -> Any:
+        if state.matrices is None:
+            return super()._advance(gradient, state, corrections)
+        mean = tf.convert_to_tensor(state.slots["momentum"])  # As it is before the next line.
+        self.assign(state.slots["momentum"], self._mixed(mean, gradient))
+        return self.direction(gradient, mean, state.matrices) if state.direction is None else state.direction
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {

@@ -26,14 +26,20 @@ class WarmupDecay(keras.optimizers.schedules.LearningRateSchedule):
     ) -> None:
         if not 0 <= warmup_steps <= total_steps:
             raise ValueError(f"warmup_steps must be between 0 and total_steps ({total_steps}), not {warmup_steps}.")
-        if not 0 <= hold_steps <= (left := total_steps - warmup_steps):
+        left = total_steps - warmup_steps
+        if not 0 <= hold_steps <= left:
             raise ValueError(f"hold_steps must be between 0 and the {left} steps after the warm-up, not {hold_steps}.")
-        self.peak, self.total_steps, self.warmup_steps, self.power = peak, total_steps, warmup_steps, power
-        self.hold_steps, self.cosine = hold_steps, cosine
+        self.peak = peak
+        self.total_steps = total_steps
+        self.warmup_steps = warmup_steps
+        self.power = power
+        self.hold_steps = hold_steps
+        self.cosine = cosine
 
     def __call__(self, step: Any) -> Any:
         """The rate of the update that follows `step` finished ones."""
-        step, decay_steps = ops.cast(step, "float32"), self.total_steps - self.warmup_steps - self.hold_steps
+        step = ops.cast(step, "float32")
+        decay_steps = self.total_steps - self.warmup_steps - self.hold_steps
         rising = (step + 1) / max(self.warmup_steps, 1)
         left = ops.clip((self.total_steps - step) / max(decay_steps, 1), 0.0, 1.0)
         if self.cosine:

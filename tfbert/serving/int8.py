@@ -3,7 +3,7 @@
 It is a file beside the SavedModel, because the integer products that TensorFlow Serving links are slower than float32.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +12,21 @@ import onnxruntime
 import tensorflow as tf
 from scipy import special
 
-from tfbert.backends.int8 import Int8Kernels, translate
+from tfbert.backends import Backend
+from tfbert.backends.int8 import Int8, translate
 from tfbert.backends.onnx_ops import Untranslatable
 from tfbert.errors import UserError
 from tfbert.modeling.encoder import TOKEN_INPUTS
-from tfbert.modeling.kernels import computing_with
 from tfbert.modeling.segments import LONG
 from tfbert.serving.chunks import Tensors
+from tfbert.serving.pipeline import Pipeline
 from tfbert.serving.served import Served
 
 FILE = "assets.extra/model_int8.onnx"
 _MOST_WEIGHTS = 2 * 10**9  # A file holds 2 GiB.
+_OVER_TOKENS = ("start_logits", "end_logits")
+
+Outputs = Mapping[str, np.ndarray]  # Those of one row, without padding.
 
 
 def outputs_of(served: Served, rows: Tensors) -> Tensors:
@@ -33,26 +37,25 @@ def outputs_of(served: Served, rows: Tensors) -> Tensors:
 
 
 def write_int8(served: Served, path: Path) -> None:
-    """It takes `token_type_ids` only if the exported tokenizer gives them."""
-    encoder, kernels = served.encoder, Int8Kernels()
+    """Writes the ONNX file. It takes `token_type_ids` only if the exported tokenizer gives them."""
     if sum(np.prod(variable.shape) for variable in served.model.weights) > _MOST_WEIGHTS:
         raise UserError("The model is too large for one ONNX file. Leave out --quantize.")
-    has_types = encoder.config.type_vocab_size > 1 and served.vocabulary.template.second_type > 0
-    inputs = {name: tf.TensorSpec([None, None], tf.int32) for name in TOKEN_INPUTS[: 2 + has_types]}
-    before, encoder.longest = encoder.longest, LONG  # Attention without a loop, which takes rows of any length too.
+    has_types = served.encoder.config.type_vocab_size > 1 and served.vocabulary.template.second_type > 0
+    names = TOKEN_INPUTS if has_types else ("input_ids", "attention_mask")
+    inputs = {name: tf.TensorSpec([None, None], tf.int32) for name in names}
+    backend = Int8(longest=LONG)  # So attention has no loop. It takes rows of any length all the same.
+    with backend.attached_to(served.model):
+        function = tf.function(lambda **rows: outputs_of(served, rows), autograph=False).get_concrete_function(**inputs)
+    backend.shrink_table(function, served.encoder.embeddings.words.value)
     try:
-        with computing_with(kernels):
-            traced = tf.function(lambda **rows: outputs_of(served, rows), autograph=False)
-            function = traced.get_concrete_function(**inputs)
-        kernels.shrink_table(function, encoder.embeddings.words.value)
-        path.write_bytes(translate(function, kernels.substitutes).model.SerializeToString())
+        path.write_bytes(translate(function, backend.substitutes).model.SerializeToString())
     except Untranslatable as error:
         raise UserError(f"The model uses {error}, which tfbert cannot write as ONNX. Leave out --quantize.") from error
-    finally:
-        encoder.longest = before
 
 
 class Int8Model:
+    """The ONNX file in a session of ONNX Runtime."""
+
     def __init__(self, path: Path) -> None:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3  # Errors.
@@ -67,21 +70,42 @@ class Int8Model:
         return dict(zip(self.shapes, self._session.run(None, inputs), strict=True))
 
 
-Outputs = Mapping[str, np.ndarray]  # Of one row, without padding.
-_OVER_TOKENS = ("start_logits", "end_logits")
+class FromInt8File(Backend):
+    """A back end that takes a model's logits from its ONNX file, so that the model's own losses score that file."""
+
+    def __init__(self, file: Int8Model, pipeline: Pipeline) -> None:
+        super().__init__()
+        self._file = file
+        self._pipeline = pipeline
+
+    def forward(self, model: Callable[..., Any], *inputs: Any, **options: Any) -> Any:
+        def run(*arrays: np.ndarray) -> list[np.ndarray]:
+            return list(self._file(dict(zip(TOKEN_INPUTS, arrays, strict=True))).values())
+
+        batch = inputs[0]
+        shapes = self._file.shapes
+        tokens = [batch.get(name, tf.zeros_like(batch["input_ids"])) for name in TOKEN_INPUTS]
+        found = tf.nest.flatten(tf.numpy_function(run, tokens, [tf.float32] * len(shapes)))
+        logits = {name: tf.ensure_shape(x, shapes[name]) for name, x in zip(shapes, found, strict=True)}
+        return self._pipeline.from_logits(logits, batch)
 
 
 def differences(
     pairs: Iterable[tuple[Outputs, Outputs]], thresholds: Sequence[float] | None = None
 ) -> dict[str, float]:
-    """Cosines for embeddings, differences for a regression, and otherwise how the likeliest choices agree.
+    """How the int8 outputs differ from the float32 ones, given a pair of them for each row.
 
+    Embeddings are compared by cosine, a regression by difference, and all else by whether the likeliest choices agree.
     With `thresholds`, each label is a choice of its own.
     """
-    cosines, gaps, same, shifts = list[float](), list[float](), list[bool](), list[float]()
+    cosines: list[float] = []
+    gaps: list[float] = []
+    same: list[bool] = []
+    shifts: list[float] = []
     for exact, quantized in pairs:
         for name in exact:
-            a, b = exact[name][0].astype(np.float64), quantized[name][0].astype(np.float64)
+            a = exact[name][0].astype(np.float64)
+            b = quantized[name][0].astype(np.float64)
             if name == "embedding":
                 cosines.append(a @ b / max(np.linalg.norm(a) * np.linalg.norm(b), 1e-30))
             elif thresholds:
@@ -94,10 +118,11 @@ def differences(
                 same += np.ravel(a.argmax(-1) == b.argmax(-1)).tolist()
                 shifts += np.ravel(np.abs(special.softmax(a, -1) - special.softmax(b, -1)).max(-1)).tolist()
     if cosines:
-        found = {"mean_cosine": np.mean(cosines), "least_cosine": np.min(cosines)}
-    elif gaps:
-        found = {"mean_difference": np.mean(gaps), "largest_difference": np.max(gaps)}
-    else:
-        found = {"same_choice_percent": 100 * np.mean(same), "mean_probability_difference": np.mean(shifts)}
-        found["largest_probability_difference"] = np.max(shifts)
-    return {name: float(value) for name, value in found.items()}
+        return {"mean_cosine": float(np.mean(cosines)), "least_cosine": float(np.min(cosines))}
+    if gaps:
+        return {"mean_difference": float(np.mean(gaps)), "largest_difference": float(np.max(gaps))}
+    return {
+        "same_choice_percent": float(100 * np.mean(same)),
+        "mean_probability_difference": float(np.mean(shifts)),
+        "largest_probability_difference": float(np.max(shifts)),
+    }

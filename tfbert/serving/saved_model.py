@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
 
 from tfbert import files, urls
@@ -22,6 +21,7 @@ from tfbert.serving import replay, versions
 from tfbert.serving.replay import WARM_UP
 from tfbert.serving.served import Served
 from tfbert.serving.signatures import Request, Signatures, input_names, make_signatures, sample_requests
+from tfbert.tf_internals import saved_graph
 from tfbert.version import __version__
 
 FORMAT_VERSION = 1
@@ -84,9 +84,10 @@ _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
 
 def ops_in(folder: Path) -> set[str]:
-    [meta_graph] = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs
-    functions = meta_graph.graph_def.library.function
-    nodes = [*meta_graph.graph_def.node, *(node for function in functions for node in function.node_def)]
+    """The types of the ops in a SavedModel."""
+    graph = saved_graph((folder / "saved_model.pb").read_bytes())
+    functions = graph.library.function
+    nodes = [*graph.node, *(node for function in functions for node in function.node_def)]
     return {node.op for node in nodes} - {function.signature.name for function in functions}
 
 

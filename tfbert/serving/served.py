@@ -1,15 +1,16 @@
 """A trained model with its pipeline."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tfbert.backends import Inference
 from tfbert.config import ExportSettings
-from tfbert.modeling.encoder import Encoder
+from tfbert.modeling.encoder import TOKEN_INPUTS, Encoder
 from tfbert.modeling.sentence_modules import SentenceModules
 from tfbert.serving.chunks import Tensors, in_chunks
 from tfbert.serving.embedding import Embedding
-from tfbert.serving.fast import inferring, unpadded
 from tfbert.serving.pipeline import Pipeline
 from tfbert.serving.texts import Texts
 from tfbert.text import Vocabulary
@@ -63,5 +64,16 @@ class Served(NamedTuple):
         return in_chunks(self._reduced, self.pipeline.frame(self.max_length, *texts)[0])
 
     def _reduced(self, rows: Tensors) -> Any:
-        with inferring():
-            return self.pipeline.reduce(rows, self.pipeline.forward(self.model, unpadded(rows)))
+        with Inference().attached_to(self.model):
+            return self.pipeline.reduce(rows, self.pipeline.forward(self.model, rows))
+
+
+def traced_for_inference(model: Any, function: Callable[[Tensors], Any]) -> Callable[[Tensors], Any]:
+    """A function that runs the model on the `TOKEN_INPUTS`, as one graph for all shapes."""
+
+    def infer(rows: Tensors) -> Any:
+        with Inference(skips_padding=False).attached_to(model):
+            return function(rows)
+
+    signature = {name: tf.TensorSpec([None, None], tf.int32) for name in TOKEN_INPUTS}
+    return tf.function(infer, input_signature=[signature], autograph=False)

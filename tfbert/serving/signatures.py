@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfbert.backends import Inference
 from tfbert.modeling.encoder import TOKEN_INPUTS
 from tfbert.serving.chunks import Tensors
 from tfbert.serving.embedding import PROMPT_NAME, ROLES, EmbeddingByPromptName
-from tfbert.serving.fast import inferring
 from tfbert.serving.served import Served
 from tfbert.serving.texts import Texts
 from tfbert.text import Tokenizer, Vocabulary
@@ -82,7 +82,7 @@ def _from_ids(function: Callable[[Tensors], Tensors], served: Served) -> Any:
             checked = {name: tf.identity(values) for name, values in rows.items()}
         if template.after[-1:] != template.before[:1]:
             checked["attention_mask"] *= _before_padding(checked["input_ids"], template.before[0])
-        with inferring():
+        with Inference(skips_padding=False).attached_to(served.model):
             return function(checked)
 
     return _traced(serve, {name: tf.TensorSpec([None, None], tf.int32, name) for name in TOKEN_INPUTS})

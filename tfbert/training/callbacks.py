@@ -15,14 +15,13 @@ from typing import Any, BinaryIO
 import keras
 import numpy as np
 import tensorflow as tf
-from tensorboard.compat.proto import event_pb2, summary_pb2
-from tensorboard.summary.writer.record_writer import RecordWriter
 
 from tfbert import files
 from tfbert.console import Progress, log
 from tfbert.optimizers import LAMB
 from tfbert.run_folder import RunFolder
 from tfbert.streams import Background
+from tfbert.tf_internals import record_writer
 from tfbert.training.keras_loop import StepCost
 
 
@@ -35,9 +34,11 @@ class MetricsLog:
         # Not TensorBoard's EventFileWriter, whose thread would meet a full disk with a traceback.
         (folder := run.tensorboard).mkdir(exist_ok=True)
         name = f"events.out.tfevents.{int(time.time())}.{len(list(folder.iterdir())):06d}"  # They are read in order.
-        self._events = RecordWriter((folder / name).open("xb"))
+        self._events = record_writer((folder / name).open("xb"))
         self._add_event(file_version="brain.Event:2")
-        restart = event_pb2.SessionLog(status=event_pb2.SessionLog.START)  # TensorBoard forgets from this step on.
+        restart = tf.compat.v1.SessionLog(
+            status=tf.compat.v1.SessionLog.START
+        )  # TensorBoard forgets from this step on.
         self._add_event(step=start + 1, session_log=restart)
         self._writer = Background()  # A slow file server must not hold up a step.
 
@@ -48,11 +49,11 @@ class MetricsLog:
     def _write(self, step: int, metrics: Mapping[str, Any]) -> None:
         self._file.write(json.dumps({"step": step, **files.json_safe(metrics)}).encode() + b"\n")
         self._file.flush()
-        values = [summary_pb2.Summary.Value(tag=tag, simple_value=value) for tag, value in _flatten(metrics)]
-        self._add_event(step=step, summary=summary_pb2.Summary(value=values))
+        values = [tf.compat.v1.Summary.Value(tag=tag, simple_value=value) for tag, value in _flatten(metrics)]
+        self._add_event(step=step, summary=tf.compat.v1.Summary(value=values))
 
     def _add_event(self, **fields: Any) -> None:
-        self._events.write(event_pb2.Event(wall_time=time.time(), **fields).SerializeToString())
+        self._events.write(tf.compat.v1.Event(wall_time=time.time(), **fields).SerializeToString())
         self._events.flush()
 
     def sync(self) -> None:

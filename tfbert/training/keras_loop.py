@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
+from tfbert.backends import Backend
 from tfbert.console import log
 from tfbert.distributed import Communicator
 from tfbert.errors import TfbertError
@@ -28,19 +29,25 @@ class StepCost(NamedTuple):
 
 
 class KerasLoop(keras.Model):
-    """A subclass supplies `train_step`. `last_cost` is that of the last step of `fit`."""
+    """The part of the Trainer that deals with Keras. The Trainer itself supplies `train_step`.
+
+    Attributes:
+        last_cost: Where the time of the last step of `fit` went.
+    """
 
     train_function: Callable[..., Logs] | None
     test_function: Callable[..., Logs] | None
 
-    def __init__(self, objective: Objective, communicator: Communicator) -> None:
+    def __init__(self, objective: Objective, communicator: Communicator, scoring: Backend) -> None:
         super().__init__(name="trainer", dtype="float32")
-        self.objective, self.communicator, self.last_cost = objective, communicator, StepCost()
+        self.objective = objective
+        self.communicator = communicator
+        self.last_cost = StepCost()
+        self._scoring = scoring
         self._is_out_of_data = False
         self._forget_graphs()
 
     def compile(self, optimizer: keras.optimizers.Optimizer) -> None:
-        """Takes an optimizer and makes its state. The losses come from the Objective."""
         # Keras would compile the whole step, and the allreduce cannot run inside XLA.
         super().compile(optimizer, jit_compile=False, auto_scale_loss=False)
         self._forget_graphs()
@@ -139,7 +146,8 @@ class KerasLoop(keras.Model):
 
     def test_step(self, data: Batch) -> Logs:
         """Sums over one micro-batch."""
-        return sum_scores(self.objective, data)
+        with self._scoring.attached_to(self.objective):
+            return sum_scores(self.objective, data)
 
     @property
     def metrics(self) -> list[keras.Metric]:

@@ -6,10 +6,14 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
+from tfbert.backends import PLAIN, Backend
+
 Batch = Mapping[str, tf.Tensor]
 
 
 class Losses(NamedTuple):
+    """What an objective gives for one micro-batch."""
+
     sums: dict[str, tf.Tensor]  # For each loss term, the float32 sum (never the mean) over the labels.
     hits: Mapping[str, tf.Tensor] = {}  # For terms that have an accuracy, how many labels were predicted rightly.
     outputs: tf.Tensor | None = None  # With a row for each example, for `Trainer.evaluate` to pass on.
@@ -22,8 +26,13 @@ class Objective(keras.Model):
     Rows of zeros fill short batches: they must add nothing to either.
     """
 
+    backend: Backend = PLAIN
+
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(autocast=False, **kwargs)
+
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        return self.backend.forward(super().__call__, *inputs, **options)
 
     def count_labels(self, batch: Batch) -> dict[str, tf.Tensor]:
         """The number of labels of each term, from the batch alone. Features may have more leading dimensions."""
@@ -35,7 +44,7 @@ class Objective(keras.Model):
 
 
 class CoupledObjective(Objective):
-    """One whose loss compares the vectors of a whole batch, and so is no sum over micro-batches.
+    """An objective whose loss compares the vectors of a whole batch, and so is no sum over micro-batches.
 
     `call` gives a float32 vector for each row. Its examples are `tfbert.data.groups.GroupedExamples`.
     """

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
 from tfbert import files, writers
+from tfbert.backends import Backend, Inference
 from tfbert.config import ComputeSettings, DataSettings
 from tfbert.console import log
 from tfbert.data.dataset import held_out_dataset
@@ -15,26 +15,15 @@ from tfbert.data.examples import StoredExamples
 from tfbert.distributed import Communicator
 from tfbert.errors import UserError
 from tfbert.modeling import ModelFolder
-from tfbert.modeling.encoder import bound_length
 from tfbert.modeling.layers import keras_policy
 from tfbert.readers.beir import is_beir
 from tfbert.run_folder import is_score
-from tfbert.serving.fast import inferring, unpadded
 from tfbert.storage import destination
 from tfbert.tasks import Classify, Embed, Evaluation, Task
 from tfbert.training import Objective, Trainer
-from tfbert.training.objective import Batch
 from tfbert.workflows import trained_rows
 from tfbert.workflows.findings import tell_details
 from tfbert.workflows.models import TrainedModel, open_trained, without
-
-
-class Scorer(Trainer):
-    """It computes as a server does."""
-
-    def test_step(self, data: Batch) -> dict[str, tf.Tensor]:
-        with inferring():
-            return super().test_step(data if "packed_tokens" in data else unpadded(data))
 
 
 class HeldOut(NamedTuple):
@@ -42,10 +31,10 @@ class HeldOut(NamedTuple):
     examples: StoredExamples
     max_length: int
 
-    def score(self, objective: Objective, rows: int, ranks: Communicator) -> Evaluation:
-        bound_length(objective, len(self.examples.store.histogram) - 1)
+    def score(self, objective: Objective, rows: int, ranks: Communicator, backend: Backend | None = None) -> Evaluation:
+        backend = backend or Inference(longest=len(self.examples.store.histogram) - 1)
         dataset = held_out_dataset(self.examples, rows, self.max_length, ranks)
-        return self.task.score(Scorer(objective, ranks), self.examples, dataset, tune=False)
+        return self.task.score(Trainer(objective, ranks, scoring=backend), self.examples, dataset, tune=False)
 
 
 def open_held_out(model: TrainedModel, paths: Sequence[str], cache: str | None = None) -> HeldOut:

@@ -14,7 +14,6 @@ from tfbert.data import Cursor
 from tfbert.data.dataset import laid_out
 from tfbert.distributed import Communicator
 from tfbert.errors import Diverged
-from tfbert.modeling.encoder import bound_length
 from tfbert.modeling.families import family_of
 from tfbert.modeling.layers import keras_policy
 from tfbert.modeling.weights import count_parameters
@@ -88,8 +87,7 @@ def _make_trainer(run: Run, ranks: Communicator) -> Trainer:
     model = task.model(config, settings.run.seed, keras_policy(settings.compute.precision))
     task.initialize(model, run.start)
     model.encoder.recompute = settings.run.recompute
-    bound_length(model, run.data.longest)
-    trainer = Trainer(model, ranks, settings.optimizer.max_grad_norm, settings.run.seed, run.xla)
+    trainer = Trainer(model, ranks, settings.optimizer.max_grad_norm, settings.run.seed, run.xla, run.data.longest)
     trainer.compile(make_optimizer(settings.optimizer, run.steps, config.num_hidden_layers, family_of(config)))
     return trainer
 

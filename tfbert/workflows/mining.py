@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from tfbert import writers
+from tfbert.backends import Inference
 from tfbert.config import ComputeSettings, DataSettings, MineSettings
 from tfbert.config.tasks import MOST_NEGATIVES
 from tfbert.console import log
 from tfbert.distributed import Communicator
 from tfbert.errors import UserError
-from tfbert.modeling.encoder import bound_length
 from tfbert.modeling.layers import keras_policy
 from tfbert.readers.beir import Beir, find_corpus
 from tfbert.readers.corpus import read_documents
@@ -23,7 +23,7 @@ from tfbert.storage.paths import name_files, watching
 from tfbert.tasks import Embed
 from tfbert.tasks.embed.collection import Collection, beir_pairs, from_pairs, text_key
 from tfbert.tasks.embed.evaluation import Embedder
-from tfbert.workflows.evaluate import Scorer
+from tfbert.training import Trainer
 from tfbert.workflows.models import open_trained, without
 
 _COSINES_AT_ONCE = 2**24
@@ -54,8 +54,7 @@ def mine(name: str, stated: Mapping[str, Any], output: Path, rows_at_once: int, 
         log.info(f"Embedding {examples.describe()}")
         model = task.model(folder.config, dtype=keras_policy(ComputeSettings.pick(stated).precision))
         folder.load_whole(model)
-    bound_length(model, max_length)
-    embedder = Embedder(Scorer(model, ranks), rows_at_once)
+    embedder = Embedder(Trainer(model, ranks, scoring=Inference(max_length)), rows_at_once)
     vectors = embedder.all(examples.queries), embedder.all(examples)
     ranks.on_rank_zero(lambda: _write(output, rows, _negatives(rows, collection, *vectors, settings), settings), True)
 

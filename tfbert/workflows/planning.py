@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tfbert.backends import for_cpu
 from tfbert.config import TrainSettings, flag
 from tfbert.config.finetuning_defaults import MANY_EPOCHS
 from tfbert.config.run import MAX_STEPS
@@ -15,7 +16,6 @@ from tfbert.data.layout import Layout
 from tfbert.distributed import Communicator
 from tfbert.errors import UserError
 from tfbert.modeling import Card
-from tfbert.modeling.products import for_cpu
 from tfbert.modeling.starting_point import StartingPoint
 from tfbert.run_folder import first_total_steps
 from tfbert.tasks.base import RULES

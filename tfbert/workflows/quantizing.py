@@ -1,6 +1,5 @@
 """Adds the int8 model to an export, and tells how it compares with float32."""
 
-import contextlib
 import itertools
 import math
 from collections.abc import Iterator, Mapping
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfbert.backends import Backend
 from tfbert.console import log
 from tfbert.distributed import LocalCommunicator
 from tfbert.errors import UserError
@@ -17,8 +17,8 @@ from tfbert.modeling.encoder import TOKEN_INPUTS
 from tfbert.run_folder import is_score
 from tfbert.serving import Served
 from tfbert.serving.chunks import Tensors
-from tfbert.serving.fast import traced_for_inference
-from tfbert.serving.int8 import FILE, Int8Model, differences, outputs_of, write_int8
+from tfbert.serving.int8 import FILE, FromInt8File, Int8Model, differences, outputs_of, write_int8
+from tfbert.serving.served import traced_for_inference
 from tfbert.serving.texts import Texts
 from tfbert.text import Tokenizer, as_tensor
 from tfbert.workflows.evaluate import HeldOut
@@ -33,7 +33,7 @@ def add_int8(served: Served, held_out: HeldOut | None, folder: Path) -> dict[str
     write_int8(served, path := folder / FILE)
     model = Int8Model(path)
     rows = list(_held_out_rows(held_out) if held_out else _prose_rows(served))
-    exact = traced_for_inference(lambda row: outputs_of(served, row))
+    exact = traced_for_inference(served.model, lambda row: outputs_of(served, row))
     pairs = ((tf.nest.map_structure(np.asarray, exact(row)), model(row)) for row in rows)
     found = differences(pairs, served.pipeline.details.get("thresholds"))
     if not all(map(math.isfinite, found.values())):
@@ -44,13 +44,12 @@ def add_int8(served: Served, held_out: HeldOut | None, folder: Path) -> dict[str
     report: dict[str, Any] = {"file": path.name, "compared_rows": len(rows), **found}
     if held_out:
         report["float32_scores"] = _scores("float32", served, held_out)
-        with _answering_by(model, served):
-            report["int8_scores"] = _scores("int8", served, held_out)
+        report["int8_scores"] = _scores("int8", served, held_out, FromInt8File(model, served.pipeline))
     return {"int8": report}
 
 
-def _scores(precision: str, served: Served, held_out: HeldOut) -> dict[str, float]:
-    found = held_out.score(served.model, _ROWS_AT_ONCE, LocalCommunicator()).scores
+def _scores(precision: str, served: Served, held_out: HeldOut, backend: Backend | None = None) -> dict[str, float]:
+    found = held_out.score(served.model, _ROWS_AT_ONCE, LocalCommunicator(), backend).scores
     scores = {name: x for name, x in found.items() if is_score(name) and isinstance(x, float) and math.isfinite(x)}
     log.info(f"Held out, {precision}: {_listed(scores)}")
     return scores
@@ -75,23 +74,3 @@ def _prose_rows(served: Served) -> Iterator[Tensors]:
     rows, _ = served.pipeline.frame(served.max_length, *columns)
     for index, length in enumerate(np.sum(rows["attention_mask"], 1)[:_PROSE_ROWS]):
         yield {name: rows[name][index : index + 1, :length] for name in TOKEN_INPUTS}
-
-
-@contextlib.contextmanager
-def _answering_by(model: Int8Model, served: Served) -> Iterator[None]:
-    """Meanwhile the served objective takes its logits from the file. Its losses and scores stay as they are."""
-
-    def run(*inputs: np.ndarray) -> list[np.ndarray]:
-        return list(model(dict(zip(TOKEN_INPUTS, inputs, strict=True))).values())
-
-    def call(batch: Tensors, training: bool = False) -> Any:
-        inputs = [batch.get(name, tf.zeros_like(batch["input_ids"])) for name in TOKEN_INPUTS]
-        found = tf.numpy_function(run, inputs, [tf.float32] * len(model.shapes))
-        shaped = map(tf.ensure_shape, tf.nest.flatten(found), model.shapes.values())
-        return served.pipeline.from_logits(dict(zip(model.shapes, shaped, strict=True)), batch)
-
-    vars(served.model)["call"] = call
-    try:
-        yield
-    finally:
-        del vars(served.model)["call"]

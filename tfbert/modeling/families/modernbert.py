@@ -15,10 +15,8 @@ from tfbert.modeling.attention import attend
 from tfbert.modeling.dropout import dropout, site_key
 from tfbert.modeling.encoder import Encoder
 from tfbert.modeling.family import Family, HeadLayout
-from tfbert.modeling.layers import Dense, LayerNorm, NamedLayer, activate, tied_logits
-from tfbert.modeling.products import look_up
+from tfbert.modeling.layers import Dense, LayerNorm, NamedLayer
 from tfbert.modeling.segments import Segments
-from tfbert.modeling.stages import staged
 
 _GLOBAL, _LOCAL = "full_attention", "sliding_attention"
 _THETA_KEYS = {_GLOBAL: "global_rope_theta", _LOCAL: "local_rope_theta"}
@@ -123,8 +121,8 @@ class Embeddings(NamedLayer):
         self.norm = LayerNorm(self.config.norm_bias, **self.part("norm"))
 
     def call(self, ids: tf.Tensor, types: tf.Tensor, segments: Segments) -> tf.Tensor:
-        """The residual stream is float32 under every precision, as it grows past what float16 holds."""
-        x = tf.cast(self.norm(look_up(self.words, tf.reshape(ids, [-1]))), tf.float32)
+        x = self.norm(self.backend.look_up(self.words, tf.reshape(ids, [-1])))
+        x = tf.cast(x, tf.float32)  # Under every precision, as the residual stream grows past what float16 holds.
         return dropout(x, segments.keys, self.name, self.config.embedding_dropout)
 
 
@@ -145,17 +143,19 @@ class Block(NamedLayer):
         self.contract = Dense(inner, hidden, config.mlp_bias, config.output_range, **self.part("mlp.Wo"))
 
     def call(self, x: tf.Tensor, segments: Segments) -> tf.Tensor:
-        config, before = self.config, [self.qkv, *filter(None, [self.attention_norm])]
+        config = self.config
+        before = [layer for layer in (self.qkv, self.attention_norm) if layer is not None]
         turns = segments.of_positions(_turns, config.hidden_size // config.num_attention_heads, self.theta)
-        query, key, value = staged("before attention", self._before_attention, before, x, *turns)
+        query, key, value = self.backend.stage("before attention", self._before_attention, before, x, *turns)
         how = config.num_attention_heads, config.attention_dropout, self.name, self._window
         if self._window is not None and segments.is_long:  # All queries in their windows cost less than some in a row.
             attended = segments.wanted_of(attend(query, key, value, segments.whole, *how))
         else:
             attended = attend(segments.wanted_of(query), key, value, segments, *how)
         after = self.attention_output, self.mlp_norm, self.expand, self.contract
-        inputs = segments.wanted_of(x), attended, segments.keys, site_key(after[0].name), site_key(self.expand.name)
-        return staged("after attention", self._after_attention, after, *inputs)
+        sites = site_key(self.attention_output.name), site_key(self.expand.name)
+        inputs = segments.wanted_of(x), attended, segments.keys, *sites
+        return self.backend.stage("after attention", self._after_attention, after, *inputs)
 
     def _before_attention(self, x: tf.Tensor, cos: tf.Tensor, sin: tf.Tensor) -> list[tf.Tensor]:
         normed = tf.cast(x, self.compute_dtype) if self.attention_norm is None else self.attention_norm(x)
@@ -168,7 +168,7 @@ class Block(NamedLayer):
         config = self.config
         x += tf.cast(dropout(self.attention_output(attended), keys, first_site, config.attention_dropout), tf.float32)
         inputs, gates = tf.split(self.expand(self.mlp_norm(x)), 2, axis=1)
-        gated = activate(inputs, config.hidden_activation) * gates
+        gated = self.backend.activate(inputs, config.hidden_activation) * gates
         return x + tf.cast(self.contract(dropout(gated, keys, second_site, config.mlp_dropout)), tf.float32)
 
 
@@ -217,7 +217,7 @@ class PredictionHead(NamedLayer):
         self.norm = LayerNorm(config.norm_bias, **self.part("norm"))
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
-        return self.norm(activate(self.dense(x), self.config.classifier_activation))
+        return self.norm(self.backend.activate(self.dense(x), self.config.classifier_activation))
 
 
 class MaskedLMHead(NamedLayer):
@@ -227,7 +227,7 @@ class MaskedLMHead(NamedLayer):
         self.bias = self.parameter("bias", (config.vocab_size,), "zeros")
 
     def call(self, x: tf.Tensor, word_embeddings: tf.Tensor) -> tf.Tensor:
-        return tied_logits(self.head(x), word_embeddings, self.bias)
+        return self.backend.tied_logits(self.head(x), word_embeddings, self.bias)
 
 
 def initialize_locally(encoder: ModernBertEncoder) -> None:

@@ -9,8 +9,8 @@ import numpy as np
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.encoder import TOKEN_INPUTS
 from tfbert.readers.records import Record
-from tfbert.serving.fast import traced_for_inference
 from tfbert.serving.predictor import describe_counts
+from tfbert.serving.served import traced_for_inference
 from tfbert.tasks.finetuning.rows import Counts, to_features, to_shard
 from tfbert.text import Tokenizer
 
@@ -19,7 +19,7 @@ class RowPredictor:
     def __init__(self, task: Any, folder: ModelFolder, max_length: int | None) -> None:
         self._task, self._tokenizer, self.counts = task, Tokenizer(folder.vocabulary()), Counts()
         model, self._max_length = task.loaded(folder, max_length)
-        self._logits = traced_for_inference(model)
+        self._logits = traced_for_inference(model, model)
 
     def check(self, record: Record) -> object:
         return self._task.parse(record)

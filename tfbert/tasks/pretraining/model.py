@@ -1,6 +1,5 @@
 """The encoder with the masked-LM and next-sentence heads."""
 
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -8,8 +7,6 @@ import tensorflow as tf
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.families import family_of
 from tfbert.modeling.layers import Dense
-from tfbert.modeling.products import in_xla
-from tfbert.modeling.stages import kept, staged
 from tfbert.training import Losses, Objective
 from tfbert.training.objective import Batch
 
@@ -53,7 +50,8 @@ class PretrainingModel(Objective):
                 for part in tf.split(vectors, [tf.shape(firsts)[1], tf.shape(masked)[1]], axis=1)
             )
             logits["nsp"] = tf.cast(self.next_sentence(self.pooler(first)), tf.float32)
-        flat = staged("masked LM", self.masked_lm, [self.masked_lm], vectors, self.encoder.embeddings.words)
+        words = self.encoder.embeddings.words
+        flat = self.backend.stage("masked LM", self.masked_lm, [self.masked_lm], vectors, words)
         return logits | {"mlm": tf.reshape(flat, [tf.shape(masked)[0], tf.shape(masked)[1], config.vocab_size])}
 
     def count_labels(self, batch: Batch) -> dict[str, tf.Tensor]:
@@ -65,29 +63,14 @@ class PretrainingModel(Objective):
             labels, weights = (
                 _in_slots(batch, batch[name]) if term == "mlm" else batch[name] for name in _LABELS[term]
             )
-            sums[term] = tf.reduce_sum(staged("cross-entropy", _cross_entropy, [], labels, logits) * weights)
+            losses = self.backend.stage("cross-entropy", self.backend.cross_entropy, [], labels, logits)
+            sums[term] = tf.reduce_sum(losses * weights)
             if not training:  # A second pass over the logits is not worth its time in every step.
                 hits[term] = tf.reduce_sum(tf.where(tf.argmax(logits, -1, tf.int32) == labels, weights, 0.0))
         return Losses(sums, hits)
 
     def head_config(self) -> dict[str, Any]:
         return {"architectures": [self._architecture]}
-
-
-def _cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-    if not in_xla():
-        return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
-
-    @tf.custom_gradient
-    def lean(logits: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-        """XLA's own version passes over all logits twice more, only to pick out the label's."""
-        peak = kept(tf.reduce_max(logits, -1, keepdims=True))
-        odds = tf.exp(logits - peak)
-        total = kept(tf.reduce_sum(odds, -1, keepdims=True))
-        losses = (tf.math.log(total) + peak)[..., 0] - tf.gather(logits, labels, batch_dims=labels.shape.rank)
-        return losses, lambda upstream: (odds / total - tf.one_hot(labels, logits.shape[-1])) * upstream[..., None]
-
-    return lean(logits)
 
 
 def _in_slots(batch: Batch, values: tf.Tensor) -> tf.Tensor:
