@@ -1,44 +1,59 @@
+"""The docs agree with the code and with each other. tests/test_docs_commands.py runs their examples."""
+
 import inspect
 import re
+import runpy
 
 import pytest
 
 import tfbert
-from tests.labelled import write_lines
-from tests.support import BERT_TINY, ROOT, all_commands, published, toy_text
-from tfbert.modeling import ModelFolder, save_model
-from tfbert.modeling.weights import named_weights
+from tests.support import ROOT, all_commands
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-EXAMPLES = [
-    pytest.param(code, id=page.name)
-    for page in PAGES
-    if page.name != "families.md"  # tests/modeling/test_families.py runs its example.
-    for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.S)
-]
+README = ROOT / "README.md"
+PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
+FLAGS_OF_OTHER_PROGRAMS = {
+    "any": "--help",
+    "pytest": "--all",
+    "XLA": "--tf_xla_persistent_cache_directory",
+    "horovodrun": "--gloo --min-np --max-np --host-discovery-script --elastic-timeout --blacklist-cooldown-range",
+    "benchmarks": "--squad --sst2 --banking77",
+    "kubectl and docker": "--server-side --for --timeout --type --target",
+    "TensorFlow Serving": "--port --rest_api_port --model_name --model_base_path --max_num_load_retries",
+}
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("code", EXAMPLES)
-def test_python_examples_train(code, tmp_path, monkeypatch):
-    published(BERT_TINY)
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "corpus.txt").write_text(toy_text(50))
-    for name in ("counts.jsonl", "counts-dev.jsonl"):
-        write_lines(tmp_path / name, [{"text": "ba " * count, "count": count} for count in range(9)])
-    for name in ("train.csv", "dev.csv"):
-        (tmp_path / name).write_text("text,label\nA fine film.,good\nA dull film.,bad\n")
-    names = {}
-    exec(code, names)
-    if "scores" in names:
-        assert names["scores"]["step"] > 0 < names["scores"]["absolute_loss"]
-    elif isinstance(names["model"], tfbert.Model):
-        assert (tmp_path / "serving/topics/1/saved_model.pb").is_file()
-    else:
-        assert names.get("trainer", names["model"]).optimizer.iterations.numpy() > 0
-    if "folder" in names:
-        save_model("saved", names["model"], names["folder"].config, names["vocabulary"])
-        assert ModelFolder.find("saved").weight_names == named_weights(names["model"]).keys()
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+
+
+def links(page):
+    """The file and the anchor, which may be empty, of each link within the repository."""
+    found = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page))
+    return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in found]
+
+
+def anchors(page):
+    """The anchors that GitHub makes of a page's headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def flags_of_tfbert():
+    params = [param for command in all_commands().values() for param in command.params]
+    return {flag for param in params for flag in param.opts + param.secondary_opts if flag.startswith("--")}
+
+
+def test_the_reference_is_current_and_has_each_flag_once():
+    written = (ROOT / "docs/commands.md").read_text()
+    script = runpy.run_path(str(ROOT / "scripts/make-reference"))
+    assert written == script["reference"](), "Run scripts/make-reference."
+    entries = re.findall(r"^- \*\*`(--.*?)`", written, re.M)
+    listed = re.findall(r"--[\w-]+", " ".join(entries))
+    assert sorted(listed) == sorted(flags_of_tfbert() - {"--version"})
 
 
 def test_the_public_names_are_those_that_the_docs_list():
@@ -50,22 +65,24 @@ def test_the_public_names_are_those_that_the_docs_list():
     assert set(re.findall(r"`(\w+)`", own)) == set(tfbert.__all__) - modules
 
 
-def test_the_readme_lists_every_page():
-    assert set(re.findall(r"^\| \[.*\(docs/(.*?)\)", PAGES[0].read_text(), re.M)) == {page.name for page in PAGES[1:]}
+def test_the_readme_links_to_every_page():
+    assert {target for target, _ in links(README)} >= {page.resolve() for page in PAGES[1:]}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_flags_and_links_exist(page):
-    commands = all_commands().values()
-    known = {flag for command in commands for param in command.params for flag in param.opts + param.secondary_opts}
-    others = {"--help", "--all", "--dist", "--gloo", "--xla_dump_to", "--tf_xla_persistent_cache_directory"}
-    others |= {"--min-np", "--max-np", "--host-discovery-script", "--elastic-timeout", "--blacklist-cooldown-range"}
-    others |= {"--corpus", "--squad", "--cases", "--parts", "--sst", "--banking", "--data"}  # Of the benchmarks.
-    others |= {"--server-side", "--for", "--timeout", "--type", "--target", "--from-env-file"}  # Of kubectl and docker.
-    others |= {"--dir", "--tag_set", "--signature_def", "--input_exprs"}  # Of saved_model_cli.
-    others |= {"--port", "--rest_api_port", "--model_name", "--model_base_path"}  # Of the server.
-    others.add("--max_num_load_retries")
-    assert set(re.findall(r"(?<![\w-])--[a-z][a-z_-]+", page.read_text())) <= known | others
-    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
-    for target in re.findall(r"\]\((?!http)([^)#]+)", prose):
-        assert (page.parent / target).exists()
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_flags_exist(page):
+    known = flags_of_tfbert() | set(" ".join(FLAGS_OF_OTHER_PROGRAMS.values()).split())
+    assert set(re.findall(r"(?<![\w-])--[a-z][\w-]+", page.read_text())) <= known
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md", ROOT / "benchmarks/gpu/README.md"], ids=name_of)
+def test_links_lead_to_files_and_headings(page):
+    for target, anchor in links(page):
+        assert target.exists()
+        assert not anchor or anchor in anchors(target), target
+
+
+def test_pages_that_the_code_names_exist():
+    sources = [*ROOT.glob("tfbert/**/*.py"), *ROOT.glob("benchmarks/**/*.py"), *ROOT.glob("k8s/image/*")]
+    named = {name for source in sources for name in re.findall(r"\bdocs/[\w-]+\.md", source.read_text())}
+    assert named <= {name_of(page) for page in PAGES}

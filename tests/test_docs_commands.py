@@ -1,4 +1,7 @@
-"""Bash expands each page's commands. They then run here, in one process and for one step, on toy files and models."""
+"""Runs the docs' examples in this process, on toy files and on toy models that have the published ones' names.
+
+Bash expands a page's commands and notes them. Each then runs here, and one that trains is cut to a single step.
+"""
 
 import dataclasses
 import json
@@ -13,12 +16,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import tfbert
 from tests import labelled
-from tests.jobs import run_job
-from tests.support import BERT_TINY, CONFIG, ROOT, VOCABULARY, WORDS, run_command, toy_text, without_graphs
-from tests.test_docs import PAGES
-from tfbert.modeling import save_model
-from tfbert.modeling.families.modernbert import ModernBertConfig
+from tests.support import BERT_TINY, CONFIG, VOCABULARY, WORDS, published, run_command, toy_text, without_graphs
+from tests.test_docs import PAGES, README, name_of
+from tfbert.modeling import ModelFolder, save_model
+from tfbert.modeling.weights import named_weights
 from tfbert.tasks.pretraining import PretrainingModel
 
 # These install, need a cluster or a server, or take long. Other tests run those that can run on one machine.
@@ -29,75 +32,80 @@ SHELL = f"""
 set -e
 note() {{ {sys.executable} -c '{NOTE}' "$@" >> .noted; }}
 tfbert() {{ note tfbert "$@"; }}
-saved_model_cli() {{ note saved_model_cli "$@"; }}
 horovodrun() {{ while [ "$1" != tfbert ]; do shift; done; "$@"; }}
 {" ".join(f"{name}() {{ :; }};" for name in NOT_HERE.split())}
 """
-MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"
+MODELS = [
+    BERT_TINY,
+    "google-bert/bert-base-uncased",
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "uncased_L-12_H-768_A-12",
+]
 ONE_STEP = ["--steps", "1", "--num-buckets", "1", "--no-xla"]
 ANY_DATA = ["--init-from", "runs/mine", "--train", "texts", "--output", "runs/any"]  # For `...`.
 
 
+def blocks(page, *languages):
+    """The language and the text of each of the page's code blocks that is in one of these languages."""
+    return re.findall(rf"```({'|'.join(languages)})\n(.*?)```", page.read_text(), re.S)
+
+
 def script_of(page):
-    blocks = re.findall(r"```(bash|console)\n(.*?)```", page.read_text(), re.S)
-    return "".join(
-        "".join(re.findall(r"^\$ ((?:.*\\\n)*.*\n)", text, re.M)) if kind == "console" else text
-        for kind, text in blocks
-    )
+    """The page's commands in order, and between those of the guide its Python steps."""
+    script = ""
+    for language, text in blocks(page, "bash", "console", "py"):
+        if language == "bash":
+            script += text
+        elif language == "console":
+            script += "".join(re.findall(r"^\$ ((?:.*\\\n)*.*\n)", text, re.M))
+        elif page.name == "guide.md":
+            script += f"note python <<'END'\n{text}END\n"
+    return script
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder, draw = tmp_path_factory.mktemp("docs"), random.Random(0)
+def write(text, *names):
+    for name in names:
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
 
-    def write(text, *names):
-        for name in names:
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_text(text)
 
+def write_models():
     shape = {"vocab_size": 3000, "max_position_embeddings": 512, "num_hidden_layers": 1, "hidden_size": 64}
     config = dataclasses.replace(CONFIG, **shape)
-    for name in (
-        BERT_TINY,
-        "google-bert/bert-base-uncased",
-        "google-bert/bert-base-cased",
-        "uncased_L-12_H-768_A-12",
-        MINI_LM,
-    ):
-        save_model(folder / name, PretrainingModel(config), config, VOCABULARY)
-    modern = ModernBertConfig(len(VOCABULARY), 16, 1, 2, 32)
-    save_model(folder / "answerdotai/ModernBERT-base", PretrainingModel(modern, nsp=False), modern, VOCABULARY)
-    write(toy_text(30), "texts/a.txt", "held-out.txt")
+    model = PretrainingModel(config)
+    for name in MODELS:
+        save_model(name, model, config, VOCABULARY)
+
+
+def write_corpora():
+    write(toy_text(30), "texts/a.txt", "corpus.txt", "held-out.txt")
     articles = "".join(json.dumps({"text": text}) + "\n" for text in toy_text(30).split("\n\n"))
-    write(articles, "new.jsonl", *(f"wikipedia/wiki_{number}.jsonl" for number in ("00", "10", "11")))
-    write(
-        "text,label\n" + "".join(f"{word} ba,x\n{word} be,y\n" for word in WORDS[:5]),
-        "train.csv",
-        "dev.csv",
-        "test.csv",
-        "banking77.csv",
-    )
+    write(articles, "wikipedia/wiki_00.jsonl", "wikipedia/wiki_10.jsonl", "wikipedia/wiki_11.jsonl")
+    write_records(Path("records"))
+
+
+def write_labelled_texts():
+    rows = "".join(f"{word} ba,x\n{word} be,y\n" for word in WORDS[:5])
+    write("text,label\n" + rows, "train.csv", "dev.csv", "test.csv")
+    rows = "".join(f"{first} {second} ba,x\n{first} {second} be,y\n" for first in WORDS[:9] for second in WORDS)
+    write("text,category\n" + rows, "banking77.csv")  # The guide takes 1,000 rows out of it.
     write("sentence\tlabel\nba\t0\nbe\t1\n", "SST-2/train.tsv", "SST-2/dev.tsv")
     write("sentence1\tsentence2\tscore\nba\tbe\t0.5\nbi\tbi\t4.5\n", "STS-B/train.tsv", "STS-B/dev.tsv")
-    write("ba\tB-X\nbe\tO\n", "wnut17train.conll", "emerging.dev.conll")
-    questions = [labelled.qa(draw) for _ in range(9)]
-    names = ("train-v1.1-subset", "xquad.en", "squad2-train", "squad2-held-out", "dev-v2.0")
-    write(json.dumps({"data": questions}), *(f"{name}.json" for name in names))
-    write(json.dumps({question["id"]: "" for question in questions}), "runs/qa/predictions.json")
-    pairs = [labelled.embed(draw) for _ in range(20)]
-    judgements = labelled.write_beir(folder / "scifact", pairs) / "qrels"
-    shutil.copy(judgements / "test.tsv", judgements / "train.tsv")
     write("ba\t0,1\ta\nbe\t1\tb\nbi\t0\tc\n", "goemotions/train.tsv", "goemotions/dev.tsv")
-    brands = [{"text": f"{word} ba", "spans": [{"start": 0, "end": len(word), "label": "X"}]} for word in WORDS[:10]]
-    labelled.write_lines(folder / "fashion_brands_training.jsonl", brands)
     write("ba be\nbi bo\n", "more.txt")
-    write_records(folder / "records")
-    with pytest.MonkeyPatch.context() as patch, without_graphs():
-        patch.chdir(folder)
-        run_command("pretrain", "--init-from", BERT_TINY, "--train", "texts", "--output", "runs/mine", *ONE_STEP)
-        flags = ["--init-from", "runs/mine", "--train", "train.csv", "--output", "runs/topics", *ONE_STEP]
-        run_command("finetune", "classify", *flags)
-    return folder
+    for name in ("counts.jsonl", "counts-dev.jsonl"):
+        labelled.write_lines(Path(name), [{"text": "ba " * count, "count": count} for count in range(9)])
+
+
+def write_spans_and_pairs():
+    draw = random.Random(0)
+    brands = [{"text": f"{word} ba", "spans": [{"start": 0, "end": len(word), "label": "X"}]} for word in WORDS[:10]]
+    labelled.write_lines(Path("fashion_brands_training.jsonl"), brands)
+    questions = json.dumps({"data": [labelled.qa(draw) for _ in range(9)]})
+    write(questions, "train-v1.1-subset.json", "xquad.en.json", "train-v2.0.json", "dev-v2.0.json")
+    pairs = [labelled.embed(draw) for _ in range(20)]
+    judgements = labelled.write_beir(Path("scifact"), pairs) / "qrels"
+    shutil.copy(judgements / "test.tsv", judgements / "train.tsv")
 
 
 def write_records(folder):
@@ -114,36 +122,93 @@ def write_records(folder):
             writer.write(example.SerializeToString())
 
 
-def shrunk(words):
+@pytest.fixture(scope="module")
+def toy_folder(tmp_path_factory):
+    """Every file, model and run that an example expects to find."""
+    folder = tmp_path_factory.mktemp("docs")
+    with pytest.MonkeyPatch.context() as patch, without_graphs():
+        patch.chdir(folder)
+        write_models()
+        write_corpora()
+        write_labelled_texts()
+        write_spans_and_pairs()
+        run_command("pretrain", "--init-from", BERT_TINY, "--train", "texts", "--output", "runs/mine", *ONE_STEP)
+        flags = ["--init-from", "runs/mine", "--train", "train.csv", "--output", "runs/topics", *ONE_STEP]
+        run_command("finetune", "classify", *flags)
+    return folder
+
+
+@pytest.fixture
+def in_toy_folder(toy_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(toy_folder, tmp_path / "copy"))
+
+
+def cut_to_one_step(words):
     words = [word for given in words for word in (ANY_DATA if given == "..." else [given])]
     for flag in ("--epochs", "--workers", "--comm-backend"):
         if flag in words:
-            del words[words.index(flag) : words.index(flag) + 2]
-    shutil.rmtree(words[words.index("--output") + 1], ignore_errors=True)
+            place = words.index(flag)
+            del words[place : place + 2]
     return [*words, *ONE_STEP]
 
 
+def run_tfbert(cli, words, piped):
+    if piped:
+        Path("piped.jsonl").write_text(piped)
+        return cli(*words, "--input", "piped.jsonl")
+    if words[0] == "install-horovod" or words == ["doctor"]:  # Both are slow, and their own tests run them.
+        return cli(*words, "--help")
+    if words[0] not in ("pretrain", "finetune"):
+        return cli(*words)
+    words = cut_to_one_step(words)
+    shutil.rmtree(words[words.index("--output") + 1], ignore_errors=True)
+    with without_graphs():
+        return cli(*words)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if "tfbert " in script_of(page)], ids=lambda page: page.relative_to(ROOT).as_posix()
-)
-def test_the_pages_commands_run(cli, folder, tmp_path, monkeypatch, page):
-    monkeypatch.chdir(shutil.copytree(folder, tmp_path / "copy"))
+@pytest.mark.usefixtures("in_toy_folder")
+@pytest.mark.parametrize("page", [page for page in PAGES if re.search(r"\btfbert \w", script_of(page))], ids=name_of)
+def test_the_pages_commands_run(cli, tmp_path, page):
     bash = [shutil.which("bash"), "-c", SHELL + script_of(page)]
     subprocess.run(bash, stdin=subprocess.DEVNULL, env={"PATH": str(tmp_path)}, check=True)
     commands = [json.loads(line) for line in Path(".noted").read_text().splitlines()]
     assert commands
     for piped, program, *words in commands:
-        if piped:
-            Path("piped.jsonl").write_text(piped)
-            words += ["--input", "piped.jsonl"]
-        if words[0] == "install-horovod":
-            words.append("--help")
-        if program != "tfbert":
-            outcome = run_job([Path(sys.executable).with_name(program), *words])
-        elif words[0] in ("pretrain", "finetune"):
-            with without_graphs():
-                outcome = cli(*shrunk(words))
-        else:
-            outcome = cli(*words)
+        if program == "python":
+            exec(piped, {})
+            continue
+        outcome = run_tfbert(cli, words, piped)
         assert outcome.code == 0, (words, outcome.err)
+        if piped:
+            [answer] = outcome.json_lines()
+            assert "error" not in answer
+
+
+PYTHON_EXAMPLES = [
+    pytest.param(page, code, id=page.name)
+    for page in PAGES
+    if page.name != "families.md"  # The tests of the families run its example.
+    for _, code in blocks(page, "python")
+]
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("in_toy_folder")
+@pytest.mark.parametrize(("page", "code"), PYTHON_EXAMPLES)
+def test_python_examples_train(page, code):
+    shutil.rmtree("runs")
+    if page == README:  # The first thing that a user tries runs on the real model.
+        shutil.rmtree(BERT_TINY)
+        published(BERT_TINY)
+    names = {}
+    exec(code, names)
+    if "scores" in names:
+        assert names["scores"]["step"] > 0 < names["scores"]["absolute_loss"]
+    elif isinstance(names["model"], tfbert.Model):
+        assert Path("serving/topics/1/saved_model.pb").is_file()
+    else:
+        assert names.get("trainer", names["model"]).optimizer.iterations.numpy() > 0
+    if "folder" in names:
+        save_model("saved", names["model"], names["folder"].config, names["vocabulary"])
+        assert ModelFolder.find("saved").weight_names == named_weights(names["model"]).keys()

@@ -2,12 +2,14 @@
 
 import json
 import os
+import random
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from tests import labelled
 from tests.support import ROOT, assert_same_weights, read_weights
 from tests.tasks.test_every_family import back_to_step
 from tfbert.cli.config_file import recipes
@@ -24,11 +26,8 @@ SCRIPTS = {
 
 
 def test_every_recipe_has_a_script(cli):
-    assert (
-        {*SCRIPTS, "pretrain-phase2", "small-from-scratch"}
-        == set(recipes())
-        == {line.split()[0] for line in cli("recipes").out.splitlines()}
-    )
+    listed = {line.split()[0] for line in cli("recipes").out.splitlines()}
+    assert listed == set(recipes()) == {*SCRIPTS, "pretrain-phase2", "small-from-scratch"}
 
 
 def test_recipes_for_gpus_use_bfloat16():
@@ -38,7 +37,9 @@ def test_recipes_for_gpus_use_bfloat16():
 
 @pytest.mark.usefixtures("eagerly")
 def test_a_run_keeps_the_precision_of_the_recipe_that_it_began_with(cli, shallow, shallow_model, tmp_path, monkeypatch):
-    today, older, run = recipes()["continue-pretraining"], tmp_path / "older.yaml", tmp_path / "run"
+    run = tmp_path / "run"
+    today = recipes()["continue-pretraining"]
+    older = tmp_path / "older.yaml"
     older.write_text(today.read_text().replace("precision: bfloat16\n", ""))
     flags = ["--init-from", shallow_model, "--train", shallow.train, *SMALL, "--steps", 2, "--checkpoint-every", 1]
     command = ["pretrain", "--config", "continue-pretraining", *flags, "--output", run]
@@ -52,20 +53,30 @@ def test_a_run_keeps_the_precision_of_the_recipe_that_it_began_with(cli, shallow
     assert "Resuming after step 1." in cli(*command).err
     assert_same_weights(read_weights(run), finished, 0)
     new = cli(*command, "--steps", 1, "--output", tmp_path / "new")
-    assert (new.code, ", bfloat16, " in new.err, "bfloat16 is for GPUs" in new.err) == (0, True, True)
+    assert new.code == 0
+    assert ", bfloat16, " in new.err
+    assert "bfloat16 is for GPUs" in new.err
 
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("eagerly")
 @pytest.mark.parametrize("recipe", SCRIPTS)
-def test_the_script_and_its_recipe_run(cli, toy, labelled, tmp_path, recipe):
+def test_the_script_and_its_recipe_run(cli, shallow, shallow_model, tmp_path, recipe):
     (tmp_path / "horovodrun").write_text(f"#!{sys.executable}\nimport json, sys\nprint(json.dumps(sys.argv[1:]))\n")
     (tmp_path / "horovodrun").chmod(0o755)
-    (glue := tmp_path / "STS-B").mkdir()
+    glue = tmp_path / "STS-B"
+    glue.mkdir()
     for name in ("train.tsv", "dev.tsv"):
         (glue / name).write_text("sentence1\tsentence2\tscore\nba\tbe\t0.5\nbi\tbi\t4.5\n")
-    qa, run = labelled["qa"].held_out, tmp_path / "a run"
-    places = {"vocab": toy.vocab, "corpus": toy.train, "qa": qa, "start": qa.parent / "start", "glue": glue, "run": run}
+    draw = random.Random(0)
+    places = {
+        "vocab": shallow.vocab,
+        "corpus": shallow.train,
+        "start": shallow_model,
+        "qa": labelled.write_lines(tmp_path / "questions.jsonl", [labelled.qa(draw) for _ in range(8)]),
+        "glue": glue,
+        "run": tmp_path / "a run",
+    }
     script, *arguments = (word.format(**places) for word in SCRIPTS[recipe].split())
     # With tfbert on PATH, the script does not put .venv's real horovodrun ahead of the stand-in.
     path = [tmp_path, Path(sys.executable).parent, os.environ["PATH"]]
@@ -76,6 +87,6 @@ def test_the_script_and_its_recipe_run(cli, toy, labelled, tmp_path, recipe):
     for command in commands:
         assert command[:3] == ["-np", "2", "tfbert"]
         assert command[command.index("--accumulate") + 1] == "2"
-        outcome = cli(*command[3:], *(["--model", toy.config] if "--vocab" in command else []))
+        outcome = cli(*command[3:], *(["--model", shallow.config] if "--vocab" in command else []))
         assert outcome.code == 0, outcome.err
         assert (Path(command[command.index("--output") + 1]) / "model").is_dir()

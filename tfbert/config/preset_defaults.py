@@ -1,4 +1,4 @@
-"""The settings with which a preset is pre-trained where no flag says otherwise, as docs/from-scratch.md explains."""
+"""The settings with which a preset is pre-trained where no flag says otherwise, as docs/pretraining.md explains."""
 
 import math
 from typing import Any
