@@ -15,7 +15,8 @@ from tfbert.config import ExportSettings
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.families import FAMILIES
 from tfbert.serving.signatures import make_signatures
-from tfbert.text import Template, vocabulary
+from tfbert.text import Template
+from tfbert.text.tokenizer_json import TokenizerJson
 from tfbert.workflows.models import open_served
 
 SHORT = {"max_length": 32, "total_batch_size": 12, "log_every": 1, "num_buckets": 1, "learning_rate": 1e-2}
@@ -32,7 +33,7 @@ def plain(toy, tmp_path_factory):
         patch.setitem(sys.modules, "plain", module)
         exec(code, vars(module))
         patch.setitem(FAMILIES, "plain", module.FAMILY)
-        patch.setattr(vocabulary, "Template", lambda *_: TEMPLATE)
+        patch.setattr(TokenizerJson, "template", lambda *_: TEMPLATE)
         patch.setenv("TFBERT_CACHE", str(folder / "cache"))
         start = {"model": folder / "config.json", "vocab": toy.vocab, "train": toy.train, **SHORT}
         with pytest.raises(tfbert.UserError, match="A Plain model has no next-sentence head"):

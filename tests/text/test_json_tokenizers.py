@@ -16,16 +16,16 @@ from tests.support import published
 from tests.text.test_against_transformers import load_theirs, mismatches, wikipedia_paragraphs, xquad_texts
 from tfbert.errors import UserError
 from tfbert.serving.saved_model import check_ops
-from tfbert.text import Tokenizer, as_tensor, read_vocabulary
-from tfbert.text.json_vocabulary import JsonVocabulary
+from tfbert.text import Tokenizer, Vocabulary, as_tensor, read_vocabulary
+from tfbert.text.tokenizer import traced_for_texts
 from tfbert.text.vocabulary import SPECIAL_TOKENS
 
 PUBLISHED = [
     "distilbert/distilroberta-base",
     "answerdotai/ModernBERT-base",
     "FacebookAI/xlm-roberta-base",
-    pytest.param("sentence-transformers/all-mpnet-base-v2", marks=pytest.mark.repeat),
-    pytest.param("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", marks=pytest.mark.repeat),
+    "sentence-transformers/all-mpnet-base-v2",
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
 ]
 LETTERS = " \n\t\r'stdelrv  abé.1一한ª™ﬁ½İΣ😀▁Ġ｜"
 LETTERS += "\u0301\u0323\u0307\u0334\u200b\u200d\u0600\xa0\u1100\u1161\u11a8\u0e33\u0958\u2126"
@@ -77,7 +77,9 @@ def made_up(kind):
         "wordpiece": (models.WordPiece(), trainers.WordPieceTrainer(**common), bare, pre_tokenizers.Whitespace()),
     }
     library = trained(*steps[kind])
-    return Tokenizer(JsonVocabulary(json.loads(library.to_str()), {})), tokenizers.Tokenizer.from_str(library.to_str())
+    return Tokenizer(Vocabulary.from_json(json.loads(library.to_str()), {})), tokenizers.Tokenizer.from_str(
+        library.to_str()
+    )
 
 
 @pytest.mark.parametrize("kind", ["bpe", "bpe with a prefix", "unigram", "wordpiece"])
@@ -120,12 +122,12 @@ def test_with_signs_apart_a_text_has_the_tokens_of_its_spaced_words(kind):
 
 
 def test_a_plain_class_keeps_its_own_template_through_saving(tmp_path):
-    content = made_up("wordpiece")[0].vocabulary.content | {
+    content = made_up("wordpiece")[0].vocabulary.json.content | {
         "normalizer": json.loads(normalizers.BertNormalizer().__getstate__()),
         "pre_tokenizer": {"type": "BertPreTokenizer"},
         "post_processor": json.loads(processors.RobertaProcessing(("[SEP]", 3), ("[CLS]", 2)).__getstate__()),
     }
-    (vocabulary := JsonVocabulary(content, {})).save(tmp_path, 8)
+    (vocabulary := Vocabulary.from_json(content, {})).save(tmp_path, 8)
     assert read_vocabulary(tmp_path).template == vocabulary.template == ((2,), (3, 3), (3,), 0, 0)
     assert Tokenizer(vocabulary).ids(["Zorb"]) == [[vocabulary.ids["Zorb"]]]
 
@@ -159,8 +161,15 @@ def pair(request):
 
 
 @pytest.mark.peer
-def test_published_tokenizers_on_real_text(pair, real_data):
-    assert mismatches(pair, xquad_texts(real_data) + wikipedia_paragraphs(real_data)[::10]) == []
+def test_published_tokenizers_on_real_text_from_a_saved_model(pair, real_data, tmp_path):
+    portable = Tokenizer(pair[0].vocabulary, portable=True)
+    root = tf.Module()
+    root.tokenize = traced_for_texts(lambda texts: list(portable.tokenize_with_offsets(texts)))
+    tf.saved_model.save(root, str(tmp_path))
+    check_ops(tmp_path)
+    loaded = tf.saved_model.load(str(tmp_path))
+    texts = xquad_texts(real_data) + wikipedia_paragraphs(real_data)[::10]
+    assert mismatches((lambda group: loaded.tokenize(as_tensor(group)), pair[1]), texts) == []
 
 
 @pytest.mark.peer
@@ -179,17 +188,3 @@ def test_a_saved_tokenizer_is_the_same_to_both(pair, tmp_path):
     assert load_theirs(tmp_path)(*texts).input_ids == pair[1](*texts).input_ids
     template, (first, second) = vocabulary.template, pair[0].ids(texts)
     assert [*template.before, *first, *template.between, *second, *template.after] == pair[1](*texts).input_ids
-
-
-@pytest.mark.peer
-@pytest.mark.repeat
-def test_published_tokenizers_after_a_saved_model(pair, real_data, tmp_path):
-    portable, root = Tokenizer(pair[0].vocabulary, portable=True), tf.Module()
-    root.tokenize = tf.function(
-        lambda texts: [*portable.tokenize_with_offsets(texts)], input_signature=[tf.TensorSpec([None], tf.string)]
-    )
-    tf.saved_model.save(root, str(tmp_path))
-    check_ops(tmp_path)
-    loaded = tf.saved_model.load(str(tmp_path))
-    texts = xquad_texts(real_data) + wikipedia_paragraphs(real_data)
-    assert mismatches((lambda group: loaded.tokenize(as_tensor(group)), pair[1]), texts) == []

@@ -5,7 +5,7 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfbert.text import Normalization, Tokenizer, Vocabulary
+from tfbert.text import Normalization, Tokenizer, Vocabulary, as_tensor
 from tfbert.text.vocabulary import SPECIAL_TOKENS
 
 LETTERS = "abeAÉéßﬁя"
@@ -78,3 +78,24 @@ def test_offsets_lead_back_to_the_characters_of_each_token(texts):
         for index, start, end in zip(ids, starts, ends, strict=True):
             bare = unicodedata.normalize("NFD", text[start:end].lower()).replace("\u0301", "").replace("\u200b", "")
             assert TOKENS[index].removeprefix("##") == bare
+
+
+PARTS = (
+    st.sampled_from(["un", "AÉ", "able", " ", "  ", "\t", ",", "[MASK]", "[", "\u0301", "\u200b", "中"])
+    | st.characters()
+)
+
+
+@given(st.lists(st.lists(PARTS, max_size=20).map("".join), max_size=8))
+def test_in_bulk_gives_the_same_ids(texts):
+    assert UNCASED.in_bulk()(as_tensor(texts)).to_list() == UNCASED.ids(texts)
+
+
+def test_tokenizers_of_equal_vocabularies_share_a_graph():
+    first, second = (Tokenizer(Vocabulary(TOKENS, Normalization())) for _ in range(2))
+    assert first.tokenize is second.tokenize
+
+
+def test_a_token_too_long_for_tensorflow_text_is_found():
+    tokenizer = Tokenizer(Vocabulary([*SPECIAL_TOKENS, "ก" * 90], Normalization()))
+    assert tokenizer.ids(["ก" * 90]) == [[5]]

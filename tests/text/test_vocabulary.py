@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import toy_text
 from tfbert.errors import UserError
-from tfbert.text import Normalization, Tokenizer, Vocabulary, learn_vocabulary
+from tfbert.text import Normalization, Tokenizer, Vocabulary, learn_byte_pairs, learn_vocabulary, read_vocabulary
 from tfbert.text.vocabulary import SPECIAL_TOKENS
 
 
@@ -30,13 +30,18 @@ def test_casing_comes_from_the_flag_then_the_settings_then_the_tokens(tmp_path, 
     (tmp_path / "vocab.txt").write_text("\n".join([*SPECIAL_TOKENS, token]))
     if stated is not None:
         (tmp_path / "tokenizer_config.json").write_text(json.dumps({"do_lower_case": stated}))
-    assert Vocabulary.from_folder(tmp_path, given).normalization == Normalization(lowercase, lowercase)
+    assert read_vocabulary(tmp_path, given).normalization == Normalization(lowercase, lowercase)
 
 
 def test_settings_survive_saving(tmp_path):
     vocabulary = Vocabulary([*SPECIAL_TOKENS, "é"], Normalization(True, False, False))
     vocabulary.save(tmp_path, 512)
-    assert Vocabulary.from_folder(tmp_path).digest == vocabulary.digest
+    assert read_vocabulary(tmp_path).digest == vocabulary.digest
+
+
+def test_the_digests_that_runs_have_stored_stay():
+    assert Vocabulary([*SPECIAL_TOKENS, "a"], Normalization()).digest[:12] == "f2d4c0ec8fb5"
+    assert learn_byte_pairs(["ab ab"], 262).digest[:12] == "f0450d41094e"
 
 
 def test_missing_special_tokens_are_named():

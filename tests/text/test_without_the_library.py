@@ -12,11 +12,10 @@ from tests.families import byte_pairs
 from tests.support import toy_text
 from tests.text.test_json_tokenizers import made_up_text
 from tfbert.errors import UserError
-from tfbert.text import learn_byte_pairs, read_vocabulary
-from tfbert.text.json_format import as_read, completed
-from tfbert.text.json_vocabulary import JsonVocabulary
-from tfbert.text.steps.normalizers import EachCharacter, NormalForm
-from tfbert.text.steps.stream import Stream
+from tfbert.text import Vocabulary, learn_byte_pairs, read_vocabulary
+from tfbert.text.steps.flat import Stream
+from tfbert.text.steps.normalizers import normalizer as step_for
+from tfbert.text.tokenizer_json import completed, score_as_read
 from tfbert.text.vocabulary import SPECIAL_TOKENS
 
 
@@ -36,8 +35,8 @@ def test_the_merges_are_those_of_the_librarys_trainer(cased):
     )
     learnt = learn_byte_pairs(texts, 1500, cased)
     assert len(learnt) == 1500
-    assert learnt.content["model"] == json.loads(library.to_str())["model"]
-    assert learnt.content == rewritten(learnt.content)
+    assert learnt.json.content["model"] == json.loads(library.to_str())["model"]
+    assert learnt.json.content == rewritten(learnt.json.content)
 
 
 @pytest.mark.parametrize(
@@ -45,15 +44,15 @@ def test_the_merges_are_those_of_the_librarys_trainer(cased):
     [
         *(getattr(normalizers, name)() for name in ("NFC", "NFD", "NFKC", "Lowercase", "StripAccents", "Nmt")),
         normalizers.BertNormalizer(),
+        normalizers.BertNormalizer(lowercase=False),
         normalizers.BertNormalizer(False, False, True, False),
         normalizers.BertNormalizer(True, True, False, True),
     ],
     ids=str,
 )
 def test_every_character_is_normalised_as_by_the_library(normalizer):
-    settings = json.loads(normalizer.__getstate__())
-    step = NormalForm(settings["type"]) if settings["type"].startswith("NF") else EachCharacter(settings)
-    points = [*range(0xD800), *range(0xE000, 0x20000), *range(0x2F800, 0x2FA20), *range(0xE0000, 0xE0200)]
+    step = step_for(**json.loads(normalizer.__getstate__()))
+    points = [*range(0xD800), *range(0xE000, 0x2FA20), *range(0xE0000, 0xE0200)]
     text = "\u0378".join(map(chr, points))  # It is unassigned, so nothing changes it or joins with it.
     found = step(Stream.decode(tf.constant([text]))).points.numpy()[1:]
     assert found.tolist() == [*map(ord, normalizer.normalize_str(text))]
@@ -63,7 +62,9 @@ def test_scores_are_rounded_as_the_library_reads_them():
     draw = random.Random(0)
     scores = [0, -1e-7, -1e12, -3.4e38, *(-draw.random() * 10 ** draw.randint(-6, 2) for _ in range(5000))]
     model = {"type": "Unigram", "unk_id": 0, "vocab": [[str(index), score] for index, score in enumerate(scores)]}
-    assert scores != [score for _, score in rewritten({"model": model})["model"]["vocab"]] == [*map(as_read, scores)]
+    assert (
+        scores != [score for _, score in rewritten({"model": model})["model"]["vocab"]] == [*map(score_as_read, scores)]
+    )
 
 
 @pytest.mark.parametrize(
@@ -88,7 +89,7 @@ def test_a_vocab_with_its_merges_is_the_tokenizer_that_they_were_saved_from(tmp_
     library = tokenizers.Tokenizer.from_str(byte_pairs("<s>", "<pad>", "</s>", "<unk>", "<mask>"))
     library.model.save(str(tmp_path))
     (tmp_path / "config.json").write_text('{"model_type": "roberta"}')
-    assert read_vocabulary(tmp_path).content["model"] == json.loads(library.to_str())["model"]
+    assert read_vocabulary(tmp_path).json.content["model"] == json.loads(library.to_str())["model"]
     (tmp_path / "merges.txt").write_text("no such halves\n")
     with pytest.raises(UserError, match="damaged"):
         read_vocabulary(tmp_path)
@@ -96,4 +97,4 @@ def test_a_vocab_with_its_merges_is_the_tokenizer_that_they_were_saved_from(tmp_
 
 def test_the_format_that_transformers_cannot_read_is_refused():
     with pytest.raises(UserError, match=r"has format 2\.0"):
-        JsonVocabulary(json.loads(byte_pairs(*SPECIAL_TOKENS)) | {"version": "2.0"}, {})
+        Vocabulary.from_json(json.loads(byte_pairs(*SPECIAL_TOKENS)) | {"version": "2.0"}, {})

@@ -1,4 +1,4 @@
-"""What transformers' tokenizers do with each Unicode character, and BERT's part of it as arrays for a graph.
+"""What transformers' tokenizers do with each Unicode character, and how a byte-level vocabulary spells each byte.
 
 The facts are in characters.json rather than taken from `unicodedata`, whose Unicode version changes with Python's
 and differs from the one behind transformers' tokenizer in several hundred characters. In that file a set is a list
@@ -7,96 +7,62 @@ of inclusive `first:last` ranges and a mapping a list of `from:to:to...` entries
 
 import functools
 import importlib.resources
+import itertools
 import json
 import unicodedata
-from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-# A character's kind: part of a word, a word by itself (punctuation, Chinese), or a separator.
-LETTER, SOLITARY, SPACE = 0, 1, 2
-KINDS = 4
-BLOCK = 256
+CODE_POINTS = 0x110000
 HANGUL_SYLLABLES = range(0xAC00, 0xD7A4)
+SPACE = ord(" ")
+
+# A printable byte is spelt as itself, and the others as the characters from U+0100 on.
+_SPARE = map(chr, itertools.count(256))
+BYTE_TOKENS = tuple(chr(byte) if chr(byte).isprintable() and byte != SPACE else next(_SPARE) for byte in range(256))
+_BYTES = {ord(token): byte for byte, token in enumerate(BYTE_TOKENS)}
 
 
-class CharacterTable(NamedTuple):
-    """Code point p has rule `r = rules[blocks[p // BLOCK] * BLOCK + p % BLOCK]`.
-
-    It becomes the `counts[r]` characters from `outputs[starts[r]]` on. An output is `code point * KINDS + kind`,
-    where code point 0 stands for p itself. Two levels keep the table small, as most blocks are alike.
-    """
-
-    blocks: np.ndarray
-    rules: np.ndarray
-    starts: np.ndarray
-    counts: np.ndarray
-    outputs: np.ndarray
+def bytes_of(token: str) -> bytes:
+    """The bytes that a token of a byte-level vocabulary stands for."""
+    return token.translate(_BYTES).encode("latin-1", "replace")
 
 
 @functools.cache
-def _facts() -> dict[str, list[list[int]]]:
+def _facts(name: str) -> list[list[int]]:
     stored = json.loads(importlib.resources.files("tfbert.text").joinpath("characters.json").read_text())
-    return {
-        name: [[int(point, 16) for point in entry.split(":")] for entry in " ".join(lines).split()]
-        for name, lines in stored.items()
-    }
+    return [[int(point, 16) for point in entry.split(":")] for entry in " ".join(stored[name]).split()]
 
 
-def members(name: str) -> list[int]:
-    return [point for first, last in _facts()[name] for point in range(first, last + 1)]
+def is_in(*names: str) -> np.ndarray:
+    """For each code point, whether it is in one of these sets."""
+    found = np.zeros(CODE_POINTS, bool)
+    for name in names:
+        for first, last in _facts(name):
+            found[first : last + 1] = True
+    return found
 
 
-def mapping(name: str) -> dict[int, Sequence[int]]:
-    return {entry[0]: entry[1:] for entry in _facts()[name]}
-
-
-def unaccented() -> dict[int, Sequence[int]]:
-    """What stripping accents makes of the characters that it changes and does not remove."""
-    syllables = {point: [*map(ord, unicodedata.normalize("NFD", chr(point)))] for point in HANGUL_SYLLABLES}
-    return mapping("unaccented") | syllables
-
-
-def accents() -> set[str]:
-    """The marks that stripping accents removes."""
-    return set(map(chr, members("accents")))
+def members(*names: str) -> list[int]:
+    """The code points that are in one of these sets."""
+    return np.flatnonzero(is_in(*names)).tolist()
 
 
 def solitary() -> list[int]:
-    """The characters that are words by themselves."""
-    return members("punctuation") + members("chinese")
+    """The code points that BERT takes for words by themselves."""
+    return members("punctuation", "chinese")
 
 
-@functools.cache
-def character_table(lowercase: bool, strip_accents: bool, split_chinese: bool) -> CharacterTable:
-    facts = _facts()
+def mapping(name: str) -> dict[int, list[int]]:
+    """What a mapping makes of each code point that it changes."""
+    return {entry[0]: entry[1:] for entry in _facts(name)}
 
-    def is_in(name: str) -> np.ndarray:
-        found = np.zeros(0x110000, bool)
-        for first, last in facts[name]:
-            found[first : last + 1] = True
-        return found
 
-    kinds = np.where(is_in("punctuation") | (is_in("chinese") & split_chinese), SOLITARY, LETTER)
-    kinds[is_in("whitespace")] = SPACE
-    # The first rules keep the character and are numbered by its kind; the next one deletes it.
-    results: list[list[int]] = [[LETTER], [SOLITARY], [SPACE], []]
-    rules = np.where(is_in("deleted") | (is_in("accents") & strip_accents), 3, kinds).astype(np.int32)
+def points_of(text: str) -> list[int]:
+    return [ord(character) for character in text]
 
-    bare, lower = unaccented() if strip_accents else {}, mapping("lowercase") if lowercase else {}
-    for point in sorted(bare.keys() | lower.keys()):
-        changed = [low for part in bare.get(point, [point]) for low in lower.get(part, [part])]
-        rules[point] = len(results)
-        results.append([new * KINDS + max(kinds[point], kinds[new]) for new in changed])
 
-    distinct: dict[bytes, int] = {}
-    blocks = [distinct.setdefault(block.tobytes(), len(distinct)) for block in rules.reshape(-1, BLOCK)]
-    counts = np.array([len(result) for result in results], np.int32)
-    return CharacterTable(
-        blocks=np.array(blocks, np.int32),
-        rules=np.frombuffer(b"".join(distinct), np.int32),
-        starts=np.cumsum(counts, dtype=np.int32) - counts,
-        counts=counts,
-        outputs=np.array([output for result in results for output in result], np.int32),
-    )
+def unaccented() -> dict[int, list[int]]:
+    """What stripping accents makes of each code point that it changes and does not remove."""
+    syllables = {point: points_of(unicodedata.normalize("NFD", chr(point))) for point in HANGUL_SYLLABLES}
+    return mapping("unaccented") | syllables

@@ -8,7 +8,6 @@ from typing import Any
 
 from tfbert import files
 from tfbert.errors import UserError
-from tfbert.text.json_format import cannot_reproduce
 
 NAMES = (
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
@@ -32,15 +31,23 @@ def no_tokenizer(source: object) -> UserError:
     )
 
 
+def cannot_reproduce(source: object, what: str) -> UserError:
+    return UserError(f"The tokenizer of {source} {what}, which tfbert cannot reproduce. Use another model.")
+
+
+def damaged(source: object, reason: object) -> UserError:
+    return UserError(f"The tokenizer of {source} is damaged, or of an unknown kind: {reason}")
+
+
 @contextlib.contextmanager
 def expecting_known_shapes(source: object) -> Iterator[None]:
-    """Around code that takes the files' JSON apart."""
+    """Turns a failure of code that takes the files' JSON apart into a message for the user."""
     try:
         yield
     except UserError:
         raise
     except (AttributeError, LookupError, TypeError, ValueError) as error:
-        raise UserError(f"The tokenizer of {source} is damaged, or of an unknown kind: {error!r}") from error
+        raise damaged(source, repr(error)) from error
 
 
 def added_token(content: str, special: bool = False, **flags: Any) -> dict[str, Any]:
@@ -50,23 +57,25 @@ def added_token(content: str, special: bool = False, **flags: Any) -> dict[str, 
 
 
 class TokenizerFiles:
-    """They are read at once.
+    """The tokenizer's files in a model folder.
 
     Attributes:
         settings, content: All of tokenizer_config.json and of tokenizer.json; empty where there is none.
-        kind: One of the classes above, or None if nothing names one.
+        kind: The class of transformers' that runs it, or None if no file names one.
         names: The special tokens that are named, by their roles.
         extra: The further special tokens.
-        added: All added tokens, those too, by their text.
+        added: All added tokens by their text, special ones included.
     """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.settings, self.content = self._read("tokenizer_config.json"), self._read("tokenizer.json")
+        self.settings = self._read("tokenizer_config.json")
+        self.content = self._read("tokenizer.json")
         self.kind = self._class()
         with expecting_known_shapes(folder):
             older = {} if "added_tokens_decoder" in self.settings else self._read("special_tokens_map.json")
-            listings, keys = [self.settings, older], ("additional_special_tokens", "extra_special_tokens")
+            listings = [self.settings, older]
+            keys = ("additional_special_tokens", "extra_special_tokens")
             self.names = {role: _content(found[role]) for found in listings for role in ROLES if found.get(role)}
             self.extra = [_content(entry) for found in listings for key in keys for entry in _listed(found.get(key))]
             self.added = self._added()
@@ -76,7 +85,8 @@ class TokenizerFiles:
 
     def _class(self) -> str | None:
         config = self._read("config.json")
-        if not (named := self.settings.get("tokenizer_class") or config.get("tokenizer_class")):
+        named = self.settings.get("tokenizer_class") or config.get("tokenizer_class")
+        if not named:
             return _CLASS_OF_MODEL.get(str(config.get("model_type")))
         for kind, pattern in _CLASSES.items():
             if re.fullmatch(pattern, str(named)):
@@ -84,7 +94,7 @@ class TokenizerFiles:
         raise cannot_reproduce(self.folder, f"is a {named}")
 
     def _added(self) -> dict[str, dict[str, Any]]:
-        """Of two that list a token, the newer kind of file counts."""
+        """The added tokens of all files. Of two files that list a token, the newer kind counts."""
         special = {*self.names.values(), *self.extra}
         entries = [added_token(name, special=True) for name in self.extra]
         oldest = self._read("added_tokens.json")
@@ -100,4 +110,4 @@ def _content(entry: str | dict[str, Any]) -> str:
 
 
 def _listed(entries: Any) -> list[Any]:
-    return [*entries.values()] if isinstance(entries, dict) else [*(entries or ())]
+    return list(entries.values() if isinstance(entries, dict) else entries or ())

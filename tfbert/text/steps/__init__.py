@@ -1,1 +1,1 @@
-"""The steps of a tokenizer.json in TensorFlow's own ops. Each works on all characters of a batch at once."""
+"""The steps of a tokenizer.json in TensorFlow ops. Each works on all characters of a batch of texts at once."""
