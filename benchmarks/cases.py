@@ -14,6 +14,7 @@ from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.starting_point import StartingPoint
 from tfbert.storage.paths import find_files
 from tfbert.tasks import TASKS
+from tfbert.tasks.stores import Preparation
 
 PRECISIONS = ("float32", "bfloat16")
 COMPILE_CACHE = commands.WORK / "xla"
@@ -54,10 +55,11 @@ class Workload(NamedTuple):
         if case.text == "questions":
             task, arguments = TASKS["qa"](), ["finetune", "qa"]
         else:
-            # With a rate, a preset keeps BERT's masks and dropout, which the peers have.
             arguments = ["pretrain", "--no-nsp", "--learning-rate", 1e-3]
+            arguments += commands.AS_BERT if model in PRESET_SHAPES else []
             task = TASKS["pretrain"](PretrainSettings(nsp=False))
-        task.survey(train, case.max_length)
+        if case.text == "questions":
+            task, _ = task.survey([train], start, Preparation(start.vocabulary, case.max_length, str(commands.WORK)))
         examples = task.examples(train, start.vocabulary, case.max_length, 0, str(commands.WORK))
         arguments += ["--model", model, "--vocab", vocab, "--train", train, "--cache-dir", commands.WORK]
         arguments += ["--max-length", case.max_length, "--total-batch-size", case.batch, "--precision", precision]

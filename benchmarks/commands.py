@@ -15,6 +15,8 @@ from tfbert import files, resources
 
 WORK = files.cache_folder() / "benchmarks"
 CORES = sorted(os.sched_getaffinity(0))
+# In place of a preset's own recipe: what the peers have.
+AS_BERT = ["--init", "bert", "--dropout", 0.1, "--mask-prob", 0.15, "--schedule", "linear"]
 VOCABULARY_OF = "google-bert/bert-base-uncased"
 
 

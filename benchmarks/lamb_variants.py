@@ -21,6 +21,7 @@ from study import Corpus
 from tfbert import files
 
 MODEL = "--model tiny --no-nsp --dropout 0 --max-length 32 --mask-prob 0.2 --batching pack --num-buckets 3 --xla"
+MODEL += " --schedule linear"
 SMALL_BATCH, LARGER_BY, RATE_STEP, POINTS = 16, 16, 2.5, 6
 
 

@@ -23,7 +23,7 @@ import commands
 import numpy as np
 import serving_race
 
-from tfbert.cli.runtime import prepare_for_tensorflow
+from tfbert.commands.process import prepare_for_tensorflow
 from tfbert.readers.squad import Question, read_questions
 
 

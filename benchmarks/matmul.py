@@ -7,7 +7,7 @@ import json
 import sys
 from pathlib import Path
 
-from tfbert.cli.runtime import prepare_for_tensorflow
+from tfbert.commands.process import prepare_for_tensorflow
 
 SIZE = 3600  # No power of two: such rows collide in the cache, and the product is half as fast.
 

@@ -75,7 +75,7 @@ def planning(corpus: list[Path], work: Path) -> dict[str, Any]:
 
 def two_ranks(corpus: list[Path], work: Path) -> dict[str, Any]:
     command = ["pretrain", "--train", commands.write_paragraphs(work / "paragraphs.jsonl", corpus), "--no-nsp"]
-    command += ["--model", "mini", "--learning-rate", 1e-3, "--vocab", commands.bert_vocabulary()]
+    command += ["--model", "mini", "--learning-rate", 1e-3, *commands.AS_BERT, "--vocab", commands.bert_vocabulary()]
     command += ["--cache-dir", commands.WORK, "--log-every", 1]
     command += ["--total-batch-size", 256, "--batching", "pack", "--accumulate", "auto", "--steps", 100_000]
     alone = commands.tfbert(*command, "--output", work / "one", cores=TWO_CORES[:1])
@@ -141,7 +141,7 @@ def corpus_size(corpus: list[Path], work: Path) -> dict[str, Any]:
         text, run = repeated(corpus, work / f"text-{megabytes}", megabytes), work / f"run-{megabytes}"
         found = {"preparing": prepared(text, work)}
         command = ["pretrain", "--train", text, "--vocab", commands.bert_vocabulary(), "--cache-dir", work, "--no-xla"]
-        command += ["--model", "tiny", "--learning-rate", 1e-3, "--epochs", 10]
+        command += ["--model", "tiny", "--learning-rate", 1e-3, *commands.AS_BERT, "--epochs", 10]
         command += ["--log-every", 1, "--checkpoint-every", 10, "--output", run]
         for start in ("first_step", "resume", "late_resume"):
             if start == "late_resume":

@@ -94,7 +94,7 @@ def measure(workload: Workload, repeats: int) -> dict[str, Any]:
 
 def read_libraries() -> None:
     """So that no contender waits for the disk, or for Python to compile its modules."""
-    commands.run([sys.executable, "-c", "import tfbert.cli.main, tfbert.workflows.train"])
+    commands.run([sys.executable, "-c", "import tfbert.cli.main, tfbert.run.train"])
     commands.run([rivals.python_of(PEER.library), "-c", "from transformers import BertForMaskedLM"])
 
 

@@ -8,7 +8,7 @@ import filelock
 import hypothesis
 import pytest
 
-from tfbert.cli.runtime import prepare_for_tensorflow
+from tfbert.commands.process import prepare_for_tensorflow
 
 prepare_for_tensorflow()
 # Optimising a toy's machine code takes far longer than all its steps. The demo's test compiles as users do.

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import tfbert
 from tfbert.cli.main import main
-from tfbert.cli.runtime import prepare_for_tensorflow
+from tfbert.commands.process import prepare_for_tensorflow
 
 WORDS = [first + second for first in "bdfgklmnprst" for second in "aeiou"]
 SHAPE = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tests.support import CONFIG, VOCABULARY, WORDS
 from tfbert.modeling import save_model
-from tfbert.tasks.pretraining import PretrainingModel
+from tfbert.tasks.pretraining.model import PretrainingModel
 
 LEARN = ["--total-batch-size=12", "--steps=100", "--learning-rate=1e-2", "--log-every=1", "--eval-every=50"]
 LEARN += ["--num-buckets=2"]

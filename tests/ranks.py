@@ -3,7 +3,7 @@
 import gc
 import json
 
-from tfbert.cli.runtime import OPTIONAL_FOR_KERAS, prepare_for_tensorflow
+from tfbert.commands.process import OPTIONAL_FOR_KERAS, prepare_for_tensorflow
 
 
 def rank_of(environment):

@@ -17,13 +17,15 @@ import pytest
 import safetensors.numpy
 import tensorflow as tf
 
-from tfbert.cli.commands import cli
 from tfbert.cli.main import main
+from tfbert.cli.root import cli
 from tfbert.config import BatchSettings, PretrainSettings
 from tfbert.data import Buckets, Plan, make_dataset
 from tfbert.errors import UserError
 from tfbert.modeling import BertConfig, ModelFolder
+from tfbert.modeling.starting_point import StartingPoint
 from tfbert.tasks import Pretraining
+from tfbert.tasks.stores import Preparation
 from tfbert.text import Normalization, Vocabulary
 from tfbert.text.vocabulary import SPECIAL_TOKENS
 
@@ -75,6 +77,11 @@ class Toy(NamedTuple):
 
     def examples(self, seed=0, **settings):
         return Pretraining(PretrainSettings(**settings)).examples(self.train, VOCABULARY, 32, seed)
+
+
+def surveyed(task, path, vocabulary=VOCABULARY, max_length=32):
+    """The task with the head that a file calls for, and the file's items."""
+    return task.survey([path], StartingPoint(CONFIG, vocabulary, None), Preparation(vocabulary, max_length))
 
 
 def dataset_of(examples, ranks=None, steps=None, seed=0, **settings):

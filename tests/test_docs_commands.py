@@ -22,7 +22,7 @@ from tests.support import BERT_TINY, CONFIG, VOCABULARY, WORDS, published, run_c
 from tests.test_docs import PAGES, README, name_of
 from tfbert.modeling import ModelFolder, save_model
 from tfbert.modeling.weights import named_weights
-from tfbert.tasks.pretraining import PretrainingModel
+from tfbert.tasks.pretraining.model import PretrainingModel
 
 # These install, need a cluster or a server, or take long. Other tests run those that can run on one machine.
 NOT_HERE = "kubectl docker curl sed pip python tensorflow_model_server scripts/setup scripts/demo scripts/test"

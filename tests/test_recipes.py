@@ -12,7 +12,7 @@ import pytest
 from tests import labelled
 from tests.support import ROOT, assert_same_weights, read_weights
 from tests.tasks.test_every_family import back_to_step
-from tfbert.cli.config_file import recipes
+from tfbert.commands.flags import recipes
 
 SMALL = ["--steps", "1", "--total-batch-size", "4", "--max-length", "32"]
 SCRIPTS = {
@@ -44,7 +44,7 @@ def test_a_run_keeps_the_precision_of_the_recipe_that_it_began_with(cli, shallow
     flags = ["--init-from", shallow_model, "--train", shallow.train, *SMALL, "--steps", 2, "--checkpoint-every", 1]
     command = ["pretrain", "--config", "continue-pretraining", *flags, "--output", run]
     with monkeypatch.context() as patch:
-        patch.setattr("tfbert.cli.config_file.recipes", lambda: {"continue-pretraining": older})
+        patch.setattr("tfbert.commands.flags.recipes", lambda: {"continue-pretraining": older})
         assert ", float32, " in cli(*command).err
     finished = read_weights(run)
     back_to_step(run, 1)

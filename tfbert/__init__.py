@@ -13,12 +13,12 @@ if TYPE_CHECKING:
     from tfbert.api.model import Model, load
     from tfbert.api.training import finetune, pretrain
     from tfbert.errors import UserError
-    from tfbert.workflows.train import train
+    from tfbert.run.train import train
 
 __all__ = ["Model", "UserError", "finetune", "load", "pretrain", "train"]
 __all__ += ["config", "data", "distributed", "errors", "modeling", "optimizers", "tasks", "text", "training"]
 _HOMES = {"Model": "api.model", "load": "api.model", "finetune": "api.training", "pretrain": "api.training"}
-_HOMES |= {"UserError": "errors", "train": "workflows.train"}
+_HOMES |= {"UserError": "errors", "train": "run.train"}
 
 
 def __getattr__(name: str) -> Any:

@@ -123,7 +123,7 @@ Manifest = dict[str, Any]
 
 def mpijob(job: ClusterSettings, command: Sequence[str], needs_volume: bool = True) -> Manifest:
     """The job that runs `command`, such as ["tfbert", "pretrain", ...], on every rank."""
-    job = job.with_values(volume="tfbert") if needs_volume and not job.volume else job
+    job = dataclasses.replace(job, volume="tfbert") if needs_volume and not job.volume else job
     backoff = min(job.retries, _LAUNCHER_RETRIES) if job.launcher_retries is None else job.launcher_retries
     return {
         "apiVersion": "kubeflow.org/v2beta1",

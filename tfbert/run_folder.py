@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tfbert import files, locks, urls
+from tfbert import files, locks, migrations, urls
 from tfbert.console import log
 from tfbert.errors import UserError
 from tfbert.files import start_digest
@@ -22,15 +22,6 @@ CHECKPOINT_VERSION = 1
 CHECKPOINT_INDEX = "checkpoint.json"
 TRAINED_ROWS = "trained_rows.safetensors"
 LENGTH_FLAGS = ("--steps", "--epochs")  # They are part of a run's identity, but may grow.
-# What a run went by if it began before these flags were there.
-_BEFORE_THEIR_TIME = {
-    "--schedule": "linear",
-    "--warmup-steps": None,
-    "--final-mask-prob": None,
-    "--eval-mask-prob": None,
-    "--hold-out": None,
-    "teacher": None,
-}
 DETAILS = ("per_class", "confusions", "mistakes")  # What eval.json may hold besides numbers.
 _OUTDATED = "model_is_of_shorter_run"
 
@@ -52,7 +43,8 @@ def sound_index(checkpoint: Path) -> dict[str, Any] | None:
     except UserError:
         return None
     files.check_format(checkpoint / CHECKPOINT_INDEX, index.get("format_version", 1), CHECKPOINT_VERSION)
-    digests, checksum = index.pop("sha256", {}), index.pop("checksum", None)
+    digests = index.pop("sha256", {})
+    checksum = index.pop("checksum", None)
     if checksum != files.digest(index) or not digests:
         return None
     found = {name: start_digest(checkpoint / name) for name in digests if (checkpoint / name).is_file()}
@@ -75,10 +67,14 @@ class RunFolder:
 
     def __init__(self, path: str | Path) -> None:
         self.path = urls.fetched_copy(path) if urls.is_url(path) else Path(path).expanduser()
-        self.record, self.scores = self.path / "run.json", self.path / "eval.json"
-        self.checkpoints, self.model = self.path / "checkpoints", self.path / "model"
-        self.metrics, self.tensorboard = self.path / "metrics.jsonl", self.path / "tensorboard"
-        self.predictions, self.starts = self.path / "predictions.json", self.path / "starts.jsonl"
+        self.record = self.path / "run.json"
+        self.scores = self.path / "eval.json"
+        self.checkpoints = self.path / "checkpoints"
+        self.model = self.path / "model"
+        self.metrics = self.path / "metrics.jsonl"
+        self.tensorboard = self.path / "tensorboard"
+        self.predictions = self.path / "predictions.json"
+        self.starts = self.path / "starts.jsonl"
         self.mistakes = self.path / "mistakes.csv"
         self.trained_rows = self.path / TRAINED_ROWS
         self._results = [self.scores, self.predictions, self.checkpoints, self.model, self.metrics, self.starts]
@@ -250,7 +246,8 @@ class RunFolder:
 
     def note_start(self, step: int, workers: int, settings: Mapping[str, Any]) -> None:
         """Records that training goes on after `step`, and which settings are no longer those of run.json."""
-        first, now = self.read_record()["settings"], json.loads(json.dumps(settings))
+        first = self.read_record()["settings"]
+        now = json.loads(json.dumps(settings))
         changed = {name: value for name, value in now.items() if first.get(name, value) != value}
         line = json.dumps({"step": step, "time": time.time(), "workers": workers, "changed": changed})
         before = self.starts.read_text("utf-8", "replace").splitlines() if self.starts.exists() else []
@@ -261,7 +258,7 @@ class RunFolder:
 
         The `LENGTH_FLAGS` may differ: only a run's plan tells whether they make it longer.
         """
-        before = _BEFORE_THEIR_TIME | self.read_record()["identity"] if self.record.exists() else {}
+        before = migrations.begun_identity(self.read_record(), identity) if self.record.exists() else {}
         if not self.has_progress:
             return False
         if changes := differences(before, {name: identity[name] for name in identity if name not in LENGTH_FLAGS}):

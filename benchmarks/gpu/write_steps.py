@@ -25,9 +25,9 @@ from tfbert.modeling.families import family_of
 from tfbert.modeling.families.modernbert import ModernBertConfig
 from tfbert.modeling.layers import keras_policy
 from tfbert.modeling.weights import named_weights
+from tfbert.run.optimizer import make_optimizer
 from tfbert.tasks.pretraining.model import PretrainingModel
 from tfbert.training import Trainer
-from tfbert.workflows.tuning import make_optimizer
 
 _TINY = {
     "vocab_size": 500,

@@ -11,6 +11,8 @@ import tfbert
 from tests.jobs import run_job
 from tests.support import assert_same_weights, python, read_lines, read_weights, run_command, without_graphs
 from tfbert.config import TrainSettings
+from tfbert.run.request import Request
+from tfbert.run.resolve import with_defaults
 from tfbert.tasks import Classify, QuestionAnswering
 
 SHORT = {"steps": 3, "max_length": 32, "num_buckets": 1}
@@ -69,16 +71,15 @@ def test_a_table_in_memory_gives_the_weights_of_the_command(start, rows, by_comm
 
 def test_a_task_brings_its_defaults_to_train(start, by_command, tmp_path):
     settings = TrainSettings.of(init_from=start, train=by_command.with_name("a.csv"), output=tmp_path, **SHORT)
-    tfbert.train(task := Classify(), settings)
+    tfbert.train(Classify(), settings)
     assert_same_weights(read_weights(tmp_path), read_weights(by_command), 0)
-    assert task.head["label2id"] == {"bad": 0, "good": 1}
     with pytest.raises(tfbert.UserError, match="--max-length is 384"):
         tfbert.train(QuestionAnswering(), TrainSettings.of(init_from=start, train="a", output=tmp_path / "qa"))
 
 
 def test_a_setting_that_is_given_beats_the_default_of_the_task():
     def optimizer(**given):
-        return TrainSettings.of(output="run", **given).optimizer.with_defaults(Classify.defaults)
+        return with_defaults(Classify(), Request({"output": "run", **given}), Classify.defaults)[1].optimizer
 
     assert (optimizer().optimizer, optimizer().learning_rate) == ("adamw", 5e-5)
     assert (optimizer(optimizer="lamb").optimizer, optimizer(optimizer="lamb").learning_rate) == ("lamb", 1e-3)

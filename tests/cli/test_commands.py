@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import toy_text
+from tfbert.run.resolve import with_defaults
 
 
 @pytest.mark.parametrize(
@@ -77,8 +78,10 @@ def test_vocab_prepare_and_buckets_take_files_as_the_shell_expands_them(cli, tmp
 def settings_from(cli, tmp_path, monkeypatch):
     def run(text, *flags):
         seen = []
-        monkeypatch.setattr("tfbert.workflows.preflight.check_run", lambda _: None)
-        monkeypatch.setattr("tfbert.workflows.train.train", lambda task, settings, _: seen.append((task, settings)))
+        monkeypatch.setattr("tfbert.commands.train.check_run", lambda _: None)
+        monkeypatch.setattr(
+            "tfbert.run.train.train_on_ranks", lambda task, request, _: seen.append(with_defaults(task, request, {}))
+        )
         (tmp_path / "config.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
         outcome = cli("pretrain", "--config", tmp_path / "config.yaml", *flags)
         return seen[0] if seen else outcome

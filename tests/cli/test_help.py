@@ -12,7 +12,7 @@ from tests.support import all_commands, python
 
 def test_help_loads_no_large_library():
     code = (
-        "import sys; from tfbert.cli.commands import cli\n"
+        "import sys; from tfbert.cli.root import cli\n"
         f"for words in {list(all_commands())}: cli.main([*words.split(), '--help'], standalone_mode=False)\n"
         "assert not {'tensorflow', 'keras', 'numpy', 'matplotlib', 'pyarrow', 'openpyxl'} & sys.modules.keys()"
     )

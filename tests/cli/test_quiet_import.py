@@ -1,7 +1,7 @@
 from tests.support import python
 
 ONEDNN = {"TF_ENABLE_ONEDNN_OPTS": "1"}  # As it is by default on many processors.
-IMPORT = "from tfbert.cli.runtime import prepare_for_tensorflow as prepare; prepare(); import tensorflow"
+IMPORT = "from tfbert.commands.process import prepare_for_tensorflow as prepare; prepare(); import tensorflow"
 
 
 def test_tensorflow_loads_in_silence(monkeypatch):

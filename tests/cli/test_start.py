@@ -7,7 +7,7 @@ import pytest
 from tests.support import horovodrun, python
 from tfbert.config import TrainSettings
 from tfbert.errors import UserError
-from tfbert.workflows import preflight
+from tfbert.run.request import check_run
 
 # Runs commands in a new interpreter, and prints each one's exit code and message, and at the end the modules.
 PROGRAM = """
@@ -67,10 +67,10 @@ def test_a_launched_job_has_one_message_for_a_missing_file(toy, tmp_path):
 def test_a_rank_for_which_others_would_wait_does_not_leave_by_itself(monkeypatch, tmp_path, environment):
     settings = TrainSettings.of(train=tmp_path / "absent", init_from=tmp_path, output=tmp_path / "run")
     with pytest.raises(UserError, match="No file matches"):
-        preflight.check_run(settings)
+        check_run(settings)
     for name, value in environment.items():
         monkeypatch.setenv(name, value)
-    preflight.check_run(settings)
+    check_run(settings)
 
 
 def test_nothing_is_imported_before_the_restart():

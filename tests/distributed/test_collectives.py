@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tfbert.commands import self_test
 from tfbert.distributed import LocalCommunicator
 from tfbert.distributed.collectives import Collectives
 from tfbert.distributed.devices import Device
-from tfbert.workflows import self_test
 
 
 class Mirrored(Collectives):
@@ -66,7 +66,7 @@ def test_an_elastic_job_gives_up_on_a_collective_that_keeps_failing_and_names_th
             self.regroupings += 1
 
     ranks = Broken(compress=False)
-    monkeypatch.setattr("tfbert.cli.runtime.connect", lambda *_: ranks)
+    monkeypatch.setattr("tfbert.commands.process.connect", lambda *_: ranks)
     outcome = cli("pretrain", *toy.flags(), "--output", tmp_path)
     assert (outcome.code, ranks.regroupings) == (75, 4)
     assert "The back end says: no such device" in outcome.err.splitlines()[-1]

@@ -7,12 +7,12 @@ from unittest import mock
 import pytest
 import tensorflow as tf
 
+from tfbert.commands import demo
 from tfbert.distributed import devices
 from tfbert.distributed.devices import Device
 from tfbert.distributed.horovod import HorovodCommunicator
 from tfbert.errors import UserError
 from tfbert.kubernetes import ClusterSettings, mpijob
-from tfbert.workflows import demo
 
 FIRST, SECOND = (Device("a", "H100", bus_id, gpus_in_view=2) for bus_id in ("0000:17:00.0", "0000:2A:00.0"))
 

@@ -86,8 +86,8 @@ def test_doctor_says_what_works(cli):
 
 def test_doctor_says_what_is_missing_or_broken(cli, commands, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr("tfbert.workflows.doctor._TENSORFLOW", "found = dict(tensorflow='2', keras='3', gpus=0)")
-    monkeypatch.setattr("tfbert.workflows.doctor._TEXT", "raise ImportError('undefined symbol')")
+    monkeypatch.setattr("tfbert.commands.doctor._TENSORFLOW", "found = dict(tensorflow='2', keras='3', gpus=0)")
+    monkeypatch.setattr("tfbert.commands.doctor._TEXT", "raise ImportError('undefined symbol')")
     outcome = cli("doctor")
     assert outcome.code == 1
     for words in ("broken  tensorflow-text  ImportError: undefined symbol", "missing Horovod", "missing Build tools"):

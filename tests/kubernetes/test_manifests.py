@@ -5,7 +5,7 @@ import yaml
 
 from tests.kubernetes.manifests import KUSTOMIZATIONS, container, kustomize, objections, printed
 from tests.support import ROOT
-from tfbert.cli.commands import cli as tfbert
+from tfbert.cli.root import cli as tfbert
 
 SAME_AS = {
     "base/mpijob": [],

@@ -5,10 +5,10 @@ import tensorflow as tf
 from tests.support import BERT_TINY, CONFIG, VOCABULARY, dataset_of, flat, published
 from tfbert.config import OptimizerSettings
 from tfbert.modeling import BertConfig, ModelFolder, save_model
+from tfbert.run.optimizer import make_optimizer
 from tfbert.tasks import Pretraining
-from tfbert.tasks.pretraining import PretrainingModel
+from tfbert.tasks.pretraining.model import PretrainingModel
 from tfbert.training import Trainer
-from tfbert.workflows.tuning import make_optimizer
 
 pytestmark = pytest.mark.peer
 INPUTS = ("input_ids", "attention_mask", "token_type_ids")

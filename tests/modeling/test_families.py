@@ -11,13 +11,13 @@ import pytest
 import tfbert
 from tests.serving import client
 from tests.support import ROOT, VOCABULARY, assert_alike, read_lines, read_metrics, without_graphs
+from tfbert.commands.models import open_served
 from tfbert.config import ExportSettings
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.families import FAMILIES
 from tfbert.serving.signatures import make_signatures
 from tfbert.text import Template
 from tfbert.text.tokenizer_json import TokenizerJson
-from tfbert.workflows.models import open_served
 
 SHORT = {"max_length": 32, "total_batch_size": 12, "log_every": 1, "num_buckets": 1, "learning_rate": 1e-2}
 START, END, COMMA = VOCABULARY.cls_id, VOCABULARY.sep_id, VOCABULARY.ids[","]

@@ -6,10 +6,10 @@ import tensorflow as tf
 
 from tests.families import FAMILIES, write_with_transformers
 from tests.support import published, relative_error
+from tfbert.commands.models import open_served, task_of
 from tfbert.config import ExportSettings
 from tfbert.modeling import ModelFolder, long_rows, save_model, segments
 from tfbert.modeling.weights import named_weights
-from tfbert.workflows.models import open_served, task_of
 
 pytestmark = pytest.mark.peer
 HEADS = ["ForMaskedLM", "ForSequenceClassification", "ForTokenClassification", "ForQuestionAnswering"]

@@ -8,7 +8,7 @@ import safetensors.numpy
 from tests.support import CONFIG, VOCABULARY
 from tfbert.errors import UserError
 from tfbert.modeling import BertEncoder, ModelFolder, save_model
-from tfbert.tasks.pretraining import PretrainingModel
+from tfbert.tasks.pretraining.model import PretrainingModel
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from tests.families import config_of
 from tests.support import BERT_TINY, CONFIG, VOCABULARY, assert_same_weights, published, read_weights
 from tests.tasks.test_every_family import SHORT, back_to_step
 from tfbert.modeling import ModelFolder, save_model
-from tfbert.tasks.pretraining import PretrainingModel
+from tfbert.tasks.pretraining.model import PretrainingModel
 
 OLD, NEW = "a" * 40, "b" * 40
 

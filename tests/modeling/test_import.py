@@ -14,7 +14,7 @@ from tests.support import BERT_TINY, CONFIG, VOCABULARY, assert_alike, assert_sa
 from tfbert.errors import UserError
 from tfbert.modeling import ModelFolder, save_model
 from tfbert.modeling.weights import named_weights
-from tfbert.tasks.pretraining import PretrainingModel
+from tfbert.tasks.pretraining.model import PretrainingModel
 
 GOOGLE_KEYS = ["attention_probs_dropout_prob", "hidden_act", "hidden_dropout_prob", "hidden_size", "initializer_range"]
 GOOGLE_KEYS += ["intermediate_size", "max_position_embeddings", "num_attention_heads", "num_hidden_layers"]

@@ -9,8 +9,8 @@ from tfbert.config import OptimizerSettings
 from tfbert.modeling.families import family_named_in
 from tfbert.optimizers import LAMB, AdamW, Muon
 from tfbert.optimizers.muon import Matrices
-from tfbert.tasks.pretraining import PretrainingModel
-from tfbert.workflows.tuning import make_optimizer
+from tfbert.run.optimizer import make_optimizer
+from tfbert.tasks.pretraining.model import PretrainingModel
 
 DRAW = np.random.default_rng(0)
 SHAPES = {"square": (8, 8), "tall": (24, 6), "wide": (5, 20), "qkv": (18, 6), "embeddings": (9, 4), "bias": (7,)}

@@ -6,6 +6,7 @@ import logging
 import pytest
 
 from tests.readers.forms import read
+from tests.support import surveyed
 from tfbert.config import ClassifySettings
 from tfbert.console import recording
 from tfbert.errors import UserError
@@ -86,8 +87,7 @@ def test_unused_columns_are_named_and_prose_gets_a_warning(tmp_path, prose):
 
 def survey(path, labels, **settings):
     path.write_text("".join(json.dumps({"text": "ba", "label": label}) + "\n" for label in labels))
-    (task := Classify(ClassifySettings(**settings))).survey(path, 32)
-    return list(task.head["label2id"])
+    return list(surveyed(Classify(ClassifySettings(**settings)), path)[0].head.labels)
 
 
 LISTS = [[1, 0], ["a"], "[1, 0, 0]", "[1 0 0]", "[1. 0.]", "['a', 'b']", "['a' 'b']", "(1, 0)", "{'a', 'b'}", "4,27,1"]

@@ -154,5 +154,5 @@ def test_parts_of_speech_stay_as_they_are(tmp_path, tags):
 
 
 def test_a_model_that_learnt_plain_tags_is_scored_on_them(tmp_path):
-    task = Tag().with_head({"id2label": {"0": "O", "1": "PER"}})
+    task = Tag().with_head(Tag.head_type(labels=("O", "PER")))
     assert tags_read(tmp_path / "a", "PER PER O", task) == ["PER", "PER", "O"]

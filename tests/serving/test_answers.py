@@ -13,6 +13,7 @@ import tfbert
 from tests.labelled import write_lines
 from tests.serving import client, reference
 from tests.support import BERT_TINY, CONFIG, VOCABULARY, assert_alike, published, python, read_lines, run_command
+from tfbert.commands.models import open_served
 from tfbert.config import ExportSettings
 from tfbert.modeling import save_model
 from tfbert.scoring.entities import find_entities
@@ -22,7 +23,6 @@ from tfbert.serving.texts import Strings
 from tfbert.tasks import QuestionAnswering, Tag
 from tfbert.tasks.tag.pipeline import TagPipeline
 from tfbert.text.framing import Runs, frame
-from tfbert.workflows.models import open_served
 
 TASKS = ["classify", "regress", "tag", "qa", "fill-mask"]
 INPUTS = ("text", "text_pair", "question", "context")
@@ -71,8 +71,9 @@ def test_predictions_are_those_of_plain_python(cli, labelled, models, tmp_path, 
 @pytest.mark.parametrize("task", [QuestionAnswering, Tag], ids=["qa", "tag"])
 def test_signatures_answer_as_predict_on_real_text(real_data, tmp_path, task):
     """An export has a tokenizer of its own. The heads are untrained, and so point everywhere."""
-    start, labels = published(BERT_TINY), {"0": "O", "1": "B-x", "2": "I-x"}
-    head = {"architectures": [task.architecture], "id2label": labels, "tfbert_max_length": 128}
+    start = published(BERT_TINY)
+    architecture = task.layout(start.family).architecture
+    head = task.head_type(architectures=[architecture], labels=("O", "B-x", "I-x"), max_length=128)
     start.load_into(model := task().with_head(head).model(start.config))
     save_model(tmp_path, model, start.config, start.vocabulary())
     records = [

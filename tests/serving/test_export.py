@@ -16,6 +16,7 @@ from tensorflow_serving.apis import prediction_log_pb2, prediction_service_pb2_g
 
 from tests.serving import client
 from tests.support import CONFIG, ROOT, VOCABULARY, WORDS, assert_alike, python
+from tfbert.commands.models import open_served
 from tfbert.config import ExportSettings
 from tfbert.errors import TfbertError
 from tfbert.modeling import BertEncoder, save_model
@@ -23,7 +24,6 @@ from tfbert.modeling.sentence_modules import SentenceModules
 from tfbert.serving import Served, replay, saved_model, versions
 from tfbert.serving.embedding import Embedding
 from tfbert.serving.signatures import make_signatures
-from tfbert.workflows.models import open_served
 
 IDS = {"input_ids": [[2, 7, 8, 3]], "attention_mask": [[1, 1, 1, 1]], "token_type_ids": [[0, 0, 0, 0]]}
 

@@ -13,6 +13,9 @@ from tests.families import FAMILIES, write_start
 from tests.support import CONFIG, VOCABULARY, read_lines
 from tfbert.backends import Inference
 from tfbert.backends.int8 import translate
+from tfbert.commands.evaluate import open_held_out
+from tfbert.commands.export import add_int8
+from tfbert.commands.models import open_served, open_trained
 from tfbert.config import ExportSettings
 from tfbert.errors import UserError
 from tfbert.modeling import BertEncoder, save_model
@@ -22,14 +25,12 @@ from tfbert.modeling.sentence_modules import SentenceModules
 from tfbert.serving import Served
 from tfbert.serving.embedding import Embedding
 from tfbert.serving.int8 import Int8Model, differences, outputs_of, write_int8
+from tfbert.tasks.classify.head import ClassifyHead
 from tfbert.tasks.classify.model import ClassifyModel
 from tfbert.tasks.classify.pipeline import ClassifyPipeline
 from tfbert.tasks.pretraining.model import PretrainingModel
 from tfbert.tasks.pretraining.pipeline import FillMaskPipeline
 from tfbert.text import read_vocabulary
-from tfbert.workflows.evaluate import open_held_out
-from tfbert.workflows.models import open_served, open_trained
-from tfbert.workflows.quantizing import add_int8
 
 
 def rows_of(lengths, width):
@@ -45,7 +46,7 @@ def random_model(family, head, folder):
     if head == "embed":
         model, pipeline = kind.encoder(config), Embedding(SentenceModules(("cls", "max", "mean")))
     elif head == "classify":
-        model = ClassifyModel(config, 0, "float32", {"id2label": dict(enumerate("abc"))})
+        model = ClassifyModel(config, 0, "float32", ClassifyHead(labels=tuple("abc")))
         pipeline = ClassifyPipeline("abc", False)
     else:
         model, pipeline = PretrainingModel(config, nsp=False), FillMaskPipeline(vocabulary, 5)

@@ -9,10 +9,10 @@ import tensorflow as tf
 import tfbert
 from tests.families import write_with_transformers
 from tests.support import CONFIG, VOCABULARY, published
+from tfbert.commands.models import open_served
 from tfbert.config import ExportSettings
 from tfbert.modeling import BertEncoder, save_model
 from tfbert.serving.signatures import make_signatures
-from tfbert.workflows.models import open_served
 
 TEXTS = ["ba BEx, bi", " ga ", "", "da de di do du " * 9]
 

@@ -18,8 +18,8 @@ from tfbert.data import Store
 from tfbert.data.store import Shard
 from tfbert.distributed import LocalCommunicator
 from tfbert.errors import UserError
+from tfbert.run import file_systems
 from tfbert.run_folder import RunFolder
-from tfbert.workflows import probing
 
 SHARD = Shard({"lengths": np.array([3], np.int32)}, {})
 
@@ -123,14 +123,16 @@ def test_locks_that_hold_on_one_host_alone_are_found(tmp_path, monkeypatch, are_
         monkeypatch.setattr(fcntl, "flock", lambda *_: None)
     shared = [None, None], threading.Barrier(2)
     with ThreadPoolExecutor(2) as pool:
-        first, second = pool.map(lambda rank: probing.probe(Threads(rank, *shared), probing.RUN, tmp_path), range(2))
+        first, second = pool.map(
+            lambda rank: file_systems.probe(Threads(rank, *shared), file_systems.RUN, tmp_path), range(2)
+        )
     assert (first, first.status, "only on their own host" in first.detail) == (second, status, are_local)
     assert not [*tmp_path.iterdir()]
 
 
 def test_a_bucket_is_probed(s3, impatient, monkeypatch):
     def probe():
-        return probing.probe_bucket(LocalCommunicator(), probing.RUN, s3 / "runs").status
+        return file_systems.probe_bucket(LocalCommunicator(), file_systems.RUN, s3 / "runs").status
 
     assert (probe(), s3.names()) == ("ok", [])
     s3.proxy.fault = lambda method, key: 403 if method == "DELETE" else None

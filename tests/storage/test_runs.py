@@ -14,10 +14,10 @@ from tests.support import assert_same_weights, read_metrics, read_weights, run_c
 from tfbert import files
 from tfbert.errors import TfbertError
 from tfbert.remote_run import RemoteRun
+from tfbert.run import callbacks
 from tfbert.run_folder import sound_index
 from tfbert.storage import Bucket
 from tfbert.storage.lease import Lease
-from tfbert.workflows import checkpointing
 
 FLAGS = "--max-length 32 --steps 6 --total-batch-size 4 --num-buckets 1 --log-every 1 --checkpoint-every 2 --no-xla"
 FLAGS += " --optimizer adamw --schedule wsd"
@@ -43,13 +43,13 @@ def command(s3, shallow):
 @pytest.fixture
 def after_step(monkeypatch):
     """A dict from steps to what is to happen once before their checkpoints."""
-    actions, usual = {}, checkpointing.Checkpointer.after_step
+    actions, usual = {}, callbacks.Checkpointer.after_step
 
     def acting(self, step, logs):
         actions.pop(step, lambda: None)()
         usual(self, step, logs)
 
-    monkeypatch.setattr(checkpointing.Checkpointer, "after_step", acting)
+    monkeypatch.setattr(callbacks.Checkpointer, "after_step", acting)
     return actions
 
 

@@ -12,9 +12,9 @@ from tests.labelled import write_lines
 from tests.stored.answers import assert_answers_as_stored
 from tests.support import assert_alike, assert_same_weights, read_lines, read_metrics, read_weights, without_graphs
 from tfbert import files
+from tfbert.commands.models import open_served
 from tfbert.config import ExportSettings
 from tfbert.serving.signatures import make_signatures
-from tfbert.workflows.models import open_served
 
 
 @pytest.fixture

@@ -142,10 +142,12 @@ def test_the_saved_model_gives_the_same_logits_in_transformers(trained, task):
     import torch
     import transformers
 
-    from tfbert.workflows.models import open_trained
+    from tfbert.commands.models import open_trained
 
     folder, ours, _ = open_trained(str(trained(task)), {})
-    theirs, report = getattr(transformers, ours.architecture).from_pretrained(folder.path, output_loading_info=True)
+    theirs, report = getattr(transformers, ours.layout(folder.family).architecture).from_pretrained(
+        folder.path, output_loading_info=True
+    )
     assert not any(report.values())
     inputs = transformers.AutoTokenizer.from_pretrained(folder.path)("bi bo", "da bax be", return_tensors="pt")
     folder.load_whole(model := ours.model(folder.config))

@@ -15,9 +15,9 @@ from tfbert.config import ClassifySettings, DataSettings, ModelSettings
 from tfbert.errors import TfbertError
 from tfbert.modeling.starting_point import StartingPoint
 from tfbert.storage.paths import find_files
-from tfbert.tasks import teaching
-from tfbert.tasks.classify.distilling import Student
-from tfbert.tasks.finetuning import task as finetuning
+from tfbert.tasks import Classify
+from tfbert.tasks.stores import Preparation
+from tfbert.tasks.teacher import Teacher
 
 PLAIN = {"max_length": 32, "dropout": 0, "log_every": 1, "num_buckets": 1}
 
@@ -29,7 +29,7 @@ def answered(monkeypatch):
     class Sizes(list):
         limit = None
 
-    sizes, usual = Sizes(), teaching.Teacher.answering
+    sizes, usual = Sizes(), Teacher.outputs
 
     def answering(self, groups, load, *more):
         def counting():
@@ -45,7 +45,7 @@ def answered(monkeypatch):
 
         return usual(self, groups, counting, *more)
 
-    monkeypatch.setattr(teaching.Teacher, "answering", answering)
+    monkeypatch.setattr(Teacher, "outputs", answering)
     return sizes
 
 
@@ -95,7 +95,7 @@ def test_the_teacher_reads_each_text_once_and_stays_the_runs(
     shutil.copytree(trained("classify") / "model", teacher := tmp_path / "teacher")
     flags = {"init_from": labelled["classify"].held_out.with_name("start"), "train": labelled["classify"].held_out}
     flags |= {"steps": 2, "checkpoint_every": 1, "cache_dir": tmp_path / "cache", "output": tmp_path / "run", **PLAIN}
-    monkeypatch.setattr(finetuning, "ITEMS_AT_ONCE", 16)
+    monkeypatch.setattr("tfbert.tasks.stores.ITEMS_AT_ONCE", 16)
     answered.limit = 2
     with pytest.raises(TfbertError, match="Killed"):
         tfbert.finetune("classify", teacher=teacher, **flags)
@@ -140,10 +140,11 @@ def test_files_with_and_without_labels_mix(trained, tmp_path):
         (tmp_path / name).write_text(content)
 
     def read(*names, **flags):
-        student = Student(ClassifySettings(teacher=str(trained("classify")), **flags))
         start = StartingPoint.resolve(ModelSettings(init_from=str(trained("classify"))), DataSettings(max_length=32))
         paths = find_files([tmp_path / name for name in names])
-        return {item.text: item.label for item in student.surveyed(paths, start, 32, None).read(paths)}
+        student = Classify(ClassifySettings(teacher=str(trained("classify")), **flags)).for_run(start, None)
+        _, items = student.survey(paths, start, Preparation(start.vocabulary, 32))
+        return {item.text: item.label for item in items}
 
     labels = dict.fromkeys(["be", "bi", "bo", "da", "de, di", "do"]) | {"ba": "good", "bu": "bad"}
     assert read("a.csv", "b.csv", "c.jsonl", "raw", label_column="intent") == labels

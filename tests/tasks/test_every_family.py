@@ -12,10 +12,10 @@ from tests.families import FAMILIES, write_start
 from tests.jobs import EAGERLY, run_job, two_ranks
 from tests.serving import client
 from tests.support import assert_alike, assert_same_weights, read_lines, read_metrics, read_weights, without_graphs
+from tfbert.commands.models import open_served
 from tfbert.config import ExportSettings
 from tfbert.modeling import ModelFolder
 from tfbert.serving.signatures import make_signatures
-from tfbert.workflows.models import open_served
 
 SHORT = {"max_length": 32, "total_batch_size": 12, "log_every": 1, "learning_rate": 1e-2, "steps": 3}
 SHORT |= {"checkpoint_every": 1, "keep_checkpoints": 3, "warmup_ratio": 0, "keep_best": False}

@@ -15,9 +15,9 @@ from tfbert.readers.conll import TaggedSentence
 from tfbert.readers.lines import Line
 from tfbert.readers.squad import Answer, Question
 from tfbert.tasks import QuestionAnswering, Tag
-from tfbert.tasks.finetuning.labels import collect_labels
-from tfbert.tasks.finetuning.rows import Counts, to_features, to_shard
-from tfbert.tasks.qa.model import THRESHOLD
+from tfbert.tasks.labels import collect_labels
+from tfbert.tasks.qa.model import SpanHead
+from tfbert.tasks.rows import Counts, to_features, to_shard
 from tfbert.text import Tokenizer
 from tfbert.text.framing import Runs, Windows, clip_pair
 
@@ -62,14 +62,14 @@ def test_gold_spans_decode_to_the_gold_answers_or_are_counted(real_data, languag
     task, counts = QuestionAnswering(QASettings(max_answer_length=100)), Counts()
     questions = list(task.read([real_data / f"xquad/xquad.{language}.json"]))
     encoded = task.encode(questions, tokenizer, 384, counts)
-    arrays, condensed = to_shard([row for rows in encoded for row in rows], {}).arrays, []
+    arrays, condensed = to_shard([row for rows in encoded for row in rows]).arrays, []
     for indices in np.array_split(np.arange(len(arrays["lengths"])), 40):
         batch = to_features(arrays, indices, 384)
         gold = np.stack([batch["answer_first"], batch["answer_last"]], 1)
-        condensed += task.condense_batch(batch, 20.0 * (np.arange(384)[:, None] == gold[:, None]))
+        condensed += task.reduce(batch, 20.0 * (np.arange(384)[:, None] == gold[:, None]))
     in_order = iter(condensed)
     results = zip(questions, ([next(in_order) for _ in rows] for rows in encoded), strict=True)
-    answers = task.measure(results, tune=False).predictions
+    answers = task.measure(task.results(results), tune=False).predictions
     missed = sum(answers[question.id] != question.answers[0].text.strip() for question in questions)
     print(language, missed, "missed;", dict(+counts))
     assert (len(questions), missed) == (1190, counts["answers that do not fall on token boundaries"])
@@ -80,7 +80,7 @@ def test_gold_spans_decode_to_the_gold_answers_or_are_counted(real_data, languag
 def test_the_qa_losses_and_the_best_spans_follow_their_formulas():
     rows = encode("da " * 14 + "ba be", "ba be", 42)[0] + encode("da de", None, 0)[0]
     batch = to_features(to_shard(rows, {}).arrays, np.arange(len(rows)), 20)
-    task = QuestionAnswering(QASettings(n_best=4, max_answer_length=3)).with_head({THRESHOLD: 0.0})
+    task = QuestionAnswering(QASettings(n_best=4, max_answer_length=3)).with_head(SpanHead(no_answer_threshold=0.0))
     model = task.model(CONFIG)
     sums, _, logits = model.sum_losses(batch, training=False)
     span = answerable = 0
@@ -94,7 +94,9 @@ def test_the_qa_losses_and_the_best_spans_follow_their_formulas():
         expected = sorted(
             ((logs[i, 0] + logs[j, 1], row["token_starts"][i], row["token_ends"][j]) for i, j in pairs), reverse=True
         )
-        best = task.condense(row, scores[: len(row["input_ids"])])
+        [best] = task.reduce(
+            {name: np.asarray(x)[None] for name, x in row.items()}, scores[None, : len(row["input_ids"])]
+        )
         found = np.stack([best["span"], best["start"], best["end"]], 1)
         np.testing.assert_allclose(found[: len(expected)], expected[:4])
     assert (float(sums["span"]), float(sums["answerable"])) == pytest.approx((span, answerable), rel=1e-5)
@@ -110,11 +112,11 @@ def test_the_qa_losses_and_the_best_spans_follow_their_formulas():
 )
 def test_each_word_of_a_long_sentence_is_labelled_once_at_its_first_piece(word_parts, expected):
     words, tags = ["baxy", "\u200b", "be~bi", "😀"] * 10, ["B-x", "O", "B-y", "O"] * 10
-    head = collect_labels([(LINE, tag) for tag in [*tags, "I-y"]], {})
-    task = Tag(TagSettings(overlap=4)).with_head(head | {"tfbert_label_word_parts": True} if word_parts else head)
+    head = Tag.head_type(labels=("B-x", "B-y", "I-y", "O"), label_word_parts=word_parts)
+    task = Tag(TagSettings(overlap=4)).with_head(head)
     [rows] = task.encode([TaggedSentence([LINE] * 40, words, tags)], TOKENIZER, 12, counts := Counts())
     read = [
-        (VOCABULARY.tokens[token], head["id2label"][str(tag)])
+        (VOCABULARY.tokens[token], head.labels[tag])
         for row in rows
         for token, tag in zip(row["input_ids"][row["is_read"]], row["tags"][row["is_read"]], strict=True)
     ]
@@ -123,11 +125,11 @@ def test_each_word_of_a_long_sentence_is_labelled_once_at_its_first_piece(word_p
 
 
 def test_labels_are_ordered_and_near_duplicates_refused():
-    assert list(collect_labels([(LINE, label) for label in ("10", "2", "-1")], {})["label2id"]) == ["-1", "2", "10"]
+    assert list(collect_labels([(LINE, label) for label in ("10", "2", "-1")])) == ["-1", "2", "10"]
     with pytest.raises(UserError, match="'Good' differs only in case or spaces from 'good'"):
-        collect_labels([(LINE, "good"), (LINE, "Good")], {})
+        collect_labels([(LINE, "good"), (LINE, "Good")])
     with pytest.raises(UserError, match="nothing to learn"):
-        collect_labels([(LINE, "good")], {})
+        collect_labels([(LINE, "good")])
 
 
 @pytest.mark.peer

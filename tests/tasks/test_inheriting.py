@@ -10,8 +10,8 @@ import tfbert
 from tests.labelled import write_lines
 from tests.support import CONFIG, VOCABULARY, assert_same_weights, read_weights
 from tfbert.modeling import save_model
+from tfbert.tasks.classify.head import ClassifyHead
 from tfbert.tasks.classify.model import ClassifyModel
-from tfbert.tasks.finetuning.labels import naming
 
 pytestmark = pytest.mark.usefixtures("eagerly")
 
@@ -22,7 +22,7 @@ def go_on(cli, tmp_path):
 
     def run(before, now, *flags):
         if before:
-            head = {"architectures": ["BertForSequenceClassification"], **naming(before)}
+            head = ClassifyHead(architectures=["BertForSequenceClassification"], labels=tuple(before))
             save_model(tmp_path / "model", ClassifyModel(CONFIG, 5, "float32", head), CONFIG, VOCABULARY)
             vars(run)["old"] = read_weights(tmp_path)["classifier.weight"]
         key = "labels" if isinstance(now[0], list) else "label"

@@ -16,8 +16,9 @@ from tests.support import assert_same_weights, read_lines, read_weights
 from tfbert.readers.labelled import LabelledText
 from tfbert.readers.lines import Line
 from tfbert.scoring.label_sets import best_thresholds, cross_fitted, reaching, score_label_sets
+from tfbert.tasks.classify.head import ClassifyHead
 from tfbert.tasks.classify.kinds import SeveralClasses
-from tfbert.tasks.finetuning.labels import naming
+from tfbert.tasks.evaluation import Result
 
 
 @pytest.fixture(scope="module")
@@ -134,14 +135,14 @@ def test_a_cross_fitted_score_is_that_of_fresh_texts_where_a_tuned_one_flatters(
 
 def test_scoring_thousands_of_labels_is_exact_and_keeps_no_logit_for_each():
     draw, names = np.random.default_rng(0), [*map(str, range(10_000))]
-    kind, results, right, given = SeveralClasses(naming(names)), [], 0, 0
+    kind, results, right, given = SeveralClasses(ClassifyHead(labels=tuple(names))), [], 0, 0
     tracemalloc.start()
     for _ in range(50):
         logits, gold = draw.normal(-8, 2, (20, len(names))).astype(np.float32), draw.integers(len(names), size=20)
         logits[np.arange(20), gold] += 8
         right, given = right + (logits[np.arange(20), gold] >= 0).sum(), given + (logits >= 0).sum()
         items = [LabelledText(Line("a", 1, ""), "", None, labels=(names[label],)) for label in gold]
-        results += zip(items, kind.condense(logits), strict=True)
+        results += [Result(item, answer, ()) for item, answer in zip(items, kind.summarise(logits), strict=True)]
     scores = kind.measure(results, tune=True).scores
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

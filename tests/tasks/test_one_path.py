@@ -8,13 +8,10 @@ import pytest
 
 import tfbert
 from tests.labelled import LEARN, filler, write_lines
-from tests.support import CONFIG, VOCABULARY, read_lines
+from tests.support import assert_same_weights, read_lines, read_weights, surveyed
 from tfbert.config import TrainSettings
-from tfbert.modeling.starting_point import StartingPoint
 from tfbert.readers import lines
-from tfbert.readers.lines import Line
-from tfbert.readers.records import Record
-from tfbert.tasks import Classify, Tag
+from tfbert.tasks import Classify
 
 
 @pytest.fixture
@@ -76,29 +73,29 @@ def test_a_name_that_the_tokenizer_splits_is_scored_as_it_is_served(cli, labelle
     assert ("I-PER" in labels) == word_parts
 
 
-def test_a_subclass_of_a_task_that_ships_keeps_its_own_steps(labelled, tmp_path):
-    class Shouting(Classify):
-        def condense(self, row, logits):
-            return -super().condense(row, logits)
-
-        def decode(self, item, condensed):
-            return {"label": super().decode(item, condensed)["label"].upper()}
-
-    path = labelled["classify"].held_out
-    flags = {"train": path, "eval": path, "max_length": 32, "steps": 40, "learning_rate": 1e-2, "num_buckets": 1}
-    settings = TrainSettings.of(init_from=path.with_name("start"), output=tmp_path, keep_best=False, **flags)
-    task = Shouting()
-    assert tfbert.train(task, settings)["accuracy"] == 0
-    predictor = task.predictor(tfbert.modeling.ModelFolder(tmp_path / "model"), None, 1)
-    assert predictor([Record(Line("", 1, ""), {"text": "bo ba ba ba"})], 1) == [{"label": "BAD"}]
-
-
-def test_a_subclass_of_the_tagger_gets_the_labels_of_word_parts(tmp_path):
-    class Mine(Tag):
+def test_a_subclass_trains_exactly_as_the_task_that_ships(labelled, tmp_path, eagerly):
+    class Mine(Classify):
         pass
 
-    start = StartingPoint(CONFIG, VOCABULARY, None)
-    path = write_lines(tmp_path / "a.jsonl", sentences_with_split_names(5))
-    task = Mine()
-    assert list(task.surveyed([path], start, 32, None).head["label2id"]) == ["B-PER", "I-PER", "O"]
-    assert task.head == {}
+    path = labelled["classify"].held_out
+    for task in (Classify, Mine):
+        flags = {"train": path, "hold_out": 0.2, "steps": 2, "output": tmp_path / task.__name__}
+        tfbert.train(task(), TrainSettings.of(init_from=path.with_name("start"), **flags))
+    assert_same_weights(read_weights(tmp_path / "Mine"), read_weights(tmp_path / "Classify"), 0)
+
+
+def test_an_edit_to_a_task_of_ones_own_prepares_its_data_anew(labelled):
+    class Shouting(Classify):
+        def read(self, paths):
+            return (item._replace(label=item.label.upper()) for item in super().read(paths))
+
+    before = surveyed(Shouting(), labelled["classify"].held_out)[0].head.labels
+
+    class Shouting(Classify):
+        def read(self, paths):
+            return (item._replace(label=item.label.title()) for item in super().read(paths))
+
+    assert (before, surveyed(Shouting(), labelled["classify"].held_out)[0].head.labels) == (
+        ("BAD", "GOOD"),
+        ("Bad", "Good"),
+    )

@@ -7,12 +7,14 @@ import pytest
 import tensorflow as tf
 
 from tests.support import CONFIG, VOCABULARY, assert_same_weights, read_metrics, read_weights
-from tfbert.config import BatchSettings, DataSettings, PretrainSettings
+from tfbert.config import PretrainSettings
 from tfbert.errors import UserError
 from tfbert.modeling.starting_point import StartingPoint
+from tfbert.run.prepare import prepare_data
+from tfbert.run.request import Request
+from tfbert.run.resolve import with_defaults
 from tfbert.tasks import Pretraining
 from tfbert.tasks.pretraining import records as sharding
-from tfbert.workflows.prepare import prepare_data
 
 CLS, SEP, MASK = VOCABULARY.cls_id, VOCABULARY.sep_id, VOCABULARY.mask_id
 GARDEN = {"input_ids": "input_word_ids", "segment_ids": "input_type_ids"}
@@ -143,11 +145,16 @@ def test_a_presets_mask_rate_is_said_not_to_apply(cli, toy, tmp_path, eagerly):
 
 def test_records_are_clipped_only_to_a_length_that_was_given(tmp_path):
     path = write_records(tmp_path / "a.tfrecord", some_records(40))
-    start, task = StartingPoint(CONFIG, VOCABULARY, None), Pretraining()
-    unasked = DataSettings(train=[str(path)]).with_defaults({"max_length": 8})
+
+    def prepare(given, defaults):
+        task, settings = with_defaults(
+            Pretraining(), Request({"train": [str(path)], "output": "run", **given}), defaults
+        )
+        return prepare_data(task, StartingPoint(CONFIG, VOCABULARY, None), settings)
+
     with pytest.raises(UserError, match="longer than 8 tokens"):
-        prepare_data(task, start, unasked, BatchSettings())
-    assert prepare_data(task, start, unasked.with_values(max_length=8), BatchSettings()).longest == 8
+        prepare({}, {"max_length": 8})
+    assert prepare({"max_length": 8}, {}).longest == 8
 
 
 @pytest.mark.parametrize(

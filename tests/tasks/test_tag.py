@@ -5,12 +5,12 @@ import pytest
 
 import tfbert
 from tests.labelled import write_lines
-from tests.support import CONFIG, VOCABULARY, WORDS, read_lines
+from tests.support import VOCABULARY, WORDS, read_lines, surveyed
 from tfbert.data.hold_out import HoldOut
-from tfbert.modeling.starting_point import StartingPoint
 from tfbert.tasks import Tag
-from tfbert.tasks.finetuning.rows import Counts, to_features, to_shard
-from tfbert.tasks.tag.joining import joined, joined_either_way
+from tfbert.tasks.rows import Counts, to_features, to_shard
+from tfbert.tasks.stores import split_items
+from tfbert.tasks.tag.texts import joined, joined_either_way
 from tfbert.text import Normalization, Tokenizer, Vocabulary, learn_byte_pairs
 from tfbert.text.vocabulary import SPECIAL_TOKENS
 
@@ -39,12 +39,16 @@ def by_bytes():
 def perfect(records, vocabulary, tmp_path):
     """The scores and the answers of a model that gives every token the tag that it is trained on."""
     path = write_lines(tmp_path / "a.jsonl", records)
-    task = Tag().surveyed([path], StartingPoint(CONFIG, vocabulary, None), 12, None)
+    task, _ = surveyed(Tag(), path, vocabulary, 12)
     items, results = list(task.read([path])), []
     for item, rows in zip(items, task.encode(items, Tokenizer(vocabulary), 12, Counts()), strict=True):
         batch = to_features(to_shard(rows, {}).arrays, np.arange(len(rows)), 12)
-        results.append((item, task.condense_batch(batch, np.eye(len(task.head["id2label"]))[batch["tags"]])))
-    answers = [[entity["text"] for entity in task.decode(*result)["entities"]] for result in results]
+        results.append((item, task.reduce(batch, np.eye(len(task.head.labels))[batch["tags"]])))
+    results = list(task.results(results))
+    spans = [zip(answer["start"], answer["end"][: answer["count"]], strict=False) for _, answer, _ in results]
+    answers = [
+        [task.texts_of(item)[0][start:end] for start, end in own] for item, own in zip(items, spans, strict=True)
+    ]
     return task.measure(results, tune=False).scores, answers
 
 
@@ -89,10 +93,8 @@ def test_training_sees_punctuation_both_apart_and_attached():
 def test_each_kind_of_entity_keeps_a_text_to_train_on(tmp_path):
     records = [{"text": f"{word} ba", "label": [[0, 2, word]]} for word in WORDS[:6]]
     records += [{"text": f"{word} be", "label": [[0, 2, "X"]]} for word in WORDS[:6]]
-    paths = [write_lines(tmp_path / "a.jsonl", records)]
-    task = Tag().surveyed(paths, StartingPoint(CONFIG, VOCABULARY, None), 12, None)
-    _, held_out = task.split(paths, VOCABULARY, 12, HoldOut(0.5, 0), None)
-    assert {item.spans[0].label for item in held_out.items()} == {"X"}
+    _, held_out = split_items(*surveyed(Tag(), write_lines(tmp_path / "a.jsonl", records)), HoldOut(0.5, 0))
+    assert {item.spans[0].label for item in held_out} == {"X"}
 
 
 def test_an_entity_of_an_unseen_kind_is_counted_as_missed(cli, labelled, trained, tmp_path, eagerly):

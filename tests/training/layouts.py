@@ -15,7 +15,7 @@ from tfbert.distributed import LocalCommunicator, connect
 from tfbert.modeling.starting_point import StartingPoint
 from tfbert.optimizers import LAMB, Muon, WarmupDecay
 from tfbert.tasks import Embed
-from tfbert.tasks.pretraining import PretrainingModel
+from tfbert.tasks.pretraining.model import PretrainingModel
 from tfbert.training import Trainer, update
 
 
@@ -67,7 +67,7 @@ def embedding_step(pairs, folder, accumulate, ranks=None, xla=False, total=64, d
     """The first batch's pairs by their numbers, its loss, and its gradient by the weights' names."""
     ranks, settings = ranks or LocalCommunicator(), TrainSettings.of(init_from=folder, max_length=32, output="none")
     start = StartingPoint.resolve(settings.model, settings.data)
-    task = Embed(EmbedSettings(**own)).suited_to(start, {})
+    task = Embed(EmbedSettings(**own)).for_model(start.folder)
     examples = task.examples(pairs, start.vocabulary, 32)
     start.initialize(model := task.model(start.config.with_dropout(dropout), dtype=dtype), ())
     trainer = Trainer(model, ranks, xla=xla)

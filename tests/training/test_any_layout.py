@@ -12,7 +12,7 @@ from tests.support import assert_same_weights, flat, horovodrun, read_weights, r
 from tests.training.layouts import make_trainer, muon, train_in_layout
 from tfbert.distributed import LocalCommunicator
 from tfbert.modeling import BertConfig
-from tfbert.tasks.pretraining import PretrainingModel
+from tfbert.tasks.pretraining.model import PretrainingModel
 from tfbert.training.update import assign_matrices
 
 

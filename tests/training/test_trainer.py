@@ -10,10 +10,10 @@ from tfbert.distributed import LocalCommunicator
 from tfbert.errors import TfbertError
 from tfbert.modeling import BertEncoder
 from tfbert.optimizers import AdamW
-from tfbert.tasks.pretraining import PretrainingModel
+from tfbert.run.optimizer import make_optimizer
+from tfbert.tasks.pretraining.model import PretrainingModel
 from tfbert.training import Losses, Objective, Trainer, accumulation
 from tfbert.training.divergence import StopOnDivergence
-from tfbert.workflows.tuning import make_optimizer
 
 
 @pytest.fixture(scope="module")

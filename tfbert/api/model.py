@@ -5,23 +5,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import click
 import numpy as np
 
 from tfbert import files, urls
-from tfbert.api.keywords import as_arguments, like_a_command, stated_in
+from tfbert.api.calls import lasting_name, like_a_command
 from tfbert.api.tables import as_files, json_lines
-from tfbert.cli import inference as commands
-from tfbert.config import JobSettings, ReadingSettings
+from tfbert.commands import flags
+from tfbert.commands.answers import Answered
+from tfbert.config import JobSettings
+from tfbert.distributed import LocalCommunicator
 from tfbert.errors import UserError
 from tfbert.readers.lines import Line
-from tfbert.readers.reading import Reading
 from tfbert.remote_run import fetch_history
 from tfbert.run_folder import RunFolder, checkpoint_folders
 from tfbert.storage import on_disk
-from tfbert.workflows.answers import Answered
 
-_BATCH_SIZE = 32
 _NO_PROMPT = {"prompt": "", "prompt_name": None}
 
 
@@ -32,11 +30,10 @@ def load(model: str | os.PathLike[str], cased: bool | None = None) -> "Model":
     with like_a_command():
         from tfbert.modeling.folder import find_model
 
-        folder = find_model(name := os.fspath(model))
+        name = os.fspath(model)
+        folder = find_model(name)
         folder.vocabulary(cased), folder.weight_files  # What is missing is told now, and not at the first use.
-    if urls.is_url(name):
-        return Model(urls.join(name), cased)
-    return Model(os.path.abspath(os.path.expanduser(name)) if Path(name).expanduser().exists() else name, cased)
+    return Model(lasting_name(name), cased)
 
 
 class Model:
@@ -47,7 +44,8 @@ class Model:
     """
 
     def __init__(self, name: str, cased: bool | None = None) -> None:
-        self.name, self._cased = name, cased
+        self.name = name
+        self._cased = cased
         self._predictors: dict[bool, tuple[object, Any]] = {}  # The last for answers, and for embeddings.
 
     def __repr__(self) -> str:
@@ -70,24 +68,21 @@ class Model:
 
     def _answers(self, inputs: Any, keywords: Mapping[str, Any]) -> list[Answered]:
         with like_a_command():
-            stated = self._stated(commands.predict, keywords, without=("path", "output"))
-            batch_size, kind = stated.pop("batch_size", _BATCH_SIZE), stated.get("embed", False)
+            given = self._given("predict", keywords, without=("input", "output"))
+            flags.check_values("predict", self.name, given)
             source = on_disk(inputs) if isinstance(inputs, Path) else _lines(inputs)
-            from tfbert.distributed import LocalCommunicator
-            from tfbert.workflows.models import input_columns, open_predictor
-            from tfbert.workflows.predict import predict
+            from tfbert.commands.predict import open_predictor, predict
 
-            key = stated, self._written_at()
-            if kind not in self._predictors or self._predictors[kind][0] != key:
-                self._predictors[kind] = key, open_predictor(self.name, stated)
-            predictor, reading = self._predictors[kind][1], Reading(ReadingSettings.pick(stated))
+            embeds = given.get("embed", False)
+            key = {name: value for name, value in given.items() if name != "batch_size"}, self._written_at()
+            if embeds not in self._predictors or self._predictors[embeds][0] != key:
+                self._predictors[embeds] = key, open_predictor(self.name, given)
+            _, predictor = self._predictors[embeds]
             predictor.counts.clear()
-            columns = input_columns(self.name, predictor, stated)
-            answers = predict(predictor, source, batch_size, LocalCommunicator(), reading, columns, stated.get("top_k"))
-            return list(answers)
+            return list(predict(self.name, predictor, source, given, LocalCommunicator()))
 
     def _written_at(self) -> int | None:
-        """A run may go on, or be made again, while its model is open. One in a bucket is not looked at again."""
+        """When the model last changed, as a run may go on while it is open. One in a bucket is not looked at again."""
         if urls.is_url(self.name):
             return None
         run = RunFolder(self.name)
@@ -104,44 +99,38 @@ class Model:
     def evaluate(self, data: Any, **keywords: Any) -> dict[str, Any]:
         """The scores on held-out data: files, or a table in memory."""
         with like_a_command(), as_files(keywords | {"eval": data}) as with_paths:
-            stated = self._stated(commands.evaluate, with_paths)
-            batch_size, predictions = stated.pop("batch_size", _BATCH_SIZE), stated.pop("predictions", None)
-            mistakes = stated.pop("mistakes", None)
-            commands.check_evaluation(stated, predictions, mistakes)
-            from tfbert.distributed import LocalCommunicator
-            from tfbert.workflows.evaluate import evaluate
+            given = self._given("evaluate", with_paths)
+            flags.check_evaluate(self.name, given)
+            from tfbert.commands.evaluate import evaluate
 
-            return evaluate(self.name, stated, batch_size, predictions, LocalCommunicator(), mistakes)
+            return evaluate(self.name, given, LocalCommunicator())
 
     def mine(self, data: Any, output: str | os.PathLike[str], **keywords: Any) -> Path | str:
         """Writes pairs, from files or a table in memory, with hard negatives to the file `output`, and returns that."""
         with like_a_command(), as_files(keywords | {"train": data, "output": output}) as with_paths:
-            stated = self._stated(commands.mine, with_paths)
-            batch_size, path = stated.pop("batch_size", _BATCH_SIZE), stated.pop("output")
-            commands.check_mining(stated, path)
-            from tfbert.distributed import LocalCommunicator
-            from tfbert.workflows.mining import mine
+            given = self._given("mine", with_paths)
+            flags.check_mine(self.name, given)
+            from tfbert.commands.mine import mine
 
-            mine(self.name, stated, path, batch_size, LocalCommunicator())
-            return urls.join(path) if urls.is_url(path) else path
+            mine(self.name, given, LocalCommunicator())
+        return urls.join(given["output"]) if urls.is_url(given["output"]) else Path(given["output"])
 
     def export(self, output: str | os.PathLike[str], **keywords: Any) -> Path | str:
         """Adds a version of the SavedModel to the folder `output`, and returns that version's folder, or its URL."""
         with like_a_command(), as_files(keywords | {"output": output}) as with_paths:
-            stated = self._stated(commands.export, with_paths)
-            commands.check_export(stated, stated["output"])
+            given = self._given("export", with_paths)
+            flags.check_export(self.name, given)
             import tensorflow as tf
 
-            from tfbert.workflows.export import export
+            from tfbert.commands.export import export
 
             with tf.device("CPU:0"):  # The check compares with another process, which has no GPU.
-                return export(self.name, stated.pop("output"), stated)
+                return export(self.name, given)
 
-    def _stated(self, command: click.Command, keywords: Mapping[str, Any], without: tuple[str, ...] = ()) -> Any:
-        arguments = as_arguments(command, {"cased": self._cased, **keywords}, (*without, *JobSettings.names()))
-        stated = stated_in(command, [*arguments, "--", self.name])
-        del stated["model"]
-        return stated
+    def _given(self, command: str, keywords: Mapping[str, Any], without: tuple[str, ...] = ()) -> dict[str, Any]:
+        left_out = {*without, *JobSettings.fields()}
+        known = {name: setting for name, setting in flags.model_flags(command).items() if name not in left_out}
+        return flags.from_keywords(known, {"cased": self._cased, **keywords})
 
 
 def _lines(inputs: Any) -> list[Line]:

@@ -13,7 +13,8 @@ from typing import Any
 from tfbert import files, locks, urls
 from tfbert.errors import UserError
 
-_LOCK, _IN_USE = ".lock", ".in-use"
+_LOCK = ".lock"
+_IN_USE = ".in-use"
 _KINDS = "a path, a list of dicts, a pandas DataFrame or a Hugging Face dataset"
 
 
@@ -66,7 +67,8 @@ def as_files(keywords: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     A table's file lasts as long as the block. Stores and runs know their data by its content, so the same table finds
     its prepared store, and resumes its run.
     """
-    paths, written = {}, {}
+    paths = {}
+    written = {}
     with contextlib.ExitStack() as stack:
         for name in ("train", "eval", "corpus"):
             data = keywords.get(name)

@@ -1,6 +1,5 @@
 """The command that prints an MPIJob."""
 
-import copy
 import dataclasses
 import posixpath
 import re
@@ -13,14 +12,16 @@ from more_itertools import collapse
 
 from tfbert import urls
 from tfbert.cli import inference, machine, training
-from tfbert.cli.config_file import recipes
-from tfbert.cli.options import build, options
+from tfbert.cli.options import given_in, options
+from tfbert.commands.flags import Given, recipes
+from tfbert.commands.train import make_request
 from tfbert.config import PRESETS
 from tfbert.console import log
 from tfbert.errors import UserError, suggestion
 from tfbert.kubernetes import MOUNT, ClusterSettings, mpijob, name_for, to_yaml
 from tfbert.storage import check_url, hub
 from tfbert.storage.bucket import CREDENTIAL
+from tfbert.tasks import BUILT_IN
 
 _PATHS = ("output", "train", "eval", "vocab", "add_tokens", "config", "cache_dir", "predictions", "mistakes")
 _WITH_CREDENTIALS = ("AWS_", "AZURE_", "FSSPEC_", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")  # How such variables begin.
@@ -28,9 +29,9 @@ _MODELS = ("init_from", "teacher", "model")
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@options(ClusterSettings)
+@options(ClusterSettings.fields())
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- COMMAND...")
-def k8s(command: tuple[str, ...], **values: Any) -> None:
+def k8s(command: tuple[str, ...], given: Given) -> None:
     """Print a Kubernetes MPIJob that runs pretrain, finetune, evaluate or doctor.
 
     The command's paths are URLs, or else those of the pods, which then work in a shared volume, /data.
@@ -38,13 +39,13 @@ def k8s(command: tuple[str, ...], **values: Any) -> None:
     \b
     tfbert k8s --gpus 8 -- pretrain --init-from runs/base --train corpus --output runs/mine | kubectl apply -f -
     """
-    job = build(ClusterSettings, values)
+    job = ClusterSettings.pick(given)
     words = list(command[1:] if command[0] == "tfbert" else command)
     found, arguments = _find(words)
-    if job.min_workers and found.name not in training.TASK_SETTINGS:
+    if job.min_workers and found.name not in BUILT_IN:
         raise UserError(f"Only training can be elastic, not {found.name}: leave out --min-workers.")
     given = _check(found, arguments)
-    needs_volume = _needs_volume(given) or (found.name in training.TASK_SETTINGS and not given.get("output"))
+    needs_volume = _needs_volume(given) or (found.name in BUILT_IN and not given.get("output"))
     _refuse_credentials(job)
     job = dataclasses.replace(job, name=job.name or name_for(given.get("output") or words[0], job.longest_name))
     click.echo(to_yaml(mpijob(job, ["tfbert", *words], needs_volume)), nl=False)
@@ -68,14 +69,10 @@ def _find(words: list[str]) -> tuple[click.Command, list[str]]:
 
 def _check(command: click.Command, arguments: list[str]) -> Mapping[str, Any]:
     """Refuses what the ranks would refuse, as far as that needs none of their files. Gives the flags' values."""
-    unread = copy.copy(command)
-    unread.params = [click.Option(param.opts) if param.name == "config" else param for param in command.params]
-    given = _parse(unread, arguments).params
-    if command.name in training.TASK_SETTINGS and not _config_file(given):
-        with _parse(command, arguments) as context:
-            training.train_settings(context.params)
-            build(training.TASK_SETTINGS[command.name], context.params)
-
+    # Without --help, whose text would be piped to kubectl.
+    given = given_in(command.make_context(command.name, list(arguments), help_option_names=[]))
+    if command.name in BUILT_IN and not _config_file(given):
+        make_request(command.name, given)
     if given.get("workers") is not None:
         raise UserError("The command's own --workers starts ranks on one machine. Give --workers before the `--`.")
     if given.get("comm_backend") not in (None, "auto", "horovod"):
@@ -115,8 +112,3 @@ def _config_file(given: Mapping[str, Any]) -> str | None:
     if (path := given.get("config")) in (None, *recipes()):
         return None
     return str(path) if urls.is_url(path) else posixpath.join(MOUNT, str(path))
-
-
-def _parse(command: click.Command, arguments: list[str]) -> click.Context:
-    # Without --help, whose text would be piped to kubectl.
-    return command.make_context(command.name, list(arguments), help_option_names=[])

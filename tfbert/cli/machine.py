@@ -1,13 +1,13 @@
 """The commands that set a machine up and try it out."""
 
 from pathlib import Path
-from typing import Any
 
 import click
 
 from tfbert import config, urls
-from tfbert.cli import runtime
-from tfbert.cli.options import build, options, stated
+from tfbert.cli import job
+from tfbert.cli.options import options
+from tfbert.commands.flags import Given
 from tfbert.console import log
 from tfbert.errors import UserError
 
@@ -40,23 +40,28 @@ def install_horovod(mpi: bool | None, nccl: bool | None, source: Path | None, fo
     "--output", metavar="RUN", help="For --self-test: where runs will go, a folder or a URL.  [default: here]"
 )
 @click.option("--cache-dir", metavar="DIR", help="For --self-test: the cache, if not the usual one.")
-@options(config.JobSettings)
-def doctor(self_test: bool, output: str | None, cache_dir: str | None, **values: Any) -> None:
+@options(config.JobSettings.fields())
+def doctor(self_test: bool, output: str | None, cache_dir: str | None, given: Given) -> None:
     """Say what works on this machine and what is missing, or test a cluster.
 
     \b
     horovodrun -np 16 -H a:8,b:8 tfbert doctor --self-test
     """
-    from tfbert.workflows.doctor import examine
+    from tfbert.commands.doctor import examine
 
-    job, findings, speaks = build(config.JobSettings, values), examine(), True
+    findings = examine()
+    speaks = True
     if self_test:
-        ranks = runtime.join_job(job)
-        from tfbert.workflows import self_test as workflow
+        settings = config.JobSettings.pick(given)
+        ranks = job.join(settings)
+        from tfbert.commands import self_test as tests
 
-        findings, speaks = workflow.self_test(ranks, job.compress_allreduce, output, cache_dir), ranks.rank == 0
-    elif given := sorted(stated(values | {"output": output, "cache_dir": cache_dir})):
-        raise UserError(f"{config.flag(given[0])} needs --self-test.")
+        findings = tests.self_test(ranks, settings.compress_allreduce, output, cache_dir)
+        speaks = ranks.rank == 0
+    elif idle := [
+        name for name, value in {**given, "output": output, "cache_dir": cache_dir}.items() if value is not None
+    ]:
+        raise UserError(f"{config.flag(min(idle))} needs --self-test.")
     broken = False
     for finding in findings:
         broken |= finding.status == "broken"
@@ -77,6 +82,6 @@ def demo(output: Path, steps: int) -> None:
     """
     if urls.is_url(output):
         raise UserError("The demo's --output must be a folder on a disk.")
-    from tfbert.workflows.demo import run_demo
+    from tfbert.commands.demo import run_demo
 
     click.echo(run_demo(output, steps))

@@ -10,7 +10,7 @@ HUGE_PAGES = "glibc.malloc.hugetlb=1"
 def main(arguments: list[str] | None = None) -> NoReturn:
     if arguments is None and sys.argv[1:2] in (["pretrain"], ["finetune"]):
         restart_with_huge_pages()
-    from tfbert.cli.commands import run
+    from tfbert.cli.root import run
 
     run(arguments)
 

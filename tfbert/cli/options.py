@@ -1,25 +1,17 @@
-"""Makes flags from the settings' dataclasses, and settings from the flags' values."""
+"""Makes click's options from settings, and gives a command the values of those that the user gave."""
 
-import dataclasses
-import typing
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import click
+from click import shell_completion
 from click.core import ParameterSource
 
-from tfbert import config
+from tfbert.config.options import Setting
 
-S = TypeVar("S", bound=config.Settings)
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
-
-# Two ways to say one thing: a flag of one side also overrules the other side's keys in a config.
-_ALTERNATIVES = (
-    (("steps",), ("epochs",)),
-    (("eval",), ("hold_out",)),
-    (("warmup_steps",), ("warmup_ratio",)),
-    (("init_from",), ("model", "vocab", "init")),
-)
+_PATHS = {"FILES", "FILE", "FILE.yaml", "DIR", "RUN", "RUN...", "MODEL"}
 
 
 class Command(click.Command):
@@ -27,7 +19,7 @@ class Command(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         takes_files = {name for param in self.params if param.metavar == "FILES" for name in param.opts}
-        argument_may_follow = args[:1] != [] and args[0].startswith("-")
+        argument_may_follow = bool(args) and args[0].startswith("-")
         if argument_may_follow and any(isinstance(param, click.Argument) for param in self.params):
             return super().parse_args(ctx, args)
         spelt_out: list[str] = []
@@ -38,28 +30,43 @@ class Command(click.Command):
         return super().parse_args(ctx, spelt_out)
 
 
-def options(*groups: type[config.Settings], without: Sequence[str] = (), **defaults: Any) -> Decorator:
-    """Adds a flag for each field of the groups. `defaults` are shown in place of the fields' own."""
-    fields = {field.name: field for group in groups for field in dataclasses.fields(group) if field.name not in without}
+def options(flags: Mapping[str, Setting]) -> Decorator:
+    """Adds an option for each flag. The command gets those that are on its line as one argument, `given`."""
 
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
-        for name, field in reversed(fields.items()):
-            if field.metadata["option"].has_flag:
-                command = _option(field, defaults.get(name, field.default))(command)
-        return command
+        @functools.wraps(command)
+        def with_given(**values: Any) -> Any:
+            given = given_in(click.get_current_context())
+            others = {name: value for name, value in values.items() if name not in flags}
+            return command(given={name: value for name, value in given.items() if name in flags}, **others)
+
+        decorated: Callable[..., Any] = with_given
+        for setting in reversed(list(flags.values())):
+            decorated = _option(setting)(decorated)
+        return decorated
 
     return decorate
 
 
-def _option(field: dataclasses.Field[Any], default: Any) -> Decorator:
-    details, flag = field.metadata["option"], config.flag(field.name)
-    kind = next(iter(typing.get_args(field.type)), field.type)  # str for `str | None` and for `Sequence[str]`.
-    shows_default = default not in (None, "", ()) and "[default:" not in details.help
-    common = {"default": default, "help": details.help, "show_default": shows_default}
-    if kind is bool:
-        return click.option(details.flags or f"{flag}/--no-{flag[2:]}", field.name, is_flag=True, **common)
-    kind = click.Choice(details.choices) if details.choices else _number_or_word if details.word else kind
-    return click.option(flag, type=kind, metavar=details.metavar, multiple=field.default == (), **common)
+def given_in(context: click.Context) -> dict[str, Any]:
+    source = context.get_parameter_source
+    return {name: value for name, value in context.params.items() if source(name) is ParameterSource.COMMANDLINE}
+
+
+def _option(setting: Setting) -> Decorator:
+    details = setting.option
+    shows_default = setting.default not in (None, "", ()) and "[default:" not in details.help
+    common = {"default": setting.default, "help": details.help, "show_default": shows_default}
+    if setting.type is bool:
+        return click.option("/".join(setting.spellings), setting.name, is_flag=True, **common)
+    kind: Any = setting.type
+    if details.choices:
+        kind = click.Choice(details.choices)
+    elif details.word:
+        kind = _number_or_word
+    return click.option(
+        *setting.spellings, type=kind, metavar=details.metavar, multiple=setting.takes_several, **common
+    )
 
 
 def _number_or_word(text: str) -> int | str:
@@ -70,20 +77,19 @@ def _number_or_word(text: str) -> int | str:
         return text
 
 
-def stated(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Of all flags' values, those that the user gave, on the command line or in a config."""
-    source = click.get_current_context().get_parameter_source
-    overruled = {
-        name
-        for sides in _ALTERNATIVES
-        for given, others in (sides, sides[::-1])
-        if any(source(name) is ParameterSource.COMMANDLINE for name in given)
-        for name in others
-        if source(name) is ParameterSource.DEFAULT_MAP
-    }
-    return {name: values[name] for name in values.keys() - overruled if source(name) is not ParameterSource.DEFAULT}
+class _PathText(click.types.StringParamType):
+    """Text that is mostly a path, but may be a glob or a name on Hugging Face."""
+
+    def shell_complete(self, ctx: Any, param: Any, incomplete: str) -> list[shell_completion.CompletionItem]:
+        return [shell_completion.CompletionItem(incomplete, type="file")]
 
 
-def build(group: type[S], values: Mapping[str, Any]) -> S:
-    """The settings of one group, from the values of all flags."""
-    return group.pick(stated(values))
+def complete_paths(command: click.Command) -> None:
+    """Has the shell offer files for the values of a command, and of its subcommands, that may be paths."""
+    for param in command.params:
+        is_text = isinstance(param.type, click.types.StringParamType)
+        if is_text and (param.metavar or param.human_readable_name) in _PATHS:
+            param.type = _PathText()
+    if isinstance(command, click.Group):
+        for inner in command.commands.values():
+            complete_paths(inner)

@@ -1,13 +1,23 @@
-"""Settings. Each field is one flag of the command line and one key of a YAML config."""
+"""Settings. Each field is one flag of the command line, one key of a YAML config and one keyword in Python."""
 
-from tfbert.config.inference import ExportSettings, InferenceSettings, InputSettings, MineSettings, QuantizeSettings
-from tfbert.config.options import Settings, flag, option, reading_defaults
-from tfbert.config.presets import PRESET_SHAPES, PRESETS
+from tfbert.config.inference import (
+    EvaluateSettings,
+    ExportSettings,
+    ExportTarget,
+    InferenceSettings,
+    InputSettings,
+    MineSettings,
+    ModelOverrides,
+    PredictSettings,
+)
+from tfbert.config.options import Role, Settings, flag, option
 from tfbert.config.run import (
     BACKENDS,
     LAMB_VARIANTS,
     MODEL_CHOICES,
     MUON_FALLBACKS,
+    PRESET_SHAPES,
+    PRESETS,
     BatchSettings,
     ComputeSettings,
     DataSettings,

@@ -1,4 +1,4 @@
-"""The settings of `predict` and `export`."""
+"""The settings of the commands that use a trained model: `evaluate`, `predict`, `export` and `mine`."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -7,9 +7,44 @@ from tfbert.config.options import Settings, option
 from tfbert.config.tasks import TableSettings
 from tfbert.errors import UserError
 
+_TABLES = ".csv, .tsv, .xlsx, .parquet"
+_BATCH_SIZE = "Sequences at once on each worker."
+_CACHE = "Where prepared stores are kept.  [default: $TFBERT_CACHE, or ~/.cache/tfbert]"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ModelOverrides(Settings):
+    max_length: int | None = option(None, "The most tokens in a sequence.  [default: the model's]", minimum=5)
+    cased: bool | None = option(
+        None, "Overrule the model's casing, or state that of a checkpoint of Google's.", flags="--cased/--uncased"
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EvaluateSettings(Settings):
+    eval: Sequence[str] = option((), "Held-out files, folders or globs.", metavar="FILES")
+    embed: bool = option(False, "Score its embeddings, whatever its head, as for a BEIR folder.", flags="--embed")
+    predictions: str | None = option(None, "Write the answers of a qa model here, in SQuAD's format.", metavar="FILE")
+    mistakes: str | None = option(
+        None, "Write all of a classifier's mistakes here, as `predict --output` writes.", metavar="FILE"
+    )
+    batch_size: int = option(32, _BATCH_SIZE, minimum=1)
+    cache_dir: str | None = option(None, _CACHE, metavar="DIR")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PredictSettings(Settings):
+    input: str | None = option(None, "JSON Lines, or a table in a file.  [default: standard input]", metavar="FILE")
+    output: str | None = option(
+        None, f"Write {_TABLES}, .npy for embeddings, or else JSON Lines.  [default: standard output]", metavar="FILE"
+    )
+    batch_size: int = option(32, _BATCH_SIZE, minimum=1)
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class InputSettings(TableSettings):
+    """How `predict` finds the texts in its input."""
+
     text_column: str | None = option(
         None, "A name, or a number from 1.  [default: as in training, or by its usual name]", metavar="C"
     )
@@ -30,9 +65,9 @@ class InputSettings(TableSettings):
 class InferenceSettings(Settings):
     embed: bool = option(False, "Answer with embeddings, whatever the model's head.", flags="--embed")
     top_k: int = option(5, "Tokens to offer for a mask; if given, also labels for a text.", minimum=1)
-    pooling: str = option(
-        "mean",
-        "An embedding is the tokens' mean or maximum, or the first one's vector. A sentence-transformers model says.",
+    pooling: str | None = option(
+        None,
+        "An embedding is the tokens' mean or maximum, or the first one's vector.  [default: the model's, else mean]",
         choices=("mean", "cls", "max"),
     )
     normalize: bool | None = option(None, "Scale embeddings to length 1.  [default: as the model says, else not]")
@@ -52,6 +87,8 @@ class InferenceSettings(Settings):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ExportSettings(InferenceSettings):
+    """What decides a SavedModel's signatures."""
+
     tokenizer: bool = option(True, "Without it, all signatures take token ids.")
     pair: bool | None = option(None, "Whether a classifier takes text_pair too.  [default: as it was trained]")
     max_characters: int = option(100_000, "Only so many characters of a text are read.", minimum=1, maximum=10**7)
@@ -60,19 +97,35 @@ class ExportSettings(InferenceSettings):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MineSettings(Settings):
+    train: Sequence[str] = option((), "Files, folders or globs with the pairs.", metavar="FILES")
+    output: str = option("", f"Write {_TABLES}, or else JSON Lines.", metavar="FILE")
     corpus: Sequence[str] = option((), "More documents to search, besides the pairs' own.", metavar="FILES")
     negatives: int = option(1, "How many to add to each pair.", minimum=1, maximum=100)
     margin: float = option(
         0.05, "A negative's cosine is at least this share below the positive's.", minimum=-10, maximum=10
     )
+    batch_size: int = option(32, _BATCH_SIZE, minimum=1)
+    cache_dir: str | None = option(None, _CACHE, metavar="DIR")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.output:
+            raise UserError("Give --output FILE, for the pairs with their negatives.")
+        if self.output.lower().endswith(".npy"):
+            raise UserError("--output must be a table or JSON Lines, since it holds texts.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class QuantizeSettings(Settings):
+class ExportTarget(Settings):
+    """Where an export goes, and what it holds besides the SavedModel."""
+
+    output: str = option("", "The folder that a server watches. It gets a new version.", metavar="DIR")
     quantize: str | None = option(None, "Also write a smaller and faster model for ONNX Runtime.", choices=("int8",))
     eval: Sequence[str] = option((), "Held-out files on which to score both models.", metavar="FILES")
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if not self.output:
+            raise UserError("Give --output DIR, the folder that a server watches.")
         if self.eval and not self.quantize:
             raise UserError("--eval compares a quantized model with float32: add --quantize int8.")

@@ -3,24 +3,44 @@
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
-from tfbert import urls
-from tfbert.config.options import Settings, flag, option
-from tfbert.config.presets import PRESET_SHAPES
+from more_itertools import always_iterable
+
+from tfbert.config.options import Role, Settings, flag, option
 from tfbert.errors import UserError, suggestion
 
 LAMB_VARIANTS = ("default", "addons", "gluonnlp", "gluonnlp-bias-corrected")
 MAX_STEPS = 10**15
 BACKENDS = ("auto", "horovod", "tensorflow", "local")
 MUON_FALLBACKS = ("adamw", "lamb")
+PRESET_SHAPES = {  # (layers, hidden size), as in Google's published models
+    "tiny": (2, 128),
+    "mini": (4, 256),
+    "small": (4, 512),
+    "medium": (8, 512),
+    "base": (12, 768),
+    "large": (24, 1024),
+}
 MODEL_CHOICES = f"{', '.join(PRESET_SHAPES)}, one of them after modern-, or a config.json"
+_ON_RANKS = ("evaluate", "predict", "mine")
+
+
+class Preset(NamedTuple):
+    """A model that `--model` knows by name."""
+
+    size: str
+    is_modern: bool  # It has ModernBERT's architecture, rather than BERT's.
+
+
+PRESETS = {size: Preset(size, False) for size in PRESET_SHAPES}
+PRESETS |= {f"modern-{size}": Preset(size, True) for size in PRESET_SHAPES}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DataSettings(Settings):
-    train: Sequence[str] = option((), "Training files, folders or globs.", metavar="FILES", free=True)
-    eval: Sequence[str] = option((), "Held-out files, folders or globs.", metavar="FILES", free=True)
+    train: Sequence[str] = option((), "Training files, folders or globs.", metavar="FILES", role=Role.FREE)
+    eval: Sequence[str] = option((), "Held-out files, folders or globs.", metavar="FILES", role=Role.FREE)
     hold_out: float | None = option(
         None, "In place of --eval: score on this share of --train.", metavar="FRACTION", minimum=1e-9, maximum=0.9
     )
@@ -29,22 +49,16 @@ class DataSettings(Settings):
         None,
         "Where prepared stores are kept.  [default: $TFBERT_CACHE, or ~/.cache/tfbert; for a URL, RUN/cache]",
         metavar="DIR",
-        free=True,
+        role=Role.FREE,
     )
     synthetic_data: bool = option(
-        False, "Train on random sequences of --max-length, to time a machine.", flags="--synthetic-data", free=True
+        False, "Train on random sequences of --max-length, to time a machine.", flags="--synthetic-data", role=Role.FREE
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.hold_out and (self.eval or self.synthetic_data):
             raise UserError(f"Give --hold-out or {'--eval' if self.eval else '--synthetic-data'}, not both.")
-
-    def for_run(self, output: str | None) -> Self:
-        """A run in a bucket keeps its stores there too, unless it is told of another place for them."""
-        if self.cache_dir or not (output and urls.is_url(output)) or urls.is_url(os.environ.get("TFBERT_CACHE")):
-            return self
-        return self.with_values(cache_dir=urls.join(output, "cache"))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -53,14 +67,20 @@ class ModelSettings(Settings):
         None,
         "Start from a Hugging Face NAME[@REVISION], a model or run folder, or a checkpoint of Google's.",
         metavar="MODEL",
-        free=True,
+        role=Role.FREE,
     )
-    model: str | None = option(None, f"Start from scratch: {MODEL_CHOICES}.", metavar="SIZE", free=True)
+    model: str | None = option(None, f"Start from scratch: {MODEL_CHOICES}.", metavar="SIZE", role=Role.FREE)
     vocab: str | None = option(
-        None, "For a model from scratch: a vocab.txt, a tokenizer.json or a model's folder.", metavar="FILE", free=True
+        None,
+        "For a model from scratch: a vocab.txt, a tokenizer.json or a model's folder.",
+        metavar="FILE",
+        role=Role.FREE,
     )
     add_tokens: str | None = option(
-        None, "Words, one a line, that become tokens. Each starts from its pieces' mean.", metavar="FILE", free=True
+        None,
+        "Words, one a line, that become tokens. Each starts from its pieces' mean.",
+        metavar="FILE",
+        role=Role.FREE,
     )
     init: str = option(
         "bert", "How a model from scratch starts. With local, small ones learn sooner.", choices=("bert", "local")
@@ -69,7 +89,7 @@ class ModelSettings(Settings):
         None,
         "Keep case and accents.  [default: as the model says, else cased if the vocabulary holds capitals]",
         flags="--cased/--uncased",
-        free=True,
+        role=Role.FREE,
     )
     dropout: float | None = option(
         None, "Hidden and attention dropout.  [default: the model's; 0.1 from scratch]", minimum=0, maximum=0.99
@@ -81,7 +101,7 @@ class ModelSettings(Settings):
             raise UserError("--init-from brings its own model and vocabulary: leave out --model, --vocab and --init.")
 
     def require_vocabulary(self, data: DataSettings) -> None:
-        """Synthetic data alone can do with one that is made up."""
+        """Refuses a model that has no vocabulary. Only synthetic data can do with one that is made up."""
         if not (self.init_from or self.vocab or data.synthetic_data):
             raise UserError("Give --init-from MODEL, or --model SIZE with --vocab FILE (`tfbert vocab` learns one).")
 
@@ -95,10 +115,10 @@ class BatchSettings(Settings):
         metavar="N|auto",
         word="auto",
         minimum=1,
-        free=True,
+        role=Role.FREE,
     )
     micro_batch_tokens: int = option(
-        4096, "For --accumulate auto: the most positions in a micro-batch.", minimum=1, free=True
+        4096, "For --accumulate auto: the most positions in a micro-batch.", minimum=1, role=Role.FREE
     )
     batching: str = option(
         "bucket",
@@ -138,53 +158,70 @@ class OptimizerSettings(Settings):
     layer_decay: float = option(1.0, "Each layer's rate is this times that of the one above.", minimum=1e-9, maximum=1)
     max_grad_norm: float = option(1.0, "Clip the gradient to this global norm; 0 does not clip.", minimum=0)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.learning_rate is None:
-            object.__setattr__(self, "learning_rate", 1e-3 if self.optimizer == "lamb" else 5e-5)
+    @property
+    def peak_rate(self) -> float:
+        if self.learning_rate is not None:
+            return self.learning_rate
+        return 1e-3 if self.optimizer == "lamb" else 5e-5
 
     def refuse_idle_flags(self) -> None:
-        """A flag that would do nothing is a mistake. This is known only once all defaults are in."""
-        if self.warmup_steps is not None and self.was_changed("warmup_ratio"):
+        """Refuses a flag that would do nothing. That is known only once a run has all its defaults."""
+        changed = {name for name, default in self.field_defaults().items() if getattr(self, name) != default}
+        if changed >= {"warmup_steps", "warmup_ratio"}:
             raise UserError("Give --warmup-steps or --warmup-ratio, not both.")
-        if self.schedule != "wsd" and self.was_changed("decay_ratio"):
+        if "decay_ratio" in changed and self.schedule != "wsd":
             raise UserError(f"--decay-ratio is for --schedule wsd, and this run's is {self.schedule}.")
-        for name in filter(self.was_changed, ("muon_fallback", "muon_momentum")):
-            if self.optimizer != "muon":
+        for name in ("muon_fallback", "muon_momentum"):
+            if name in changed and self.optimizer != "muon":
                 raise UserError(f"{flag(name)} is for --optimizer muon, and this run's is {self.optimizer}.")
-        for name in filter(self.was_changed, ("lamb_variant", "max_trust_ratio")):
-            if (self.optimizer, self.muon_fallback) == ("muon", "adamw"):
+        for name in ("lamb_variant", "max_trust_ratio"):
+            if name in changed and self.optimizer == "muon" and self.muon_fallback == "adamw":
                 raise UserError(f"{flag(name)} needs --optimizer lamb, or --muon-fallback lamb.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class JobSettings(Settings):
-    workers: int | None = option(None, "Start so many ranks on this host, without a launcher.", minimum=1, free=True)
-    comm_backend: str = option("auto", "How workers talk; auto follows the launcher.", choices=BACKENDS, free=True)
-    compress_allreduce: bool = option(False, "Send gradients as float16: half the traffic, more rounding.", free=True)
+    workers: int | None = option(
+        None, "Start so many ranks on this host, without a launcher.", minimum=1, role=Role.FREE, commands=_ON_RANKS
+    )
+    comm_backend: str = option(
+        "auto", "How workers talk; auto follows the launcher.", choices=BACKENDS, role=Role.FREE, commands=_ON_RANKS
+    )
+    compress_allreduce: bool = option(
+        False, "Send gradients as float16: half the traffic, more rounding.", role=Role.FREE
+    )
     peer_timeout: float = option(
         300.0,
         "End the job when a rank has waited so long for another.",
         metavar="SECONDS",
         minimum=1,
         maximum=10**6,
-        free=True,
+        role=Role.FREE,
+        commands=_ON_RANKS,
     )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ComputeSettings(JobSettings):
     precision: str = option(
-        "float32", "The type of the arithmetic; weights stay float32.", choices=("float32", "bfloat16", "float16")
+        "float32",
+        "The type of the arithmetic; weights stay float32.",
+        choices=("float32", "bfloat16", "float16"),
+        commands=("evaluate", "mine"),
     )
     deterministic: bool = option(
-        False, "On a GPU, give the same bits each time, and use no TF32. It is slower.", free=True
+        False,
+        "On a GPU, give the same bits each time, and use no TF32. It is slower.",
+        role=Role.FREE,
+        commands=("evaluate",),
     )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RunSettings(Settings):
-    output: str = option("", "The run folder, or its URL. The same command again resumes it.", metavar="RUN", free=True)
+    output: str = option(
+        "", "The run folder, or its URL. The same command again resumes it.", metavar="RUN", role=Role.FREE
+    )
     steps: int | None = option(None, "Length of the run in optimizer updates.", minimum=1, maximum=MAX_STEPS)
     epochs: float | None = option(
         None,
@@ -193,27 +230,33 @@ class RunSettings(Settings):
         maximum=10**9,
     )
     seed: int = option(0, "Decides initial weights, data order, masks and dropout.", minimum=0, maximum=2**32 - 1)
-    xla: bool | None = option(None, "Compile the step with XLA.  [default: where it pays]", free=True)
-    recompute: bool = option(False, "Compute each layer again in the backward pass: less memory, more time.", free=True)
-    profile: bool = option(False, "Write a trace of five steps for TensorBoard.", flags="--profile", free=True)
-    verbose: bool = option(False, "Also list the buckets, and new and unused weights.", flags="--verbose", free=True)
-    log_every: int = option(10, "Steps between lines of metrics.jsonl.", minimum=1, free=True)
+    xla: bool | None = option(None, "Compile the step with XLA.  [default: where it pays]", role=Role.FREE)
+    recompute: bool = option(
+        False, "Compute each layer again in the backward pass: less memory, more time.", role=Role.FREE
+    )
+    profile: bool = option(False, "Write a trace of five steps for TensorBoard.", flags="--profile", role=Role.FREE)
+    verbose: bool = option(
+        False, "Also list the buckets, and new and unused weights.", flags="--verbose", role=Role.FREE
+    )
+    log_every: int = option(10, "Steps between lines of metrics.jsonl.", minimum=1, role=Role.FREE)
     eval_every: int | None = option(
         None,
         "Steps between evaluations; 0 evaluates at the end only.  [default: by epochs, to keep the best model]",
         minimum=0,
-        free=True,
+        role=Role.FREE,
     )
     keep_best: bool = option(False, "End with the model that scored best on --eval, rather than the last.")
     best_metric: str | None = option(
         None, "The score that decides what is best.  [default: by the task and its labels]", metavar="NAME"
     )
     patience: int | None = option(None, "Stop after so many evaluations without a better score.", minimum=1)
-    checkpoint_every: int = option(500, "Steps between checkpoints; 0 saves at the end only.", minimum=0, free=True)
-    checkpoint_minutes: float = option(
-        30.0, "Also save after so long without a checkpoint; 0 does not.", minimum=0, free=True
+    checkpoint_every: int = option(
+        500, "Steps between checkpoints; 0 saves at the end only.", minimum=0, role=Role.FREE
     )
-    keep_checkpoints: int = option(2, "How many of the newest checkpoints stay.", minimum=1, free=True)
+    checkpoint_minutes: float = option(
+        30.0, "Also save after so long without a checkpoint; 0 does not.", minimum=0, role=Role.FREE
+    )
+    keep_checkpoints: int = option(2, "How many of the newest checkpoints stay.", minimum=1, role=Role.FREE)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -224,7 +267,7 @@ class RunSettings(Settings):
 
     @property
     def chooses_by_score(self) -> bool:
-        """Whether evaluations decide the result."""
+        """Whether evaluations decide which model the run ends with."""
         return bool(self.keep_best or self.patience)
 
 
@@ -238,25 +281,24 @@ class TrainSettings(NamedTuple):
     optimizer: OptimizerSettings
     compute: ComputeSettings
 
-    def require_start(self) -> None:
-        self.model.require_vocabulary(self.data)
-        if not (self.model.init_from or self.model.model):
-            raise UserError(f"Give --model with --vocab: {MODEL_CHOICES}.")
+    @classmethod
+    def groups(cls) -> list[type[Settings]]:
+        return list(cls.__annotations__.values())
 
     @classmethod
-    def of(cls, **values: Any) -> "TrainSettings":
+    def of(cls, **keywords: Any) -> "TrainSettings":
         """From the flags' names, as in `TrainSettings.of(init_from="model", train="a.csv", output="run")`."""
-        names = {name for group in cls.__annotations__.values() for name in group.names()}
-        if unknown := sorted(values.keys() - names):
-            raise UserError(f"A run has no setting {unknown[0]!r}.{suggestion(unknown[0], names)}")
-        values = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in values.items()}
-        for name in values.keys() & {"train", "eval"}:
-            values[name] = (
-                (values[name],) if isinstance(values[name], str) else tuple(map(os.fspath, values[name] or ()))
-            )
+        names = {name for group in cls.groups() for name in group.fields()}
+        values = {}
+        for name, value in keywords.items():
+            if name not in names:
+                raise UserError(f"A run has no setting {name!r}.{suggestion(name, names)}")
+            if name in ("train", "eval"):
+                value = tuple(map(os.fspath, always_iterable(value)))
+            values[name] = os.fspath(value) if isinstance(value, os.PathLike) else value
         return cls.pick(values)
 
     @classmethod
     def pick(cls, values: Mapping[str, Any]) -> "TrainSettings":
-        """From those of the values that belong to a run."""
-        return cls(*(group.pick(values) for group in cls.__annotations__.values()))
+        """The settings, made from those of the values that belong to a run."""
+        return cls._make(group.pick(values) for group in cls.groups())

@@ -1,51 +1,66 @@
-"""The settings and the defaults of each task, and of the readers of its files."""
+"""The settings of each task, and of the readers of its files.
+
+The docstring of a task's settings is the help of its command. They are apart from the tasks so that `--help`, and the
+checks of a command, need no TensorFlow.
+"""
 
 import dataclasses
 import re
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, ClassVar
 
-from tfbert.config.options import Settings, flag, option, reading_option
+from tfbert.config.options import Role, Settings, flag, option
 from tfbert.errors import UserError
 
 USUAL_ANSWER_LENGTH = 30
 MOST_NEGATIVES = 1000
-OF_TEACHER = ("teacher", "teacher_weight", "temperature")
+FINETUNING_DEFAULTS: dict[str, Any] = {"optimizer": "adamw", "keep_best": True, "accumulate": "auto"}
 
-# Where a task's runs depart from the fields' own defaults. They are here so that `--help` needs no TensorFlow.
-FINETUNING_DEFAULTS: Mapping[str, Any] = {"optimizer": "adamw", "keep_best": True}
-CLASSIFY_DEFAULTS = {**FINETUNING_DEFAULTS, "accumulate": "auto", "scale_labels": True}
-TAG_DEFAULTS = {
-    **FINETUNING_DEFAULTS,
-    "accumulate": "auto",
-    "label_word_parts": True,
-    "respell_tags": True,
-    "text_as_written": True,
-}
-EMBED_DEFAULTS = {**FINETUNING_DEFAULTS, "batching": "pack", "accumulate": "auto", "total_batch_size": 64}
-QA_DEFAULTS = {**FINETUNING_DEFAULTS, "max_length": 384, "max_answer_length": None}
+# The commands, besides training, that take a setting.
+_EVALUATING = ("evaluate",)
+_HELD_OUT = ("evaluate", "export")  # An export reads held-out files to score its 8-bit model.
+_PAIRS = ("evaluate", "mine")
+_ANY_FILES = ("evaluate", "export", "mine")
+_ANSWERING = ("evaluate", "predict", "export")
+
+_HEADER = "Whether the first row names the columns.  [default: unless given by number]"
+_DECIMAL_COMMA = "A score of 1,250 is one and a quarter.  [default: as the file shows]"
+_DROP_LABELS = "Give up the starting model's labels that --train lacks."
+_TEMPERATURE = "Softens the teacher's probabilities."
 
 
-def _dropping_labels() -> Any:
-    return reading_option(False, "Give up the starting model's labels that --train lacks.", flags="--drop-labels")
+def _loss(usual: str) -> Any:
+    return option(None, f"The name of a file in tfbert/losses/.  [default: {usual}]", role=Role.LOSS, metavar="NAME")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ReadingSettings(Settings):
-    encoding: str | None = reading_option(
-        None, "Of files that are not UTF-8.  [default: as the text shows]", metavar="NAME"
+    """The base of every task's settings."""
+
+    run_defaults: ClassVar[Mapping[str, Any]] = {}  # Where a built-in task departs from the defaults of any run.
+
+    encoding: str | None = option(
+        None,
+        "Of files that are not UTF-8.  [default: as the text shows]",
+        role=Role.READING,
+        commands=_ANY_FILES,
+        metavar="NAME",
     )
-    skip_bad_records: bool = reading_option(
-        False, "Count a record that cannot be read, and go on.", flags="--skip-bad-records"
+    skip_bad_records: bool = option(
+        False,
+        "Count a record that cannot be read, and go on.",
+        role=Role.READING,
+        commands=_ANY_FILES,
+        flags="--skip-bad-records",
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         try:
-            fits = self.encoding is None or b"a,\n+\\u".decode(self.encoding) == "a,\n+\\u"
+            extends_ascii = self.encoding is None or b"a,\n+\\u".decode(self.encoding) == "a,\n+\\u"
         except (LookupError, ValueError):
-            fits = False
-        if not fits:
+            extends_ascii = False
+        if not extends_ascii:
             raise UserError(
                 f"--encoding must extend ASCII, as windows-1251 and shift_jis do, and {self.encoding!r} is none such. "
                 "UTF-16 is known by its byte-order mark."
@@ -54,79 +69,134 @@ class ReadingSettings(Settings):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TableSettings(ReadingSettings):
-    sheet: str | None = reading_option(None, "Of an xlsx file.  [default: the one with a table]", metavar="NAME")
-    quoted_tsv: bool | None = reading_option(
-        None, "Whether quotes in TSV enclose cells, as in CSV.  [default: as the file shows]"
+    sheet: str | None = option(
+        None,
+        "Of an xlsx file.  [default: the one with a table]",
+        role=Role.READING,
+        commands=_ANY_FILES,
+        metavar="NAME",
+    )
+    quoted_tsv: bool | None = option(
+        None,
+        "Whether quotes in TSV enclose cells, as in CSV.  [default: as the file shows]",
+        role=Role.READING,
+        commands=_ANY_FILES,
     )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CorpusSettings(TableSettings):
-    text_field: str = option("text", "The field or column that holds a document.", metavar="NAME")
+    text_field: str = option("text", "The field or column that holds a document.", commands=_HELD_OUT, metavar="NAME")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PretrainSettings(CorpusSettings):
-    nsp: bool = option(True, "Train next-sentence prediction beside the masked LM, where the family has that head.")
-    short_seq_prob: float = option(0.0, "The share of sequences cut at a random shorter length.", minimum=0, maximum=1)
-    mask_prob: float = option(0.15, "The share of tokens to predict.", minimum=1e-9, maximum=1)
+    """Pre-train an encoder on plain text, JSON Lines, tables or TFRecords.
+
+    A --model preset has its own defaults for the batch, optimizer, rate, schedule, masks, dropout and --init. A run
+    prints them as it starts.
+
+    \b
+    tfbert pretrain --init-from google-bert/bert-base-uncased --train texts/ --output runs/mine
+    horovodrun -np 8 tfbert pretrain --model modern-mini --vocab vocab.txt --train texts/ --output runs/new
+    """
+
+    nsp: bool = option(
+        True,
+        "Train next-sentence prediction beside the masked LM, where the family has that head.",
+        commands=_EVALUATING,
+    )
+    short_seq_prob: float = option(
+        0.0, "The share of sequences cut at a random shorter length.", commands=_EVALUATING, minimum=0, maximum=1
+    )
+    mask_prob: float = option(0.15, "The share of tokens to predict.", commands=_EVALUATING, minimum=1e-9, maximum=1)
     final_mask_prob: float | None = option(
         None, "That share falls to this one while the rate decays.", minimum=1e-9, maximum=1
     )
     eval_mask_prob: float | None = option(
         None, "The share for held-out text.  [default: --mask-prob]", minimum=1e-9, maximum=1
     )
-    max_predictions: int | None = option(None, "The most tokens to predict in one sequence.", minimum=1)
-    whole_word_mask: bool = option(False, "Mask all pieces of a word together.")
+    max_predictions: int | None = option(
+        None, "The most tokens to predict in one sequence.", commands=_EVALUATING, minimum=1
+    )
+    whole_word_mask: bool = option(False, "Mask all pieces of a word together.", commands=_EVALUATING)
     redraw_masks: bool = option(
-        False, "For TFRecords: draw masks anew in each epoch, as for text.", flags="--redraw-masks/--keep-masks"
+        False,
+        "For TFRecords: draw masks anew in each epoch, as for text.",
+        commands=_EVALUATING,
+        flags="--redraw-masks/--keep-masks",
     )
     bare_encoder: bool = option(
-        False, "Start from a fine-tuned or embedding model, and lose what it does.", flags="--bare-encoder", free=True
+        False,
+        "Start from a fine-tuned or embedding model, and lose what it does.",
+        role=Role.FREE,
+        flags="--bare-encoder",
     )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TeacherSettings(TableSettings):
-    """They are `free` so that a store does not depend on them. A task that has a teacher holds a run to them."""
+    """The settings of distilling. They are `FREE` here, and `Teacher.identity` holds a run with a teacher to them."""
 
     teacher: str | None = option(
-        None, "Distil: learn from this fine-tuned model, also on texts without a label.", metavar="MODEL", free=True
+        None,
+        "Distil: learn from this fine-tuned model, also on texts without a label.",
+        role=Role.FREE,
+        metavar="MODEL",
     )
     teacher_weight: float = option(
-        0.9, "The teacher's share of the loss; the labels have the rest.", minimum=1e-9, maximum=1, free=True
+        0.9, "The teacher's share of the loss; the labels have the rest.", role=Role.FREE, minimum=1e-9, maximum=1
     )
-    temperature: float = option(2.0, "Softens the teacher's probabilities.", minimum=0.1, maximum=100, free=True)
+    temperature: float = option(2.0, _TEMPERATURE, role=Role.FREE, minimum=0.1, maximum=100)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in filter(self.was_changed, OF_TEACHER):
-            if not self.teacher:
+        for name in ("teacher_weight", "temperature"):
+            if not self.teacher and getattr(self, name) != getattr(type(self), name):
                 raise UserError(f"{flag(name)} is for distilling: give --teacher MODEL.")
-
-    def without_teacher(self) -> Self:
-        return self.with_values(**{name: getattr(type(self), name) for name in OF_TEACHER})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ClassifySettings(TeacherSettings):
-    temperature: float = option(8.0, "Softens the teacher's probabilities.", minimum=0.1, maximum=100, free=True)
-    text_column: str | None = option(None, "A name, or a number from 1.  [default: by its usual name]", metavar="C")
-    text_pair_column: str | None = option(None, "The second text of a pair.", metavar="C")
+    """Label or score texts or pairs.
+
+    \b
+    tfbert finetune classify --init-from google-bert/bert-base-cased --train a.csv --eval b.csv --output runs/classify
+    """
+
+    run_defaults = FINETUNING_DEFAULTS
+
+    temperature: float = option(8.0, _TEMPERATURE, role=Role.FREE, minimum=0.1, maximum=100)
+    text_column: str | None = option(
+        None, "A name, or a number from 1.  [default: by its usual name]", commands=_HELD_OUT, metavar="C"
+    )
+    text_pair_column: str | None = option(None, "The second text of a pair.", commands=_HELD_OUT, metavar="C")
     label_column: str | None = option(
-        None, "A name, or a number from 1; for a column a label, A,B,C.  [default: by its usual name]", metavar="C"
+        None,
+        "A name, or a number from 1; for a column a label, A,B,C.  [default: by its usual name]",
+        commands=_HELD_OUT,
+        metavar="C",
     )
-    header: bool | None = option(None, "Whether the first row names the columns.  [default: unless given by number]")
+    header: bool | None = option(None, _HEADER, commands=_HELD_OUT)
     regression: bool = option(False, "Labels are numbers to predict, not classes.")
-    multi_label: bool | None = reading_option(None, "A text has any number of labels.  [default: if cells are lists]")
-    decimal_comma: bool | None = reading_option(
-        None, "A score of 1,250 is one and a quarter.  [default: as the file shows]", flags="--decimal-comma"
+    multi_label: bool | None = option(
+        None, "A text has any number of labels.  [default: if cells are lists]", role=Role.READING
     )
-    scale_labels: bool = reading_option(False, "Standardise scores that are far from 1 in size, for training alone.")
-    positive_label: str | None = reading_option(
-        None, "Of two classes, the one whose f1 is given and chooses the model.  [default: the rarer]", metavar="NAME"
+    decimal_comma: bool | None = option(
+        None, _DECIMAL_COMMA, role=Role.READING, commands=_HELD_OUT, flags="--decimal-comma"
     )
-    drop_labels: bool = _dropping_labels()
+    scale_labels: bool = option(
+        True, "Standardise scores that are far from 1 in size, for training alone.", role=Role.READING
+    )
+    positive_label: str | None = option(
+        None,
+        "Of two classes, the one whose f1 is given and chooses the model.  [default: the rarer]",
+        role=Role.READING,
+        commands=_HELD_OUT,
+        metavar="NAME",
+    )
+    drop_labels: bool = option(False, _DROP_LABELS, role=Role.READING, flags="--drop-labels")
+    loss: str | None = _loss("cross_entropy; binary_cross_entropy for several labels; squared_error for scores")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -136,34 +206,75 @@ class ClassifySettings(TeacherSettings):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EmbedSettings(TeacherSettings):
-    anchor_column: str | None = reading_option(
-        None, "A query's, or a scored pair's first: a name, or a number from 1.  [default: by name]", metavar="C"
+    """Learn vectors for search or similarity.
+
+    --total-batch-size counts pairs, and all are each other's negatives. --max-length is that of a
+    sentence-transformers model, if the run starts from one.
+
+    \b
+    tfbert finetune embed --init-from google-bert/bert-base-cased --train pairs.csv --hold-out 0.1 --output runs/embed
+    """
+
+    run_defaults = FINETUNING_DEFAULTS | {"batching": "pack", "total_batch_size": 64}
+
+    anchor_column: str | None = option(
+        None,
+        "A query's, or a scored pair's first: a name, or a number from 1.  [default: by name]",
+        role=Role.READING,
+        commands=_PAIRS,
+        metavar="C",
     )
-    positive_column: str | None = reading_option(None, "Its answer's, or the pair's second text's.", metavar="C")
-    negative_column: str | None = reading_option(None, "Hard negatives'; for several columns, A,B.", metavar="C")
-    score_column: str | None = reading_option(None, "How alike a pair is: the higher, the more.", metavar="C")
-    ignore_scores: bool = reading_option(
-        False, "All pairs belong together, whatever a score or a label says.", flags="--ignore-scores"
+    positive_column: str | None = option(
+        None, "Its answer's, or the pair's second text's.", role=Role.READING, commands=_PAIRS, metavar="C"
     )
-    max_negatives: int = reading_option(
-        16, "Only a pair's first so many negatives are read.", minimum=0, maximum=MOST_NEGATIVES
+    negative_column: str | None = option(
+        None, "Hard negatives'; for several columns, A,B.", role=Role.READING, commands=_PAIRS, metavar="C"
     )
-    header: bool | None = reading_option(
-        None, "Whether the first row names the columns.  [default: unless given by number]"
+    score_column: str | None = option(
+        None, "How alike a pair is: the higher, the more.", role=Role.READING, commands=_EVALUATING, metavar="C"
     )
-    decimal_comma: bool | None = reading_option(
-        None, "A score of 1,250 is one and a quarter.  [default: as the file shows]", flags="--decimal-comma"
+    ignore_scores: bool = option(
+        False,
+        "All pairs belong together, whatever a score or a label says.",
+        role=Role.READING,
+        commands=_PAIRS,
+        flags="--ignore-scores",
+    )
+    max_negatives: int = option(
+        16,
+        "Only a pair's first so many negatives are read.",
+        role=Role.READING,
+        commands=_EVALUATING,
+        minimum=0,
+        maximum=MOST_NEGATIVES,
+    )
+    header: bool | None = option(None, _HEADER, role=Role.READING, commands=_PAIRS)
+    decimal_comma: bool | None = option(
+        None, _DECIMAL_COMMA, role=Role.READING, commands=_EVALUATING, flags="--decimal-comma"
     )
     pooling: str | None = option(
-        None, "How tokens' vectors become one.  [default: the model's, else mean]", choices=("mean", "cls", "max")
+        None,
+        "How tokens' vectors become one.  [default: the model's, else mean]",
+        commands=_PAIRS,
+        choices=("mean", "cls", "max"),
     )
     query_prompt: str | None = option(
-        None, "Put before each query, and both texts of a scored pair.  [default: the model's]", metavar="TEXT"
+        None,
+        "Put before each query, and both texts of a scored pair.  [default: the model's]",
+        commands=_PAIRS,
+        metavar="TEXT",
     )
-    document_prompt: str | None = option(None, "Put before each document.  [default: the model's]", metavar="TEXT")
-    scale: float = option(20.0, "Cosines are multiplied by it in the loss.", minimum=1e-9, maximum=200)
+    document_prompt: str | None = option(
+        None, "Put before each document.  [default: the model's]", commands=_PAIRS, metavar="TEXT"
+    )
+    scale: float = option(
+        20.0, "Cosines are multiplied by it in the loss.", commands=_EVALUATING, minimum=1e-9, maximum=200
+    )
     matryoshka: str | None = option(None, "Also train the vectors' first dimensions, as in 256,64.", metavar="SIZES")
-    dimensions: int | None = option(None, "Keep only the first so many dimensions.", minimum=1, free=True)
+    dimensions: int | None = option(
+        None, "Keep only the first so many dimensions.", role=Role.FREE, commands=_PAIRS, in_training=False, minimum=1
+    )
+    loss: str | None = _loss("contrastive; cosent for scored pairs")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -173,42 +284,91 @@ class EmbedSettings(TeacherSettings):
             raise UserError(f"--matryoshka must be sizes such as 256,128,64, not {self.matryoshka!r}.")
 
     @property
-    def sizes(self) -> tuple[int, ...]:
+    def matryoshka_sizes(self) -> tuple[int, ...]:
         return tuple(int(size) for size in re.findall(r"\d+", self.matryoshka or ""))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class WindowSettings(ReadingSettings):
-    overlap: int = option(128, "Tokens shared by two windows over a long text; at most half a window.", minimum=0)
+    overlap: int = option(
+        128, "Tokens shared by two windows over a long text; at most half a window.", commands=_ANSWERING, minimum=0
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TagSettings(WindowSettings):
+    """Label words.
+
+    \b
+    tfbert finetune tag --init-from google-bert/bert-base-cased --train train.conll --eval dev.conll --output runs/tag
+    """
+
+    run_defaults = FINETUNING_DEFAULTS
+
     word_column: str | None = option(
-        None, "A name, or a number from 1.  [default: the first; tokens; text]", metavar="C"
+        None, "A name, or a number from 1.  [default: the first; tokens; text]", commands=_HELD_OUT, metavar="C"
     )
     tag_column: str | None = option(
-        None, "A name, or a number from 1.  [default: the one with entities; tags; spans]", metavar="C"
+        None,
+        "A name, or a number from 1.  [default: the one with entities; tags; spans]",
+        commands=_HELD_OUT,
+        metavar="C",
     )
-    tag_names: str | None = option(None, "Names for tags that are numbers, in order: O,B-PER,I-PER.", metavar="NAMES")
-    keep_tags: bool = reading_option(False, "Train on tags as they are written, not as IOB2.", flags="--keep-tags")
-    label_word_parts: bool = reading_option(
-        False, "Where the tokenizer splits a word, as at a hyphen, train each part to continue its entity."
+    tag_names: str | None = option(
+        None, "Names for tags that are numbers, in order: O,B-PER,I-PER.", commands=_HELD_OUT, metavar="NAMES"
     )
-    respell_tags: bool = reading_option(False, "Find the entities in tags such as PERSON, b-per, PER_B and a bare E.")
-    drop_labels: bool = _dropping_labels()
-    text_as_written: bool = reading_option(False, "Train on texts with no spaces put around signs.", has_flag=False)
+    keep_tags: bool = option(
+        False,
+        "Train on tags as they are written, not as IOB2.",
+        role=Role.READING,
+        commands=_HELD_OUT,
+        flags="--keep-tags",
+    )
+    label_word_parts: bool = option(
+        True,
+        "Where the tokenizer splits a word, as at a hyphen, train each part to continue its entity.",
+        role=Role.READING,
+    )
+    respell_tags: bool = option(
+        True, "Find the entities in tags such as PERSON, b-per, PER_B and a bare E.", role=Role.READING
+    )
+    drop_labels: bool = option(False, _DROP_LABELS, role=Role.READING, flags="--drop-labels")
+    text_as_written: bool = option(
+        True, "Only a stored run that put spaces around signs has it off.", role=Role.READING, in_training=False
+    )
+    loss: str | None = _loss("cross_entropy")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class QASettings(WindowSettings):
-    max_question_length: int = option(64, "Tokens kept of a question; at most half a sequence.", minimum=1)
+    """Find answers in contexts.
+
+    \b
+    tfbert finetune qa --init-from google-bert/bert-base-cased --train train.json --eval dev.json --output runs/qa
+    """
+
+    run_defaults = FINETUNING_DEFAULTS | {"max_length": 384, "accumulate": 1}
+
+    max_question_length: int = option(
+        64, "Tokens kept of a question; at most half a sequence.", commands=_ANSWERING, minimum=1
+    )
     max_answer_length: int | None = option(
-        USUAL_ANSWER_LENGTH,
-        "The most tokens in a predicted answer.  [default: 30, or what 99% of the training answers need]",
+        None,
+        f"The most tokens in a predicted answer.  [default: {USUAL_ANSWER_LENGTH}, or what 99% of the training "
+        "answers need]",
+        commands=_ANSWERING,
         minimum=1,
     )
-    n_best: int = option(1, "Above 1, predictions list so many answers.", minimum=1, maximum=1000, free=True)
+    n_best: int = option(
+        1,
+        "Above 1, predictions list so many answers.",
+        role=Role.FREE,
+        commands=("evaluate", "predict"),
+        minimum=1,
+        maximum=1000,
+    )
     no_answer_threshold: float | None = option(
-        None, "Abstain where log P(no answer) - log P(best answer) is above it.  [default: tuned on --eval]"
+        None,
+        "Abstain where log P(no answer) - log P(best answer) is above it.  [default: tuned on --eval]",
+        commands=_ANSWERING,
     )

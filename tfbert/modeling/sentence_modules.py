@@ -72,7 +72,7 @@ class SentenceModules(NamedTuple):
 
     def overruled_by(self, flags: InferenceSettings, source: str, hidden_size: int) -> Self:
         modules = self
-        if flags.was_given("pooling"):
+        if flags.pooling:
             if self.poolings[1:] and any(self.steps):
                 raise UserError(
                     f"The Dense module of {source} takes {' and '.join(self.poolings)}: leave out --pooling."

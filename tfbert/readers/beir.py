@@ -135,7 +135,7 @@ def role_in_file(name: str) -> str | None:
 
 def _records(path: Path, names: tuple[str, ...], reading: Reading) -> Iterator[Record]:
     header = Header(lambda cells: {name_key(cell[:200]) for cell in cells} >= {*map(name_key, names)})
-    settings = TableSettings.pick({name: getattr(reading.settings, name) for name in ReadingSettings.names()})
+    settings = TableSettings.pick({name: getattr(reading.settings, name) for name in ReadingSettings.fields()})
     return read_table(path, settings, reading, header)
 
 

@@ -1,6 +1,7 @@
 """Reads labelled texts from tables, finding the columns by flag or by their usual names."""
 
 import collections
+import dataclasses
 import functools
 import math
 import re
@@ -274,7 +275,7 @@ def _find_columns(record: Record, sample: Sequence[Record], settings: ClassifySe
         and label
         and not any(name.isdecimal() or find_name(name.strip(), names) for name in [label, *label.split(",")])
     ):
-        return _find_columns(record, sample, settings.with_values(label_column=None))._replace(label=None)
+        return _find_columns(record, sample, dataclasses.replace(settings, label_column=None))._replace(label=None)
     if not (label and settings.multi_label and "," in label and not find_name(label, names)):
         label = named_column(record, label)
     if names == ["1", "2", "3", "4"] and _is_cola(list(record.fields.values())):

@@ -12,13 +12,13 @@ from tfbert.text.framing import clip_pair, frame
 
 
 class Pipeline:
-    """Each task has a subclass. An item is a text or a pair, and a row is a sequence for the model.
+    """A task's way from texts to answers. A subclass writes `decode`, and any other step that it does otherwise.
 
-    All steps but `show` and `count` are TensorFlow ops. An answer's tensors have a row for each item, as a server's
-    batching and its REST API need.
+    An item is a text or a pair, and a row is a sequence for the model. All steps but `show` and `count` are
+    TensorFlow ops. An answer's tensors have a row for each item, as a server's batching and its REST API need.
     """
 
-    task: str
+    task: str = "custom"  # What an export says that it does.
     inputs: tuple[str, ...] = ("text",)
     details: Mapping[str, Any] = {}  # For clients: it is written to assets.extra/tfbert.json.
     unserved: tuple[str, ...] = ()  # Parts of an answer that the SavedModel leaves out.
@@ -26,9 +26,10 @@ class Pipeline:
 
     def frame(self, max_length: int, *texts: Texts) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
         """At least one row for each item, in order, with its `item`; and for each item, whether it lost tokens."""
-        template, whole = texts[0].vocabulary.template, [text.ids for text in texts]
+        template = texts[0].vocabulary.template
+        whole = [text.ids for text in texts]
         room = template.room(max_length, pair=len(texts) > 1)
-        kept = clip_pair(whole[0], whole[1], room) if texts[1:] else [whole[0].clipped(room)]
+        kept = clip_pair(whole[0], whole[1], room) if len(texts) > 1 else [whole[0].clipped(room)]
         lengths = tf.add_n([ids.lengths for ids in whole])
         return frame(template, *kept) | {"item": tf.range(tf.size(lengths))}, lengths > room
 
@@ -49,7 +50,7 @@ class Pipeline:
 
     def show(self, answer: Mapping[str, Any]) -> dict[str, Any]:
         """One item's answer, in Python's own types, as `predict` prints it."""
-        raise NotImplementedError
+        return {name: value for name, value in answer.items() if name != "rows"}
 
     def count(self, max_length: int, texts: int, found: Mapping[str, np.ndarray]) -> dict[str, int]:
         """What to tell the user of items of so many `texts`. `found` has each one's `truncated` and its `rows`."""

@@ -4,14 +4,17 @@ import collections
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tfbert.console import log
 from tfbert.errors import UserError
+from tfbert.readers.beir import role_in_file, title_column, titled_text
 from tfbert.readers.records import Record
-from tfbert.serving.pipeline import by_item
+from tfbert.serving.embedding import Embedding
+from tfbert.serving.pipeline import Pipeline, by_item
 from tfbert.serving.served import Served
 from tfbert.serving.texts import Texts
 from tfbert.streams import in_groups
@@ -20,49 +23,89 @@ from tfbert.text import Tokenizer, as_tensor
 _GROUP_CHARACTERS = 2**20  # That are tokenized at once.
 
 
-class Predictor(Protocol):
-    def check(self, record: Record) -> object:
-        """Raises BadRecord for a record that it could not answer."""
+class Predictor:
+    """Answers records by a served model's pipeline.
+
+    Attributes:
+        texts_in: Gives a record's texts in the order of the pipeline's inputs, or raises BadRecord.
+        counts: What has been read and clipped so far.
+    """
+
+    def __init__(self, served: Served, texts_in: Callable[[Record], Sequence[str]]) -> None:
+        self.served = served
+        self.texts_in = texts_in
+        self.counts = collections.Counter[str]()
+        self._tokenizer = Tokenizer(served.vocabulary)
+        self._graph = functools.cache(self._trace)
 
     def __call__(self, records: Sequence[Record], batch_size: int) -> list[dict[str, Any]]:
-        """A prediction for each record."""
+        """An answer for each record."""
+        return self._answer([self.texts_in(record) for record in records], self.served.pipeline, batch_size)
 
-    def describe(self) -> str:
-        """Counts of what was read and clipped so far."""
-
-
-class GraphPredictor:
-    """`check` gives a record's texts, in the order of the pipeline's inputs."""
-
-    def __init__(self, served: Served, check: Callable[[Record], Sequence[str]] | None = None) -> None:
-        self.check = check or (lambda record: [record.text("text")])
-        self._served, self.counts, tokenizer = served, collections.Counter[str](), Tokenizer(served.vocabulary)
-
-        @functools.cache
-        def graph(texts: int, batch_size: int) -> Any:
-            def answer(*columns: tf.Tensor) -> Any:
-                found = served.answer(*(Texts(column, tokenizer) for column in columns), batch_size=batch_size)
-                return {name: values for name, values in found.items() if name not in served.pipeline.unshown}
-
-            return tf.function(answer, input_signature=[tf.TensorSpec([None], tf.string)] * texts, autograph=False)
-
-        self._graph = graph
-        self.task, self.inputs = served.pipeline.task, served.pipeline.inputs
-
-    def __call__(self, records: Sequence[Record], batch_size: int) -> list[dict[str, Any]]:
-        pipeline, predictions = self._served.pipeline, list[dict[str, Any]]()
-        for group in in_requests([*map(self.check, records)]):
-            columns = [*map(as_tensor, zip(*group, strict=True))]
-            answers = self._graph(len(columns), batch_size)(*columns)
-            found = {name: values.numpy() for name, values in answers.items()}
-            if any(values.dtype.kind == "f" and np.isnan(values).any() for values in found.values()):
+    def _answer(self, items: Sequence[Sequence[str]], pipeline: Pipeline, batch_size: int) -> list[dict[str, Any]]:
+        shown = []
+        for request in in_requests(items):
+            columns = [as_tensor(column) for column in zip(*request, strict=True)]
+            answers = self._graph(pipeline, len(columns), batch_size)(*columns)
+            arrays = {name: values.numpy() for name, values in answers.items()}
+            if any(values.dtype.kind == "f" and np.isnan(values).any() for values in arrays.values()):
                 raise UserError("The model's outputs are not numbers. It is damaged, or its training has diverged.")
-            self.counts.update(pipeline.count(self._served.max_length, len(columns), found))
-            predictions += (pipeline.show(one) | {"truncated": one["truncated"]} for one in by_item(answers))
-        return predictions
+            self.counts.update(pipeline.count(self.served.max_length, len(columns), arrays))
+            shown += [pipeline.show(answer) | {"truncated": answer["truncated"]} for answer in by_item(answers)]
+        return shown
 
-    def describe(self) -> str:
-        return describe_counts(self.counts)
+    def _trace(self, pipeline: Pipeline, texts: int, batch_size: int) -> Any:
+        served = self.served._replace(pipeline=pipeline)
+
+        def answer(*columns: tf.Tensor) -> Any:
+            found = served.answer(*(Texts(column, self._tokenizer) for column in columns), batch_size=batch_size)
+            return {name: values for name, values in found.items() if name not in pipeline.unshown}
+
+        return tf.function(answer, input_signature=[tf.TensorSpec([None], tf.string)] * texts, autograph=False)
+
+
+class EmbeddingPredictor(Predictor):
+    """Embeds records as training and `evaluate` do: a document with its title, and either side with its prompt.
+
+    Without `reads_titles`, as where the user names the text's column, a title is a field like any other.
+    """
+
+    def __init__(self, served: Served, reads_titles: bool) -> None:
+        super().__init__(served.embedder(), self._text_in)
+        assert served.modules
+        modules = served.modules
+        self.reads_titles = reads_titles
+        self._modules = modules
+        self._with_prompt = functools.cache(lambda prompt: Embedding(modules._replace(default_prompt=prompt)))
+        self._tell_once = functools.cache(log.info)
+
+    def __call__(self, records: Sequence[Record], batch_size: int) -> list[dict[str, Any]]:
+        answers = []
+        for prompt, group in itertools.groupby(records, self._prompt):
+            answers += self._answer([self.texts_in(record) for record in group], self._with_prompt(prompt), batch_size)
+        return answers
+
+    def _text_in(self, record: Record) -> list[str]:
+        self._prompt(record)  # It refuses a text whose prompt is unclear.
+        return [titled_text(record) if self.reads_titles and self._role(record) else record.text("text")]
+
+    def _role(self, record: Record) -> str | None:
+        is_titled = self.reads_titles and title_column(record)
+        return role_in_file(record.line.source) or ("document" if is_titled else None)
+
+    def _prompt(self, record: Record) -> str:
+        modules = self._modules
+        role = self._role(record)
+        if role and not self.served.settings.chooses_prompt:
+            return modules.as_role(role).default_prompt
+        if self.served.asks_for_prompt and modules.as_role("document").default_prompt:
+            raise record.line.refusal(
+                f"the model has the prompts {', '.join(map(repr, modules.prompts))}, and nothing says which this text "
+                'takes. Give --prompt-name, or --prompt "" for none.'
+            )
+        if self.served.asks_for_prompt and modules.has_roles:
+            self._tell_once("Embedding as documents, which take no prompt. For queries, give --prompt-name query.")
+        return modules.default_prompt
 
 
 def outputs_of_texts(served: Served) -> Callable[[Sequence[Sequence[str]]], np.ndarray]:

@@ -40,7 +40,7 @@ class Served(NamedTuple):
         return self.asks_for_prompt or bool(self.modules and self.modules.default_prompt)
 
     def embedder(self) -> "Served":
-        modules = self.modules or SentenceModules((self.settings.pooling,))
+        modules = self.modules or SentenceModules((self.settings.pooling or "mean",))
         max_length = modules.max_length or self.max_length
         return self._replace(model=self.encoder, pipeline=Embedding(modules), max_length=max_length)
 

@@ -1,254 +1,365 @@
-"""What the workflows need of a task."""
+"""`Task`: all that a run, `evaluate`, `predict` and `export` need to know of what a model is for."""
 
-import abc
 import copy
-import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import tensorflow as tf
+from more_itertools import take
 
-from tfbert.config import (
-    BatchSettings,
-    DataSettings,
-    ExportSettings,
-    ModelSettings,
-    OptimizerSettings,
-    ReadingSettings,
-    TrainSettings,
-    reading_defaults,
-)
-from tfbert.config.finetuning_defaults import default_epochs
+from tfbert.config import ExportSettings, ReadingSettings, TrainSettings
+from tfbert.config.defaults import default_epochs, size_defaults
+from tfbert.config.tasks import FINETUNING_DEFAULTS
 from tfbert.data.examples import Examples, Features, StoredExamples
 from tfbert.data.hold_out import HoldOut
-from tfbert.data.store import Shard
-from tfbert.errors import Diverged, UserError
+from tfbert.data.shared_work import SharedWork
+from tfbert.errors import UserError
+from tfbert.migrations import Rules
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.architecture import EncoderConfig
+from tfbert.modeling.family import Family, HeadLayout
 from tfbert.modeling.starting_point import StartingPoint
-from tfbert.readers.reading import SKIPPED, Reading
+from tfbert.readers.reading import Reading
+from tfbert.readers.records import Record
 from tfbert.serving import Served
-from tfbert.serving.predictor import Predictor
+from tfbert.serving.pipeline import Pipeline
+from tfbert.storage.copies import size_of
 from tfbert.storage.paths import Files, find_files
-from tfbert.text import Vocabulary
+from tfbert.streams import in_groups
+from tfbert.tasks.evaluation import Evaluation, Result, score_rows
+from tfbert.tasks.head import Head
+from tfbert.tasks.labels import OldRow, copy_rows, inherit_labels, matching_rows
+from tfbert.tasks.rows import Counts, Row, RowExamples, decode_items, frame_items, reduce_rows
+from tfbert.tasks.stores import Items, Preparation, code_of, row_examples, split_items
+from tfbert.tasks.teacher import Teacher
+from tfbert.text import Tokenizer, Vocabulary
 from tfbert.training import Objective, Trainer
 
-# The version of the rules by which a run's data decides its labels, its split, its length and the score that judges it,
-# and by which thresholds are saved. A run keeps the one that it began with.
-RULES = 2
 _TOKENS_SHOWN = 30  # At each end of an example.
+_SLOW_TO_READ = 2**20  # Bytes.
+_GLANCE = 100  # Items.
+_DECODED_AT_ONCE = 256
 
 
-class Evaluation(NamedTuple):
-    scores: dict[str, Any]
-    tuned: Mapping[str, Any] = {}  # What was fitted to the held-out data, to be saved with the model.
-    predictions: Mapping[str, str] | None = None  # Where the task has an official format for them.
-    details: Mapping[str, Any] = {}  # Those of `run_folder.DETAILS` that the task has.
-    mistakes: Sequence[Mapping[str, Any]] | None = None  # A table's rows, the most confident first.
-    doubt: str = ""  # A sign that the model has learnt nothing, as a sentence.
-    intervals: Mapping[str, tuple[float, float]] = {}  # At 95%, for some of the scores; the main one first.
-    guessing: Mapping[str, float] = {}  # What the best answer that ignores the text gets, where that is not 0.
+class DataFiles(NamedTuple):
+    train: Sequence[Path]
+    eval: Sequence[Path] = ()
+    hold_out: HoldOut | None = None
 
 
-class Task(abc.ABC):
-    """Holds a task's own settings, and makes everything that depends on them.
+class Task:
+    """A job for an encoder. An item is one labelled example of a file, and a row is one sequence for the model.
 
-    `examples` and `model` need a head: `surveyed` gives a task with one to train, and `with_head` with a given one.
-    `survey` and `adopt` set the head in place.
+    A task reads items, and its `Pipeline` frames their texts as rows and decodes the model's outputs. Training,
+    scoring, `predict` and the SavedModel all go through that one pipeline. A subclass writes the first six methods, and
+    inherits the rest. No method changes a task: those that learn something return a copy.
     """
 
     name: ClassVar[str]
-    settings_type: ClassVar[type[ReadingSettings]]
-    default_epochs: ClassVar[int] = 3
-    defaults: ClassVar[Mapping[str, Any]] = {}  # For the settings that the user leaves out, its own and its run's.
-    prepares_together = False  # Ranks share the work. Otherwise rank 0 does it, and the others wait.
+    settings_type: ClassVar[type[ReadingSettings]] = ReadingSettings
+    defaults: ClassVar[Mapping[str, Any]] = FINETUNING_DEFAULTS  # For the settings that the user leaves out.
+    head_type: ClassVar[type[Head]] = Head
+    head_kind: ClassVar[str | None] = None  # One of the families' heads. Without one, the head has the task's name.
     example_name: ClassVar[str] = "sequences"  # What --total-batch-size counts.
-    fresh_weights: tuple[str, ...] = ()  # Starts of the names of weights that must not be loaded.
-    begun_store: str | None = None  # The name of the store on which its run began.
-    rules = RULES
+    usual_epochs: ClassVar[int] = 3
 
     def __init__(self, settings: ReadingSettings | None = None) -> None:
-        self.settings = (settings or self.settings_type()).with_defaults(self.defaults)
-        # What config.json says of the head. Keys that start with `tfbert_` are ours.
-        self.head: dict[str, Any] = {}
+        self.settings: Any = settings or self.settings_type()
+        self.given: Collection[str] = self.settings.given.keys()  # The names of the settings that the user gave.
         self.reading = Reading(self.settings)
+        self.head: Any = self.head_type()
+        self.teacher: Teacher | None = None
+        self.rules = Rules()
 
-    def with_head(self, head: Mapping[str, Any]) -> Self:
-        task = copy.copy(self)
-        task.head = dict(head)
-        return task
+    # What every task writes.
 
-    def defaults_for(
-        self, data: DataSettings, model: ModelSettings, batch: BatchSettings, optimizer: OptimizerSettings
-    ) -> dict[str, Any]:
-        """The `defaults` of a new run, which may depend on what was given."""
-        return dict(self.defaults)
+    def read(self, paths: Sequence[Path]) -> Iterable[Any]:
+        """The labelled items of some files. They must be picklable. `self.reading.sift` deals with bad ones."""
+        raise NotImplementedError
 
-    def defaults_from(self, start: StartingPoint, settings: TrainSettings) -> dict[str, Any]:
-        """More defaults of a new run, which depend on its starting model."""
-        return {}
+    def texts_of(self, item: Any) -> Sequence[str]:
+        """An item's texts, in the order of the pipeline's inputs."""
+        raise NotImplementedError
 
-    def epochs_for(self, defaults: Mapping[str, Any], steps_per_epoch: int) -> int:
-        """The length of a run that names none."""
-        labels, has_floor = len(self.head.get("id2label", ())), self.rules > 1 and self._starts_afresh
-        return default_epochs(self.default_epochs, defaults, labels, steps_per_epoch, has_floor)
+    def add_labels(self, item: Any, rows: Sequence[Row], counts: Counts) -> None:
+        """Gives an item's rows the features that the loss reads. What the user should know goes into `counts`."""
+        raise NotImplementedError
 
-    @property
-    def _starts_afresh(self) -> bool:
-        return not self.scores_its_start
+    def model(self, config: EncoderConfig, seed: int = 0, dtype: str = "float32") -> Objective:
+        """A model with new weights, whose `encoder` is that of the config's family. `dtype` is a Keras policy."""
+        raise NotImplementedError
 
-    def refuse_unsuitable(self, settings: TrainSettings) -> None:  # noqa: B027
-        """Refuses settings of a run with which the task cannot work."""
+    def pipeline(self) -> Pipeline:
+        raise NotImplementedError
 
-    def own_identity(self, cache: str | None) -> dict[str, Any]:
-        """What decides the result besides the settings, the starting model and the data."""
-        return {}
+    def measure(self, results: Iterable[Result], tune: bool) -> Evaluation:
+        """The scores of held-out items. `tune` allows fitting thresholds to them."""
+        raise NotImplementedError
 
-    def find_data(self, patterns: Files, held_out: bool) -> list[Path]:
-        return find_files(patterns)
+    # What many tasks add.
 
-    def suited_to(self, start: StartingPoint, defaults: Mapping[str, Any]) -> Self:
-        """This task, with the `defaults` and any that the starting model calls for in place of what was not given."""
-        task = self.with_head(self.head)
-        task.settings = self.settings.with_defaults(defaults)
-        return task
+    def describe_head(self, items: Iterator[Any], start: StartingPoint) -> Head:
+        """The head that the training items call for, such as one with their labels."""
+        return self.head_type()
 
-    def surveyed(self, paths: Sequence[Path], start: StartingPoint, max_length: int, cache: str | None) -> Self:
-        """This task with the head that the training files call for."""
-        task = self.with_head(self.head)
-        task.survey(paths, max_length, start.folder)
-        return task
-
-    def survey(self, files: Files, max_length: int, start: ModelFolder | None = None) -> None:  # noqa: B027
-        """Works out the head from the training files, and from the model that training starts from."""
-
-    def glance_at(self, paths: Sequence[Path]) -> None:  # noqa: B027
-        """Raises a fault in the first records of held-out files, which are read only after the training files."""
-
-    def adopt(self, folder: ModelFolder) -> Self:
-        """Takes on the head of a trained model."""
-        return self
-
-    @property
-    def score_names(self) -> Sequence[str]:
-        """The scores by which a best model may be chosen, besides the loss; the usual one first."""
+    def score_names(self, held_out: StoredExamples) -> Sequence[str]:
+        """The scores that may choose the best model, the usual one first. Lower is better for a name ending in loss."""
         return ()
 
-    def judged_by(self, held_out: StoredExamples) -> str | None:
-        """The score that chooses the best model, where the data calls for another than the usual one."""
-        return None
+    def hold_out_key(self, item: Any) -> tuple[Sequence[str], Hashable]:
+        """For --hold-out: the texts that must not be on both sides, and the class that must be."""
+        return self.texts_of(item), None
+
+    def labels_of(self, item: Any) -> Collection[str]:
+        """For --hold-out, which leaves each of these labels an item to train on."""
+        return ()
+
+    def show_labels(self, row: Features, tokens: list[str]) -> tuple[list[str], str]:
+        """For the log: a row's tokens with their labels, and the label of the whole row."""
+        return tokens, ""
+
+    # The settings of a run.
+
+    def defaults_for(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The defaults of a new run that follow from the user's own settings."""
+        return dict(self.defaults)
+
+    def defaults_from(self, start: StartingPoint, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The defaults of a new run that follow from its starting model. `values` are the settings so far."""
+        suited = size_defaults(start.config.hidden_size, values["optimizer"], is_student=bool(values.get("teacher")))
+        # A batch is only as long as its texts, so the model's limit costs short ones nothing.
+        return {**suited, "max_length": start.config.max_length, **self.defaults}
+
+    def with_settings(self, settings: ReadingSettings) -> Self:
+        task = copy.copy(self)
+        task.settings = settings
+        task.reading = Reading(settings)
+        return task
+
+    def with_head(self, head: Head) -> Self:
+        task = copy.copy(self)
+        task.head = head
+        return task
+
+    def for_run(self, start: StartingPoint, settings: TrainSettings) -> Self:
+        """The task as it trains from that model, with its teacher. It refuses settings with which it cannot work."""
+        return self
+
+    def identity(self, cache: str | None) -> dict[str, Any]:
+        """What decides a run's result besides its settings, its starting model and its data."""
+        return self.teacher.identity(cache) if self.teacher else {"teacher": None}
+
+    def epochs(self, defaults: Mapping[str, Any], steps_per_epoch: int) -> int:
+        """The length of a run that names none."""
+        has_floor = self.rules.trains_little_data_longer and not (self.head.known_labels or self.scores_its_start)
+        return default_epochs(self.usual_epochs, defaults, len(self.head.labels), steps_per_epoch, has_floor)
+
+    # From files to examples.
 
     @property
-    def scores_its_start(self) -> bool:
-        """Whether a starting model can be scored as it is. A run then compares its own score with that one."""
-        return False
+    def prepares_together(self) -> bool:
+        """Whether the ranks share the preparing. Otherwise rank 0 does it, and the others wait."""
+        return self.teacher is not None
 
-    def scores_of(self, held_out: StoredExamples) -> Sequence[str]:
-        """The `score_names`, where they depend on the kind of held-out data."""
-        return self.score_names
+    def find_files(self, patterns: Files, held_out: bool) -> list[Path]:
+        return find_files(patterns)
 
-    @abc.abstractmethod
+    def prepare(
+        self, data: DataFiles, start: StartingPoint, preparation: Preparation
+    ) -> tuple[Self, StoredExamples, StoredExamples | None]:
+        """The task with the head that the data calls for, the examples to train on, and those that are held out."""
+        if data.eval and sum(map(size_of, data.train)) > _SLOW_TO_READ:
+            self.glance_at(data.eval)
+        task, items = self.survey(data.train, start, preparation)
+        held_out = None
+        if data.hold_out:
+            items, held_out_items = split_items(task, items, data.hold_out)
+            held_out = task.held_out_examples(held_out_items, preparation._replace(begun_store=None))
+        elif data.eval:
+            held_out = task.examples(data.eval, preparation.vocabulary, preparation.max_length, None, preparation.cache)
+        return task, task.training_examples(items, preparation), held_out
+
     def examples(
         self, files: Files, vocabulary: Vocabulary, max_length: int, seed: int | None = 0, cache: str | None = None
     ) -> StoredExamples:
-        """Prepares the files if need be. The seed is None for held-out data, which is the same in every run."""
+        """The examples of some files, for a task that has its head. Without a seed they are held-out ones."""
+        paths = self.find_files(files, held_out=seed is None)
+        preparation = Preparation(vocabulary, max_length, cache)
+        if seed is None:
+            return self.held_out_examples(self.items(paths, cache, held_out=True), preparation)
+        return self.training_examples(self.items(paths, cache), preparation)
 
-    def split(
-        self, paths: Sequence[Path], vocabulary: Vocabulary, max_length: int, hold_out: HoldOut, cache: str | None
-    ) -> tuple[StoredExamples, StoredExamples]:
-        """The files' examples to train on, and those that are held out."""
-        raise UserError(f"The {self.name} task has no --hold-out. Give --eval FILES.")
+    def items(self, paths: Sequence[Path], cache: str | None, held_out: bool = False) -> Items:
+        read = self.read_held_out if held_out else self.read
+        return Items(paths, lambda: read(paths), self.reading, cache)
 
-    def recipe(self, *parts: Any) -> list[Any]:
-        """All that decides a store besides its files: these parts, and how the files are read."""
-        values = {
-            name: (getattr(self.settings, name), usual) for name, usual in reading_defaults(self.settings).items()
-        }
-        given = {name: value for name, (value, usual) in values.items() if value != usual}
-        return [*parts, given] if given else [*parts]
+    def read_held_out(self, paths: Sequence[Path]) -> Iterable[Any]:
+        return self.read(paths)
 
-    def counting_skipped(self, shards: Iterable[Shard], earlier: int = 0) -> Iterator[Shard]:
-        """Adds the bad records to the last shard's totals, so that every later use of the store tells of them too.
+    def glance_at(self, held_out: Sequence[Path]) -> None:
+        """Raises a fault in the first held-out records now, rather than after all the training files have been read."""
+        quiet = copy.copy(self)
+        quiet.reading = Reading(self.settings, quiet=True)
+        take(_GLANCE, quiet.read_held_out(held_out))
 
-        `earlier` is the count of a reading that has ended already.
-        """
-        if not self.settings.skip_bad_records:
-            yield from shards
-            return
-        before, last = self.reading.skipped - earlier, None
-        for shard in shards:
-            yield from filter(None, [last])
-            last = shard
-        if last:
-            yield last._replace(totals={**last.totals, SKIPPED: self.reading.skipped - before})
+    def survey(self, paths: Sequence[Path], start: StartingPoint, preparation: Preparation) -> tuple[Self, Items]:
+        """The task with the head that the training files call for, and their items."""
+        items = self.items(paths, preparation.cache)
+        before = self.starting_head(start)
+        recipe = [code_of(self), self.settings.values(), start.vocabulary.digest, before and before.to_config()]
+        found = items.survey(recipe, lambda each: self.describe_head(each, start).to_config())
+        task = self.with_head(self.signed(self.head_type.from_config(found), start, preparation))
+        if before and before.labels and len(task.head.labels) > 1 and self.rules.inherits_labels:
+            task = inherit_labels(task, before, start)
+        return task, items
 
-    def show_example(self, examples: StoredExamples, vocabulary: Vocabulary) -> str:
-        return self._shown(examples, 0, vocabulary)
+    def signed(self, head: Head, start: StartingPoint, preparation: Preparation) -> Head:
+        """The head with what every model of ours says: its task, its class in transformers and its length."""
+        architecture = self.layout(start.family).architecture
+        return head.replace(task=self.name, architectures=[architecture], max_length=preparation.max_length)
 
-    def _shown(self, examples: Examples, number: int, vocabulary: Vocabulary) -> str:
+    def training_examples(self, items: Items, preparation: Preparation) -> StoredExamples:
+        return row_examples(self, items, preparation, is_held_out=False)
+
+    def held_out_examples(self, items: Items, preparation: Preparation) -> StoredExamples:
+        return row_examples(self, items, preparation, is_held_out=True)
+
+    def labels_in_paths(self, paths: Sequence[Path]) -> list[str]:
+        """The labels that are in the files' paths rather than in their content."""
+        return []
+
+    def encode(self, items: Sequence[Any], tokenizer: Tokenizer, max_length: int, counts: Counts) -> list[list[Row]]:
+        """Each item's rows, with their labels."""
+        encoded = frame_items(self.pipeline(), [self.texts_of(item) for item in items], tokenizer, max_length, counts)
+        for item, rows in zip(items, encoded, strict=True):
+            self.add_labels(item, rows, counts)
+        return encoded
+
+    def encode_for_training(
+        self, groups: Iterable[list[Any]], tokenizer: Tokenizer, max_length: int, counts: Counts, work: SharedWork
+    ) -> Iterator[tuple[list[Any], list[list[Row]]]]:
+        """Each group of training items with their rows, which may hold more than held-out ones do."""
+        return ((group, self.encode(group, tokenizer, max_length, counts)) for group in groups)
+
+    def synthetic_examples(self, count: int, preparation: Preparation) -> StoredExamples:
+        """So many random examples of the greatest length."""
+        raise UserError(f"The {self.name} task has no --synthetic-data.")
+
+    def show_example(self, examples: Examples, vocabulary: Vocabulary, number: int = 0) -> str:
+        """An example as the model sees it, for the log."""
         ids = np.array([number], np.int64)
         batch = examples.load(ids, int(examples.lengths(ids)[0]), 0)
         row = {name: values[0] for name, values in batch.items()}
-        tokens, label = self._labelled(row, [vocabulary.tokens[index] for index in row["input_ids"]])
+        tokens, label = self.show_labels(row, [vocabulary.tokens[index] for index in row["input_ids"]])
         if len(tokens) > 2 * _TOKENS_SHOWN:
             tokens[_TOKENS_SHOWN:-_TOKENS_SHOWN] = ["..."]
         return " ".join(tokens) + (f" -> {label}" if label else "")
 
-    def _labelled(self, row: Features, tokens: list[str]) -> tuple[list[str], str]:
-        """A row's tokens with their labels, and the label of the whole row."""
-        return tokens, ""
+    # What a run takes over from its starting model.
 
-    def synthetic_examples(
-        self, count: int, vocabulary: Vocabulary, max_length: int, seed: int, cache: str | None
-    ) -> StoredExamples:
-        """So many random examples of `max_length`."""
-        raise UserError(f"The {self.name} task has no --synthetic-data.")
+    def starting_head(self, start: StartingPoint) -> Any:
+        """The starting model's head, if it has one for this task."""
+        return self.head_of(start.folder) if start.folder and self.has_head(start.folder) else None
 
-    @abc.abstractmethod
-    def model(self, config: EncoderConfig, seed: int = 0, dtype: str = "float32") -> Objective:
-        """A model with new weights, whose `encoder` is that of the config's family. `dtype` is a Keras policy."""
+    def inherited_rows(self, before: Head) -> dict[int, OldRow]:
+        """For each label that the starting head knows, its row there."""
+        return matching_rows(self.head.labels, before.labels)
 
     def initialize(self, model: Objective, start: StartingPoint) -> None:
         """Gives a new model the weights with which a run starts."""
-        start.initialize(model, self.fresh_weights)
+        before = self.starting_head(start)
+        is_whole = before is not None and self.head.continues(before)
+        start.initialize(model, () if is_whole else (f"{self.layout(start.family).name}.",))
+        if self.head.known_labels and start.folder and not start.begun_from:
+            copy_rows(self.inherited_rows(before), start.folder, model.head)
 
-    def finish(self, model: Objective, tuned: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Readies a trained model to be saved. Returns what its config.json is to say of the tuning."""
-        return tuned
+    @property
+    def scores_its_start(self) -> bool:
+        """Whether the starting model can be scored as it is. The run then compares its own score with that one."""
+        return len(self.head.known_labels or ()) == len(self.head.labels) > 1
+
+    # Scores.
 
     def score(self, trainer: Trainer, examples: StoredExamples, dataset: tf.data.Dataset, tune: bool) -> Evaluation:
-        """Scores over all ranks' shares of held-out examples. `tune` allows fitting thresholds to them."""
-        return Evaluation(self._losses(trainer, dataset))
+        """Scores the held-out examples, of which each rank's `dataset` has a share."""
+        assert isinstance(examples, RowExamples)
+        return score_rows(self, trainer, examples, dataset, tune)
 
-    def _losses(self, trainer: Trainer, dataset: tf.data.Dataset, collect: Callable[..., None] | None = None) -> Any:
-        if math.isnan((losses := trainer.evaluate(dataset, collect=collect))["loss"]):
-            raise Diverged(
-                "The model's outputs are not numbers, so it has no scores. It has diverged, as from too high a "
-                "--learning-rate, or needs --precision float32.",
-                on_all_ranks=True,
-            )
-        return losses
+    def reduce(self, batch: Features, logits: np.ndarray) -> list[Any]:
+        """What is kept of each held-out row's logits until all have been seen."""
+        return reduce_rows(self.pipeline(), batch, logits)
+
+    def results(self, reduced: Iterable[tuple[Any, Sequence[Any]]]) -> Iterator[Result]:
+        """From items with their reduced rows to items with their answers."""
+        pipeline = self.pipeline()
+        for group in in_groups(reduced, _DECODED_AT_ONCE):
+            answers = decode_items(pipeline, [rows for _, rows in group])
+            yield from (Result(item, answer, rows) for (item, rows), answer in zip(group, answers, strict=True))
+
+    def choosing_score(self, held_out: StoredExamples) -> str:
+        """The score that chooses the best model, unless --best-metric names another."""
+        return next(iter(self.score_names(held_out)), "loss")
 
     def baselines(self, train: StoredExamples, held_out: StoredExamples) -> dict[str, float]:
         """What guessing without a model scores."""
         return {}
 
+    def finish(self, model: Objective, tuned: Mapping[str, Any]) -> Head:
+        """Readies a trained model to be saved, and returns its head with what tuning has found."""
+        return self.head.replace(**tuned)
+
+    # A trained model.
+
     @classmethod
-    @abc.abstractmethod
+    def layout(cls, family: Family) -> HeadLayout:
+        """How the head is stored."""
+        if cls.head_kind:
+            return family.head(cls.head_kind)
+        return HeadLayout(family.architecture, cls.name, (f"{cls.name}.weight",))
+
+    @classmethod
     def has_head(cls, folder: ModelFolder) -> bool:
-        """Whether the weights in the folder are a model for this task."""
+        """Whether the weights in a folder are a model for this task."""
+        if cls.head_kind and cls.head_kind not in folder.family.heads:
+            return False
+        layout = cls.layout(folder.family)
+        # Classifiers and taggers name their weights alike, so config.json's word counts where it has one.
+        named = folder.content.get("architectures") or [layout.architecture]
+        return folder.weight_names.issuperset(layout.known_by) and layout.architecture in named
 
     @classmethod
-    @abc.abstractmethod
+    def head_of(cls, folder: ModelFolder) -> Any:
+        head = cls.head_type.from_config(folder.content)
+        if cls.head_kind == "span":  # transformers writes two labels for it, which mean nothing.
+            return head.replace(labels=())
+        shape = folder.weight_shape(f"{cls.layout(folder.family).name}.weight")
+        if not (cls.head_kind and shape):
+            return head
+        names = folder.content.get("id2label", {})  # transformers may leave it out.
+        return head.replace(labels=tuple(str(names.get(str(row), f"LABEL_{row}")) for row in range(shape[0])))
+
+    @classmethod
     def settings_of(cls, folder: ModelFolder) -> dict[str, Any]:
-        """The settings that follow from a trained model itself."""
+        """The settings, `max_length` among them, with which a trained model is meant to be used."""
+        head = Head.from_config(folder.content)
+        return {"max_length": head.max_length or folder.config.max_length, **(head.settings or {})}
 
-    @abc.abstractmethod
-    def predictor(self, folder: ModelFolder, max_length: int | None, top_k: int) -> Predictor:
-        """`max_length` is by default the model's own; `top_k` is for filling masks."""
+    def for_model(self, folder: ModelFolder) -> Self:
+        """The task with the head of a trained model."""
+        return self.with_head(self.head_of(folder))
 
-    def served(self, folder: ModelFolder, max_length: int | None, settings: ExportSettings) -> Served:
-        """The trained model as graphs from strings to answers."""
-        raise UserError(f"The {self.name} task cannot be exported.")
+    def served(self, folder: ModelFolder, max_length: int, settings: ExportSettings) -> Served:
+        """The trained model with its pipeline, as `predict` runs it."""
+        model = self.model(folder.config)
+        folder.load_whole(model)
+        return Served(model, folder.vocabulary(), self.pipeline(), max_length, settings)
+
+    def exported(self, folder: ModelFolder, max_length: int, settings: ExportSettings) -> Served:
+        """The same for a SavedModel, whose inputs and outputs cannot follow the request."""
+        return self.served(folder, max_length, settings)
+
+    def texts_in(self, record: Record, inputs: Sequence[str]) -> Sequence[str]:
+        """The texts of a record to predict. `inputs` are the pipeline's."""
+        return [record.text(name) for name in inputs]

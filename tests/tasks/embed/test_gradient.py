@@ -15,8 +15,10 @@ from tests.labelled import embed, write_lines
 from tests.support import CONFIG, VOCABULARY, horovodrun, relative_error
 from tests.training.layouts import embedding_step
 from tfbert.distributed import connect
+from tfbert.losses.contrastive import contrastive
+from tfbert.losses.distillation import similarity_divergence
 from tfbert.modeling import BertEncoder, save_model
-from tfbert.tasks.embed import losses
+from tfbert.tasks.embed.model import in_blocks
 from tfbert.training import trainer
 
 
@@ -97,6 +99,10 @@ def units(vectors):
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
 
 
+def of_units(loss, whole, scale):
+    return lambda vectors, rows: loss(tf.math.l2_normalize(vectors, -1), whole, scale, rows)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_no_text_that_belongs_with_an_anchor_is_its_negative(seed):
     draw = np.random.default_rng(seed)
@@ -110,7 +116,7 @@ def test_no_text_that_belongs_with_an_anchor_is_its_negative(seed):
         terms.append(scipy.special.logsumexp(logits) - logits[0])
     whole = {"text": tf.constant(texts, tf.int32), "has_text": tf.constant(texts > 0, tf.int32)}
     (loss, gradient), (_, in_one) = (
-        losses.in_blocks(losses.contrastive(whole, 20, [5]), tf.constant(vectors), block) for block in (4, 9)
+        in_blocks(of_units(contrastive, whole, 20), tf.constant(vectors), block) for block in (4, 9)
     )
     assert float(loss) == pytest.approx(np.mean(terms), rel=1e-5)
     np.testing.assert_allclose(gradient, in_one, atol=1e-5)
@@ -127,7 +133,7 @@ def test_a_student_is_drawn_to_the_teachers_neighbours():
         for x in (taught, ours)
     )
     whole = {"has_text": tf.constant(has_text, tf.int32), "teacher_vector": tf.constant(taught * has_text[..., None])}
-    loss, _ = losses.in_blocks(losses.distillation(whole, 10, [4]), tf.constant(ours), 2)
+    loss, _ = in_blocks(of_units(similarity_divergence, whole, 10), tf.constant(ours), 2)
     assert float(loss) == pytest.approx(scipy.special.rel_entr(wanted, found).sum(1).mean(), rel=1e-5)
 
 

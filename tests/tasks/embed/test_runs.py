@@ -12,6 +12,7 @@ import tfbert
 from tests.labelled import embed, write_beir, write_lines
 from tests.serving.test_sentence_models import write_theirs
 from tests.support import VOCABULARY, assert_alike, read_lines, read_metrics
+from tfbert.commands.models import open_served
 from tfbert.config import BatchSettings, ExportSettings, ModelSettings
 from tfbert.data import Buckets, Plan, make_dataset
 from tfbert.distributed import messages
@@ -19,7 +20,6 @@ from tfbert.modeling import ModelFolder
 from tfbert.modeling.starting_point import Outline, StartingPoint
 from tfbert.serving.signatures import make_signatures
 from tfbert.tasks import Embed
-from tfbert.workflows.models import open_served
 
 TEXTS = ["ba be", "da de di do du " * 9]
 PAIRS = [{"anchor": "ba", "positive": "be"}, {"anchor": "bi", "positive": "bo"}]
@@ -71,7 +71,7 @@ def test_a_rank_that_cannot_see_a_checkpoint_gets_its_modules(short, tmp_path):
     sent = messages.encode(Outline.of(tmp_path / "run/model"))
     shutil.rmtree(tmp_path / "run")
     start = StartingPoint.resumed(messages.decode(sent).as_folder(), ModelSettings(), "digest", None)
-    modules = Embed().suited_to(start, {}).modules
+    modules = Embed().for_model(start.folder).modules
     assert (modules.poolings, modules.prompts["query"]) == (("cls",), "bo ")
 
 
@@ -92,7 +92,7 @@ def test_a_beir_folder_is_trained_on_by_its_training_split(short, labelled, tmp_
 
 def test_batches_mix_lengths_and_a_short_one_has_fewer_micro_batches(labelled):
     data = labelled["embed"].held_out
-    examples = Embed().adopt(ModelFolder(data.with_name("start"))).examples(data, VOCABULARY, 32)
+    examples = Embed().for_model(ModelFolder(data.with_name("start"))).examples(data, VOCABULARY, 32)
     buckets = Buckets.for_lengths(examples.histogram, BatchSettings(total_batch_size=32, batching="pack"), 32)
     whole, rest = make_dataset(examples, Plan(examples.lengths, buckets, 0), accumulate=4)
     assert [len(share["slot"]) for share in (whole, rest)] == [4, 2]

@@ -11,8 +11,8 @@ import sklearn.metrics
 import tfbert
 from tests.labelled import embed, write_beir, write_lines
 from tests.support import WORDS, read_lines
-from tfbert.tasks.embed import searching
-from tfbert.workflows import mining
+from tfbert.commands import mine as mining
+from tfbert.tasks.embed import search as searching
 
 
 @pytest.fixture(scope="module")

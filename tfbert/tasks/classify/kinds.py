@@ -1,75 +1,56 @@
-"""The kinds of label: one class, a score, or several classes. Each knows its head, its rows and its scores."""
+"""The kinds of label: one class, a score, or several classes. Each knows its rows and its scores."""
 
 import abc
-import collections
-import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
-from tfbert.config import ClassifySettings
 from tfbert.data.examples import Features
 from tfbert.readers.labelled import LabelledText
-from tfbert.readers.lines import Line
 from tfbert.scoring import classes, label_sets
 from tfbert.scoring.mistakes import Judged, analyse, mistakes_of
-from tfbert.tasks.base import Evaluation
-from tfbert.tasks.classify.labels import LABEL_SCALE, LABEL_SHARES, MULTI_LABEL, THRESHOLDS, classes_of, scale_of
-from tfbert.tasks.classify.pipeline import ClassifyPipeline, MultiLabelPipeline
-from tfbert.tasks.finetuning.labels import LABEL_COUNTS, POSITIVE_LABEL, Labels, collect_labels
-from tfbert.tasks.finetuning.rows import PerRow, Row
+from tfbert.tasks.classify.head import ClassifyHead
+from tfbert.tasks.evaluation import Evaluation, Result
+from tfbert.tasks.labels import Labels
+from tfbert.tasks.rows import PerRow, Row
 
-Results = Sequence[tuple[LabelledText, Any]]  # Held-out items, each with what `condense` has kept of its logits.
 _CANDIDATES = 100  # A text's likeliest labels, among which thresholds are tuned.
 
 
 class LabelKind(abc.ABC):
     score_names: ClassVar[Sequence[str]]
 
-    def __init__(self, head: Mapping[str, Any]) -> None:
-        self._head, self._pair = head, bool(head.get("tfbert_text_pair"))
-
-    @functools.cached_property
-    def _labels(self) -> Labels:
-        return Labels(self._head)
-
-    @staticmethod
-    @abc.abstractmethod
-    def describe(items: Iterable[LabelledText], start: Mapping[str, Any], settings: ClassifySettings) -> dict[str, Any]:
-        """What config.json says of the head that the training items call for."""
-
-    @abc.abstractmethod
-    def encode(self, item: LabelledText) -> Row:
-        """The item's label as features. One that the head lacks adds nothing to the loss."""
+    def __init__(self, head: ClassifyHead) -> None:
+        self.head = head
+        self.labels = Labels(head.labels, are_teachers=bool(head.distilled))
 
     def labels_of(self, item: LabelledText) -> Sequence[str]:
         return ()
 
     @abc.abstractmethod
-    def blank(self) -> Row:
-        """Such features for an item that has no label."""
+    def features(self, item: LabelledText) -> Row:
+        """The item's label as features of its row. One that the head lacks adds nothing to the loss."""
 
     @abc.abstractmethod
-    def show(self, row: Features) -> str: ...
-
-    def pipeline(self) -> ClassifyPipeline:
-        return ClassifyPipeline(self._labels.names, self._pair)
-
-    def condense(self, logits: np.ndarray) -> list[Any]:
-        return list(logits)
+    def show(self, row: Features) -> str:
+        """A row's label, for the log."""
 
     @abc.abstractmethod
-    def measure(self, results: Results, tune: bool) -> Evaluation: ...
+    def summarise(self, logits: np.ndarray) -> list[Any]:
+        """What the scores need of each row's answer. Thousands of probabilities for every row would fill memory."""
 
-    def _numbered(self, results: Results) -> tuple[list[str], list[list[int]]]:
-        """The head's labels and then those that only the items have; and the numbers of each item's."""
-        ids, names = dict(self._labels.ids), list(self._labels.names)
-        for label in sorted({label for item, _ in results for label in self.labels_of(item)} - ids.keys()):
-            ids[label] = len(names)
-            names.append(label)
-        return names, [sorted({ids[label] for label in self.labels_of(item)}) for item, _ in results]
+    @abc.abstractmethod
+    def measure(self, results: Sequence[Result], tune: bool) -> Evaluation:
+        """The scores, where each result's answer is what `summarise` has made."""
+
+    def _numbered(self, results: Sequence[Result]) -> tuple[list[str], list[list[int]]]:
+        """The head's labels followed by those that only the items have, and the numbers of each item's labels."""
+        found = [self.labels_of(result.item) for result in results]
+        unseen = sorted({label for own in found for label in own} - self.labels.ids.keys())
+        ids = self.labels.ids | {label: number for number, label in enumerate(unseen, len(self.head.labels))}
+        return [*self.head.labels, *unseen], [sorted({ids[label] for label in own}) for own in found]
 
 
 def _with_details(found: Evaluation, judged: Sequence[Judged], names: Sequence[str]) -> Evaluation:
@@ -80,62 +61,52 @@ def _with_details(found: Evaluation, judged: Sequence[Judged], names: Sequence[s
 class OneClass(LabelKind):
     score_names = ("accuracy", "f1", "macro_f1", "matthews")
 
-    @staticmethod
-    def describe(items: Iterable[LabelledText], start: Mapping[str, Any], settings: ClassifySettings) -> dict[str, Any]:
-        counts = collections.Counter[str]()
-
-        def counted() -> Iterator[tuple[Line, str]]:
-            for line, label in classes_of(items):
-                counts[label] += 1
-                yield line, label
-
-        head = {"problem_type": "single_label_classification"} | collect_labels(counted(), start)
-        return head | {LABEL_COUNTS: dict(sorted(counts.items()))}
-
     def labels_of(self, item: LabelledText) -> Sequence[str]:
         return [] if item.label is None else [item.label]
 
-    def encode(self, item: LabelledText) -> Row:
-        return {"label": self._labels.ids.get(item.label or "", -1)}
-
-    def blank(self) -> Row:
-        return {"label": 0}
+    def features(self, item: LabelledText) -> Row:
+        return {"label": 0 if item.label is None else self.labels.ids.get(item.label, -1)}
 
     def show(self, row: Features) -> str:
-        return self._labels.names[row["label"]]
+        return self.head.labels[row["label"]]
 
-    def condense(self, logits: np.ndarray) -> list[Any]:
-        """Only the answer and its probability, as the logits of thousands of labels for every row would fill memory."""
+    def summarise(self, logits: np.ndarray) -> list[Any]:
+        """For each row, the likeliest class and its probability."""
         probabilities = tf.nn.softmax(logits.astype(np.float64)).numpy()
         return list(zip(logits.argmax(1).tolist(), probabilities.max(1).tolist(), strict=True))
 
     @property
     def two_classes(self) -> list[str]:
-        """Those of the training texts, if they have just two. The head may keep more from its starting model."""
-        names = [name for name in self._labels.names if name in self._head.get(LABEL_COUNTS, self._labels.ids)]
+        """The classes of the training texts, if they have just two. The head may keep more from its starting model."""
+        names = [name for name in self.head.labels if name in (self.head.label_counts or self.labels.ids)]
         return names if len(names) == 2 else []
 
     def _positive(self, gold: Sequence[int]) -> int | None:
         """Of two classes, that which was named, or the rarer in training, or for a model from elsewhere in `gold`."""
-        if not (names := self.two_classes):
+        if not self.two_classes:
             return None
-        ids = self._labels.ids
-        counts = self._head.get(LABEL_COUNTS) or {name: gold.count(ids[name]) for name in names}
-        return ids[self._head.get(POSITIVE_LABEL, names[0] if 0 < counts[names[0]] < counts[names[1]] else names[1])]
+        ids = self.labels.ids
+        first, second = self.two_classes
+        counts = self.head.label_counts or {name: gold.count(ids[name]) for name in (first, second)}
+        rarer = first if 0 < counts[first] < counts[second] else second
+        return ids[self.head.positive_label or rarer]
 
-    def measure(self, results: Results, tune: bool) -> Evaluation:
+    def measure(self, results: Sequence[Result], tune: bool) -> Evaluation:
         names, numbers = self._numbered(results)
-        gold, predicted = [number for [number] in numbers], [best for _, (best, _) in results]
+        gold = [number for [number] in numbers]
+        predicted = [result.answer[0] for result in results]
         positive = self._positive(gold)
         guessing = classes.guessing_scores(gold, positive)
         scores: dict[str, Any] = classes.score_classes(predicted, gold, positive)
-        scores |= {"majority_accuracy": guessing["accuracy"]}
-        scores |= {} if positive is None else {"positive_label": names[positive]}
-        is_constant = len(set(gold)) > 1 and len(set(predicted)) == 1
-        doubt = f"The model gives every held-out text the label {names[predicted[0]]!r}." if is_constant else ""
+        scores["majority_accuracy"] = guessing["accuracy"]
+        if positive is not None:
+            scores["positive_label"] = names[positive]
+        doubt = ""
+        if len(set(gold)) > 1 and len(set(predicted)) == 1:
+            doubt = f"The model gives every held-out text the label {names[predicted[0]]!r}."
         judged = [
             Judged(item.line.where, item.texts, [names[wanted]], [names[best]], probability)
-            for (item, (best, probability)), wanted in zip(results, gold, strict=True)
+            for (item, (best, probability), _), wanted in zip(results, gold, strict=True)
         ]
         intervals = classes.class_intervals(predicted, gold, positive)
         return _with_details(Evaluation(scores, doubt=doubt, intervals=intervals, guessing=guessing), judged, names)
@@ -144,71 +115,44 @@ class OneClass(LabelKind):
 class Score(LabelKind):
     score_names = ("pearson", "spearman")
 
-    @staticmethod
-    def describe(items: Iterable[LabelledText], start: Mapping[str, Any], settings: ClassifySettings) -> dict[str, Any]:
-        scale = scale_of(items, start.get(LABEL_SCALE)) if settings.scale_labels else None
-        head = {"problem_type": "regression", "id2label": {"0": "LABEL_0"}, "label2id": {"LABEL_0": 0}}
-        return head | ({LABEL_SCALE: scale} if scale else {})
-
-    def encode(self, item: LabelledText) -> Row:
-        return {"label": float(item.label or "")}
-
-    def blank(self) -> Row:
-        return {"label": 0.0}
+    def features(self, item: LabelledText) -> Row:
+        return {"label": float(item.label or 0)}
 
     def show(self, row: Features) -> str:
         return f"{row['label']:g}"
 
-    def measure(self, results: Results, tune: bool) -> Evaluation:
-        values = [(float(logits[0]), self.encode(item)["label"]) for item, logits in results]
-        scores = classes.score_values(*zip(*values, strict=True))
-        return Evaluation(scores, intervals=classes.value_intervals(scores, len(values)))
+    def summarise(self, logits: np.ndarray) -> list[Any]:
+        return logits[:, 0].tolist()
+
+    def measure(self, results: Sequence[Result], tune: bool) -> Evaluation:
+        gold = [float(result.item.label) for result in results]
+        scores = classes.score_values([result.answer for result in results], gold)
+        return Evaluation(scores, intervals=classes.value_intervals(scores, len(gold)))
 
 
 class SeveralClasses(LabelKind):
     score_names = ("micro_f1", "macro_f1", "precision", "recall")
 
-    @staticmethod
-    def describe(items: Iterable[LabelledText], start: Mapping[str, Any], settings: ClassifySettings) -> dict[str, Any]:
-        counts, texts = collections.Counter[str](), 0
-
-        def counted() -> Iterator[tuple[Line, str]]:
-            nonlocal texts
-            for item in items:
-                texts += 1
-                counts.update(item.labels or ())
-                yield from ((item.line, label) for label in item.labels or ())
-
-        head = {"problem_type": MULTI_LABEL} | collect_labels(counted(), start)
-        shares = [counts[label] / (texts + 1) for label in head["label2id"]]
-        return head | {LABEL_SHARES: shares, LABEL_COUNTS: dict(sorted(counts.items()))}
-
     @property
-    def _thresholds(self) -> list[float]:
-        return self._head.get(THRESHOLDS, [label_sets.USUAL_THRESHOLD] * len(self._labels.names))
+    def thresholds(self) -> Sequence[float]:
+        return self.head.thresholds or [label_sets.USUAL_THRESHOLD] * len(self.head.labels)
 
     def labels_of(self, item: LabelledText) -> Sequence[str]:
         return item.labels or ()
 
-    def encode(self, item: LabelledText) -> Row:
-        marks, ids = np.zeros(len(self._labels.names), bool), self._labels.ids
-        marks[[ids[label] for label in self.labels_of(item) if label in ids]] = True
+    def features(self, item: LabelledText) -> Row:
+        marks = np.zeros(len(self.head.labels), bool)
+        marks[[self.labels.ids[label] for label in self.labels_of(item) if label in self.labels.ids]] = True
         return {"label_bytes": PerRow(np.packbits(marks))}
-
-    def blank(self) -> Row:
-        return {"label_bytes": PerRow(np.packbits(np.zeros(len(self._labels.names), bool)))}
 
     def show(self, row: Features) -> str:
         marks = np.unpackbits(row["label_bytes"].astype(np.uint8))
-        return ", ".join(self._labels.names[index] for index in np.flatnonzero(marks)) or "no label"
+        return ", ".join(self.head.labels[index] for index in np.flatnonzero(marks)) or "no label"
 
-    def pipeline(self) -> MultiLabelPipeline:
-        return MultiLabelPipeline(self._labels.names, self._pair, self._thresholds)
-
-    def condense(self, logits: np.ndarray) -> list[Any]:
+    def summarise(self, logits: np.ndarray) -> list[Any]:
         """For each row: the labels that may be given, their probabilities, and the highest of the others'."""
         probabilities = tf.sigmoid(logits.astype(np.float64)).numpy()
-        is_kept = probabilities >= np.minimum(self._thresholds, label_sets.USUAL_THRESHOLD)
+        is_kept = probabilities >= np.minimum(self.thresholds, label_sets.USUAL_THRESHOLD)
         likeliest = np.argpartition(-probabilities, min(_CANDIDATES, logits.shape[1]) - 1)[:, :_CANDIDATES]
         np.put_along_axis(is_kept, likeliest, True, 1)
         return [
@@ -216,28 +160,24 @@ class SeveralClasses(LabelKind):
             for row, kept in zip(probabilities, is_kept, strict=True)
         ]
 
-    def measure(self, results: Results, tune: bool) -> Evaluation:
-        names, numbers = self._numbered(results)
-        candidates, values, left_out = zip(*(found for _, found in results), strict=True)
-        gold, probabilities = (
-            label_sets.as_matrix(numbers, len(names)),
-            label_sets.as_matrix(candidates, len(names), values),
-        )
-        predicted, tuned = label_sets.reaching(probabilities, self._thresholds), {}
+    def measure(self, results: Sequence[Result], tune: bool) -> Evaluation:
+        names, wanted = self._numbered(results)
+        candidates, values, highest_others = zip(*(result.answer for result in results), strict=True)
+        gold = label_sets.as_matrix(wanted, len(names))
+        probabilities = label_sets.as_matrix(candidates, len(names), values)
+        tuned = {}
         if tune:
-            predicted = label_sets.cross_fitted(probabilities, gold, max(left_out))
-            tuned[THRESHOLDS] = label_sets.best_thresholds(probabilities, gold, max(left_out))[: len(self._thresholds)]
+            predicted = label_sets.cross_fitted(probabilities, gold, max(highest_others))
+            best = label_sets.best_thresholds(probabilities, gold, max(highest_others))
+            tuned["thresholds"] = best[: len(self.head.labels)]
+        else:
+            predicted = label_sets.reaching(probabilities, self.thresholds)
         at_half = label_sets.reaching(probabilities, [label_sets.USUAL_THRESHOLD] * len(names))
-        scores, untuned = label_sets.score_label_sets(predicted, gold), label_sets.score_label_sets(at_half, gold)
+        untuned = label_sets.score_label_sets(at_half, gold)
+        scores = label_sets.score_label_sets(predicted, gold)
         scores |= {f"untuned_{name}": untuned[name] for name in ("micro_f1", "macro_f1")}
         given = [sorted(own.tolist()) for own in np.split(predicted.indices, predicted.indptr[1:-1])]
-        is_constant = all(own == given[0] for own in given) and any(own != numbers[0] for own in numbers)
-        judged = []
-        for (item, (labels, own, _)), wanted, found in zip(results, numbers, given, strict=True):
-            probability = dict(zip(labels.tolist(), own.tolist(), strict=True))
-            errors = [abs(probability.get(label, 0.0) - (label in wanted)) for label in {*wanted} ^ {*found}]
-            wanted_names, found_names = ([names[label] for label in side] for side in (wanted, found))
-            judged.append(Judged(item.line.where, item.texts, wanted_names, found_names, max(errors, default=0.0)))
+        is_constant = all(own == given[0] for own in given) and any(own != wanted[0] for own in wanted)
         evaluation = Evaluation(
             scores,
             tuned,
@@ -245,10 +185,21 @@ class SeveralClasses(LabelKind):
             intervals={"micro_f1": label_sets.micro_f1_interval(predicted, gold)},
             guessing={"micro_f1": label_sets.guessing_micro_f1(gold)},
         )
+        judged = [_judged(*case, names) for case in zip(results, wanted, given, strict=True)]
         return _with_details(evaluation, judged, names)
 
 
-def kind_of(head: Mapping[str, Any]) -> LabelKind:
-    if head.get("problem_type") == MULTI_LABEL:
+def _judged(result: Result, wanted: list[int], given: list[int], names: Sequence[str]) -> Judged:
+    """A text with several labels. Its mistake is as confident as the worst of the wrong labels' probabilities."""
+    labels, values, _ = result.answer
+    probability = dict(zip(labels.tolist(), values.tolist(), strict=True))
+    errors = [abs(probability.get(label, 0.0) - (label in wanted)) for label in set(wanted) ^ set(given)]
+    wanted_names = [names[label] for label in wanted]
+    given_names = [names[label] for label in given]
+    return Judged(result.item.line.where, result.item.texts, wanted_names, given_names, max(errors, default=0.0))
+
+
+def kind_of(head: ClassifyHead) -> LabelKind:
+    if head.is_multi_label:
         return SeveralClasses(head)
-    return Score(head) if len(head["id2label"]) == 1 else OneClass(head)
+    return Score(head) if head.is_regression else OneClass(head)

@@ -1,59 +1,57 @@
-"""The head for whole sequences."""
+"""The model for whole sequences, with the loss of its labels and that of its teacher."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 
+from tfbert.losses import Target, find_loss
+from tfbert.losses.distillation import softened_divergence
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.families import family_of
 from tfbert.modeling.layers import pool
-from tfbert.tasks.classify.labels import LABEL_SCALE, LABEL_SHARES, MULTI_LABEL
-from tfbert.tasks.finetuning.labels import KNOWN_LABELS, LABEL_COUNTS
-from tfbert.tasks.finetuning.model import HeadModel
+from tfbert.tasks.classify.head import ClassifyHead
+from tfbert.tasks.head import HeadModel
+from tfbert.tasks.teacher import Teacher
 from tfbert.training import Losses
 from tfbert.training.objective import Batch
 
 _NEVER = -1e9  # A logit.
 
 
-class _Labels(NamedTuple):
-    """Masks over a head's labels. Training would unlearn one of which it sees no text, if that had part in the loss."""
-
-    absent: np.ndarray  # The starting model knows them, and the training texts lack them.
-    known: np.ndarray
-
-    @classmethod
-    def of(cls, head: Mapping[str, Any]) -> Self:
-        known = np.isin(np.arange(len(head["id2label"])), head.get(KNOWN_LABELS, []))
-        return cls(known & [name not in head.get(LABEL_COUNTS, {}) for name in head["id2label"].values()], known)
-
-
 class ClassifyModel(HeadModel):
-    """It reads the first token, or the mean of all. With one output it is a regression, perhaps in standard units."""
+    """It reads the first token, or the mean of all. `loss` names the one to train with, if not the usual one."""
 
-    def __init__(self, config: EncoderConfig, seed: int, dtype: str, head: Mapping[str, Any]) -> None:
-        layout = family_of(config).head("sequence")
-        super().__init__(config, seed, dtype, layout.name, len(head["id2label"]), head, "sequence")
-        self._is_scaled, self._is_multi_label = LABEL_SCALE in head, head.get("problem_type") == MULTI_LABEL
-        self._mean, self._spread = head.get(LABEL_SCALE, (0.0, 1.0))
-        self._labels = _Labels.of(head)
-        if LABEL_SHARES in head:  # Else its first steps would saturate the pooler, only to learn that labels are rare.
+    description: ClassifyHead
+
+    def __init__(
+        self,
+        config: EncoderConfig,
+        seed: int,
+        dtype: str,
+        head: ClassifyHead,
+        loss: str | None = None,
+        teacher: Teacher | None = None,
+    ) -> None:
+        super().__init__(
+            config, seed, dtype, family_of(config).head("sequence").name, len(head.labels), head, "sequence"
+        )
+        target = Target.CLASS
+        if head.is_multi_label:
+            target = Target.CLASSES
+        elif head.is_regression:
+            target = Target.SCORE
+        self._training_loss = find_loss(target, loss)
+        self._held_out_loss = find_loss(target)
+        self._teacher = teacher
+        self._mean, self._spread = head.label_scale or (0.0, 1.0)
+        # Training would unlearn a label of the starting model's of which it sees no text, if that were in the loss.
+        self._is_known = np.isin(np.arange(len(head.labels)), head.known_labels or [])
+        self._is_absent = self._is_known & [name not in (head.label_counts or {}) for name in head.labels]
+        if head.label_shares:  # Else its first steps would saturate the pooler, only to learn that labels are rare.
             assert self.head.bias is not None
-            shares = np.array(head[LABEL_SHARES])
+            shares = np.array(head.label_shares)
             self.head.bias.assign(np.log(shares / (1 - shares)))
-
-    def stored_units(self) -> dict[str, tuple[float, float]]:
-        """In a file the head gives the scores themselves, so that transformers does too."""
-        units = {f"{self.head.name}.weight": (self._spread, 0.0), f"{self.head.name}.bias": (self._spread, self._mean)}
-        return units if self._is_scaled else {}
-
-    def move_thresholds_to_half(self, thresholds: Sequence[float]) -> None:
-        """Shifts each label's logit, so that 0.5, which every library goes by, is where its threshold was."""
-        assert self.head.bias is not None
-        shares = np.clip(thresholds, 1e-15, 1 - 1e-15)
-        self.head.bias.assign_sub(np.log(shares / (1 - shares)).astype(np.float32))
 
     def call(self, inputs: Batch, training: bool = False) -> tf.Tensor:
         if self.encoder.config.classifier_pooling == "mean":
@@ -62,66 +60,65 @@ class ClassifyModel(HeadModel):
         else:
             pooled = self.encoder(inputs, positions=tf.zeros_like(inputs["input_ids"][:, :1]), training=training)
         logits = self.project(pooled, inputs, training)[:, 0]
-        return logits * self._spread + self._mean if self._is_scaled else logits
+        return logits * self._spread + self._mean if self.description.label_scale else logits
 
     def count_labels(self, batch: Batch) -> dict[str, tf.Tensor]:
-        return {"label": tf.math.count_nonzero(batch["attention_mask"][..., 0])}
+        texts = tf.math.count_nonzero(batch["attention_mask"][..., 0])
+        # A student's terms are both means over all texts, so a label weighs the same however few its batch has.
+        return {"label": texts, "teacher": texts} if "teacher_logits" in batch else {"label": texts}
 
     def sum_losses(self, batch: Batch, training: bool) -> Losses:
         logits = self(batch, training=training)
-        return Losses(
-            {"label": self._label_loss(batch, logits, batch["attention_mask"][:, 0], training)}, outputs=logits
-        )
+        is_real = batch["attention_mask"][:, 0] > 0
+        if "teacher_logits" not in batch:  # Held-out batches have none.
+            return Losses({"label": self._label_loss(batch, logits, is_real, training)}, outputs=logits)
+        assert self._teacher
+        label = self._label_loss(batch, logits, batch["has_label"] > 0, training)
+        distances = self._distances(batch["teacher_logits"], tf.where(is_real[:, None], logits, 0))
+        weight = self._teacher.weight
+        return Losses({"label": (1 - weight) * label, "teacher": weight * tf.reduce_sum(distances)}, outputs=logits)
 
     def _label_loss(self, batch: Batch, logits: tf.Tensor, has_label: tf.Tensor, training: bool) -> tf.Tensor:
-        spares = training and self._labels.absent.any()
-        if self._is_multi_label:
-            marks = _unpacked(batch["label_bytes"], logits.shape[-1])
-            logits = tf.where(self._labels.absent, _NEVER, logits) if spares else logits
-            losses = tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(marks, logits), 1)
-        elif logits.shape[-1] == 1:
-            errors = tf.where(has_label > 0, logits[:, 0] - batch["label"], 0.0)
-            losses = tf.square(errors / self._spread if training else errors)
+        loss = self._training_loss if training else self._held_out_loss
+        spares_absent = training and self._is_absent.any()
+        if loss.target is Target.CLASSES:
+            labels = _unpacked(batch["label_bytes"], logits.shape[-1])
+            if spares_absent:
+                logits = tf.where(self._is_absent, _NEVER, logits)
+        elif loss.target is Target.SCORE:
+            labels = batch["label"]
+            logits = tf.where(has_label, logits[:, 0], labels)
+            if training and self.description.label_scale:
+                labels = (labels - self._mean) / self._spread
+                logits = (logits - self._mean) / self._spread
         else:
-            labels, has_label = tf.maximum(batch["label"], 0), tf.where(batch["label"] < 0, 0, has_label)
-            if spares:  # A new class must still learn to stand out from all others.
-                logits = tf.where(tf.gather(self._labels.known, labels)[:, None] & self._labels.absent, _NEVER, logits)
-            losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
-        return tf.reduce_sum(losses * tf.cast(has_label, tf.float32))
+            has_label &= batch["label"] >= 0  # -1 is a held-out label that the head lacks.
+            labels = tf.maximum(batch["label"], 0)
+            if spares_absent:  # Only for texts of known classes: a new one must learn to stand out from all others.
+                logits = tf.where(tf.gather(self._is_known, labels)[:, None] & self._is_absent, _NEVER, logits)
+        return tf.reduce_sum(loss.function(labels, logits) * tf.cast(has_label, tf.float32))
 
+    def _distances(self, teacher: tf.Tensor, student: tf.Tensor) -> tf.Tensor:
+        """For each row, how far the student's logits are from the teacher's."""
+        assert self._teacher
+        if self.description.is_regression:
+            return tf.square((student - teacher)[:, 0] / self._spread)
+        if not self.description.is_multi_label:
+            return softened_divergence(teacher, student, self._teacher.temperature)
+        yes_or_no = [tf.stack([logits, tf.zeros_like(logits)], -1) for logits in (teacher, student)]
+        return tf.reduce_mean(softened_divergence(yes_or_no[0], yes_or_no[1], self._teacher.temperature), 1)
 
-class StudentModel(ClassifyModel):
-    """Where a batch has the teacher's logits, a second term draws its own towards them (Hinton et al., 2015)."""
+    def stored_units(self) -> dict[str, tuple[float, float]]:
+        """The factor and the offset of weights in a file. There the head gives the scores themselves."""
+        if not self.description.label_scale:
+            return {}
+        return {f"{self.head.name}.weight": (self._spread, 0.0), f"{self.head.name}.bias": (self._spread, self._mean)}
 
-    def __init__(
-        self, config: EncoderConfig, seed: int, dtype: str, head: Mapping[str, Any], weight: float, temperature: float
-    ) -> None:
-        super().__init__(config, seed, dtype, head)
-        self._weight, self._temperature = weight, temperature
-
-    def count_labels(self, batch: Batch) -> dict[str, tf.Tensor]:
-        if "teacher_logits" not in batch:
-            return super().count_labels(batch)
-        # Both are means over all texts, so a label weighs the same however few others are in its batch.
-        return dict.fromkeys(("label", "teacher"), super().count_labels(batch)["label"])
-
-    def sum_losses(self, batch: Batch, training: bool) -> Losses:
-        if "teacher_logits" not in batch:
-            return super().sum_losses(batch, training)
-        logits, real = self(batch, training=training), batch["attention_mask"][:, 0] > 0
-        label = self._label_loss(batch, logits, batch["has_label"], training)
-        teacher = tf.reduce_sum(self._distance(tf.where(real[:, None], logits, 0), batch["teacher_logits"]))
-        return Losses({"label": (1 - self._weight) * label, "teacher": self._weight * teacher}, outputs=logits)
-
-    def _distance(self, ours: tf.Tensor, theirs: tf.Tensor) -> tf.Tensor:
-        """For each row: the squared error, or the KL divergence at the temperature, times that one's square."""
-        if ours.shape[-1] == 1:
-            return tf.square((ours - theirs)[:, 0] / self._spread)
-        if self._is_multi_label:  # Each label is a choice between two.
-            ours, theirs = (tf.stack([logits, tf.zeros_like(logits)], -1) for logits in (ours, theirs))
-        ours, theirs = (tf.nn.log_softmax(logits / self._temperature) for logits in (ours, theirs))
-        divergence = self._temperature**2 * tf.reduce_sum(tf.exp(theirs) * (theirs - ours), -1)
-        return tf.reduce_mean(divergence, 1) if self._is_multi_label else divergence
+    def move_thresholds_to_half(self, thresholds: Sequence[float]) -> None:
+        """Shifts each label's logit, so that 0.5, which every library goes by, is where its threshold was."""
+        assert self.head.bias is not None
+        shares = np.clip(thresholds, 1e-15, 1 - 1e-15)
+        self.head.bias.assign_sub(np.log(shares / (1 - shares)).astype(np.float32))
 
 
 def _unpacked(packed: tf.Tensor, count: int) -> tf.Tensor:

@@ -10,26 +10,23 @@ from tfbert.serving.pipeline import Pipeline
 
 
 class ClassifyPipeline(Pipeline):
-    """With one label it is a regression."""
+    """A text gets its likeliest label, or if there is only one, the value of that logit."""
 
     task = "classify"
     unshown: tuple[str, ...] = ("labels",)
 
     def __init__(self, labels: Sequence[str], pair: bool) -> None:
-        self._labels, self.inputs = labels, ("text", "text_pair")[: 1 + pair]
+        self._labels = list(labels)
+        self.inputs = ("text", "text_pair") if pair else ("text",)
         self.details = {"labels": list(labels), "pair": pair}
-
-    @staticmethod
-    def best(logits: tf.Tensor) -> tf.Tensor:
-        """The number of each row's label."""
-        return tf.argmax(logits, 1)
 
     def decode(self, reduced: tf.Tensor, items: tf.Tensor, count: tf.Tensor | int) -> Tensors:
         if len(self._labels) == 1:
             return {"value": reduced[:, 0]}
-        probabilities, labels = tf.nn.softmax(tf.cast(reduced, tf.float64)), tf.constant(self._labels)
+        probabilities = tf.nn.softmax(tf.cast(reduced, tf.float64))
+        labels = tf.constant(self._labels)
         return {
-            "label": tf.gather(labels, self.best(reduced)),
+            "label": tf.gather(labels, tf.argmax(reduced, 1)),
             "score": tf.reduce_max(probabilities, 1),
             "probabilities": probabilities,
             "labels": tf.tile(labels[None], [count, 1]),
@@ -54,7 +51,8 @@ class MultiLabelPipeline(ClassifyPipeline):
 
     def decode(self, reduced: tf.Tensor, items: tf.Tensor, count: tf.Tensor | int) -> Tensors:
         """Each text's `count` labels, the likeliest first, are padded with '' to the number of all labels."""
-        probabilities, labels = tf.sigmoid(tf.cast(reduced, tf.float64)), tf.constant(self._labels)
+        probabilities = tf.sigmoid(tf.cast(reduced, tf.float64))
+        labels = tf.constant(self._labels)
         given = probabilities >= tf.constant(self._thresholds, tf.float64)
         ranked = tf.math.top_k(tf.where(given, probabilities, -1), len(self._labels))
         return {

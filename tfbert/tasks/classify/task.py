@@ -2,18 +2,20 @@
 
 import collections
 import contextlib
-import itertools
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+import dataclasses
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
+from more_itertools import peekable
 
 from tfbert.config import ClassifySettings, ExportSettings, TrainSettings
-from tfbert.config.finetuning_defaults import size_defaults
-from tfbert.config.tasks import CLASSIFY_DEFAULTS
+from tfbert.config.defaults import size_defaults
 from tfbert.console import log, printable
 from tfbert.data.examples import Features, StoredExamples
+from tfbert.data.hold_out import UNSCORED
+from tfbert.data.shared_work import SharedWork
 from tfbert.errors import UserError, suggestion
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.architecture import EncoderConfig
@@ -23,214 +25,208 @@ from tfbert.readers.labels import ListedLabels
 from tfbert.readers.records import Record
 from tfbert.scoring.label_sets import USUAL_THRESHOLD
 from tfbert.serving import Served
-from tfbert.tasks.base import Evaluation
-from tfbert.tasks.classify.kinds import LabelKind, OneClass, Score, SeveralClasses, kind_of
-from tfbert.tasks.classify.labels import (
-    LABEL_SCALE,
-    LABEL_SHARES,
-    THRESHOLDS,
-    affirming,
-    is_skewed,
-    suits_unscaled_head,
-)
+from tfbert.serving.predictor import outputs_of_texts
+from tfbert.tasks.base import Task
+from tfbert.tasks.classify import head as heads
+from tfbert.tasks.classify.head import ClassifyHead
+from tfbert.tasks.classify.kinds import LabelKind, OneClass, SeveralClasses, kind_of
 from tfbert.tasks.classify.model import ClassifyModel
-from tfbert.tasks.classify.pipeline import ClassifyPipeline
-from tfbert.tasks.finetuning.inheriting import OldRow
-from tfbert.tasks.finetuning.labels import LABEL_COUNTS, POSITIVE_LABEL, Labels
-from tfbert.tasks.finetuning.pipeline_task import PipelineTask
-from tfbert.tasks.finetuning.rows import Counts, Row, RowExamples
+from tfbert.tasks.classify.pipeline import ClassifyPipeline, MultiLabelPipeline
+from tfbert.tasks.evaluation import Evaluation, Result
+from tfbert.tasks.head import Head
+from tfbert.tasks.labels import OldRow
+from tfbert.tasks.rows import Counts, PerRow, Row, RowExamples
+from tfbert.tasks.stores import Items, Preparation
+from tfbert.tasks.teacher import Teacher
 from tfbert.text import Tokenizer
 from tfbert.training import Objective
 
 _RERANKS = "reranks"  # Kept among a run's defaults, although it is no setting.
+_YES = {frozenset(pair): pair[1] for pair in [("0", "1"), ("false", "true"), ("no", "yes")]}
 
 
-class Classify(PipelineTask[LabelledText]):
+class Classify(Task):
     name = "classify"
     settings_type = ClassifySettings
-    settings: ClassifySettings
-    defaults = CLASSIFY_DEFAULTS
+    defaults = ClassifySettings.run_defaults
+    head_type = ClassifyHead
     head_kind = "sequence"
-    _is_held_out = False  # What is being read. There a label that the head lacks is a mistake of the model's.
+    settings: ClassifySettings
+    head: ClassifyHead
+    kind: LabelKind = kind_of(ClassifyHead())
 
-    @property
-    def kind(self) -> LabelKind:
-        return kind_of(self.head)
-
-    @property
-    def regression(self) -> bool:
-        return isinstance(kind_of(self.head), Score)
-
-    @property
-    def score_names(self) -> Sequence[str]:
-        return kind_of(self.head).score_names
-
-    def judged_by(self, held_out: StoredExamples) -> str | None:
-        if not (isinstance(self.kind, OneClass) and isinstance(held_out, RowExamples) and self.rules > 1):
-            return None
-        # A student's teacher may not say how common its labels are.
-        counts = self.head.get(LABEL_COUNTS) or collections.Counter(item.label for item in held_out.items())
-        return "f1" if POSITIVE_LABEL in self.head or is_skewed(counts.values()) else None
-
-    def suited_to(self, start: StartingPoint, defaults: Mapping[str, Any]) -> Self:
-        from tfbert.tasks.classify.distilling import Student  # It is a subclass.
-
-        task = super().suited_to(start, defaults)
-        if task.settings.teacher and type(self) not in (Classify, Student):
-            raise UserError(f"{type(self).__name__} is a task of your own, and takes no --teacher.")
-        return cast(Self, Student(task.settings)) if task.settings.teacher else task
-
-    def defaults_from(self, start: StartingPoint, settings: TrainSettings) -> dict[str, Any]:
-        defaults, own = super().defaults_from(start, settings), self.settings
-        is_other_job = own.regression or own.multi_label or own.teacher or own.drop_labels
-        if defaults and not is_other_job and _is_reranker(self._starting_head(start.folder) or {}):
-            defaults |= size_defaults(start.config.hidden_size, settings.optimizer, only_adapts=True) | {_RERANKS: True}
-        return defaults
-
-    def epochs_for(self, defaults: Mapping[str, Any], steps_per_epoch: int) -> int:
-        """Few for a reranker, and for labels that the training texts lack, which fade with every step."""
-        epochs = super().epochs_for(defaults, steps_per_epoch)
-        if self.scores_its_start and (
-            _RERANKS in defaults or len(self.head[LABEL_COUNTS]) < len(self.head["label2id"])
-        ):
-            return min(self.default_epochs, epochs)
-        return epochs
-
-    def own_identity(self, cache: str | None) -> dict[str, Any]:
-        return {"teacher": None}
+    def with_head(self, head: Head) -> Self:
+        task = super().with_head(head)
+        task.kind = kind_of(task.head)  # Made once, as it indexes what may be thousands of labels.
+        return task
 
     def read(self, paths: Sequence[Path]) -> Iterator[LabelledText]:
-        return self._read(paths, needs_labels=True)
+        if not self.teacher:
+            yield from self._read(paths, self.settings, self.kind.labels.require_known)
+            return
+        # A student's files may lack labels, so a folder's name counts as one only if it is among the teacher's.
+        in_folders = [path for path in paths if path.absolute().parent.name in self.head.labels]
+        if not in_class_folders(in_folders, self.settings):
+            in_folders = []
+        has_labels = False
+        taken = set(in_folders)
+        for together in [in_folders, *([path] for path in paths if path not in taken)]:
+            for item in self._read(together, self.settings, self.kind.labels.require_known):
+                has_labels |= item.has_label
+                yield item
+        if self.settings.label_column and not has_labels:
+            raise UserError(f"No training file has labels in the column {self.settings.label_column!r}.")
 
-    def _read(self, paths: Sequence[Path], needs_labels: bool) -> Iterator[LabelledText]:
-        if self.settings.text_pair_column and not self.settings.text_column:
-            raise UserError("Give --text-column beside --text-pair-column.")
-        settings = self.settings
-        if needs_labels and settings.teacher:
-            settings = settings.without_teacher()
-        if "id2label" not in self.head:  # The head is being worked out.
-            return read_labelled(paths, settings, self.reading)
-        kind = kind_of(self.head)
-        settings = settings.with_values(regression=self.regression, multi_label=isinstance(kind, SeveralClasses))
-
-        labels = Labels(self.head)
-
-        def known(item: LabelledText) -> LabelledText:
-            for label in kind.labels_of(item):
-                (labels.refuse_misspelt if self._is_held_out else labels.id)(label, item.line)
-            return item
-
-        return self.reading.sift(known, read_labelled(paths, settings, self.reading))
-
-    def _read_held_out(self, paths: Sequence[Path]) -> Iterable[LabelledText]:
-        (task := self.with_head(self.head))._is_held_out = True
-        items, kind = list(task._read_labelled(paths)), self.kind
-        Labels(self.head).tell_unseen((item.line, label) for item in items for label in kind.labels_of(item))
+    def read_held_out(self, paths: Sequence[Path]) -> Iterable[LabelledText]:
+        """Here every text needs a label, and one that the head lacks is a mistake of the model's."""
+        settings = ClassifySettings.pick(
+            {name: value for name, value in self.settings.values().items() if name not in Teacher.SETTINGS}
+        )
+        items: Iterable[LabelledText] = self._read(paths, settings, self.kind.labels.refuse_misspelt)
+        if self.head.labels:
+            items = list(items)
+            self.kind.labels.tell_unseen([(item.line, label) for item in items for label in self.labels_of(item)])
         return items
 
-    def _read_labelled(self, paths: Sequence[Path]) -> Iterable[LabelledText]:
-        return super()._read_held_out(paths)
+    def _read(
+        self, paths: Sequence[Path], settings: ClassifySettings, check_label: Callable[..., None]
+    ) -> Iterator[LabelledText]:
+        if settings.text_pair_column and not settings.text_column:
+            raise UserError("Give --text-column beside --text-pair-column.")
+        if not self.head.labels:  # The head is still to be worked out.
+            return read_labelled(paths, settings, self.reading)
 
-    def glance_at(self, paths: Sequence[Path]) -> None:
-        with contextlib.suppress(ListedLabels):  # The training files will say whether lists are wanted.
-            super().glance_at(paths)
+        def checked(item: LabelledText) -> LabelledText:
+            for label in self.labels_of(item):
+                check_label(label, item.line)
+            return item
 
-    def surveyed(self, paths: Sequence[Path], start: StartingPoint, max_length: int, cache: str | None) -> Self:
-        try:
-            return super().surveyed(paths, start, max_length, cache)._with_positive_label()
-        except ListedLabels:
-            if self.settings.regression or self.settings.multi_label is not None:
-                raise
-        log.info("The labels are lists, so a text may have any number of them, as with --multi-label.")
-        (several := self.with_head(self.head)).settings = self.settings.with_values(multi_label=True)
-        return several.surveyed(paths, start, max_length, cache)
-
-    def adopt(self, folder: ModelFolder) -> Self:
-        return super().adopt(folder)._with_positive_label()
-
-    def _with_positive_label(self) -> Self:
-        if (name := self.settings.positive_label) is not None:
-            labels, kind = Labels(self.head), self.kind
-            if not (isinstance(kind, OneClass) and (pair := kind.two_classes)):
-                raise UserError("--positive-label is for a model with two classes, of which a text has one.")
-            if name not in labels.ids or labels.names[labels.ids[name]] not in pair:
-                raise UserError(
-                    f"--positive-label must be {pair[0]!r} or {pair[1]!r}, not {name!r}.{suggestion(name, pair)}"
-                )
-            self.head[POSITIVE_LABEL] = labels.names[labels.ids[name]]
-        return self
-
-    def _rename(self, names: Sequence[str]) -> None:
-        if LABEL_SHARES in self.head:
-            shares = dict(zip(self.head["label2id"], self.head[LABEL_SHARES], strict=True))
-            self.head[LABEL_SHARES] = [shares.get(name, min(self.head[LABEL_SHARES])) for name in names]
-        super()._rename(names)
-
-    def _old_rows(self, before: Mapping[str, Any]) -> dict[int, OldRow]:
-        """A reranker's one logit becomes the difference between those of yes and no."""
-        names = list(self.head["label2id"])
-        if len(before["id2label"]) > 1 or LABEL_SCALE in before or len(names) != 2:
-            return super()._old_rows(before)
-        if self.settings.multi_label or self.settings.drop_labels:
-            return {}
-        if not (yes := affirming(names) or self.settings.positive_label) and _is_reranker(before):
-            raise UserError(
-                f"The starting model's one score can become the odds of {names[0]!r} or of {names[1]!r}. "
-                "Say which with --positive-label, or give --drop-labels for a new head."
-            )
-        return {index: OldRow(0, 0.5 if name == yes else -0.5) for index, name in enumerate(names) if yes in names}
-
-    def finish(self, model: Objective, tuned: Mapping[str, Any]) -> Mapping[str, Any]:
-        thresholds = {**self.head, **tuned}.get(THRESHOLDS)
-        if not (thresholds and isinstance(model, ClassifyModel) and self.rules > 1):
-            return tuned
-        model.move_thresholds_to_half(thresholds)
-        return {**tuned, THRESHOLDS: [USUAL_THRESHOLD] * len(thresholds)}
-
-    def parse(self, record: Record) -> LabelledText:
-        pair = record.fields.get("text_pair") is not None or self.head.get("tfbert_text_pair")
-        item = LabelledText(record.line, record.text("text"), record.text("text_pair") if pair else None)
-        self.texts_of(item)  # Refuses what the model does not take.
-        return item
+        settings = dataclasses.replace(
+            settings, regression=self.head.is_regression, multi_label=self.head.is_multi_label
+        )
+        return self.reading.sift(checked, read_labelled(paths, settings, self.reading))
 
     def texts_of(self, item: LabelledText) -> Sequence[str]:
         is_pair = item.text_pair is not None
-        if is_pair != self.head.get("tfbert_text_pair", is_pair):
+        if self.head.text_pair not in (None, is_pair):
             raise item.line.error("a pair, where the model takes one text." if is_pair else "the model takes a pair.")
         return [item.text] if item.text_pair is None else [item.text, item.text_pair]
 
-    def describe_head(self, items: Iterable[LabelledText], start: Mapping[str, Any]) -> dict[str, Any]:
-        first = next(items := iter(items))
-        items, head = itertools.chain([first], items), {"tfbert_text_pair": first.text_pair is not None}
-        kind = SeveralClasses if self.settings.multi_label else Score if self.settings.regression else OneClass
-        return head | kind.describe(items, start, self.settings)
+    def texts_in(self, record: Record, inputs: Sequence[str]) -> Sequence[str]:
+        """A model from elsewhere does not say whether it takes pairs, so each record decides."""
+        is_pair = self.head.text_pair or record.fields.get("text_pair") is not None
+        return self.texts_of(
+            LabelledText(record.line, record.text("text"), record.text("text_pair") if is_pair else None)
+        )
 
-    def _likeness(self, item: LabelledText) -> tuple[Sequence[str], Hashable]:
-        return self.texts_of(item), None if self.settings.regression else item.label
-
-    def _labels_of(self, item: LabelledText) -> Collection[str]:
-        return self.kind.labels_of(item)
-
-    def _fits(self, before: Mapping[str, Any]) -> bool:
-        theirs, ours = before.get(LABEL_SCALE), self.head.get(LABEL_SCALE)
-        return super()._fits(before) and (theirs == ours or (theirs is None and suits_unscaled_head(ours or ())))
-
-    def _named_labels(self, paths: Sequence[Path]) -> list[str]:
-        return [path.absolute().parent.name for path in paths] if in_class_folders(paths, self.settings) else []
-
-    def _labelled(self, row: Features, tokens: list[str]) -> tuple[list[str], str]:
-        return tokens, printable(kind_of(self.head).show(row))
+    def add_labels(self, item: LabelledText, rows: Sequence[Row], counts: Counts) -> None:
+        rows[0].update(self.kind.features(item))
 
     def model(self, config: EncoderConfig, seed: int = 0, dtype: str = "float32") -> ClassifyModel:
-        if self.head.get("tfbert_text_pair"):
+        if self.head.text_pair:
             config.check_pairs()
-        return ClassifyModel(config, seed, dtype, self.head)
+        return ClassifyModel(config, seed, dtype, self.head, self.settings.loss, self.teacher)
 
     def pipeline(self) -> ClassifyPipeline:
-        return kind_of(self.head).pipeline()
+        if isinstance(self.kind, SeveralClasses):
+            return MultiLabelPipeline(self.head.labels, bool(self.head.text_pair), self.kind.thresholds)
+        return ClassifyPipeline(self.head.labels, bool(self.head.text_pair))
 
-    def served(self, folder: ModelFolder, max_length: int | None, settings: ExportSettings) -> Served:
-        trained = self.head.get("tfbert_text_pair")
+    def reduce(self, batch: Features, logits: np.ndarray) -> list[Any]:
+        return self.kind.summarise(logits)
+
+    def results(self, reduced: Iterable[tuple[Any, Sequence[Any]]]) -> Iterator[Result]:
+        return (Result(item, rows[0], rows) for item, rows in reduced)
+
+    def measure(self, results: Iterable[Result], tune: bool) -> Evaluation:
+        return self.kind.measure(list(results), tune)
+
+    def score_names(self, held_out: StoredExamples) -> Sequence[str]:
+        return self.kind.score_names
+
+    def choosing_score(self, held_out: StoredExamples) -> str:
+        """It is f1 where a model could ignore a class and still be accurate."""
+        if not (isinstance(self.kind, OneClass) and self.rules.judges_skewed_data_by_f1):
+            return super().choosing_score(held_out)
+        assert isinstance(held_out, RowExamples)
+        # A student's teacher may not say how common its labels are.
+        counts = (self.head.label_counts or collections.Counter(item.label for item in held_out.items)).values()
+        is_skewed = 3 * max(counts) >= 2 * sum(counts) or 10 * min(counts) < max(counts)
+        return "f1" if is_skewed or self.head.positive_label is not None else "accuracy"
+
+    def hold_out_key(self, item: LabelledText) -> tuple[Sequence[str], Hashable]:
+        if not item.has_label:
+            return self.texts_of(item), UNSCORED
+        return self.texts_of(item), None if self.head.is_regression else item.label
+
+    def labels_of(self, item: LabelledText) -> Collection[str]:
+        return self.kind.labels_of(item)
+
+    def labels_in_paths(self, paths: Sequence[Path]) -> list[str]:
+        return [path.absolute().parent.name for path in paths] if in_class_folders(paths, self.settings) else []
+
+    def show_labels(self, row: Features, tokens: list[str]) -> tuple[list[str], str]:
+        return tokens, printable(self.kind.show(row)) if row.get("has_label", 1) else "what the teacher says"
+
+    # The head.
+
+    def describe_head(self, items: Iterator[LabelledText], start: StartingPoint) -> ClassifyHead:
+        before = self.starting_head(start) or ClassifyHead()
+        items = peekable(items)
+        is_pair = items.peek().text_pair is not None
+        if self.settings.multi_label:
+            head = heads.head_for_label_sets(items, before)
+        elif self.settings.regression:
+            head = heads.head_for_scores(items, before, self.settings.scale_labels)
+        else:
+            head = heads.head_for_classes(items, before)
+        return head.replace(text_pair=is_pair)
+
+    def glance_at(self, held_out: Sequence[Path]) -> None:
+        with contextlib.suppress(ListedLabels):  # The training files will say whether lists are wanted.
+            super().glance_at(held_out)
+
+    def survey(self, paths: Sequence[Path], start: StartingPoint, preparation: Preparation) -> tuple[Self, Items]:
+        if self.teacher:
+            task = self.with_head(self.signed(self._students_head(paths), start, preparation))
+            return task._with_positive_label(), task.items(paths, preparation.cache)
+        try:
+            task, items = super().survey(paths, start, preparation)
+        except ListedLabels:
+            if self.settings.regression or self.settings.multi_label is not None:
+                raise
+            log.info("The labels are lists, so a text may have any number of them, as with --multi-label.")
+            several = self.with_head(self.head)
+            several.settings = dataclasses.replace(self.settings, multi_label=True)
+            return several.survey(paths, start, preparation)
+        return task._with_positive_label(), items
+
+    def for_model(self, folder: ModelFolder) -> Self:
+        return super().for_model(folder)._with_positive_label()
+
+    def _with_positive_label(self) -> Self:
+        name = self.settings.positive_label
+        if name is None:
+            return self
+        pair = self.kind.two_classes if isinstance(self.kind, OneClass) else []
+        if not pair:
+            raise UserError("--positive-label is for a model with two classes, of which a text has one.")
+        number = self.kind.labels.ids.get(name)
+        if number is None or self.head.labels[number] not in pair:
+            raise UserError(
+                f"--positive-label must be {pair[0]!r} or {pair[1]!r}, not {name!r}.{suggestion(name, pair)}"
+            )
+        return self.with_head(self.head.replace(positive_label=self.head.labels[number]))
+
+    def finish(self, model: Objective, tuned: Mapping[str, Any]) -> Head:
+        head = self.head.replace(**tuned)
+        if not (head.thresholds and self.rules.moves_thresholds_into_biases):
+            return head
+        model.move_thresholds_to_half(head.thresholds)
+        return head.replace(thresholds=[USUAL_THRESHOLD] * len(head.thresholds))
+
+    def exported(self, folder: ModelFolder, max_length: int, settings: ExportSettings) -> Served:
+        trained = self.head.text_pair
         if trained is not None and settings.pair not in (None, trained):
             raise UserError(
                 f"{folder.name} was trained on {'pairs' if trained else 'single texts'}, and takes no other."
@@ -239,29 +235,93 @@ class Classify(PipelineTask[LabelledText]):
             log.warning(
                 f"{folder.name} does not say whether it takes pairs. The export takes one text; --pair takes two."
             )
-        task = self.with_head(self.head | {"tfbert_text_pair": bool(trained or settings.pair)})
-        return PipelineTask.served(task, folder, max_length, settings)
+        head = self.head.replace(text_pair=bool(trained or settings.pair))
+        return self.with_head(head).served(folder, max_length, settings)
 
-    def encode(
-        self, items: Sequence[LabelledText], tokenizer: Tokenizer, max_length: int, counts: Counts
-    ) -> list[list[Row]]:
-        kind, encoded = kind_of(self.head), super().encode(items, tokenizer, max_length, counts)
-        for item, [row] in zip(items, encoded, strict=True):
-            if item.has_label:
-                row |= kind.encode(item)
-        return encoded
+    # Going on from a reranker, or from some of a head's labels.
 
-    def _condense_to_score(self, batch: Features, logits: np.ndarray) -> list[Any]:
-        return self.condense_batch(batch, logits) if self._is_extended else kind_of(self.head).condense(logits)
+    def defaults_from(self, start: StartingPoint, values: Mapping[str, Any]) -> dict[str, Any]:
+        defaults = super().defaults_from(start, values)
+        is_other_job = any(values[name] for name in ("regression", "multi_label", "teacher", "drop_labels"))
+        before = self.starting_head(start)
+        if before and before.is_reranker and not is_other_job:
+            defaults |= size_defaults(start.config.hidden_size, values["optimizer"], only_adapts=True)
+            defaults[_RERANKS] = True
+        return defaults
 
-    def measure(self, results: Iterable[tuple[LabelledText, Sequence[Any]]], tune: bool) -> Evaluation:
-        kind = kind_of(self.head)
-        condensed = [
-            (item, found if isinstance(found, tuple) else kind.condense(np.asarray(found)[None])[0])
-            for item, [found] in results
-        ]
-        return kind.measure(condensed, tune)
+    def epochs(self, defaults: Mapping[str, Any], steps_per_epoch: int) -> int:
+        """They are few for a reranker, and where the head has labels that the texts lack, as those fade."""
+        epochs = super().epochs(defaults, steps_per_epoch)
+        lacks_labels = len(self.head.label_counts or ()) < len(self.head.labels)
+        if self.scores_its_start and (lacks_labels or _RERANKS in defaults):
+            return min(self.usual_epochs, epochs)
+        return epochs
 
+    def inherited_rows(self, before: Any) -> dict[int, OldRow]:
+        """A reranker's one logit becomes the difference between those of yes and no."""
+        names = self.head.labels
+        if len(before.labels) > 1 or before.label_scale or len(names) != 2:
+            return super().inherited_rows(before)
+        if self.settings.multi_label or self.settings.drop_labels:
+            return {}
+        by_plain_name = {name.casefold(): name for name in names}
+        yes = by_plain_name.get(_YES.get(frozenset(by_plain_name), "")) or self.settings.positive_label
+        if not yes and before.is_reranker:
+            raise UserError(
+                f"The starting model's one score can become the odds of {names[0]!r} or of {names[1]!r}. "
+                "Say which with --positive-label, or give --drop-labels for a new head."
+            )
+        if yes not in names:
+            return {}
+        return {number: OldRow(0, 0.5 if name == yes else -0.5) for number, name in enumerate(names)}
 
-def _is_reranker(head: Mapping[str, Any]) -> bool:
-    return len(head.get("id2label", ())) == 1 and head.get("problem_type") != "regression"
+    # Distilling.
+
+    def for_run(self, start: StartingPoint, settings: TrainSettings) -> Self:
+        if not self.settings.teacher:
+            return self
+        task = self.with_head(self.head)
+        task.teacher = Teacher(self.settings)
+        folder = task.teacher.folder
+        if not self.has_head(folder):
+            raise UserError(f"The teacher, {folder.name}, is no classifier. `tfbert finetune classify` trains one.")
+        taught = self.head_of(folder)
+        wants_scores = self.settings.regression and not taught.is_regression
+        if wants_scores or self.settings.multi_label not in (None, taught.is_multi_label):
+            raise UserError(f"{folder.name} has another kind of label. Leave out --regression and --multi-label.")
+        return task
+
+    def _students_head(self, paths: Sequence[Path]) -> ClassifyHead:
+        """It is the teacher's: the same labels, in the same order."""
+        assert self.teacher
+        head = self.head_of(self.teacher.folder).replace(distilled=True, known_labels=None, settings=None)
+        if not head.problem_type:
+            head = head.replace(problem_type=heads.REGRESSION if head.is_regression else heads.SINGLE_LABEL)
+        if head.text_pair is None:  # A teacher from elsewhere does not say.
+            first = next(self.with_head(head).read(paths), None)
+            head = head.replace(text_pair=bool(first and first.text_pair is not None))
+        return head
+
+    def encode_for_training(
+        self, groups: Iterable[list[Any]], tokenizer: Tokenizer, max_length: int, counts: Counts, work: SharedWork
+    ) -> Iterator[tuple[list[Any], list[list[Row]]]]:
+        if not self.teacher:
+            yield from super().encode_for_training(groups, tokenizer, max_length, counts, work)
+            return
+        folder = self.teacher.folder
+
+        def texts(group: list[LabelledText]) -> list[Sequence[str]]:
+            return [self.texts_of(item) for item in group]
+
+        def load() -> Callable[[list[LabelledText]], np.ndarray]:
+            length = self.settings_of(folder)["max_length"]
+            served = Classify().for_model(folder).exported(folder, length, ExportSettings(pair=self.head.text_pair))
+            logits_of = outputs_of_texts(served)
+            return lambda group: logits_of(texts(group))
+
+        for group, logits in self.teacher.outputs(groups, load, texts, work):
+            counts["without a label"] += sum(not item.has_label for item in group)
+            encoded = self.encode(group, tokenizer, max_length, counts)
+            for item, [row], own in zip(group, encoded, logits, strict=True):
+                row.update(has_label=int(item.has_label), teacher_logits=PerRow(own))
+            yield group, encoded

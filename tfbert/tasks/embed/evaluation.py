@@ -9,25 +9,28 @@ import tensorflow as tf
 from tfbert.data.dataset import held_out_dataset
 from tfbert.data.examples import Features, StoredExamples
 from tfbert.errors import Diverged
+from tfbert.losses.cosent import cosent
 from tfbert.scoring.classes import score_values
 from tfbert.scoring.intervals import of_correlation, of_ratio
 from tfbert.scoring.ranking import chance_ndcg, score_each
 from tfbert.serving.chunks import CHUNK_POSITIONS
-from tfbert.tasks.base import Evaluation
-from tfbert.tasks.embed import losses
 from tfbert.tasks.embed.examples import ScoredPairs, Searched
-from tfbert.tasks.embed.searching import Found, Search
+from tfbert.tasks.embed.search import Found, Search
+from tfbert.tasks.evaluation import Evaluation
 from tfbert.training import Trainer
 
 
 @dataclasses.dataclass(frozen=True)
 class Embedder:
+    """Embeds the texts of a store."""
+
     trainer: Trainer
     rows: int  # The most texts at once on each rank.
 
     def stream(self, examples: StoredExamples, take: Callable[[np.ndarray, np.ndarray], None]) -> None:
         """`take` gets the ids and the vectors of this rank's share, a few at a time. They have length 1."""
-        ranks, is_sound = self.trainer.communicator, True
+        ranks = self.trainer.communicator
+        is_sound = True
 
         def collect(batch: Features, vectors: np.ndarray) -> None:
             nonlocal is_sound
@@ -46,7 +49,7 @@ class Embedder:
             )
 
     def all(self, examples: StoredExamples) -> np.ndarray:
-        """Every rank gets every vector."""
+        """The vectors of all texts, in order, on every rank."""
         mine: list[tuple[np.ndarray, np.ndarray]] = []
         self.stream(examples, lambda ids, vectors: mine.append((ids, vectors)))
         result = np.empty((len(examples.store), self.trainer.objective.dimensions), np.float32)
@@ -57,11 +60,12 @@ class Embedder:
 
 
 def score_search(embedder: Embedder, examples: Searched, scale: float) -> Evaluation:
-    """The loss is the cross-entropy of a query's relevant documents among all."""
+    """The scores of a search. Its loss is the cross-entropy of a query's relevant documents among all."""
     search = Search(embedder.all(examples.queries), examples.collection, scale)
     embedder.stream(examples, search.add)
     found = Found.merged(embedder.trainer.communicator.gather(search.result()))
-    relevant_mass, all_mass = found.relevant_mass[examples.scored], found.all_mass[examples.scored]
+    relevant_mass = found.relevant_mass[examples.scored]
+    all_mass = found.all_mass[examples.scored]
     loss = float(np.log(all_mass[relevant_mass > 0] / relevant_mass[relevant_mass > 0]).mean())
     ranked = score_each(found.documents.tolist(), examples.collection.relevant)
     each = {name: values[examples.scored] for name, values in ranked.items()}
@@ -75,10 +79,10 @@ def score_search(embedder: Embedder, examples: Searched, scale: float) -> Evalua
 
 
 def score_pairs(embedder: Embedder, examples: ScoredPairs, scale: float) -> Evaluation:
-    """The loss is CoSENT's, with all pairs as one batch."""
+    """The correlations of cosines and scores. The loss is CoSENT's, with all pairs as one batch."""
     vectors = embedder.all(examples).reshape(len(examples.scores), 2, -1)[examples.scored]
     gold = np.array(examples.scores)[examples.scored]
     whole = {"score": tf.constant(gold, tf.float32), "has_text": tf.ones(vectors.shape[:2], tf.int32)}
-    loss = float(losses.cosent(whole, scale, vectors.shape[-1:])(tf.constant(vectors), slice(None)))
+    loss = float(cosent(tf.math.l2_normalize(vectors, -1), whole, scale, slice(None)))
     scores = score_values(vectors.prod(1).sum(1).tolist(), gold.tolist())
     return Evaluation(scores | {"loss": loss}, intervals={"spearman": of_correlation(scores["spearman"], len(gold))})

@@ -14,8 +14,8 @@ from tfbert.readers.pairs import Pair
 from tfbert.serving.embedding import Embedding
 from tfbert.serving.predictor import describe_counts, in_requests
 from tfbert.serving.texts import Texts
-from tfbert.tasks.embed.collection import Collection, text_key
-from tfbert.tasks.finetuning.rows import Counts, PerRow, Row, RowExamples
+from tfbert.tasks.embed.search import Collection, text_key
+from tfbert.tasks.rows import Counts, PerRow, Row, RowExamples
 from tfbert.text import Tokenizer, as_tensor
 
 
@@ -27,17 +27,18 @@ class Framer(NamedTuple):
     max_length: int
 
     def texts(self, texts: Iterable[str], role: str, counts: Counts) -> list[Row]:
-        """`role` is "query" or "document", and chooses the prompt."""
-        pipeline, rows = Embedding(self.modules.as_role(role)), []
+        """A row for each text. `role` is "query" or "document", and chooses the prompt."""
+        pipeline = Embedding(self.modules.as_role(role))
+        rows = []
         for request in in_requests([[text] for text in texts]):
             tokenized = Texts(as_tensor(text for [text] in request), self.tokenizer)
             framed, truncated = tf.nest.map_structure(np.asarray, pipeline.frame(self.max_length, tokenized))
             counts[f"texts clipped to {self.max_length} tokens"] += int(truncated.sum())
-            unpooled = framed.get("unpooled", 0 * framed["item"])
-            for ids, mask, skipped in zip(framed["input_ids"], framed["attention_mask"], unpooled, strict=True):
-                rows.append(
-                    {"input_ids": ids[mask > 0]} | ({} if self.modules.include_prompt else {"unpooled": skipped})
-                )
+            for index, (ids, mask) in enumerate(zip(framed["input_ids"], framed["attention_mask"], strict=True)):
+                row = {"input_ids": ids[mask > 0]}
+                if not self.modules.include_prompt:
+                    row["unpooled"] = framed["unpooled"][index] if "unpooled" in framed else 0
+                rows.append(row)
         return rows
 
     def pairs(self, pairs: Sequence[Pair], counts: Counts) -> list[Row]:
@@ -49,7 +50,10 @@ class Framer(NamedTuple):
         }
         rows = []
         for pair in pairs:
-            counts["texts alone" if pair.positive is None else "pairs" if pair.score is None else "scored pairs"] += 1
+            if pair.positive is None:
+                counts["texts alone"] += 1
+            else:
+                counts["pairs" if pair.score is None else "scored pairs"] += 1
             counts["negatives"] += len(pair.negatives)
             for place, (text, role) in enumerate(zip(pair.texts, roles_of(pair), strict=True)):
                 key = PerRow(np.frombuffer(text_key(text), "<i4"))
@@ -58,14 +62,14 @@ class Framer(NamedTuple):
 
 
 def roles_of(pair: Pair) -> list[str]:
-    """Neither text of a scored pair is the other's answer, so both are embedded alike."""
+    """Each text's role. Neither text of a scored pair is the other's answer, so both are embedded alike."""
     if pair.positive is None:
         return ["document"]
     return ["query"] + ["document" if pair.score is None else "query"] * (len(pair.texts) - 1)
 
 
 class _Encoded(RowExamples):
-    """Without what only the loss reads."""
+    """Texts as the encoder takes them, without the features that only the loss reads."""
 
     scored: np.ndarray | slice = slice(None)  # The held-out pairs or queries that count.
 
@@ -79,21 +83,25 @@ class _Encoded(RowExamples):
 
 
 class PairExamples(GroupedExamples):
-    """A group's length is that of its longest text."""
+    """Pairs to train on, each a group of texts. A group's length is that of its longest text."""
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
-        self.texts, self._rows = _Encoded(store, list), RowExamples(store, list)
+        self.texts = _Encoded(store)
+        self._rows = RowExamples(store)
         column = self._rows.column
         self._starts = np.flatnonzero(column("row/place") == 0)
         self._sizes = np.diff(self._starts, append=len(store))
-        self._width, self.has_several_scores = int(self._sizes.max()), bool(np.ptp(column("row/score")))
+        self._width = int(self._sizes.max())
+        self.has_several_scores = bool(np.ptp(column("row/score")))
         longest = np.maximum.reduceat(column("lengths"), self._starts)
-        self.histogram, self.lengths = np.bincount(longest), lambda ids: longest[ids]
+        self.histogram = np.bincount(longest)
+        self.lengths = lambda ids: longest[ids]
 
     def row_hashes(self) -> np.ndarray:
         """A query stands for all its pairs, as it is what a search is scored by."""
-        keys, firsts = _text_hashes(self._rows), self._starts[self._sizes > 1]
+        keys = _text_hashes(self._rows)
+        firsts = self._starts[self._sizes > 1]
         return keys[firsts] + keys[firsts + 1] if self.store.totals.get("scored pairs") else keys[firsts]
 
     def members(self, ids: np.ndarray) -> Members:
@@ -123,7 +131,7 @@ class ScoredPairs(_Encoded):
     """Held out: the two texts of each pair, one after the other."""
 
     def __init__(self, store: Store, scores: Sequence[float]) -> None:
-        super().__init__(store, list)
+        super().__init__(store)
         self.scores = scores
 
     def row_hashes(self) -> np.ndarray:
@@ -137,8 +145,9 @@ class Searched(_Encoded):
     """Held out: a collection's documents."""
 
     def __init__(self, store: Store, queries: Store, collection: Collection) -> None:
-        super().__init__(store, list)
-        self.queries, self.collection = _Encoded(queries, list), collection
+        super().__init__(store)
+        self.queries = _Encoded(queries)
+        self.collection = collection
 
     def row_hashes(self) -> np.ndarray:
         return np.frombuffer(b"".join(map(text_key, self.collection.queries)), np.uint64)

@@ -3,6 +3,7 @@
 import bisect
 import hashlib
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,12 +11,12 @@ import numpy as np
 
 from tfbert import files, hashing
 from tfbert.config import PretrainSettings
+from tfbert.data.hold_out import HoldOut
 from tfbert.data.shared_work import Piece, SharedWork
 from tfbert.data.store import Shard
 from tfbert.readers.corpus import Passage, split_sentences
 from tfbert.streams import in_groups, map_on_threads
-from tfbert.tasks.pretraining.chinese_words import joined_characters
-from tfbert.tasks.pretraining.pairing import partners
+from tfbert.tasks.pretraining.next_sentence import partners
 from tfbert.text import Tokenizer, Vocabulary, as_tensor
 
 REVISION = 1  # Part of a store's fingerprint. Raise it when the same text would give other shards.
@@ -23,9 +24,14 @@ SHARD_TOKENS = 2**22
 _BATCH_CHARACTERS = 2**17
 _BATCHES_A_PIECE = 8
 _TOTAL = "total/"
+CHINESE_CHARACTER = "[\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003134f]"
+_SPACED = re.compile(rf"{CHINESE_CHARACTER}\s+{CHINESE_CHARACTER}")
+_WORD = re.compile(f"{CHINESE_CHARACTER}+")
+_LONGEST_WORD = 8  # A longer run of characters is a clause.
+_DECIDING_CHARACTERS = 2**16  # A document may be too long to keep in memory.
 
 
-class Run(NamedTuple):
+class Stretch(NamedTuple):
     """A stretch of the corpus as tokens."""
 
     tokens: np.ndarray
@@ -49,31 +55,34 @@ def cut_corpus(
 
     They are the same however many threads, and processes with the same `work`, take part.
     """
-    vocabulary, to_ids = tokenizer.vocabulary, tokenizer.in_bulk()
+    vocabulary = tokenizer.vocabulary
+    to_ids = tokenizer.in_bulk()
     dtype = token_dtype(vocabulary)
 
     def tokenize(batches: list[list[Passage]]) -> Piece:
         sentences, opens = zip(*(_sentences(batch, vocabulary.keeps_spaces) for batch in batches), strict=True)
-        ids = to_ids(as_tensor(texts := [*itertools.chain.from_iterable(sentences)]))
-        edges, splits = np.cumsum([*map(len, sentences)])[:-1], ids.row_splits.numpy()
+        texts = list(itertools.chain.from_iterable(sentences))
+        ids = to_ids(as_tensor(texts))
+        edges = np.cumsum([*map(len, sentences)])[:-1]
+        splits = ids.row_splits.numpy()
         tokens = np.split(ids.values.numpy().astype(dtype), splits[edges])
         joined = joined_characters(texts, splits, tokenizer) if settings.whole_word_mask else np.zeros(0, np.uint8)
-        runs = map(Run, tokens, np.split(np.diff(splits), edges), opens, np.split(joined, splits[edges]))
+        runs = map(Stretch, tokens, np.split(np.diff(splits), edges), opens, np.split(joined, splits[edges]))
         return {f"{index}/{name}": array for index, run in enumerate(runs) for name, array in run._asdict().items()}
 
-    def cut(numbered: tuple[int, Run]) -> Piece:
+    def cut(numbered: tuple[int, Stretch]) -> Piece:
         shard = cut_shard(*numbered, vocabulary, max_length, settings)
         return {**shard.arrays, **{f"{_TOTAL}{name}": np.asarray(value) for name, value in shard.totals.items()}}
 
     chunks = in_groups(in_groups(passages, _BATCH_CHARACTERS, lambda passage: len(passage.text) + 1), _BATCHES_A_PIECE)
     pieces = work.map(tokenize, chunks, _digest_text, 64, map_on_threads)
     runs = (
-        Run(*(piece[f"{index}/{name}"] for name in Run._fields))
+        Stretch(*(piece[f"{index}/{name}"] for name in Stretch._fields))
         for piece in pieces
-        for index in range(len(piece) // len(Run._fields))
+        for index in range(len(piece) // len(Stretch._fields))
     )
     groups = in_groups(runs, SHARD_TOKENS, lambda run: len(run.tokens))
-    joined = enumerate(Run(*map(np.concatenate, zip(*group, strict=True))) for group in groups)
+    joined = enumerate(Stretch(*map(np.concatenate, zip(*group, strict=True))) for group in groups)
     filled = ((number, run) for number, run in joined if len(run.tokens))
     for piece in work.map(cut, filled, _digest_tokens, 8):
         totals = {name.removeprefix(_TOTAL): piece.pop(name) for name in sorted(piece) if name.startswith(_TOTAL)}
@@ -81,8 +90,9 @@ def cut_corpus(
 
 
 def _sentences(batch: list[Passage], with_spaces: bool) -> tuple[list[str], np.ndarray]:
-    """Also whether each opens a document."""
-    sentences, opens = [], []
+    """The passages' sentences, and for each whether it opens a document."""
+    sentences = []
+    opens = []
     for passage in batch:
         found = split_sentences(passage.text)
         sentences += _as_running_text(found, passage) if with_spaces else found
@@ -91,8 +101,9 @@ def _sentences(batch: list[Passage], with_spaces: bool) -> tuple[list[str], np.n
 
 
 def _as_running_text(sentences: list[str], passage: Passage) -> list[str]:
-    """Each has a space in front, unless it opens a document or stood directly after the one before."""
-    spaced, end = list[str](), 0
+    """The sentences, each with a space in front unless it opens a document or stood directly after the one before."""
+    spaced = list[str]()
+    end = 0
     for sentence in sentences:
         start = passage.text.index(sentence, end)
         is_apart = start > end if spaced else not passage.opens_document
@@ -106,11 +117,11 @@ def _digest_text(batches: list[list[Passage]]) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
 
 
-def _digest_tokens(numbered: tuple[int, Run]) -> str:
+def _digest_tokens(numbered: tuple[int, Stretch]) -> str:
     return files.digest([hashlib.sha256(array.data).hexdigest() for array in numbered[1]])
 
 
-def cut_shard(number: int, run: Run, vocabulary: Vocabulary, max_length: int, settings: PretrainSettings) -> Shard:
+def cut_shard(number: int, run: Stretch, vocabulary: Vocabulary, max_length: int, settings: PretrainSettings) -> Shard:
     sentence_starts = np.cumsum(run.sentence_lengths) - run.sentence_lengths
     opened = np.unique(sentence_starts[run.opens_document])
     document_edges = np.union1d(opened, [0, len(run.tokens)])  # A shard may begin in the middle of a document.
@@ -137,7 +148,8 @@ def cut_shard(number: int, run: Run, vocabulary: Vocabulary, max_length: int, se
         "token_counts": np.bincount(run.tokens, minlength=len(vocabulary)),
     }
     if run.joined.any():
-        arrays["joined"], totals["joined"] = run.joined, np.count_nonzero(run.joined)
+        arrays["joined"] = run.joined
+        totals["joined"] = np.count_nonzero(run.joined)
     return Shard(arrays, totals)
 
 
@@ -145,7 +157,8 @@ class _Cutter:
     """Cuts between sentences where it can, else between words, else anywhere."""
 
     def __init__(self, sentence_starts: Sequence[int], continues_word: np.ndarray, shard: int) -> None:
-        self._sentence_starts, self._continues_word = sentence_starts, continues_word
+        self._sentence_starts = sentence_starts
+        self._continues_word = continues_word
         self._draws = (
             draw
             for block in itertools.count()
@@ -172,3 +185,48 @@ class _Cutter:
 
     def _words(self, after: int, before: int) -> Sequence[int]:
         return (after + 1 + np.flatnonzero(~self._continues_word[after + 1 : before])).tolist()
+
+
+def joined_characters(sentences: Sequence[str], first_tokens: np.ndarray, tokenizer: Tokenizer) -> np.ndarray:
+    """For whole-word masking: 1 for each token of the sentences that is a later character of a Chinese word.
+
+    The tokenizer parts every character, so only the spaces of a corpus show its words.
+    """
+    joined = np.zeros(first_tokens[-1], np.uint8)
+    spaced = [number for number, sentence in enumerate(sentences) if _SPACED.search(sentence)]
+    if not spaced:
+        return joined
+    all_starts = tokenizer.tokenize_with_spans(as_tensor(sentences[number] for number in spaced)).starts.to_list()
+    for number, starts in zip(spaced, all_starts, strict=True):
+        words = (word for word in _WORD.finditer(sentences[number]) if len(word[0]) <= _LONGEST_WORD)
+        later = {place for word in words for place in range(word.start() + 1, word.end())}
+        joined[first_tokens[number] : first_tokens[number + 1]] = [start in later for start in starts]
+    return joined
+
+
+def side_of(passages: Iterable[Passage], hold_out: HoldOut, is_held: bool) -> Iterator[Passage]:
+    """For --hold-out: the passages of the documents that are held out, or of the others."""
+    opened = 0
+
+    def document_number(passage: Passage) -> int:
+        nonlocal opened
+        opened += passage.opens_document
+        return opened
+
+    for _, document in itertools.groupby(passages, document_number):
+        parts = in_groups(document, _DECIDING_CHARACTERS, lambda passage: len(passage.text))
+        start = next(parts)
+        if hold_out.draws(" ".join(passage.text for passage in start)) == is_held:
+            yield from itertools.chain(start, itertools.chain.from_iterable(parts))
+
+
+def random_shards(count: int, vocabulary: Vocabulary, max_length: int, settings: PretrainSettings) -> Iterator[Shard]:
+    """Random tokens for timing a machine: `count` documents, each of two sentences that fill a sequence."""
+    room = vocabulary.template.room(max_length, pair=settings.nsp)
+    ordinary = np.setdiff1d(np.arange(len(vocabulary)), vocabulary.special_ids).astype(np.int32)
+    shard_size = SHARD_TOKENS // room
+    for number, first in enumerate(range(0, count, shard_size)):
+        documents = min(shard_size, count - first)
+        tokens = ordinary[hashing.below(len(ordinary), hashing.Purpose.CUT, number, np.arange(documents * room))]
+        run = Stretch(tokens, np.tile([room // 2, room - room // 2], documents), np.tile([True, False], documents))
+        yield cut_shard(number, run, vocabulary, max_length, settings)

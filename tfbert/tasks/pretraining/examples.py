@@ -10,9 +10,9 @@ from tfbert.config import PretrainSettings
 from tfbert.data import Store
 from tfbert.data.examples import Features, StoredExamples
 from tfbert.readers.reading import SKIPPED
-from tfbert.tasks.pretraining.chinese_words import CHARACTER
+from tfbert.tasks.pretraining.cutting import CHINESE_CHARACTER
 from tfbert.tasks.pretraining.masking import Masker, blind_loss
-from tfbert.tasks.pretraining.pairing import partners
+from tfbert.tasks.pretraining.next_sentence import partners
 from tfbert.text import Vocabulary
 
 
@@ -23,7 +23,9 @@ class MaskedExamples(StoredExamples):
 
     def __init__(self, store: Store, vocabulary: Vocabulary, settings: PretrainSettings, seed: int) -> None:
         super().__init__(store)
-        self._vocabulary, self._nsp, self._seed = vocabulary, settings.nsp, seed
+        self._vocabulary = vocabulary
+        self._nsp = settings.nsp
+        self._seed = seed
         self._mask = Masker(vocabulary, settings, seed)
 
     def decayed(self, progress: float) -> Self:
@@ -40,10 +42,11 @@ class MaskedExamples(StoredExamples):
 
     def whole_word_problem(self) -> str | None:
         """Why whole-word masking would be no different from masking single tokens, if that is so."""
-        counts, vocabulary = np.array(self.store.totals["token_counts"]), self._vocabulary
+        counts = np.array(self.store.totals["token_counts"])
+        vocabulary = self._vocabulary
         if self.store.totals.get("joined"):
             return None
-        chinese = [bool(re.fullmatch(CHARACTER, token)) for token in vocabulary.tokens]
+        chinese = [bool(re.fullmatch(CHINESE_CHARACTER, token)) for token in vocabulary.tokens]
         if 2 * counts[chinese].sum() > counts.sum() - counts[vocabulary.unk_id]:
             return "each Chinese character is a word of its own. Give text that has spaces between its words"
         return None if counts[vocabulary.continues_word].any() else "no word has several pieces"
@@ -51,13 +54,16 @@ class MaskedExamples(StoredExamples):
 
 class PretrainingExamples(MaskedExamples):
     def load(self, ids: np.ndarray, length: int, epoch: int) -> Features:
-        template, place = self._vocabulary.template, np.arange(length)
+        template = self._vocabulary.template
+        place = np.arange(length)
         tokens, joined = np.zeros((2, len(ids), length), np.int32)
         first, second, swapped = np.zeros((3, len(ids), 1), np.int32)
         for number, rows, own in self.store.by_shard(ids):
             shard = self.store.shard(number)
             other = partners(shard, own, self._seed, epoch, number)
-            first[rows, 0], second[rows, 0], swapped[rows, 0] = shard["first"][own], shard["second"][own], other != own
+            first[rows, 0] = shard["first"][own]
+            second[rows, 0] = shard["second"][own]
+            swapped[rows, 0] = other != own
             second_start = template.second_start(first[rows])
             from_first = shard["starts"][own, None] + place - template.first_start
             from_second = (shard["starts"][other] + shard["first"][other])[:, None] + place - second_start

@@ -11,12 +11,15 @@ from tfbert.config import PretrainSettings
 from tfbert.data.examples import Features
 from tfbert.text import Vocabulary
 
-_HIDDEN, _NOT_KEPT = 0.8, 0.9  # Of the tokens to predict, these shares are shown as [MASK], and as that or at random.
+_HIDDEN = 0.8  # The share of the tokens to predict that is shown as [MASK].
+_NOT_KEPT = 0.9  # The share that is shown as that, or as a random token.
 
 
 class Masker:
     def __init__(self, vocabulary: Vocabulary, settings: PretrainSettings, seed: int) -> None:
-        self._vocabulary, self._settings, self._seed = vocabulary, settings, seed
+        self._vocabulary = vocabulary
+        self._settings = settings
+        self._seed = seed
         self._ordinary = np.ones(len(vocabulary), bool)
         self._ordinary[list(vocabulary.special_ids)] = False
         self._ordinary_ids = np.flatnonzero(self._ordinary)
@@ -24,7 +27,8 @@ class Masker:
 
     def decayed(self, progress: float) -> Self:
         """The masker for an update that is so far through the decay, from 0 to 1. It has as many slots."""
-        first, last = self._settings.mask_prob, self._settings.final_mask_prob or self._settings.mask_prob
+        first = self._settings.mask_prob
+        last = self._settings.final_mask_prob or self._settings.mask_prob
         masker = copy.copy(self)
         masker._share = first + (last - first) * progress
         return masker
@@ -77,8 +81,10 @@ def blind_loss(counts: np.ndarray) -> float:
 
     It is below the loss of guessing by word frequency alone, as a token is sometimes shown as itself.
     """
-    seen, guessed = counts / counts.sum(), (counts + 1) / (counts + 1).sum()
-    kept, swapped = 1 - _NOT_KEPT, (_NOT_KEPT - _HIDDEN) / len(counts)  # The second is for each token of all.
+    seen = counts / counts.sum()
+    guessed = (counts + 1) / (counts + 1).sum()
+    kept = 1 - _NOT_KEPT
+    swapped = (_NOT_KEPT - _HIDDEN) / len(counts)  # For each token of the vocabulary.
     shown = kept * guessed + swapped  # How often each token is shown, where one is.
     as_itself = (kept + swapped) * np.log((kept + swapped) / shown)
     as_another = swapped * (np.log(swapped / shown).sum() - np.log(swapped / shown))
@@ -93,7 +99,8 @@ def _choose_words(maskable: np.ndarray, continues: np.ndarray, priority: np.ndar
     sizes = np.bincount((row * length + word_start)[maskable], minlength=rows * length).reshape(rows, length)
 
     order = np.argsort(priority, axis=1)
-    waiting, left = sizes[row, order], budget[:, None]
+    waiting = sizes[row, order]
+    left = budget[:, None]
     taken = np.zeros_like(maskable)
     while (waiting := waiting * (waiting <= left)).any():  # Each round takes words up to the first that does not fit.
         fits = (waiting > 0) & (np.cumsum(waiting, axis=1) <= left)

@@ -20,7 +20,8 @@ class PretrainingModel(Objective):
         family = family_of(config)
         layout = family.head("masked_lm")
         assert layout.layer
-        self.encoder, self.masked_lm = family.encoder(config, seed, dtype), layout.layer(config, seed, dtype)
+        self.encoder = family.encoder(config, seed, dtype)
+        self.masked_lm = layout.layer(config, seed, dtype)
         if nsp:
             layout = family.head("next_sentence")
             self.pooler = layout.layer(config, seed, dtype) if layout.layer else tf.identity
@@ -33,7 +34,8 @@ class PretrainingModel(Objective):
 
         For a packed batch, "mlm" has one row, of the `packed_slots`.
         """
-        config, logits = self.encoder.config, {}
+        config = self.encoder.config
+        logits = {}
         if config.type_vocab_size == 1:  # TFRecords have two segments even without next-sentence prediction.
             inputs = {name: values for name, values in inputs.items() if name != "token_type_ids"}
         shape = tf.shape(inputs["input_ids"])
@@ -58,7 +60,8 @@ class PretrainingModel(Objective):
         return {term: tf.math.count_nonzero(batch[_LABELS[term][1]]) for term in self.terms}
 
     def sum_losses(self, batch: Batch, training: bool) -> Losses:
-        sums, hits = {}, {}
+        sums = {}
+        hits = {}
         for term, logits in self(batch, training=training).items():
             labels, weights = (
                 _in_slots(batch, batch[name]) if term == "mlm" else batch[name] for name in _LABELS[term]

@@ -21,11 +21,14 @@ class FillMaskPipeline(Pipeline):
     task = "fill-mask"
 
     def __init__(self, vocabulary: Vocabulary, top_k: int) -> None:
-        self._vocabulary, self._top_k = vocabulary, min(top_k, len(vocabulary))
+        self._vocabulary = vocabulary
+        self._top_k = min(top_k, len(vocabulary))
 
     def frame(self, max_length: int, *texts: Texts) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
         """`mask` is the mask's place in its row, or 0. A text that is too long is read through a window around it."""
-        [text], template, own = texts, self._vocabulary.template, self._vocabulary.tokens[self._vocabulary.mask_id]
+        [text] = texts
+        template = self._vocabulary.template
+        own = self._vocabulary.tokens[self._vocabulary.mask_id]
         if own != _ANY_MASK:
             text = text.rewritten(lambda strings: tf.strings.regex_replace(strings, re.escape(_ANY_MASK), own))
         ids = text.ids

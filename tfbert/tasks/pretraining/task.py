@@ -1,23 +1,16 @@
 """The pre-training task."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import tensorflow as tf
 from more_itertools import take
 
-from tfbert.config import (
-    BatchSettings,
-    DataSettings,
-    ExportSettings,
-    ModelSettings,
-    OptimizerSettings,
-    PretrainSettings,
-    TrainSettings,
-)
-from tfbert.config.options import flag
-from tfbert.config.preset_defaults import preset_defaults
+from tfbert.config import ExportSettings, PretrainSettings, TrainSettings, flag
+from tfbert.config.defaults import preset_defaults
 from tfbert.console import log
 from tfbert.data import Store
 from tfbert.data.examples import StoredExamples
@@ -29,185 +22,197 @@ from tfbert.errors import UserError
 from tfbert.files import cache_folder
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.architecture import EncoderConfig
-from tfbert.modeling.families import family_of
 from tfbert.modeling.sentence_modules import has_modules
 from tfbert.modeling.starting_point import StartingPoint
 from tfbert.readers.corpus import read_corpus
 from tfbert.serving import Served
-from tfbert.serving.predictor import GraphPredictor, Predictor
 from tfbert.storage import copies
 from tfbert.storage.paths import Files, find_files, name_files
-from tfbert.tasks.base import Task
-from tfbert.tasks.pretraining import records
-from tfbert.tasks.pretraining.cutting import REVISION, SHARD_TOKENS, cut_corpus
+from tfbert.tasks.base import DataFiles, Task
+from tfbert.tasks.evaluation import Evaluation, require_numbers
+from tfbert.tasks.pretraining import cutting, records
 from tfbert.tasks.pretraining.examples import MaskedExamples, PretrainingExamples
-from tfbert.tasks.pretraining.holding_out import side_of
 from tfbert.tasks.pretraining.model import PretrainingModel
 from tfbert.tasks.pretraining.next_sentence import pairing_problem
 from tfbert.tasks.pretraining.pipeline import FillMaskPipeline
-from tfbert.tasks.pretraining.record_examples import RecordExamples
-from tfbert.tasks.pretraining.synthetic import random_shards
+from tfbert.tasks.stores import Preparation, reading_recipe, with_skipped
 from tfbert.text import Tokenizer, Vocabulary
+from tfbert.training import Objective, Trainer
 
 _MANY_UNKNOWN = 0.05
 _SAMPLE_PASSAGES = 200
+_MASKING = ("whole_word_mask", "max_predictions", "mask_prob", "final_mask_prob", "eval_mask_prob")
 
 
 class Pretraining(Task):
+    """Its data is a stream of text rather than labelled items, so it prepares and scores that by itself."""
+
     name = "pretrain"
     settings_type = PretrainSettings
-    settings: PretrainSettings
-    default_epochs = 1
+    defaults = PretrainSettings.run_defaults
+    usual_epochs = 1
     prepares_together = True
     scores_its_start = True
-
-    def suited_to(self, start: StartingPoint, defaults: Mapping[str, Any]) -> Self:
-        family = family_of(start.config)
-        has_head = "next_sentence" in family.heads
-        if self.settings.nsp and self.settings.was_given("nsp") and not has_head:
-            raise UserError(f"A {family.title} model has no next-sentence head: leave out --nsp.")
-        task = super().suited_to(start, defaults if has_head else {**defaults, "nsp": False})
-        if (task.settings.final_mask_prob or 0) > task.settings.mask_prob:
-            raise UserError(f"--final-mask-prob must be at most --mask-prob, which is {task.settings.mask_prob}.")
-        return task
-
-    def defaults_for(
-        self, data: DataSettings, model: ModelSettings, batch: BatchSettings, optimizer: OptimizerSettings
-    ) -> dict[str, Any]:
-        """A subclass with `defaults` of its own keeps to those."""
-        return dict(self.defaults) or preset_defaults(data, model, batch, optimizer, self.settings)
-
-    def defaults_from(self, start: StartingPoint, settings: TrainSettings) -> dict[str, Any]:
-        """Only a new run comes here, so one that has begun is never refused its starting model."""
-        if start.folder and not self.settings.bare_encoder:
-            _refuse_fine_tuned(start.folder)
-        return {}
-
-    def _masking(self, seed: int | None) -> PretrainSettings:
-        """Held-out data, which has no seed, may have a share of masks of its own."""
-        share = self.settings.eval_mask_prob if seed is None else None
-        return self.settings.with_values(mask_prob=share) if share else self.settings
-
-    def find_data(self, patterns: Files, held_out: bool) -> list[Path]:
-        """A corpus in a bucket is fetched only if its store must be built. A subclass gets its files at once."""
-        return find_files(patterns, fetch=type(self) is not Pretraining)
-
-    def examples(
-        self, files: Files, vocabulary: Vocabulary, max_length: int, seed: int | None = 0, cache: str | None = None
-    ) -> MaskedExamples:
-        paths = find_files(files, fetch=False)
-        kinds = _kinds(paths, cache)
-        if len(kinds) > 1:
-            raise UserError(f"{kinds[True]} holds TFRecords and {kinds[False]} does not. Give one kind of file.")
-        prepare = self._from_records if True in kinds else self._from_text
-        return self._checked(prepare(paths, vocabulary, max_length, seed, cache), paths, vocabulary)
-
-    def split(
-        self, paths: Sequence[Path], vocabulary: Vocabulary, max_length: int, hold_out: HoldOut, cache: str | None
-    ) -> tuple[MaskedExamples, MaskedExamples]:
-        if True in _kinds(paths, cache):
-            raise UserError("--hold-out takes whole documents, which TFRecords do not have. Give --eval FILES.")
-        held_out = self._from_text(paths, vocabulary, max_length, None, cache, hold_out)
-        train = self._from_text(paths, vocabulary, max_length, hold_out.seed, cache, hold_out)
-        return self._checked(train, paths, vocabulary), held_out
-
-    def _checked(self, examples: MaskedExamples, paths: Sequence[Path], vocabulary: Vocabulary) -> MaskedExamples:
-        if (share := examples.unknown_share()) > _MANY_UNKNOWN:
-            unknown, source = vocabulary.tokens[vocabulary.unk_id], name_files(paths)
-            log.warning(f"{share:.0%} of the tokens in {source} are {unknown}. Do the vocabulary and its casing fit?")
-        if self.settings.whole_word_mask and (problem := examples.whole_word_problem()):
-            log.warning(f"--whole-word-mask can do nothing in {name_files(paths)}: {problem}.")
-        return examples
-
-    def _from_records(
-        self, paths: Sequence[Path], vocabulary: Vocabulary, max_length: int, seed: int | None, cache: str | None
-    ) -> RecordExamples:
-        settings = self.settings
-        if (vocabulary.template.added(), vocabulary.template.added(pair=True)) != (2, 3):
-            raise UserError("TFRecords frame their text otherwise than this model's tokenizer. Give the text itself.")
-        recipe = ["tfrecords", records.REVISION, vocabulary.tokens, max_length]
-        store = Store.prepare(
-            paths, recipe, lambda _: records.to_shards(paths, vocabulary, max_length), cache, begun=self.begun_store
-        )
-        if settings.nsp and not 0 < store.totals["random_pairs"] < store.totals["pairs"]:
-            problem = (
-                "all have the same next_sentence_labels" if store.totals["pairs"] else "have no next_sentence_labels"
-            )
-            _report_degenerate(f"The records in {name_files(paths)} {problem}. Use --no-nsp.", seed)
-        if clipped := store.totals["clipped"]:
-            log.info(f"{clipped:,} records in {name_files(paths)} were clipped to --max-length {max_length}.")
-        shaping = ("whole_word_mask", "max_predictions", "mask_prob", "final_mask_prob", "eval_mask_prob")
-        idle = [] if settings.redraw_masks else [*filter(settings.was_changed, shaping)]
-        if idle and seed is not None and self.rules > 1:
-            raise UserError(f"Records bring their own masks. Give --redraw-masks, or leave out {flag(idle[0])}.")
-        if idle or (not settings.redraw_masks and settings.mask_prob != PretrainSettings.mask_prob):
-            log.info("The records' own masks are kept. --redraw-masks draws new ones.")
-        return RecordExamples(store, vocabulary, self._masking(seed), seed or 0)
-
-    def _from_text(
-        self,
-        paths: Sequence[Path],
-        vocabulary: Vocabulary,
-        max_length: int,
-        seed: int | None,
-        cache: str | None,
-        hold_out: HoldOut | None = None,
-    ) -> PretrainingExamples:
-        settings, source = self.settings, name_files(paths)
-
-        # This also names the columns where the store is there already.
-        sample = take(_SAMPLE_PASSAGES, read_corpus(map(copies.fetched, paths), settings, self.reading.aside()))
-
-        def build(work: SharedWork) -> Iterator[Shard]:
-            passages = read_corpus(paths, settings, self.reading)
-            passages = side_of(passages, hold_out, is_held=seed is None) if hold_out else passages
-            shards = cut_corpus(passages, Tokenizer(vocabulary), max_length, settings, work)
-            return self.counting_skipped(warning_early(shards))
-
-        def warning_early(shards: Iterator[Shard]) -> Iterator[Shard]:
-            """The verdict needs the whole corpus, which may take hours."""
-            for number, shard in enumerate(shards):
-                is_start = not number and len(shard.arrays["tokens"]) >= SHARD_TOKENS
-                problem = is_start and pairing_problem(shard.totals, len(shard.arrays["lengths"]), sample)
-                if problem and settings.nsp:
-                    log.warning(f"If {source} goes on as it begins, it will be refused: {problem}, or use --no-nsp.")
-                yield shard
-
-        cuts = (settings.text_field, settings.nsp, settings.short_seq_prob)
-        recipe = self.recipe(self.name, REVISION, vocabulary.digest, max_length, *cuts)
-        recipe += ["held out" if seed is None else "train", *hold_out] if hold_out else []
-        variant = "words" if settings.whole_word_mask else ""
-        store = Store.prepare(paths, recipe, build, cache, variant, self.begun_store, shared=True)
-        if hold_out and not len(store):
-            raise UserError(f"--hold-out takes whole documents, and {source} has too few for {hold_out.share:g}.")
-        if not len(store):
-            raise UserError(f"There is no text in {source}.")
-        examples = PretrainingExamples(store, vocabulary, self._masking(seed), seed or 0)
-        if settings.nsp and (problem := pairing_problem(store.totals, len(store), sample)):
-            _report_degenerate(
-                f"Next-sentence prediction is degenerate on {source} ({examples.describe()}): {problem}, "
-                "or use --no-nsp.",
-                seed,
-            )
-        return examples
-
-    def synthetic_examples(
-        self, count: int, vocabulary: Vocabulary, max_length: int, seed: int, cache: str | None
-    ) -> PretrainingExamples:
-        settings = self.settings
-        recipe = ["synthetic", REVISION, count, vocabulary.digest, max_length, settings.nsp, settings.short_seq_prob]
-        store = Store.prepare([], recipe, lambda _: random_shards(count, vocabulary, max_length, settings), cache)
-        return PretrainingExamples(store, vocabulary, settings, seed)
+    settings: PretrainSettings
 
     def model(self, config: EncoderConfig, seed: int = 0, dtype: str = "float32") -> PretrainingModel:
         if self.settings.nsp:
             config.check_pairs(" Use --no-nsp.")
         return PretrainingModel(config, self.settings.nsp, seed, dtype)
 
+    def score(self, trainer: Trainer, examples: StoredExamples, dataset: tf.data.Dataset, tune: bool) -> Evaluation:
+        return Evaluation(require_numbers(trainer.evaluate(dataset)))
+
     def baselines(self, train: StoredExamples, held_out: StoredExamples) -> dict[str, float]:
         """The masked-LM loss of guessing each held-out token by its training frequency (add-one smoothed)."""
-        seen, asked = np.array(train.store.totals["token_counts"]) + 1, np.array(held_out.store.totals["token_counts"])
+        seen = np.array(train.store.totals["token_counts"]) + 1
+        asked = np.array(held_out.store.totals["token_counts"])
         return {"word_frequency_loss": float(-asked @ np.log(seen / seen.sum()) / asked.sum())}
+
+    # The settings of a run.
+
+    def defaults_for(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        return {**preset_defaults(given), **self.defaults}
+
+    def defaults_from(self, start: StartingPoint, values: Mapping[str, Any]) -> dict[str, Any]:
+        """There are none. Only a new run comes here, so one that has begun is never refused its starting model."""
+        if start.folder and not values["bare_encoder"]:
+            _refuse_fine_tuned(start.folder)
+        return {}
+
+    def for_run(self, start: StartingPoint, settings: TrainSettings) -> Self:
+        if (self.settings.final_mask_prob or 0) > self.settings.mask_prob:
+            raise UserError(f"--final-mask-prob must be at most --mask-prob, which is {self.settings.mask_prob}.")
+        if "next_sentence" in start.family.heads:
+            return self
+        if self.settings.nsp and "nsp" in self.given:
+            raise UserError(f"A {start.family.title} model has no next-sentence head: leave out --nsp.")
+        return self.with_settings(dataclasses.replace(self.settings, nsp=False))
+
+    def initialize(self, model: Objective, start: StartingPoint) -> None:
+        start.initialize(model, ())
+
+    # From files to examples.
+
+    def find_files(self, patterns: Files, held_out: bool) -> list[Path]:
+        """A corpus in a bucket is fetched only if its store must be built."""
+        return find_files(patterns, fetch=False)
+
+    def prepare(
+        self, data: DataFiles, start: StartingPoint, preparation: Preparation
+    ) -> tuple[Self, StoredExamples, StoredExamples | None]:
+        held_out: StoredExamples | None = None
+        if data.hold_out:
+            if _are_records(data.train, preparation.cache):
+                raise UserError("--hold-out takes whole documents, which TFRecords do not have. Give --eval FILES.")
+            held_out = self._from_text(data.train, preparation, is_held_out=True, hold_out=data.hold_out)
+        elif data.eval:
+            held_out = self._examples(data.eval, preparation, is_held_out=True)
+        return self, self._examples(data.train, preparation, is_held_out=False, hold_out=data.hold_out), held_out
+
+    def examples(
+        self, files: Files, vocabulary: Vocabulary, max_length: int, seed: int | None = 0, cache: str | None = None
+    ) -> MaskedExamples:
+        preparation = Preparation(vocabulary, max_length, cache, seed or 0)
+        return self._examples(self.find_files(files, seed is None), preparation, is_held_out=seed is None)
+
+    def synthetic_examples(self, count: int, preparation: Preparation) -> PretrainingExamples:
+        vocabulary, max_length, cache, seed, _ = preparation
+        own = self.settings
+        recipe = ["synthetic", cutting.REVISION, count, vocabulary.digest, max_length, own.nsp, own.short_seq_prob]
+        store = Store.prepare([], recipe, lambda _: cutting.random_shards(count, vocabulary, max_length, own), cache)
+        return PretrainingExamples(store, vocabulary, own, seed)
+
+    def _examples(
+        self, paths: Sequence[Path], preparation: Preparation, is_held_out: bool, hold_out: HoldOut | None = None
+    ) -> MaskedExamples:
+        if _are_records(paths, preparation.cache):
+            examples = self._from_records(paths, preparation, is_held_out)
+        else:
+            examples = self._from_text(paths, preparation, is_held_out, hold_out)
+        source = name_files(paths)
+        if (share := examples.unknown_share()) > _MANY_UNKNOWN:
+            unknown = preparation.vocabulary.tokens[preparation.vocabulary.unk_id]
+            log.warning(f"{share:.0%} of the tokens in {source} are {unknown}. Do the vocabulary and its casing fit?")
+        if self.settings.whole_word_mask and (problem := examples.whole_word_problem()):
+            log.warning(f"--whole-word-mask can do nothing in {source}: {problem}.")
+        return examples
+
+    def _masking(self, preparation: Preparation, is_held_out: bool) -> tuple[PretrainSettings, int]:
+        """The settings and the seed of the masks. Those of held-out text are the same in every run."""
+        if not is_held_out:
+            return self.settings, preparation.seed
+        share = self.settings.eval_mask_prob or self.settings.mask_prob
+        return dataclasses.replace(self.settings, mask_prob=share), 0
+
+    def _from_records(self, paths: Sequence[Path], preparation: Preparation, is_held_out: bool) -> MaskedExamples:
+        vocabulary, max_length, cache, _, begun_store = preparation
+        settings = self.settings
+        if (vocabulary.template.added(), vocabulary.template.added(pair=True)) != (2, 3):
+            raise UserError("TFRecords frame their text otherwise than this model's tokenizer. Give the text itself.")
+        recipe = ["tfrecords", records.REVISION, vocabulary.tokens, max_length]
+        store = Store.prepare(
+            paths, recipe, lambda _: records.to_shards(paths, vocabulary, max_length), cache, "", begun_store
+        )
+        pairs = store.totals["pairs"]
+        if settings.nsp and not 0 < store.totals["random_pairs"] < pairs:
+            problem = "all have the same next_sentence_labels" if pairs else "have no next_sentence_labels"
+            _report_degenerate(f"The records in {name_files(paths)} {problem}. Use --no-nsp.", is_held_out)
+        if clipped := store.totals["clipped"]:
+            log.info(f"{clipped:,} records in {name_files(paths)} were clipped to --max-length {max_length}.")
+        idle = [name for name in _MASKING if getattr(settings, name) != getattr(PretrainSettings, name)]
+        if idle and not settings.redraw_masks:
+            given = [name for name in idle if name in self.given]
+            if given and not is_held_out and self.rules.refuses_unfit_records:
+                raise UserError(f"Records bring their own masks. Give --redraw-masks, or leave out {flag(given[0])}.")
+            log.info("The records' own masks are kept. --redraw-masks draws new ones.")
+        return records.RecordExamples(store, vocabulary, *self._masking(preparation, is_held_out))
+
+    def _from_text(
+        self, paths: Sequence[Path], preparation: Preparation, is_held_out: bool, hold_out: HoldOut | None
+    ) -> MaskedExamples:
+        vocabulary, max_length, cache, _, begun_store = preparation
+        settings = self.settings
+        source = name_files(paths)
+        # Reading the sample also names the columns where the store is there already.
+        sample = take(_SAMPLE_PASSAGES, read_corpus(map(copies.fetched, paths), settings, self.reading.aside()))
+
+        def build(work: SharedWork) -> Iterator[Shard]:
+            before = self.reading.skipped
+            passages = read_corpus(paths, settings, self.reading)
+            if hold_out:
+                passages = cutting.side_of(passages, hold_out, is_held_out)
+            shards = cutting.cut_corpus(passages, Tokenizer(vocabulary), max_length, settings, work)
+            return with_skipped(warn_early(shards), self.reading, lambda: self.reading.skipped - before)
+
+        def warn_early(shards: Iterator[Shard]) -> Iterator[Shard]:
+            """A refusal needs the whole corpus, which may take hours, so its first shard gives a warning."""
+            for number, shard in enumerate(shards):
+                if settings.nsp and number == 0 and len(shard.arrays["tokens"]) >= cutting.SHARD_TOKENS:
+                    problem = pairing_problem(shard.totals, len(shard.arrays["lengths"]), sample)
+                    if problem:
+                        log.warning(
+                            f"If {source} goes on as it begins, it will be refused: {problem}, or use --no-nsp."
+                        )
+                yield shard
+
+        recipe = [self.name, cutting.REVISION, vocabulary.digest, max_length]
+        recipe += [settings.text_field, settings.nsp, settings.short_seq_prob, *reading_recipe(settings)]
+        if hold_out:
+            recipe += ["held out" if is_held_out else "train", *hold_out]
+        variant = "words" if settings.whole_word_mask else ""
+        store = Store.prepare(paths, recipe, build, cache, variant, begun_store, shared=True)
+        if hold_out and not len(store):
+            raise UserError(f"--hold-out takes whole documents, and {source} has too few for {hold_out.share:g}.")
+        if not len(store):
+            raise UserError(f"There is no text in {source}.")
+        examples = PretrainingExamples(store, vocabulary, *self._masking(preparation, is_held_out))
+        if settings.nsp and (problem := pairing_problem(store.totals, len(store), sample)):
+            message = f"Next-sentence prediction is degenerate on {source} ({examples.describe()}): {problem}"
+            _report_degenerate(f"{message}, or use --no-nsp.", is_held_out)
+        return examples
+
+    # A trained model.
 
     @classmethod
     def has_head(cls, folder: ModelFolder) -> bool:
@@ -217,17 +222,15 @@ class Pretraining(Task):
     def settings_of(cls, folder: ModelFolder) -> dict[str, Any]:
         return {"nsp": folder.holds("next_sentence")}
 
-    def predictor(self, folder: ModelFolder, max_length: int | None, top_k: int) -> Predictor:
-        return GraphPredictor(self.served(folder, max_length, ExportSettings(top_k=top_k)))
-
-    def served(self, folder: ModelFolder, max_length: int | None, settings: ExportSettings) -> Served:
-        folder.load_whole(model := PretrainingModel(folder.config, nsp=False))
-        vocabulary, max_length = folder.vocabulary(), max_length or folder.config.max_length
+    def served(self, folder: ModelFolder, max_length: int, settings: ExportSettings) -> Served:
+        model = PretrainingModel(folder.config, nsp=False)
+        folder.load_whole(model)
+        vocabulary = folder.vocabulary()
         return Served(model, vocabulary, FillMaskPipeline(vocabulary, settings.top_k), max_length, settings)
 
 
 def _refuse_fine_tuned(folder: ModelFolder) -> None:
-    """Pre-training drops a model's head or modules, and moves the encoder away from what they need."""
+    """Pre-training would drop such a model's head or modules, and move the encoder away from what they need."""
     if has_modules(folder.path):
         skill = "is an embedding model, and pre-training would spoil its vectors"
         way = f"tfbert finetune embed --init-from {folder.name}` pairs from them, such as titles with their bodies"
@@ -242,18 +245,21 @@ def _refuse_fine_tuned(folder: ModelFolder) -> None:
     )
 
 
-def _kinds(paths: Sequence[Path], cache: str | None) -> dict[bool, Path]:
-    """A file of each kind, by whether it holds TFRecords. Files in a bucket that have passed before are all alike."""
-    has_passed = copies.known_digests(paths, cache_folder(cache))
+def _are_records(paths: Sequence[Path], cache: str | None) -> bool:
+    """Whether the files hold TFRecords rather than text. It refuses a mix of both."""
+    has_passed = copies.known_digests(paths, cache_folder(cache))  # Then they are all alike, and one will do.
     if not has_passed:
         copies.fetch_all(paths)
     # An empty file may be of either kind: Google's script leaves some when it has few examples.
     filled = (path for path in map(copies.fetched, paths) if not is_empty(path))
-    return {tfrecord_compression(path) is not None: path for path in (take(1, filled) if has_passed else filled)}
+    by_kind = {tfrecord_compression(path) is not None: path for path in (take(1, filled) if has_passed else filled)}
+    if len(by_kind) > 1:
+        raise UserError(f"{by_kind[True]} holds TFRecords and {by_kind[False]} does not. Give one kind of file.")
+    return True in by_kind
 
 
-def _report_degenerate(message: str, seed: int | None) -> None:
-    """Training data is refused. Held-out data, which has no seed, gets a warning."""
-    if seed is not None:
+def _report_degenerate(message: str, is_held_out: bool) -> None:
+    """Refuses such training data, and warns of such held-out data."""
+    if not is_held_out:
         raise UserError(message)
     log.warning(message)

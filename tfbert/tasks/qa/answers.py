@@ -7,32 +7,38 @@ import numpy as np
 
 from tfbert.errors import BadRecord
 from tfbert.readers.squad import Question
-from tfbert.tasks.finetuning.rows import Counts, Row
+from tfbert.tasks.rows import Counts, Row
 
 _SPACE = r"[\s\u00ad\u200b-\u200f\ufeff]"  # Also those that have no width.
 
 
 def add_answer(question: Question, rows: Sequence[Row], longest: int, counts: Counts) -> None:
     """Gives the rows `answer_first` and `answer_last`, which are 0 where the answer is not whole, and `has_span`."""
-    shifts, places = [row.pop("shift") for row in rows], [np.flatnonzero(row["token_ends"]) for row in rows]
-    tokens = [in_row - shift for in_row, shift in zip(places, shifts, strict=True)]
+    shifts = [row.pop("shift") for row in rows]
+    places = [np.flatnonzero(row["token_ends"]) for row in rows]  # Of the context's tokens, in each row.
+    tokens = [in_row - shift for in_row, shift in zip(places, shifts, strict=True)]  # Their numbers in the context.
     numbers, once = np.unique(np.concatenate(tokens), return_index=True)
-    starts, ends = (
-        np.concatenate([row[name][in_row] for row, in_row in zip(rows, places, strict=True)])[once]
-        for name in ("token_starts", "token_ends")
-    )
-    first, last = _answer_tokens(question, starts, ends, counts)
+
+    def by_token(name: str) -> np.ndarray:
+        return np.concatenate([row[name][in_row] for row, in_row in zip(rows, places, strict=True)])[once]
+
+    first, last = _answer_tokens(question, by_token("token_starts"), by_token("token_ends"), counts)
     if 0 <= first <= last:  # Tokens that are only spaces have no offsets, and were not counted.
-        first, last = int(numbers[first]), int(numbers[last])
-    inside = [first <= last and first in held and last in held for held in tokens]
-    for row, shift, holds in zip(rows, shifts, inside, strict=True):
-        row |= {"answer_first": holds * (first + shift), "answer_last": holds * (last + shift), "has_span": any(inside)}
+        first = int(numbers[first])
+        last = int(numbers[last])
+    holds_answer = [first <= last and first in own and last in own for own in tokens]
+    for row, shift, holds in zip(rows, shifts, holds_answer, strict=True):
+        row["answer_first"] = first + shift if holds else 0
+        row["answer_last"] = last + shift if holds else 0
+        row["has_span"] = any(holds_answer)
     counts[f"answers of more than --max-answer-length {longest}, which cannot be given"] += last - first >= longest
     counts["unanswerable"] += not question.answers
-    counts["answers that fit no window and are left out of the span loss"] += bool(question.answers) and not any(inside)
+    if question.answers and not any(holds_answer):
+        counts["answers that fit no window and are left out of the span loss"] += 1
 
 
 def with_findable_answer(question: Question) -> Question:
+    """Passes a question on, unless its context lacks its first answer."""
     text = question.answers[0].text.strip() if question.answers else ""
     if text not in question.context and not _however_spaced(text).search(question.context):
         raise question.error(f"the answer {text[:80]!r} is not in its context.")
@@ -44,7 +50,8 @@ def _answer_tokens(question: Question, starts: np.ndarray, ends: np.ndarray, cou
     if not question.answers:
         return -1, -1
     text, start = _locate(with_findable_answer(question), counts)
-    first, last = int(np.searchsorted(ends, start, side="right")), int(np.searchsorted(starts, start + len(text))) - 1
+    first = int(np.searchsorted(ends, start, side="right"))
+    last = int(np.searchsorted(starts, start + len(text))) - 1
     if first > last or question.context[starts[first] : ends[last]] != text.strip():
         counts["answers that do not fall on token boundaries"] += 1
     return first, last
@@ -52,16 +59,18 @@ def _answer_tokens(question: Question, starts: np.ndarray, ends: np.ndarray, cou
 
 def _locate(question: Question, counts: Counts) -> tuple[str, int]:
     """The first answer as its context spells it, and where."""
-    context, (text, start) = question.context, question.answers[0]
+    context = question.context
+    text, start = question.answers[0]
     is_placed = start is not None and start >= 0
-    if is_placed and context.startswith(text, start):
-        return text, start or 0
-    stated, text = start or 0, text.strip()
+    stated = start or 0
+    if is_placed and context.startswith(text, stated):
+        return text, stated
+    text = text.strip()
     here = _however_spaced(text).match(context, stated) if is_placed else None
     if here and here[0] != text:
         matches = [here]
     else:
-        matches = [*re.finditer(re.escape(text), context)] or [*_however_spaced(text).finditer(context)]
+        matches = list(re.finditer(re.escape(text), context)) or list(_however_spaced(text).finditer(context))
     found = min(matches, key=lambda match: abs(match.start() - stated))
     if found[0] == text:
         counts["answers found at another place than their answer_start"] += 1

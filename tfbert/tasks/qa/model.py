@@ -1,17 +1,19 @@
 """The span head and its two loss terms."""
 
-from collections.abc import Mapping
-from typing import Any
+import dataclasses
 
 import tensorflow as tf
 
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.families import family_of
-from tfbert.tasks.finetuning.model import HeadModel
+from tfbert.tasks.head import Head, HeadModel
 from tfbert.training import Losses
 from tfbert.training.objective import Batch
 
-THRESHOLD = "tfbert_no_answer_threshold"  # In the config.json of a model that may leave a question unanswered.
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SpanHead(Head):
+    no_answer_threshold: float | None = None  # Only a model that may leave a question unanswered has one.
 
 
 class QuestionAnsweringModel(HeadModel):
@@ -22,9 +24,9 @@ class QuestionAnsweringModel(HeadModel):
     and transformers' way of finding unanswerable questions works on the saved model.
     """
 
-    def __init__(self, config: EncoderConfig, seed: int, dtype: str, head: Mapping[str, Any]) -> None:
+    def __init__(self, config: EncoderConfig, seed: int, dtype: str, head: SpanHead) -> None:
         super().__init__(config, seed, dtype, family_of(config).head("span").name, 2, head, "span")
-        self.may_abstain = THRESHOLD in head
+        self.may_abstain = head.no_answer_threshold is not None
 
     def call(self, inputs: Batch, training: bool = False) -> tf.Tensor:
         """[rows, length, 2]: for an answer's first token, and for its last."""
@@ -40,7 +42,8 @@ class QuestionAnsweringModel(HeadModel):
         logits = self(batch, training=training)
         # Only the first token and the context compete. With padding among them, the loss would depend on the bucket.
         in_context = tf.where(batch["token_ends"][..., None] > 0, logits, -1e4)
-        no_answer, any_answer = logits[:, 0], tf.reduce_logsumexp(in_context, axis=1)  # Each [rows, 2].
+        no_answer = logits[:, 0]  # [rows, 2]
+        any_answer = tf.reduce_logsumexp(in_context, axis=1)  # [rows, 2]
         targets = tf.one_hot(tf.stack([batch["answer_first"], batch["answer_last"]], 1), tf.shape(logits)[1], axis=1)
         span = tf.reduce_logsumexp(tf.stack([no_answer, any_answer]), axis=0) - tf.reduce_sum(logits * targets, 1)
         sums = {"span": tf.reduce_sum(tf.reduce_mean(span, 1) * tf.cast(batch["has_span"], tf.float32))}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfbert.config import QASettings
+from tfbert.config import QASettings, Role
 from tfbert.serving.chunks import Tensors
 from tfbert.serving.pipeline import Pipeline
 from tfbert.serving.texts import Strings, Texts
@@ -25,8 +25,11 @@ class AnswerPipeline(Pipeline):
     unserved = ("doubt", *(f"best_{name}" for name in _FIELDS))
 
     def __init__(self, settings: QASettings, threshold: float) -> None:
-        self._settings, self._threshold = settings, threshold
-        self.details = settings.decisive() | {"no_answer_threshold": threshold if math.isfinite(threshold) else None}
+        self._settings = settings
+        self._threshold = threshold
+        self.details = settings.values(Role.RESULT) | {
+            "no_answer_threshold": threshold if math.isfinite(threshold) else None
+        }
 
     def frame(self, max_length: int, *texts: Texts) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
         """`token_starts` and `token_ends` are a context token's characters, and 0 for a space and all other tokens.
@@ -34,21 +37,27 @@ class AnswerPipeline(Pipeline):
         A context's token number i stands in a row at i + `shift`.
         """
         question, context = texts
-        template, (ids, starts, ends, _) = context.vocabulary.template, context.spans()
+        template = context.vocabulary.template
+        ids, starts, ends, _ = context.spans()
         room = template.room(max_length, pair=True)
         asked = question.ids.clipped(min(self._settings.max_question_length, room // 2))
         windows = Windows.over(ids.lengths, room - asked.lengths, self._settings.overlap)
         first = asked.part(windows.run, 0, tf.gather(asked.lengths, windows.run))
         rows = frame(template, first, windows.of(ids))
-        start, width = template.second_start(first.lengths), tf.shape(rows["input_ids"])[1]
-        rows["token_starts"], rows["token_ends"] = (windows.of(runs).in_rows(start, width) for runs in (starts, ends))
+        start = template.second_start(first.lengths)
+        width = tf.shape(rows["input_ids"])[1]
+        rows["token_starts"] = windows.of(starts).in_rows(start, width)
+        rows["token_ends"] = windows.of(ends).in_rows(start, width)
         return rows | {"item": windows.run, "shift": start - windows.start}, asked.lengths < question.ids.lengths
 
     def reduce(self, rows: Tensors, outputs: tf.Tensor) -> Tensors:
         """A window's best spans. Probabilities are over its first token and its context, as in training."""
-        length, count = tf.shape(outputs)[1], self._settings.n_best
+        length = tf.shape(outputs)[1]
+        count = self._settings.n_best
         longest = tf.minimum(self._settings.max_answer_length, length)
-        place, excluded, in_context = tf.range(length), tf.constant(-math.inf, tf.float64), rows["token_ends"] > 0
+        place = tf.range(length)
+        excluded = tf.constant(-math.inf, tf.float64)
+        in_context = rows["token_ends"] > 0
         logits = tf.where((in_context | (place == 0))[..., None], tf.cast(outputs, tf.float64), excluded)
         scores = logits - tf.reduce_logsumexp(logits, 1, keepdims=True)
         opening, closing = tf.unstack(tf.where(in_context[..., None], scores, excluded), 2, axis=2)
@@ -56,7 +65,8 @@ class AnswerPipeline(Pipeline):
         totals = opening[..., None] + tf.gather(closing, place[:, None] + tf.range(longest), axis=1)
         totals = tf.reshape(totals, [-1, length * longest])  # For each first token, each length.
         span, best = tf.math.top_k(tf.pad(totals, [[0, 0], [0, count]], constant_values=excluded), count)
-        first, last = (tf.where(span > excluded, x, 0) for x in (best // longest, best // longest + best % longest))
+        first = tf.where(span > excluded, best // longest, 0)
+        last = tf.where(span > excluded, best // longest + best % longest, 0)
         return {
             "span": span,
             "start": tf.gather(rows["token_starts"], first, batch_dims=1),
@@ -67,7 +77,8 @@ class AnswerPipeline(Pipeline):
     def decode(self, reduced: Tensors, items: tf.Tensor, count: tf.Tensor | int) -> Tensors:
         """There is no answer only if no window has one."""
         span, start, end = self._best_spans(reduced, items, count)
-        no_answer, has_span = tf.math.unsorted_segment_min(reduced["no_answer"], items, count), end[:, 0] > 0
+        no_answer = tf.math.unsorted_segment_min(reduced["no_answer"], items, count)
+        has_span = end[:, 0] > 0
         doubt = tf.where(has_span, no_answer - span[:, 0], _NO_SPAN_DOUBT)
         answered = has_span & (doubt <= self._threshold)
         return {

@@ -6,6 +6,7 @@ data's words a token belongs, and is -1 for one between words, such as a space.
 
 import bisect
 import enum
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence, Set
 
@@ -14,14 +15,14 @@ import numpy as np
 from tfbert.readers.spans import Span
 from tfbert.readers.tagged import Tagged
 from tfbert.scoring.entities import CONTINUING, split_tag, tags_of_parts
-from tfbert.tasks.finetuning.labels import Labels
-from tfbert.tasks.finetuning.rows import Counts, Row
+from tfbert.tasks.labels import Labels
+from tfbert.tasks.rows import Counts, Row
 from tfbert.tasks.tag.texts import TaggedText, Word, as_text, is_within_word
 from tfbert.text import Vocabulary
 
 
 class Labelled(enum.Enum):
-    """What is given a tag."""
+    """What is given a tag: a word's first part, each of its parts, or every token."""
 
     FIRST_PARTS = enum.auto()
     PARTS = enum.auto()
@@ -45,7 +46,9 @@ def with_parts(items: Iterable[Tagged], vocabulary: Vocabulary) -> Iterator[Tagg
     yield TaggedText("", [word for tag, word in parts.items() if tag not in examples], frozenset())
 
 
-def add_labels(item: TaggedText, rows: Sequence[Row], labels: Labels, labelled: Labelled, counts: Counts) -> None:
+def add_labels(
+    item: TaggedText, rows: Sequence[Row], labels: Sequence[str], labelled: Labelled, counts: Counts
+) -> None:
     """Gives the rows `word_number`, `tags` and `is_read`, which marks the tokens that have a tag that the model has."""
     shares = [row.pop("in_share") > 0 for row in rows]
     starts, ends, is_unit = (
@@ -58,12 +61,20 @@ def add_labels(item: TaggedText, rows: Sequence[Row], labels: Labels, labelled: 
     _count(item, starts, ends, labels, counts)
     if labelled is Labelled.TOKENS:  # A word's later pieces go with its first.
         numbers = numbers[np.maximum.accumulate(np.arange(len(numbers)) * is_unit)]
-    ids = np.array([labels.ids.get(tag, -1) for tag in _tags(item.words, numbers.tolist(), labelled)], int)
+    known = _numbers_of(tuple(labels))
+    ids = np.array([known.get(tag, -1) for tag in _tags(item.words, numbers.tolist(), labelled)], int)
     limits = np.cumsum([share.sum() for share in shares])[:-1]
-    for row, share, *own in zip(rows, shares, np.split(numbers, limits), np.split(ids, limits), strict=True):
-        row["word_number"], tags = found = np.full((2, len(share)), -1)
-        found[:, share] = own
-        row |= {"tags": np.maximum(tags, 0), "is_read": tags >= 0}
+    by_row = zip(rows, shares, np.split(numbers, limits), np.split(ids, limits), strict=True)
+    for row, share, own_words, own_tags in by_row:
+        words, tags = np.full((2, len(share)), -1)
+        words[share] = own_words
+        tags[share] = own_tags
+        row |= {"word_number": words, "tags": np.maximum(tags, 0), "is_read": tags >= 0}
+
+
+@functools.lru_cache(1)
+def _numbers_of(labels: tuple[str, ...]) -> dict[str, int]:
+    return Labels(labels).ids
 
 
 def _word_numbers(words: Sequence[Word], starts: Sequence[int], ends: Sequence[int]) -> list[int]:
@@ -72,11 +83,13 @@ def _word_numbers(words: Sequence[Word], starts: Sequence[int], ends: Sequence[i
     Units may share a character, whose bytes they split, and may reach across an entity's edge.
     """
     word_starts = [word.start for word in words]
-    numbers, free = [bisect.bisect_right(word_starts, start) - 1 for start in starts], 0
+    numbers = [bisect.bisect_right(word_starts, start) - 1 for start in starts]
+    free = 0
     for number, word in enumerate(words):
         if word.tag == "O" or word.start == word.end:
             continue
-        first, after = max(bisect.bisect_right(ends, word.start), free), bisect.bisect_left(starts, word.end)
+        first = max(bisect.bisect_right(ends, word.start), free)
+        after = bisect.bisect_left(starts, word.end)
         inside = [unit for unit in range(first, after) if word.start <= starts[unit] and ends[unit] <= word.end]
         if inside and starts[inside[0]] == word.start:
             first = inside[0]
@@ -84,7 +97,8 @@ def _word_numbers(words: Sequence[Word], starts: Sequence[int], ends: Sequence[i
             numbers[inside[-1] + 1 : after] = [-1] * (after - inside[-1] - 1)
             after = inside[-1] + 1
         if first < after:
-            numbers[first:after], free = [number] * (after - first), after
+            numbers[first:after] = [number] * (after - first)
+            free = after
     return numbers
 
 
@@ -93,7 +107,8 @@ def _tags(words: Sequence[Word], numbers: Sequence[int], labelled: Labelled) -> 
     places: dict[int, list[int]] = {}
     for place, number in enumerate(numbers):
         places.setdefault(number, []).append(place)
-    tags, between = [""] * len(numbers), places.pop(-1, [])
+    tags = [""] * len(numbers)
+    between = places.pop(-1, [])
     for number, own in places.items():
         parts = tags_of_parts(words[number].tag, 1 if labelled is Labelled.FIRST_PARTS else len(own))
         for place, tag in zip(own, parts, strict=False):
@@ -104,8 +119,10 @@ def _tags(words: Sequence[Word], numbers: Sequence[int], labelled: Labelled) -> 
     return tags
 
 
-def _count(item: TaggedText, starts: Sequence[int], ends: Sequence[int], labels: Labels, counts: Counts) -> None:
-    kinds, firsts, lasts = kinds_of(labels), set(starts), set(ends)
+def _count(item: TaggedText, starts: Sequence[int], ends: Sequence[int], labels: Sequence[str], counts: Counts) -> None:
+    kinds = kinds_of(labels)
+    firsts = set(starts)
+    lasts = set(ends)
     counts["words with nothing to tokenize"] += sum(
         bisect.bisect_right(ends, word.start) >= bisect.bisect_left(starts, word.end) for word in item.words
     )
@@ -117,8 +134,8 @@ def _count(item: TaggedText, starts: Sequence[int], ends: Sequence[int], labels:
     )
 
 
-def kinds_of(labels: Labels) -> set[str]:
-    return {split_tag(name)[1] for name in labels.names}
+def kinds_of(labels: Sequence[str]) -> set[str]:
+    return {split_tag(name)[1] for name in labels}
 
 
 def hits(item: TaggedText, rows: Sequence[Row], names: Sequence[str], served: Set[Span]) -> Iterator[bool]:

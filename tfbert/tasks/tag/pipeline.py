@@ -33,7 +33,10 @@ class TagPipeline(Pipeline):
     task = "tag"
 
     def __init__(self, tags: Sequence[str], overlap: int, unit: Unit = Unit.WORD, width: int | None = None) -> None:
-        self._tags, self._overlap, self._unit, self._width = tags, overlap, unit, width
+        self._tags = tags
+        self._overlap = overlap
+        self._unit = unit
+        self._width = width
         self.details = {"labels": list(tags), "overlap": overlap, "unit": unit.value}
 
     def frame(self, max_length: int, *texts: Texts) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
@@ -42,7 +45,8 @@ class TagPipeline(Pipeline):
         `word_starts` and `word_ends` are the characters of its unit. They are 0 for a space and for all other tokens.
         """
         [text] = texts
-        template, (ids, starts, ends, is_unit) = text.vocabulary.template, text.spans(self._unit is Unit.SPACED_WORD)
+        template = text.vocabulary.template
+        ids, starts, ends, is_unit = text.spans(self._unit is Unit.SPACED_WORD)
         everywhere = ids._replace(values=tf.ones_like(ids.values))
         if self._unit is Unit.TOKEN:
             is_unit = everywhere
@@ -80,7 +84,8 @@ class TagPipeline(Pipeline):
     def _entities(self, units: Tensors, owners: tf.Tensor) -> dict[str, tf.Tensor]:
         """Those of all texts, in order. None is only spaces, and none comes twice, as a character's bytes might."""
         begins, inside = self._group(units["tag"], owners)
-        members, firsts = indices_of(inside), indices_of(begins)
+        members = indices_of(inside)
+        firsts = indices_of(begins)
         entity = tf.gather(tf.cumsum(tf.cast(begins, tf.int32)), members) - 1
         labels = [split_tag(tag)[1] for tag in self._tags]
         starts = tf.where(units["word_ends"] > 0, units["word_starts"], tf.int32.max)

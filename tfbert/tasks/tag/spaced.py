@@ -10,8 +10,22 @@ from tfbert.readers.spans import Span, SpannedText
 from tfbert.readers.tagged import Tagged
 from tfbert.scoring.entities import tags_of_parts
 from tfbert.streams import in_groups
-from tfbert.tasks.tag.texts import as_text, is_within_word, without_overlaps, words_around
+from tfbert.tasks.tag.texts import TaggedText, as_text, is_within_word, without_overlaps, words_around
 from tfbert.text import Tokenizer, Vocabulary, as_tensor
+
+
+def as_sentences(items: Iterable[Tagged], vocabulary: Vocabulary, label_word_parts: bool) -> Iterator[TaggedSentence]:
+    """The sentences from which such a run has collected its labels."""
+    sentences = map(as_sentence, items)
+    return _with_word_parts(sentences, vocabulary) if label_word_parts else sentences
+
+
+def as_texts(items: Sequence[Tagged], tokenizer: Tokenizer, label_word_parts: bool) -> list[TaggedText]:
+    """The texts on which such a run trains."""
+    sentences = [as_sentence(item) for item in items]
+    if not label_word_parts:
+        sentences = _with_unknown_for_empty(sentences, tokenizer)
+    return [as_text(sentence, " ".join) for sentence in sentences]
 
 
 def as_sentence(item: Tagged) -> TaggedSentence:
@@ -31,7 +45,7 @@ def _widened(text: str, span: Span) -> Span:
     return Span(start, end, label)
 
 
-def with_word_parts(sentences: Iterable[TaggedSentence], vocabulary: Vocabulary) -> Iterator[TaggedSentence]:
+def _with_word_parts(sentences: Iterable[TaggedSentence], vocabulary: Vocabulary) -> Iterator[TaggedSentence]:
     """The sentences, and then the parts of each tagged word that is split, as a sentence of their own."""
     for group in in_groups(sentences, 512):
         yield from group
@@ -44,7 +58,7 @@ def with_word_parts(sentences: Iterable[TaggedSentence], vocabulary: Vocabulary)
                 yield TaggedSentence([line] * len(added), [word] * len(added), added)
 
 
-def with_unknown_for_empty(sentences: Sequence[TaggedSentence], tokenizer: Tokenizer) -> list[TaggedSentence]:
+def _with_unknown_for_empty(sentences: Sequence[TaggedSentence], tokenizer: Tokenizer) -> list[TaggedSentence]:
     """A word that has no tokens becomes the unknown one."""
     unknown = tokenizer.vocabulary.tokens[tokenizer.vocabulary.unk_id]
     ids = iter(tokenizer.ids(word for sentence in sentences for word in sentence.words))

@@ -4,6 +4,7 @@ import collections
 import functools
 import itertools
 import re
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,12 +12,16 @@ from tfbert.readers.lines import Line
 from tfbert.readers.reading import Reading
 from tfbert.readers.spans import Span, SpannedText
 from tfbert.readers.tagged import Tagged, WrittenSentence
+from tfbert.scoring.answers import UNSPACED
 from tfbert.scoring.entities import find_entities
-from tfbert.tasks.tag.joining import joined
 from tfbert.text import characters
 
-_OVERLAPPING, _BLANK = "overlap a longer one, so that a tagger cannot give both", "are blank, and are left out"
+_OVERLAPPING = "overlap a longer one, so that a tagger cannot give both"
+_BLANK = "are blank, and are left out"
 _BLANKS = "\\s\u200b\ufeff"
+_HANGUL = re.compile("[\uac00-\ud7a3]")
+_OPENING = tuple("([{“‘«¿¡$#@/-")
+_CLOSING = tuple(".,;:!?)]}”’»%'…/-")
 
 
 class Word(NamedTuple):
@@ -33,18 +38,57 @@ class TaggedText(NamedTuple):
     whole_words: int = 0  # How many of those are whole words to the tokenizer, where that has been looked into.
 
 
+def joined(words: Sequence[str]) -> str:
+    """The text that a list of words stands for.
+
+    It has spaces, unless the script has none or the words are its characters. There a blank word is a space.
+    """
+    whole = "".join(words)
+    if all(len(word) <= 1 for word in words) and (UNSPACED.search(whole) or _HANGUL.search(whole)):
+        return "".join(word or " " for word in words)
+    if 2 * sum(bool(UNSPACED.search(word)) for word in words) <= sum(map(str.isalpha, words)):
+        return " ".join(words)
+    text = ""
+    for word in words:
+        edges = text[-1:] + word[:1]
+        parts_latin_words = len(edges) == 2 and edges.isalnum() and not UNSPACED.search(edges)
+        text += f" {word}" if parts_latin_words or not word else word
+    return text
+
+
+def joined_either_way(words: Sequence[str]) -> str:
+    """Half of all sentences are punctuated as prose is: `(Paris),` for `( Paris ) ,`.
+
+    BPE and unigram tokenizers give the two other tokens, and a tagger must know both.
+    """
+    text = joined(words)
+    if text != " ".join(words) or zlib.crc32(text.encode(errors="replace")) % 2:
+        return text
+    text = ""
+    is_open = True
+    quotes = 0
+    for word in words:
+        quotes += word == '"'
+        closes = word.startswith(_CLOSING) or (word == '"' and quotes % 2 == 0)
+        text += word if is_open or closes else f" {word}"
+        is_open = word in _OPENING or (word == '"' and quotes % 2 == 1)
+    return text
+
+
 def as_text(item: Tagged | TaggedText, join: Callable[[Sequence[str]], str] = joined) -> TaggedText:
-    """`join` makes a text of words that came without one."""
+    """An item of any file as a text with its words. `join` makes a text of words that came without one."""
     if isinstance(item, TaggedText):
         return item
     if isinstance(item, SpannedText):
         entities = _marked(item)
         return TaggedText(item.text, words_around(item, without_overlaps(entities)), frozenset(entities))
     text = item.text if isinstance(item, WrittenSentence) else join(item.words)
-    words, end = [], 0
+    words = []
+    end = 0
     for line, word, tag in zip(item.lines, item.words, item.tags, strict=True):
         start = text.index(word, end)
-        words.append(Word(start, end := start + len(word), tag, line))
+        end = start + len(word)
+        words.append(Word(start, end, tag, line))
     spans = (Span(words[first].start, words[last].end, label) for label, first, last in find_entities(item.tags))
     return TaggedText(text, words, frozenset(_trimmed(text, span) for span in spans))
 
@@ -59,8 +103,9 @@ def _marked(item: SpannedText) -> set[Span]:
 
 
 def without_overlaps(spans: Iterable[Span]) -> list[Span]:
-    """In order. Of spans that overlap, the longest stays."""
-    kept, taken = [], set[int]()
+    """The spans in order, with only the longest of any that overlap."""
+    kept = []
+    taken = set[int]()
     for span in sorted(spans, key=lambda span: (span.start - span.end, span)):
         if taken.isdisjoint(places := range(span.start, span.end)):
             taken.update(places)
@@ -75,7 +120,9 @@ def words_around(item: SpannedText, spans: Sequence[Span]) -> list[Word]:
         matches = re.compile(r"\S+").finditer(item.text, start, end)
         return (Word(*match.span(), tag, item.line) for match, tag in zip(matches, tags, strict=False))
 
-    found, done, outside = list[Word](), 0, itertools.repeat("O")
+    found = list[Word]()
+    done = 0
+    outside = itertools.repeat("O")
     for start, end, label in spans:
         found += words(done, start, outside)
         found += words(start, end, itertools.chain([f"B-{label}"], itertools.repeat(f"I-{label}")))
@@ -84,7 +131,7 @@ def words_around(item: SpannedText, spans: Sequence[Span]) -> list[Word]:
 
 
 def is_within_word(text: str, place: int) -> bool:
-    """As BERT parts its words: at blanks, signs and Chinese characters."""
+    """Whether a place lies inside a word. As in BERT, blanks, signs and Chinese characters part the words."""
     around = text[place - 1 : place + 1] if 0 < place < len(text) else " "
     return not re.search(f"[{_BLANKS}]", around) and _solitary().isdisjoint(around)
 
@@ -94,12 +141,14 @@ def _solitary() -> frozenset[str]:
     return frozenset(map(chr, characters.solitary()))
 
 
-def telling_of_spans(items: Iterable[Tagged], reading: Reading) -> Iterator[Tagged]:
-    """Names the first spans that cannot be trained on, and counts them all. The items are those of one file."""
-    counts, source = collections.Counter[str](), ""
+def report_lost_spans(items: Iterable[Tagged], reading: Reading) -> Iterator[Tagged]:
+    """Passes on one file's items. It names the first spans that cannot be trained on, and counts them all."""
+    counts = collections.Counter[str]()
+    source = ""
     for item in items:
         if isinstance(item, SpannedText):
-            source, marked = item.line.source, _marked(item)
+            source = item.line.source
+            marked = _marked(item)
             lost = [(_BLANK, span) for span in item.spans if not item.text[span.start : span.end].strip()]
             lost += [(_OVERLAPPING, span) for span in sorted(marked.difference(without_overlaps(marked)))]
             for problem, span in lost:

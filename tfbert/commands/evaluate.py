@@ -1,0 +1,97 @@
+"""Scores a model on held-out files, with the work split over the ranks."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfbert import files, writers
+from tfbert.backends import Backend, Inference
+from tfbert.commands.flags import overrides_in
+from tfbert.commands.models import TrainedModel, open_trained
+from tfbert.config import ComputeSettings, DataSettings, EvaluateSettings
+from tfbert.console import log
+from tfbert.data.dataset import held_out_dataset
+from tfbert.data.examples import StoredExamples
+from tfbert.distributed import Communicator
+from tfbert.errors import UserError
+from tfbert.modeling import ModelFolder
+from tfbert.modeling.layers import keras_policy
+from tfbert.readers.beir import is_beir
+from tfbert.run import trained_rows
+from tfbert.run.verdict import tell_mistakes
+from tfbert.run_folder import is_score
+from tfbert.storage import destination
+from tfbert.tasks.base import Task
+from tfbert.tasks.classify.task import Classify
+from tfbert.tasks.embed.task import Embed
+from tfbert.tasks.evaluation import Evaluation
+from tfbert.training import Objective, Trainer
+
+
+class HeldOut(NamedTuple):
+    """Held-out examples with the task that scores them."""
+
+    task: Task
+    examples: StoredExamples
+    max_length: int
+
+    def score(self, objective: Objective, rows: int, ranks: Communicator, backend: Backend | None = None) -> Evaluation:
+        backend = backend or Inference(longest=len(self.examples.store.histogram) - 1)
+        dataset = held_out_dataset(self.examples, rows, self.max_length, ranks)
+        return self.task.score(Trainer(objective, ranks, scoring=backend), self.examples, dataset, tune=False)
+
+
+def open_held_out(model: TrainedModel, paths: Sequence[str], cache: str | None = None) -> HeldOut:
+    folder, task, max_length = model
+    max_length = max_length or min(DataSettings.max_length, folder.config.max_length)
+    examples = task.examples(paths, folder.vocabulary(), max_length, None, cache)
+    log.info(f"Held-out data: {examples.describe()}")
+    return HeldOut(task, examples, max_length)
+
+
+def evaluate(name: str, given: Mapping[str, Any], ranks: Communicator) -> dict[str, Any]:
+    """The scores of the model `name`. Rank 0 also writes --predictions and --mistakes."""
+    settings = EvaluateSettings.pick(given)
+    with ranks.together(patient=True):
+        embeds = settings.embed or any(map(is_beir, settings.eval))
+        model = open_trained(name, overrides_in("evaluate", given), task_type=Embed if embeds else None)
+        folder, task, _ = model
+        if settings.predictions and task.name != "qa":
+            raise UserError("--predictions is for qa models. `tfbert predict` gives the predictions of any model.")
+        has_classes = isinstance(task, Classify) and not task.head.is_regression
+        if settings.mistakes and (writers.is_array(Path(settings.mistakes)) or not has_classes):
+            raise UserError("--mistakes is for classifiers, and writes a table or JSON Lines.")
+        objective = task.model(folder.config, dtype=keras_policy(ComputeSettings.pick(given).precision))
+        folder.load_whole(objective)
+        held_out = open_held_out(model, settings.eval, settings.cache_dir)
+    found = held_out.score(objective, settings.batch_size, ranks)
+    found.scores.update(_of_unseen_rows(held_out, folder, objective, settings.batch_size, ranks))
+    if settings.predictions and ranks.rank == 0:
+        with destination(Path(settings.predictions)) as path:
+            files.write_json(path, found.predictions)
+    if settings.mistakes and ranks.rank == 0:
+        writers.write_rows(Path(settings.mistakes), found.mistakes or ())
+    tell_mistakes(found.details)
+    return files.json_safe({**found.scores, **found.details})
+
+
+def _of_unseen_rows(
+    held_out: HeldOut, folder: ModelFolder, objective: Objective, rows: int, ranks: Communicator
+) -> dict[str, Any]:
+    """The scores without the rows that the model was trained on, if its run knows any."""
+    hashes = trained_rows.hashes_of(held_out.task, held_out.examples)
+    is_seen = ranks.on_rank_zero(lambda: np.isin(hashes, trained_rows.hashes_of_model(folder)), patient=True)
+    seen = int(is_seen.sum())
+    if not seen:
+        return {}
+    if is_seen.all():
+        log.warning("The model or an ancestor of it was trained on every row, so these are training scores.")
+        return {"seen_rows": seen, "is_training_score": True}
+    log.warning(
+        f"The model or an ancestor of it was trained on {seen:,} of the {len(is_seen):,} rows. "
+        "The scores that begin with unseen_ leave those out."
+    )
+    scores = held_out._replace(examples=held_out.examples.only(~is_seen)).score(objective, rows, ranks).scores
+    return {"seen_rows": seen} | {f"unseen_{name}": value for name, value in scores.items() if is_score(name)}

@@ -1,0 +1,101 @@
+"""Writes a model as a SavedModel, and with --quantize also in 8 bits, which it compares with float32."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfbert.backends import Backend
+from tfbert.commands.evaluate import HeldOut, open_held_out
+from tfbert.commands.flags import overrides_in
+from tfbert.commands.models import open_served, open_trained
+from tfbert.commands.python_prose import python_prose
+from tfbert.config import ExportSettings, ExportTarget
+from tfbert.console import log
+from tfbert.distributed import LocalCommunicator
+from tfbert.errors import UserError
+from tfbert.modeling.encoder import TOKEN_INPUTS
+from tfbert.run_folder import is_score
+from tfbert.serving import Served
+from tfbert.serving.chunks import Tensors
+from tfbert.serving.saved_model import export_model
+from tfbert.serving.served import traced_for_inference
+from tfbert.serving.texts import Texts
+from tfbert.text import Tokenizer, as_tensor
+
+# So many rows are compared.
+_HELD_OUT_ROWS = 256
+_PROSE_ROWS = 48
+_ROWS_AT_ONCE = 4  # The file of a masked LM gives logits for every token.
+
+
+def export(name: str, given: Mapping[str, Any]) -> Path | str:
+    """Adds a version of the SavedModel to --output, and returns its folder or its URL."""
+    target = ExportTarget.pick(given)
+    overrides = overrides_in("export", given)
+    served = open_served(name, overrides, ExportSettings.pick(given))
+    if not target.quantize:
+        return export_model(served, target.output)
+    if served.pipeline.task == "embed" and target.eval:
+        raise UserError("--eval scores a model's head, and this export gives embeddings. Leave it out.")
+    if served.pipeline.task == "embed" and served.has_prompt:
+        raise UserError('The int8 model takes token ids, and cannot add a prompt. Give --prompt "", and add it first.')
+    held_out = open_held_out(open_trained(name, overrides), target.eval) if target.eval else None
+    return export_model(served, target.output, functools.partial(add_int8, served, held_out))
+
+
+def add_int8(served: Served, held_out: HeldOut | None, folder: Path) -> dict[str, Any]:
+    """Writes the file into a version's folder, and returns what tfbert.json says of it."""
+    from tfbert.serving.int8 import FILE, FromInt8File, Int8Model, differences, outputs_of, write_int8  # It needs ONNX.
+
+    path = folder / FILE
+    write_int8(served, path)
+    model = Int8Model(path)
+    rows = list(_held_out_rows(held_out) if held_out else _prose_rows(served))
+    exact = traced_for_inference(served.model, lambda row: outputs_of(served, row))
+    pairs = ((tf.nest.map_structure(np.asarray, exact(row)), model(row)) for row in rows)
+    found = differences(pairs, served.pipeline.details.get("thresholds"))
+    if not all(map(math.isfinite, found.values())):
+        raise UserError("The int8 model's outputs are not finite. Nothing was exported. Leave out --quantize.")
+    log.info(f"{FILE}: {path.stat().st_size / 1e6:,.1f} MB, for ONNX Runtime.")
+    source = "held-out rows" if held_out else "rows of Python's manual (--eval gives your own, and scores)"
+    log.info(f"int8 against float32, on {len(rows)} {source}: {_listed(found)}")
+    report: dict[str, Any] = {"file": path.name, "compared_rows": len(rows), **found}
+    if held_out:
+        report["float32_scores"] = _scores("float32", served, held_out)
+        report["int8_scores"] = _scores("int8", served, held_out, FromInt8File(model, served.pipeline))
+    return {"int8": report}
+
+
+def _scores(precision: str, served: Served, held_out: HeldOut, backend: Backend | None = None) -> dict[str, float]:
+    found = held_out.score(served.model, _ROWS_AT_ONCE, LocalCommunicator(), backend).scores
+    scores = {name: x for name, x in found.items() if is_score(name) and isinstance(x, float) and math.isfinite(x)}
+    log.info(f"Held out, {precision}: {_listed(scores)}")
+    return scores
+
+
+def _listed(figures: Mapping[str, float]) -> str:
+    return "  ".join(f"{name} {value:.4f}" for name, value in figures.items())
+
+
+def _held_out_rows(held_out: HeldOut) -> Iterator[Tensors]:
+    examples = held_out.examples
+    count = int(held_out.examples.histogram.sum())
+    for ids in np.linspace(0, count - 1, min(count, _HELD_OUT_ROWS)).round().astype(np.int64)[:, None]:
+        row = examples.load(ids, int(examples.lengths(ids)[0]), 0)
+        yield {name: tf.constant(row.get(name, 0 * row["input_ids"]), tf.int32) for name in TOKEN_INPUTS}
+
+
+def _prose_rows(served: Served) -> Iterator[Tensors]:
+    paragraphs = itertools.chain.from_iterable(map(str.splitlines, python_prose()))
+    mask = " [MASK]" if served.pipeline.task == "fill-mask" else ""
+    texts = as_tensor(paragraph + mask for paragraph in itertools.islice(paragraphs, _PROSE_ROWS))
+    columns = [Texts(texts, Tokenizer(served.vocabulary))] * len(served.pipeline.inputs)
+    rows, _ = served.pipeline.frame(served.max_length, *columns)
+    for index, length in enumerate(np.sum(rows["attention_mask"], 1)[:_PROSE_ROWS]):
+        yield {name: rows[name][index : index + 1, :length] for name in TOKEN_INPUTS}

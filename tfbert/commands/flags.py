@@ -1,0 +1,257 @@
+"""Which flags each command takes, their values from Python's keywords or a YAML config, and their quick checks.
+
+Nothing here loads TensorFlow, so a mistake is told at once.
+"""
+
+import importlib.util
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from tfbert import config, limits, urls
+from tfbert.config import Settings, flag
+from tfbert.config.options import Option, Setting
+from tfbert.distributed.launcher import launched_rank
+from tfbert.errors import UserError, suggestion
+from tfbert.readers.lines import read_text
+from tfbert.run.outputs import Inputs, check_answers
+from tfbert.run.request import Request
+from tfbert.run_folder import RunFolder
+from tfbert.storage import check_url, hub, on_disk
+from tfbert.storage.paths import find_files, find_local_model
+from tfbert.storage.uploads import check_target
+from tfbert.tasks import BUILT_IN, TASKS
+
+Flags = Mapping[str, Setting]
+Given = Mapping[str, Any]  # The values of the flags that the user gave, by their settings' names.
+
+# Each also takes the settings of training whose `commands` name it.
+_OWN_GROUPS: dict[str, tuple[type[Settings], ...]] = {
+    "evaluate": (config.EvaluateSettings,),
+    "predict": (config.PredictSettings, config.InputSettings, config.InferenceSettings),
+    "export": (config.ExportTarget, config.ExportSettings),
+    "mine": (config.MineSettings,),
+}
+_CONFIG_HELP = "Holds any of these flags, as `learning-rate: 1e-4`. A flag wins over the file. Or a recipe's name."
+# Two ways to say one thing: a flag of one side also overrules the other side's keys in a config.
+_ALTERNATIVES = (
+    ({"steps"}, {"epochs"}),
+    ({"eval"}, {"hold_out"}),
+    ({"warmup_steps"}, {"warmup_ratio"}),
+    ({"init_from"}, {"model", "vocab", "init"}),
+)
+
+
+def training_flags(task: str) -> Flags:
+    """The flags of `pretrain` or of `finetune TASK`, with the task's defaults in place of the fields' own."""
+    own = TASKS.settings_type(task)
+    defaults = own.run_defaults if task in BUILT_IN else TASKS[task].defaults
+    fields = [setting for group in (*config.TrainSettings.groups(), own) for setting in group.fields().values()]
+    flags = {
+        one.name: one._replace(default=defaults.get(one.name, one.default)) for one in fields if one.option.in_training
+    }
+    if task != "pretrain":
+        del flags["synthetic_data"]
+    if task != "pretrain" and "max_length" not in defaults:
+        flags["max_length"] = config.ModelOverrides.fields()["max_length"]
+    return flags | {"config": Setting("config", str, None, Option(_CONFIG_HELP, metavar="FILE.yaml"))}
+
+
+def model_flags(command: str) -> Flags:
+    """The flags of a command that uses a trained model."""
+    flags: dict[str, Setting] = {}
+    for group in _OWN_GROUPS[command]:
+        flags |= group.fields()
+    flags |= config.ModelOverrides.fields()
+    for fields in [*(TASKS.settings_type(task).fields() for task in BUILT_IN), config.ComputeSettings.fields()]:
+        for name, setting in fields.items():
+            if command in setting.option.commands:
+                flags.setdefault(name, setting)
+    return flags
+
+
+def overrides_in(command: str, given: Given) -> dict[str, Any]:
+    """Those of a command's flags that overrule what the model or its run says."""
+    others = {
+        name for group in _OWN_GROUPS[command] for name in group.fields()
+    } | config.ComputeSettings.fields().keys()
+    return {name: value for name, value in given.items() if name not in others}
+
+
+def from_keywords(flags: Flags, keywords: Given) -> dict[str, Any]:
+    """A Python call's keywords as a command line would have given them. None leaves a flag out."""
+    given = {}
+    for name, value in keywords.items():
+        if name not in flags:
+            raise UserError(f"There is no keyword {name!r} here.{suggestion(name, flags)}")
+        if value is None:
+            continue
+        setting = flags[name]
+        value = tuple(map(setting.convert, value)) if setting.takes_several else setting.convert(value)
+        if value is not False or len(setting.spellings) > 1:
+            given[name] = value
+    return given
+
+
+def as_arguments(flags: Flags, given: Given) -> list[str]:
+    """The command line that gives these values."""
+    arguments = []
+    for name, value in given.items():
+        setting = flags[name]
+        if setting.type is bool:
+            arguments.append(setting.spellings[0 if value else 1])
+        else:
+            arguments += [f"{flag(name)}={one}" for one in (value if setting.takes_several else [value])]
+    return arguments
+
+
+def recipes() -> dict[str, Path]:
+    """The configs that ship with the package."""
+    return {path.stem: path for path in sorted((Path(__file__).parents[1] / "recipes").glob("*.yaml"))}
+
+
+def with_config(flags: Flags, given: Given) -> Request:
+    """A run's flags, over the values in the file or the recipe that --config names."""
+    given = dict(given)
+    name = given.pop("config", None)
+    if not name:
+        return Request(given)
+    is_recipe = name in recipes() and not Path(name).is_file()
+    values = _read_config(recipes()[name] if is_recipe else on_disk(name), flags)
+    for one, other in _ALTERNATIVES:
+        for side, overruled in ((one, other), (other, one)):
+            if side & given.keys():
+                values = {key: value for key, value in values.items() if key not in overruled}
+    suggested = {"precision": values.pop("precision")} if is_recipe and "precision" in values else {}
+    return Request(values | given, suggested)
+
+
+def _read_config(path: Path, flags: Flags) -> dict[str, Any]:
+    """Values stay text until their flag reads them, so `1e-4` is a number and a folder named `007` is not."""
+    by_key = {flag(name): setting for name, setting in flags.items() if name != "config"}
+    opposites = {spelling: setting for setting in by_key.values() for spelling in setting.spellings[1:]}
+    values: dict[str, Any] = {}
+    for key, node in _entries(path):
+        where = f"{path}, line {key.start_mark.line + 1}"
+        spelling = flag(key.value.strip().lstrip("-"))
+        setting = by_key.get(spelling) or opposites.get(spelling)
+        if not setting:
+            hint = suggestion(spelling[2:].lower(), [known[2:] for known in by_key])
+            raise UserError(f"{where}: there is no setting {key.value!r}.{hint}")
+        if setting.name in values:
+            raise UserError(f"{where}: {key.value} is set twice.")
+        if node.tag.endswith(":null"):
+            continue
+        items = node.value if setting.takes_several and isinstance(node, yaml.SequenceNode) else [node]
+        if not all(isinstance(item, yaml.ScalarNode) for item in items):
+            raise UserError(
+                f"{where}: {key.value} takes {'a list of values' if setting.takes_several else 'one value'}."
+            )
+        try:
+            parsed = tuple(setting.parse(item.value) for item in items)
+            value = parsed if setting.takes_several else parsed[0]
+            setting.check(value)
+        except UserError as error:
+            raise UserError(f"{where}: {key.value}: {error}") from error
+        values[setting.name] = not value if spelling in opposites else value
+    return values
+
+
+def _entries(path: Path) -> list[tuple[yaml.ScalarNode, yaml.Node]]:
+    try:
+        root = yaml.compose(read_text(path, limits.CONFIG_CHARACTERS), yaml.SafeLoader)
+    except yaml.MarkedYAMLError as error:
+        where = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        cause = ", ".join(filter(None, (error.context, error.problem)))
+        raise UserError(f"{path}{where}: not valid YAML ({cause}).") from error
+    except (yaml.YAMLError, RecursionError) as error:
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else str(error).partition("\n")[0]
+        raise UserError(f"{path} is not valid YAML: {cause}.") from error
+    if root is None or root.tag.endswith(":null"):
+        return []
+    if not isinstance(root, yaml.MappingNode) or not all(isinstance(key, yaml.ScalarNode) for key, _ in root.value):
+        raise UserError(f"{path} must hold `flag: value` lines.")
+    return root.value
+
+
+def check_values(command: str, model: str, given: Given) -> None:
+    """Refuses values out of bounds or at odds, and a MODEL that cannot be one. It asks nothing of the network."""
+    for group in _OWN_GROUPS[command]:
+        group.pick(given)
+    config.ModelOverrides.pick(given)
+    config.ComputeSettings.pick(given)
+    for task in BUILT_IN:
+        TASKS.settings_type(task).pick(overrides_in(command, given))
+    if urls.is_url(model):
+        check_url(model)
+        return
+    run = RunFolder(model)
+    if run.is_run and not run.has_progress:
+        run.newest_model()  # It says that the run has none yet.
+    if not find_local_model(model):
+        hub.require_name(model)
+
+
+def check_evaluate(model: str, given: Given) -> None:
+    check_values("evaluate", model, given)
+    if not find_files(given.get("eval", ()), fetch=False):
+        raise UserError("Give --eval FILES.")
+    for name in ("predictions", "mistakes"):
+        if name in given:
+            Inputs(given["eval"]).check_output(flag(name), given[name])
+            _check_writable(name, given[name])
+
+
+def check_predict(model: str, given: Given) -> Path | None:
+    """Returns the local file to read, or None for standard input."""
+    source = input_file(given.get("input"))
+    check_values("predict", model, given)
+    output = given.get("output")
+    check_answers(source, Path(output) if output else None)
+    if output:
+        _check_writable("output", output)
+        if output.lower().endswith(".npy") and given.get("skip_bad_records"):
+            raise only_vectors(output)
+    return source
+
+
+def check_mine(model: str, given: Given) -> None:
+    check_values("mine", model, given)
+    if not find_files(given.get("train", ()), fetch=False):
+        raise UserError("Give --train FILES.")
+    Inputs([*given["train"], *given.get("corpus", ())]).check_output("--output", given["output"])
+    _check_writable("output", given["output"])
+
+
+def check_export(model: str, given: Given) -> None:
+    check_values("export", model, given)
+    target = config.ExportTarget.pick(given)
+    for_reading = sorted(overrides_in("export", given).keys() - overrides_in("predict", model_flags("predict")).keys())
+    if for_reading and not find_files(target.eval, fetch=False):
+        raise UserError(f"{flag(for_reading[0])} says how to read the files of --eval, and there are none.")
+    Inputs(target.eval).check_output("--output", target.output)
+    if target.quantize and not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
+        raise UserError("--quantize needs ONNX and its runtime: pip install onnx onnxruntime")
+
+
+def input_file(name: str | None) -> Path | None:
+    """The local file that --input names, or None for standard input."""
+    if name is None or name == "-":
+        return None
+    path = on_disk(name)
+    if path.is_dir() or not path.exists():
+        raise UserError(f"--input {name} {'is a directory' if path.is_dir() else 'does not exist'}.")
+    return path
+
+
+def only_vectors(output: str) -> UserError:
+    return UserError(f"{output} would hold an embedding for every record: give --embed, and no --skip-bad-records.")
+
+
+def _check_writable(name: str, output: str) -> None:
+    if Path(output).is_dir():
+        raise UserError(f"{flag(name)} {output} is a directory. Name a file in it.")
+    if launched_rank() == 0:  # Only rank 0 will write it.
+        check_target(output)

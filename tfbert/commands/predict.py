@@ -1,0 +1,160 @@
+"""Streams records through a model or its tokenizer: one result for each, in the order of the input."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tfbert import files, urls
+from tfbert.commands.answers import Answered
+from tfbert.commands.flags import overrides_in
+from tfbert.commands.models import gives_embeddings, open_served, open_trained
+from tfbert.config import ExportSettings, InputSettings, PredictSettings, ReadingSettings, flag
+from tfbert.console import log
+from tfbert.distributed import Communicator
+from tfbert.errors import BadRecord, UserError
+from tfbert.modeling.folder import find_model
+from tfbert.readers.inputs import InputColumns, Source, read_inputs, skipped
+from tfbert.readers.reading import Reading
+from tfbert.readers.records import Record
+from tfbert.run_folder import RunFolder
+from tfbert.serving.predictor import EmbeddingPredictor, Predictor, describe_counts
+from tfbert.storage import on_disk
+from tfbert.storage.paths import named_checkpoint, watching
+from tfbert.streams import in_groups
+from tfbert.text import Tokenizer, as_tensor, read_vocabulary
+
+_BATCHES_A_GROUP = 16  # A rank sorts so many by length at a time.
+_LONG_LINE = 2**12  # Characters.
+
+
+class _Input(NamedTuple):
+    record: Record
+    columns: Mapping[str, str]  # The record's own name for each of the model's inputs.
+
+    def for_model(self) -> Record:
+        """A null, as Parquet and pandas have for an empty cell, is an empty text."""
+        cells = {name: self.record.get(column) for name, column in self.columns.items()}
+        texts = {name: "" if cell is None else self.record.text(self.columns[name]) for name, cell in cells.items()}
+        return self.record._replace(fields=self.record.fields | texts)
+
+    def weight(self) -> int:
+        """A long text takes the place of several short ones."""
+        cells = (len(cell) for cell in self.record.fields.values() if isinstance(cell, str))
+        return 1 + max(len(self.record.line.text), sum(cells)) // _LONG_LINE
+
+
+def open_predictor(name: str, given: Mapping[str, Any]) -> Predictor:
+    settings = ExportSettings.pick(given)
+    overrides = overrides_in("predict", given)
+    folder = find_model(name)
+    if gives_embeddings(folder, settings):
+        return EmbeddingPredictor(open_served(name, overrides, settings, folder), "text_column" not in given)
+    if for_embeddings := sorted(given.keys() & {"normalize", "prompt", "prompt_name", "dimensions"}):
+        raise UserError(f"{flag(for_embeddings[0])} is for embeddings: add --embed.")
+    _, task, max_length = open_trained(name, overrides, folder)
+    served = task.served(folder, max_length or folder.config.max_length, settings)
+    return Predictor(served, lambda record: task.texts_in(record, served.pipeline.inputs))
+
+
+def _input_columns(name: str, predictor: Predictor, given: Mapping[str, Any]) -> InputColumns:
+    settings = InputSettings.pick(given)
+    inputs = predictor.served.pipeline.inputs
+    task = predictor.served.pipeline.task
+    if settings.text_pair_column and len(inputs) == 1 and task != "classify":
+        raise UserError(f"--text-pair-column does not apply: {name} takes one text to {task}.")
+    if "top_k" in given and task in ("qa", "tag", "embed"):
+        log.warning(f"--top-k does nothing for {task}." + (" --n-best lists several answers." if task == "qa" else ""))
+    run = RunFolder(name)
+    begun = run.read_record()["settings"] if run.is_run else {}
+    trained = [begun[key] for key in ("text_column", "text_pair_column") if begun.get(key)]
+    if any(map(str.isdecimal, trained)):  # A number says nothing of where another file has its text.
+        trained = []
+    reads_titles = isinstance(predictor, EmbeddingPredictor) and predictor.reads_titles
+    return InputColumns(inputs, settings, trained[: len(inputs)], reads_titles)
+
+
+def predict(
+    name: str, predictor: Predictor, source: Source, given: Mapping[str, Any], ranks: Communicator
+) -> Iterator[Answered]:
+    """The answers of the model `name`, in order. Rank 0 reads, each rank predicts a share, and all get all answers."""
+    with ranks.together(patient=True):
+        columns = _input_columns(name, predictor, given)
+    reading = Reading(ReadingSettings.pick(given))
+    batch_size = PredictSettings.pick(given).batch_size
+    top_k = given.get("top_k")  # If it is given, a classifier's probabilities are cut down to the highest.
+    size = batch_size * _BATCHES_A_GROUP * ranks.size
+    groups = _read(source, size, predictor.texts_in, reading, columns)
+    while inputs := ranks.on_rank_zero(lambda: next(groups, []), patient=True):
+        with ranks.together(patient=True):
+            mine = _answer(inputs[ranks.rank :: ranks.size], lambda sound: predictor(sound, batch_size))
+        shares = ranks.gather(mine)
+        with ranks.together(patient=True):  # Whoever reads rank 0's results may take their time.
+            for index, (record, read) in enumerate(inputs):
+                answer = shares[index % ranks.size][index // ranks.size]
+                found = Answered(record, [*read.values()], answer)
+                yield found.with_likeliest(top_k) if top_k else found
+    for rank, counts in enumerate(ranks.gather(describe_counts(predictor.counts))):
+        if counts:
+            log.info(f"Rank {rank} read {counts}" if ranks.size > 1 else f"Read {counts}")
+
+
+def tokenize(model: str, path: Path | None, cased: bool | None, reading: Reading) -> Iterator[dict[str, Any]]:
+    """Each record's ids, tokens and offsets. `model` may also be a vocabulary file."""
+    is_remote_file = urls.is_url(model) and model.endswith((".txt", ".json"))
+    if is_remote_file or (Path(model).is_file() and not named_checkpoint(Path(model))):
+        vocabulary = read_vocabulary(on_disk(model), cased)
+    else:
+        vocabulary = find_model(model, with_weights=False).vocabulary(cased)
+    tokenizer = Tokenizer(vocabulary)
+
+    def answer(records: Sequence[Record]) -> Iterator[dict[str, Any]]:
+        found = tokenizer.tokenize_with_offsets(as_tensor(record.text("text") for record in records))
+        for ids, starts, ends in zip(*(part.to_list() for part in found), strict=True):
+            tokens = [vocabulary.tokens[index] for index in ids]
+            yield {"ids": ids, "tokens": tokens, "offsets": list(zip(starts, ends, strict=True))}
+
+    for inputs in _read(path, 256, lambda record: record.text("text"), reading, InputColumns(["text"])):
+        yield from _answer(inputs, answer)
+
+
+def _read(
+    source: Source, size: int, check: Callable[[Record], object], reading: Reading, columns: InputColumns
+) -> Iterator[list[_Input]]:
+    """The inputs in groups. A bad record that is not skipped is raised only when those before it have been taken."""
+
+    def checked(record: Record) -> _Input:
+        if record.line.flaw:
+            return _Input(record, {})
+        try:
+            found = _Input(record, columns.of(record, reading))
+            check(found.for_model())
+        except BadRecord as error:
+            reading.skip(error)
+            return _Input(skipped(record, error), {})
+        return found
+
+    typed = source is None and sys.stdin.isatty()  # Someone at a keyboard wants each answer at once.
+    failures: list[UserError] = []
+
+    def up_to_a_failure() -> Iterator[_Input]:
+        try:
+            yield from map(checked, read_inputs(source, columns, reading))
+        except UserError as error:
+            failures.append(error)
+
+    with watching([] if isinstance(source, list) else [source or files.stream_path(sys.stdin)]) as check_unchanged:
+        for group in in_groups(up_to_a_failure(), 1 if typed else size, _Input.weight):
+            check_unchanged()
+            yield group
+        if failures:
+            raise failures[0]
+    reading.tell_total()
+
+
+def _answer(
+    inputs: Sequence[_Input], answer: Callable[[Sequence[Record]], Iterable[dict[str, Any]]]
+) -> list[dict[str, Any]]:
+    sound = [found.for_model() for found in inputs if not found.record.line.flaw]
+    answers = iter(answer(sound) if sound else ())
+    return [{"error": record.line.flaw} if record.line.flaw else next(answers) for record, _ in inputs]

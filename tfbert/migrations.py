@@ -1,0 +1,77 @@
+"""What lets today's code open what earlier code has stored, and go on with the runs that it began."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from tfbert.console import log
+
+
+class Rules(NamedTuple):
+    """How a run's data decides its labels, its split, its length and its score. A run keeps the rules it began with.
+
+    run.json holds their `version`. Under version 1, all the others are off.
+    """
+
+    version: int = 2
+    inherits_labels: bool = True  # A new head keeps the labels of the starting model's.
+    spares_rare_labels: bool = True  # --hold-out leaves each label a text to train on.
+    trains_little_data_longer: bool = True
+    judges_skewed_data_by_f1: bool = True
+    moves_thresholds_into_biases: bool = True
+    refuses_unfit_records: bool = True  # TFRecords that are too long, or that come with flags for masking.
+
+
+def rules_of(record: Mapping[str, Any]) -> Rules:
+    """Those of the run whose run.json is `record`. An empty record stands for a new run."""
+    if not record or record.get("rules", 1) > 1:
+        return Rules()
+    return Rules(1, *[False] * (len(Rules._fields) - 1))
+
+
+# The defaults that these fields had at first. A run that did not record its own defaults goes by them, and a store's
+# fingerprint names a setting only where it differs from them.
+FIRST_DEFAULTS: Mapping[str, Any] = {
+    "scale_labels": False,
+    "label_word_parts": False,
+    "respell_tags": False,
+    "text_as_written": False,
+    "max_answer_length": 30,
+}
+# What a run went by if its identity lacks these entries.
+_BEFORE_THEIR_TIME = {
+    "--schedule": "linear",
+    "--warmup-steps": None,
+    "--final-mask-prob": None,
+    "--eval-mask-prob": None,
+    "--hold-out": None,
+    "--loss": None,
+    "teacher": None,
+}
+
+
+def begun_defaults(record: Mapping[str, Any], fields: Mapping[str, Any], task: Mapping[str, Any]) -> dict[str, Any]:
+    """The defaults with which a run began. `fields` and `task` are today's, of its settings and of its task."""
+    first = {name: FIRST_DEFAULTS.get(name, default) for name, default in fields.items()}
+    if "task_defaults" in record:
+        return first | record["task_defaults"]
+    # Such a run did not record its defaults. From Python it had the fields' own, and as a command its task's.
+    defaults = {**fields, **task}
+    for name, value in first.items():
+        if defaults[name] != value and record["settings"].get(name, value) == value:
+            log.info(f"Unless it is given, --{name.replace('_', '-')} stays {value}, as when this run began.")
+            defaults[name] = value
+    return defaults
+
+
+def begun_identity(record: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's identity in today's terms, to be compared with `now`."""
+    identity = _BEFORE_THEIR_TIME | record["identity"]
+    # The recipes once left dropout to the model, and now state the same rate. The architecture's digest holds it.
+    if identity.get("--dropout") is None and identity.get("architecture") == now.get("architecture"):
+        identity.pop("--dropout", None)
+    return identity
+
+
+def begun_store(record: Mapping[str, Any]) -> str | None:
+    """The name of a run's training store. Before run.json held it, it was the start of the data's fingerprint."""
+    return record.get("store") or record.get("data_fingerprint", "")[:24] or None

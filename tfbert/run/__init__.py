@@ -1,0 +1,1 @@
+"""A training run in stages: resolve, prepare, plan, fit and save. `train.py` goes through them."""

@@ -1,0 +1,134 @@
+"""Evaluation during a run: the scores, the best model, and stopping early."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from tfbert.console import log
+from tfbert.migrations import Rules
+from tfbert.run.plan import Run
+from tfbert.run.verdict import Standing, tell_mistakes
+from tfbert.run_folder import RunFolder
+from tfbert.tasks.evaluation import Evaluation
+from tfbert.tf_internals import deterministic_ops
+from tfbert.training import Trainer
+from tfbert.training.checkpoints import BestScore, Checkpoints
+
+_OF_THE_START = ("mlm_loss", "mlm_accuracy")  # Kept of the starting model, beside the scores that have intervals.
+
+
+class Evaluator:
+    """Every rank has one, and all of them see the same scores."""
+
+    def __init__(self, run: Run, trainer: Trainer, best: BestScore) -> None:
+        assert run.evaluations
+        assert run.data.held_out
+        self.best = best
+        self._dataset, self.interval, self._metric = run.evaluations
+        self._run = run
+        self._settings = run.settings.run
+        self._task = run.data.task
+        self._held_out = run.data.held_out
+        self._trainer = trainer
+        self._ranks = trainer.communicator
+        self._latest: tuple[int, Evaluation] | None = None
+        self._starting: dict[str, float] = {}
+
+    def resume(self, checkpoints: Checkpoints, done: int) -> None:
+        """Makes sure that the best model so far is there, and that its score is comparable with those to come."""
+        step = self.best.best_step
+        if not (step and self._settings.keep_best):
+            return
+        if step != done and not self._ranks.on_rank_zero(lambda: checkpoints.is_sound(step)):
+            log.warning(
+                f"The best model, of step {step:,}, is damaged or missing. That of step {done:,} takes its place."
+            )
+            self._trainer.synchronize()
+            scores = self._score(done).scores
+            self.best = BestScore().after(done, self._metric, scores[self._metric], scores.get("loss"))
+        elif self._task.rules != Rules():  # Its score may have been measured otherwise.
+            self._ranks.on_rank_zero(lambda: checkpoints.load(step))
+            self._trainer.synchronize()
+            self.best = self.best._replace(best_score=self._score(step).scores[self._metric])
+            self._ranks.on_rank_zero(lambda: checkpoints.load(done))
+
+    def score_start(self, folder: RunFolder, done: int) -> None:
+        """Scores the starting model before the first step. A resumed run recalls that, for the same data."""
+        data = self._held_out.store.fingerprint
+        if not done:
+            self._trainer.synchronize()
+            found = self._score(0)
+            names = [name for name in (*_OF_THE_START, *found.intervals) if name in found.scores]
+            kept = {f"starting_{name}": found.scores[name] for name in names}
+            self._ranks.on_rank_zero(lambda: folder.note_starting_scores({data: kept}))
+        self._starting = self._ranks.on_rank_zero(lambda: folder.read_record().get("starting_scores", {}).get(data, {}))
+
+    def evaluate(self, step: int, logs: dict[str, Any]) -> None:
+        began = time.perf_counter()
+        scores = self._score(step).scores
+        logs |= {f"eval_{name}": value for name, value in scores.items() if not isinstance(value, str)}
+        logs["eval_seconds"] = time.perf_counter() - began
+        if self._settings.chooses_by_score:
+            self.best = self.best.after(step, self._metric, scores[self._metric], scores.get("loss"))
+        if self.best.has_run_out_of(self._settings.patience):
+            log.info(f"Stopping early: {self._metric} has not improved in {self.best.evaluations_since} evaluation(s).")
+            self._trainer.stop_training = True
+
+    def needs_checkpoint(self, step: int) -> bool:
+        """The best model is kept as a checkpoint, and so is the step at which a run stopped."""
+        return self._trainer.stop_training or (self._settings.keep_best and step == self.best.best_step)
+
+    def conclude(self, checkpoints: Checkpoints, losses: Sequence[float]) -> tuple[int, Evaluation]:
+        """Leaves the trainer with the model to keep, and returns that model's step and scores, with their verdict."""
+        step = self._ranks.gather(int(self._trainer.steps_done.numpy()))[0]
+        best_step = self.best.best_step
+        if self._settings.keep_best and 0 < best_step < step:
+            if self._ranks.on_rank_zero(lambda: checkpoints.load(best_step)):
+                log.info(f"Keeping the model of step {best_step:,}, which had the best {self._metric}.")
+                step = best_step
+            else:
+                log.warning(f"The best model, of step {best_step:,}, is damaged or missing. Keeping the last one.")
+        if self._latest and self._latest[0] == step:
+            found = self._latest[1]
+        else:
+            self._trainer.synchronize()
+            found = self._score(step)
+        tell_mistakes(found.details)
+        standing = self._standing(found, losses)
+        verdict = standing.verdict()
+        scores = found.scores | self._starting
+        scores |= {"seen_rows": standing.seen_rows, "is_training_score": standing.is_training_score}
+        if verdict.interval:
+            scores["interval"] = verdict.interval
+        return step, found._replace(scores=scores | {"verdict": verdict.text})
+
+    def _standing(self, found: Evaluation, losses: Sequence[float]) -> Standing:
+        run = self._run
+        store = run.data.train.store
+        length = run.settings.data.max_length
+        clipped = sum(count for name, count in store.totals.items() if "clipped" in name)
+        return Standing(
+            found,
+            metric=self._metric,
+            usual_metric=self._task.choosing_score(self._held_out),
+            starting=self._starting,
+            best=self.best,
+            losses=losses,
+            seen_rows=run.data.seen_rows,
+            is_training_score=run.data.is_training_score,
+            clipped_to=length if length < run.start.config.max_length and 10 * clipped > len(store) else None,
+            given_rate=run.settings.optimizer.learning_rate if "learning_rate" in run.given else None,
+            length_flag="--steps" if self._settings.steps else "--epochs",
+        )
+
+    def _score(self, step: int) -> Evaluation:
+        with deterministic_ops(False):
+            found = self._task.score(self._trainer, self._held_out, self._dataset, tune=True)
+        found.scores.update(self._task.baselines(self._run.data.train, self._held_out))
+        self._latest = step, found
+        names = [*self._task.score_names(self._held_out), "loss"]
+        if len(names) == 1:
+            names = [name for name, value in found.scores.items() if isinstance(value, float)]
+        shown = (f"{name} {found.scores[name]:.3f}" for name in names if name in found.scores)
+        log.info(f"Held out, step {step:,}: {'  '.join(shown)}")
+        return found

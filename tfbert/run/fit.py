@@ -1,0 +1,197 @@
+"""The fourth stage of a run: training, from the newest checkpoint to the last step."""
+
+import contextlib
+from pathlib import Path
+from typing import NamedTuple
+
+import keras
+import tensorflow as tf
+
+from tfbert import files
+from tfbert.config import TrainSettings
+from tfbert.console import Progress, clock, log
+from tfbert.data import Cursor
+from tfbert.data.dataset import laid_out
+from tfbert.distributed import Communicator, devices
+from tfbert.errors import Diverged
+from tfbert.modeling import Card
+from tfbert.modeling.families import family_of
+from tfbert.modeling.layers import keras_policy
+from tfbert.modeling.weights import count_parameters
+from tfbert.modeling.writer import describe_model, save_model
+from tfbert.run.callbacks import Checkpointer, StallWatch
+from tfbert.run.evaluator import Evaluator
+from tfbert.run.optimizer import make_optimizer
+from tfbert.run.plan import Run
+from tfbert.run.resolve import all_settings
+from tfbert.run_folder import RunFolder, checkpoint_folders, step_of
+from tfbert.tasks.evaluation import Evaluation
+from tfbert.tasks.pretraining.examples import MaskedExamples
+from tfbert.training import Objective, Trainer
+from tfbert.training.callbacks import MetricsLog, Periodic, Profiler, Reporter
+from tfbert.training.checkpoints import BestScore, Checkpoints, Position
+from tfbert.training.divergence import StopOnDivergence, check_weights
+
+
+class Fitted(NamedTuple):
+    model: Objective  # On rank 0, the one to keep.
+    step: int
+    evaluation: Evaluation | None = None
+
+
+def fit(run: Run, card: Card, ranks: Communicator, folder: RunFolder) -> Fitted:
+    with ranks.together():
+        trainer = _make_trainer(run, ranks)
+
+    def describe(path: Path) -> None:
+        noted = card._replace(note="This is a checkpoint, which may be from any step of its run.")
+        describe_model(path, trainer.objective, run.start.config, run.start.vocabulary, noted)
+
+    # Under wsd that checkpoint stays, so that the run can be made longer from there.
+    before_decay = run.phases.hold_end if run.settings.optimizer.schedule == "wsd" else None
+    checkpoints = Checkpoints(
+        folder.checkpoints, trainer, describe, run.settings.run.keep_checkpoints, before_decay, folder.send
+    )
+    done, cursor, best, losses = ranks.on_rank_zero(checkpoints.restore)
+    _introduce(run, trainer, done)
+    has_steps_left = done < run.steps and not best.has_run_out_of(run.settings.run.patience)
+    if has_steps_left:
+        ranks.on_rank_zero(lambda: _rehearse_saving(run, card, trainer, checkpoints, folder), patient=True)
+    ranks.on_rank_zero(lambda: folder.note_start(done, ranks.size, all_settings(run.data.task, run.settings)))
+    evaluator = Evaluator(run, trainer, best) if run.evaluations else None
+    divergence = StopOnDivergence(losses, done, run.settings.batch.total_batch_size)
+    try:
+        if evaluator:
+            evaluator.resume(checkpoints, done)
+        if evaluator and run.data.task.scores_its_start and run.settings.model.init_from:
+            evaluator.score_start(folder, done)
+        if has_steps_left:
+            dataset = _rehearsed_dataset(run, trainer, done, cursor)
+            _run_steps(run, trainer, dataset, evaluator, divergence, checkpoints, folder)
+        kept = evaluator.conclude(checkpoints, divergence.losses) if evaluator else (run.steps, None)
+        fitted = Fitted(trainer.objective, *kept)
+        ranks.on_rank_zero(lambda: check_weights(fitted.model, fitted.step))
+    except Diverged as error:
+        good = [path for path in checkpoint_folders(folder.checkpoints) if step_of(path) <= divergence.proven]
+        last_good = f" The last good checkpoint is {good[-1]}." if good else ""
+        raise Diverged(f"{error}{last_good}", on_all_ranks=True) from error
+    return fitted
+
+
+def memory_advice(settings: TrainSettings) -> str:
+    advice = "Lower --micro-batch-tokens" if settings.batch.accumulate == "auto" else "Raise --accumulate"
+    return f"{advice}{'' if settings.run.recompute else ', or add --recompute'}; the result stays as it is."
+
+
+def _make_trainer(run: Run, ranks: Communicator) -> Trainer:
+    settings = run.settings
+    task = run.data.task
+    config = run.start.config
+    model = task.model(config, settings.run.seed, keras_policy(settings.compute.precision))
+    task.initialize(model, run.start)
+    model.encoder.recompute = settings.run.recompute
+    trainer = Trainer(model, ranks, settings.optimizer.max_grad_norm, settings.run.seed, run.xla, run.data.longest)
+    trainer.compile(make_optimizer(settings.optimizer, run.steps, config.num_hidden_layers, family_of(config)))
+    return trainer
+
+
+def _rehearse_saving(run: Run, card: Card, trainer: Trainer, checkpoints: Checkpoints, folder: RunFolder) -> None:
+    """A save that cannot work fails before any training. Nothing is kept, as a checkpoint would fix the settings."""
+    with files.hidden_folder(folder.model) as trial:
+        checkpoints.rehearse(trial)
+        with files.publishing(trial / folder.model.name) as partial:
+            save_model(partial, trainer.objective, run.start.config, run.start.vocabulary, card)
+
+
+def _rehearsed_dataset(run: Run, trainer: Trainer, done: int, cursor: Cursor | None) -> tf.data.Dataset:
+    """The remaining batches. Unless the largest plainly fits, it runs once now, so that it fails at no late step."""
+    dataset = laid_out(run.layout, run.plan, trainer.communicator.rank, done, run.steps, cursor, run.phases.decayed)
+    largest = run.layout.largest()
+    parameters = count_parameters(trainer.objective)
+    neighbours = trainer.communicator.local_size
+    fits = trainer.is_staged and all(run.costs.plainly_fits(blank, parameters, neighbours) for blank in largest)
+    if not fits:
+        log.info(f"Running the largest shape first. If memory runs out: {memory_advice(run.settings)}")
+    rehearsals = 0 if fits or run.layout.shapes == 1 else len(largest)  # A lone shape runs first anyway.
+    for index in range(max(trainer.communicator.gather(rehearsals))):  # Ranks may differ in --accumulate.
+        trainer.rehearse(largest[index % len(largest)], dataset.element_spec)
+    return dataset
+
+
+def _run_steps(
+    run: Run,
+    trainer: Trainer,
+    dataset: tf.data.Dataset,
+    evaluator: Evaluator | None,
+    divergence: StopOnDivergence,
+    checkpoints: Checkpoints,
+    folder: RunFolder,
+) -> None:
+    settings = run.settings.run
+    ranks = trainer.communicator
+    done = run.steps - len(dataset)
+    callbacks: list[keras.callbacks.Callback] = [divergence]
+    if evaluator:
+        callbacks.append(Periodic(evaluator.interval, run.steps, evaluator.evaluate))
+    metrics = reporter = None
+
+    def save(step: int) -> None:
+        assert metrics
+        metrics.sync()  # First, so that no checkpoint is ahead of the log.
+        best = evaluator.best if evaluator else BestScore()
+        checkpoints.save(Position(step, run.plan.cursor(step), best, divergence.losses))
+
+    with contextlib.ExitStack() as stack:
+        if ranks.rank == 0:
+            stack.enter_context(files.naming(folder.path))
+            metrics = stack.enter_context(contextlib.closing(MetricsLog(folder, done)))
+            folder.send()  # From now on the logs follow by themselves.
+            progress = stack.enter_context(Progress("Training", run.steps, done))
+            reporter = Reporter(metrics, progress, settings.log_every, run.steps)
+            callbacks.append(reporter)
+            if isinstance(run.data.train, MaskedExamples) and not run.settings.data.synthetic_data:
+                callbacks.append(StallWatch(run.data.train.blind_loss(), run))
+            if settings.profile:
+                callbacks.append(stack.enter_context(contextlib.closing(Profiler(folder.tensorboard, run.steps))))
+        checkpointer = Checkpointer(
+            ranks, settings, run.steps, save, evaluator, checkpoints.writer, divergence, folder, checkpoints.pinned
+        )
+        with checkpointer.guarding():
+            trainer.fit(dataset, callbacks=[*callbacks, checkpointer], verbose=0)
+    if reporter:
+        speed = reporter.tokens / reporter.seconds
+        log.info(f"Trained on {reporter.tokens:,} tokens in {clock(reporter.seconds)}: {speed:,.0f} tokens/s.")
+
+
+def _introduce(run: Run, trainer: Trainer, done: int) -> None:
+    """Logs what the run will do, and on what. Every rank must call it."""
+    batch = run.settings.batch
+    ranks = trainer.communicator
+    micro_batches = run.layout.micro_batches
+    table, _, summary = run.layout.describe().rpartition("\n")
+    if table:
+        log.debug(table)
+    log.info(summary)
+    log.info(
+        f"{count_parameters(trainer.objective):,} parameters, {'cased' if run.start.vocabulary.cased else 'uncased'}, "
+        f"{run.settings.compute.precision}, {'XLA' if trainer.xla else 'no XLA'}, {trainer.optimizer.name}. "
+        f"{run.steps:,} steps ({run.steps / run.data.buckets.steps_per_epoch:.2f} epochs) of "
+        f"{batch.total_batch_size:,} {run.data.task.example_name}: "
+        f"{ranks.size} {ranks.name} worker(s) x {micro_batches} micro-batch(es)."
+    )
+    _name_devices(run.settings.compute.precision, "precision" in run.given, ranks)
+    if batch.accumulate != "auto" and ranks.size * micro_batches > batch.total_batch_size:
+        log.warning("There are more micro-batches than sequences, so some only pad. Lower --accumulate.")
+    if done:
+        log.info(f"Resuming after step {done:,}.")
+
+
+def _name_devices(precision: str, is_given: bool, ranks: Communicator) -> None:
+    found = ranks.gather(devices.own_device())
+    on_gpus = any(device.gpu for device in found)
+    rounds = on_gpus and precision == "float32" and tf.config.experimental.tensor_float_32_execution_enabled()
+    log.info(devices.describe(found, ranks.transport) + (" Products use TF32 where the GPU has it." if rounds else ""))
+    for warning in devices.warnings(found, ranks.transport):
+        log.warning(warning)
+    if not on_gpus and precision != "float32" and not is_given:
+        log.warning(f"{precision} is for GPUs. On a CPU, a new run may be faster with --precision float32.")

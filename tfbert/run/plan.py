@@ -1,0 +1,129 @@
+"""The third stage of a run: its batches, its steps and its evaluations."""
+
+import dataclasses
+import math
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tfbert.backends import for_cpu
+from tfbert.config import RunSettings, TrainSettings
+from tfbert.config.defaults import MANY_EPOCHS
+from tfbert.config.run import MAX_STEPS
+from tfbert.data import Buckets, Plan
+from tfbert.data.dataset import held_out_dataset
+from tfbert.data.examples import StoredExamples
+from tfbert.data.groups import GroupedExamples
+from tfbert.data.layout import Layout
+from tfbert.distributed import Communicator
+from tfbert.errors import UserError
+from tfbert.modeling.starting_point import StartingPoint
+from tfbert.run.costs import Costs
+from tfbert.run.optimizer import Phases
+from tfbert.run.prepare import PreparedData
+from tfbert.run.resolve import Resolved, require_same_run
+from tfbert.run_folder import first_total_steps
+from tfbert.tasks.base import Task
+
+
+class Evaluations(NamedTuple):
+    dataset: tf.data.Dataset
+    interval: int  # In steps; 0 for the end only.
+    metric: str  # The score that decides which model is best.
+
+
+class Run(NamedTuple):
+    """All that has been decided before the first step."""
+
+    settings: TrainSettings
+    given: frozenset[str]  # The names of the settings that came from the user.
+    start: StartingPoint
+    data: PreparedData
+    plan: Plan
+    layout: Layout
+    phases: Phases
+    evaluations: Evaluations | None  # None without held-out data.
+    identity: dict[str, Any]  # All that decides the result.
+    xla: bool
+    costs: Costs
+
+    @property
+    def steps(self) -> int:
+        return self.phases.steps
+
+
+def plan_run(resolved: Resolved, data: PreparedData, ranks: Communicator) -> Run:
+    settings = resolved.settings
+    run = settings.run
+    identity = dict(resolved.identity)
+    costs = Costs(resolved.start.config, getattr(data.task.settings, "mask_prob", 0))
+    with ranks.together(patient=True):
+        epochs = run.epochs or data.task.epochs(resolved.defaults, data.buckets.steps_per_epoch)
+        steps = run.steps or max(math.ceil(round(epochs * data.buckets.steps_per_epoch, 6)), 1)
+        settings = _with_first_warmup(settings, first_total_steps(resolved.record, steps), steps)
+        phases = Phases.of(settings.optimizer, steps)
+        if getattr(data.task.settings, "final_mask_prob", None) and phases.hold_end == steps:
+            raise UserError("--final-mask-prob is reached while the rate decays, and this run has no decay.")
+
+        # Under wsd, a run that is made longer must have had the batches of a long one.
+        horizon = MAX_STEPS if settings.optimizer.schedule == "wsd" else steps
+        if resolved.may_pack and costs.packing_pays(data.train, data.buckets, horizon):
+            # From here on it is as if `--batching pack` had been given. An epoch has as many steps as before.
+            settings = settings._replace(batch=dataclasses.replace(settings.batch, batching="pack"))
+            data = data._replace(
+                buckets=Buckets.for_lengths(data.train.histogram, settings.batch, settings.data.max_length)
+            )
+            identity["--batching"] = "pack"
+
+        xla = run.xla is not False
+        shape_price = 0.0
+        if run.xla is None and for_cpu():
+            of_texts = (
+                data.train.text_buckets(data.buckets) if isinstance(data.train, GroupedExamples) else data.buckets
+            )
+            xla = costs.xla_pays(of_texts, steps)
+            shape_price = costs.shape_price(steps) if xla else 0
+        layout = data.layout(settings.batch, ranks.size, shape_price)
+
+    # Evaluating takes no more memory than training. Ranks may differ in --accumulate, but must follow one plan.
+    positions = max(layout.longest_rows * data.buckets.keys[-1], settings.batch.micro_batch_tokens)
+    rows = min(ranks.gather(max(min(layout.longest_rows, positions // data.longest), 1)))
+    evaluations = None
+    with ranks.together(patient=True):
+        if data.held_out:
+            dataset = held_out_dataset(data.held_out, rows, settings.data.max_length, ranks)
+            interval = _evaluation_interval(run, data.buckets.steps_per_epoch, epochs)
+            evaluations = Evaluations(dataset, interval, _best_metric(run, data.task, data.held_out))
+
+    held_out = data.held_out.store.fingerprint if data.held_out else None
+    require_same_run(ranks, {"training data": data.train.store.fingerprint, "held-out data": held_out})
+    choice = [held_out, evaluations.interval] if evaluations and run.chooses_by_score else None
+    identity["held-out data or --eval-every, which choose the model,"] = choice
+    identity["training data"] = data.train.store.fingerprint
+    plan = Plan(data.train.lengths, data.buckets, run.seed)
+    return Run(settings, resolved.given, resolved.start, data, plan, layout, phases, evaluations, identity, xla, costs)
+
+
+def _with_first_warmup(settings: TrainSettings, first_steps: int, steps: int) -> TrainSettings:
+    """A run that is made longer keeps the warm-up steps that it began with."""
+    if first_steps >= steps:
+        return settings
+    warmup = Phases.of(settings.optimizer, first_steps).warmup_end
+    return settings._replace(optimizer=dataclasses.replace(settings.optimizer, warmup_steps=warmup))
+
+
+def _evaluation_interval(run: RunSettings, steps_per_epoch: int, epochs: float) -> int:
+    """It is an epoch, or several if the run has chosen very many for itself."""
+    if run.eval_every is not None:
+        return run.eval_every
+    if not run.chooses_by_score:
+        return 0
+    return steps_per_epoch * (1 if run.steps or run.epochs else math.ceil(epochs / MANY_EPOCHS))
+
+
+def _best_metric(run: RunSettings, task: Task, held_out: StoredExamples) -> str:
+    names = [*task.score_names(held_out), "loss"]
+    metric = run.best_metric or task.choosing_score(held_out)
+    if metric not in names:
+        raise UserError(f"--best-metric must be one of {', '.join(names)}, not {metric!r}.")
+    return metric

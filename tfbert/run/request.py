@@ -1,0 +1,104 @@
+"""What the user asks of a run, and the mistakes in it that can be found without TensorFlow, which is slow to load."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from more_itertools import always_iterable
+
+from tfbert import urls
+from tfbert.config import MODEL_CHOICES, DataSettings, ModelSettings, TrainSettings, flag
+from tfbert.distributed import launcher
+from tfbert.errors import UserError, reading_errors
+from tfbert.remote_run import run_to_write
+from tfbert.run.outputs import Inputs
+from tfbert.storage import Bucket, check_url, hub, on_disk
+from tfbert.storage.paths import find_files, find_model_config
+
+
+class Request(NamedTuple):
+    """The user's settings by name, before any default has been filled in."""
+
+    given: Mapping[str, Any]
+    recipe_defaults: Mapping[str, Any] = {}  # What a recipe only suggests, so that a run that has begun keeps its own.
+
+    def values(self, defaults: Mapping[str, Any] = {}) -> dict[str, Any]:
+        """The given settings over these defaults. A run in a bucket keeps its stores there too."""
+        values = {**self.recipe_defaults, **defaults, **self.given}
+        has_cache = values.get("cache_dir") or urls.is_url(os.environ.get("TFBERT_CACHE"))
+        if urls.is_url(values.get("output")) and not has_cache:
+            values["cache_dir"] = urls.join(values["output"], "cache")
+        return values
+
+    def settings(self) -> TrainSettings:
+        """The settings as far as they are known without the task and the model. It refuses any that clash."""
+        settings = TrainSettings.pick(self.values())
+        settings.model.require_vocabulary(settings.data)
+        if not (settings.model.init_from or settings.model.model):
+            raise UserError(f"Give --model with --vocab: {MODEL_CHOICES}.")
+        if (settings.run.patience or settings.run.best_metric) and not (settings.data.eval or settings.data.hold_out):
+            raise UserError("--patience and --best-metric need --eval FILES or --hold-out.")
+        return settings
+
+
+def check_run(settings: TrainSettings) -> None:
+    """Refuses missing inputs and an unfit output. A rank for which others would wait leaves that to the run itself."""
+    check_urls(settings)
+    # A launcher ends the other ranks once rank 0 has failed. Nothing does in an elastic job, or under TF_CONFIG.
+    if launcher.launched_rank() or launcher.tf_config_workers() > 1 or launcher.is_elastic():
+        return
+    folder = run_to_write(settings.run.output)
+    folder.check_claim()
+    check_inputs(settings.model, settings.data, resuming=folder.may_resume())
+    refuse_own_files_as_data(settings)
+
+
+def check_urls(settings: TrainSettings) -> None:
+    values = {flag(name): value for group in settings for name, value in group.values().items()}
+    values = {"--output": settings.run.output, **values, "TFBERT_CACHE": os.environ.get("TFBERT_CACHE")}
+    for name, value in values.items():
+        for url in filter(urls.is_url, always_iterable(value)):
+            try:
+                check_url(url)
+            except UserError as error:
+                raise UserError(f"{name}: {error}") from None
+
+
+def check_inputs(model: ModelSettings, data: DataSettings, resuming: bool = False) -> None:
+    """Refuses files that are not there. A run that is `resuming` may do without its starting model."""
+    model.require_vocabulary(data)
+    if not (data.train or data.synthetic_data):
+        raise UserError("Give --train FILES.")
+    find_files([*data.train, *data.eval], fetch=False)
+    for name in filter(None, (model.vocab, model.add_tokens)):
+        path = on_disk(name)
+        with reading_errors(str(path)):
+            path.stat()
+    if model.model:
+        find_model_config(model.model)
+    if model.init_from and not resuming:
+        check_model(model.init_from)
+
+
+def check_model(name: str) -> None:
+    """Refuses a model that is nowhere. A mistyped path may look like a name on Hugging Face, so that is asked."""
+    if urls.is_url(name):
+        if not (Bucket(name).children() or Bucket(name).entry() or Bucket(f"{urls.join(name)}.index").entry()):
+            raise UserError(f"There is no model folder {name}.")
+        return
+    path = os.path.expanduser(name)
+    if os.path.exists(path) or os.path.exists(f"{path}.index"):  # The second is a checkpoint of Google's.
+        return
+    hub.require_name(name)
+    if not hub.is_cached(name):
+        hub.download(name, ["config.json"])
+
+
+def refuse_own_files_as_data(settings: TrainSettings) -> None:
+    """Keeps apart a run's folder, its data and its other inputs."""
+    model = settings.model
+    inputs = Inputs([*settings.data.train, *settings.data.eval])
+    others = {"--vocab": model.vocab, "--add-tokens": model.add_tokens, "--cache-dir": settings.data.cache_dir}
+    inputs.check_run_folder(settings.run.output, model.init_from, others.values())
+    for name, path in others.items():
+        inputs.refuse_as_data(name, path)

@@ -1,0 +1,141 @@
+"""A classifier's head, and what the training labels say of it: its classes, or the scale of its scores."""
+
+import collections
+import dataclasses
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Self
+
+import numpy as np
+
+from tfbert.console import log
+from tfbert.readers.labelled import LabelledText
+from tfbert.readers.labels import GROUPED_DIGITS, SEVERAL_LABELS
+from tfbert.readers.lines import Line
+from tfbert.tasks.head import Head
+from tfbert.tasks.labels import collect_labels
+
+# The values of `problem_type`, as transformers calls them.
+SINGLE_LABEL = "single_label_classification"
+MULTI_LABEL = "multi_label_classification"
+REGRESSION = "regression"
+_USUAL_SIZE = 10  # A head that starts near 0 reaches scores up to this size.
+_EARLY_CHECK = 1000  # Rows after which the labels are first checked.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClassifyHead(Head):
+    """A head with one label is a regression. A model from elsewhere may leave any field open."""
+
+    of_training = (*Head.of_training, "label_counts", "positive_label")
+
+    problem_type: str | None = None
+    text_pair: bool | None = None
+    label_counts: Mapping[str, int] | None = None  # How many training texts have each label.
+    positive_label: str | None = None  # Of two classes, the one whose f1 counts.
+    label_scale: Sequence[float] | None = None  # The mean and the spread by which scores are standardised.
+    label_shares: Sequence[float] | None = None  # With several labels, the share of the training texts that has each.
+    thresholds: Sequence[float] | None = None  # With several labels, the probability from which each is given.
+    distilled: bool | None = None  # Whether the labels are those of a teacher.
+
+    @property
+    def is_regression(self) -> bool:
+        return len(self.labels) == 1 and not self.is_multi_label
+
+    @property
+    def is_multi_label(self) -> bool:
+        return self.problem_type == MULTI_LABEL
+
+    @property
+    def is_reranker(self) -> bool:
+        return len(self.labels) == 1 and self.problem_type != REGRESSION
+
+    def with_labels(self, labels: Sequence[str]) -> Self:
+        head = super().with_labels(labels)
+        if self.label_shares is None:
+            return head
+        shares = dict(zip(self.labels, self.label_shares, strict=True))
+        return head.replace(label_shares=[shares.get(name, min(self.label_shares)) for name in labels])
+
+    def continues(self, before: Self) -> bool:
+        if self.labels != before.labels:
+            return False
+        if before.label_scale or not self.label_scale:
+            return before.label_scale == self.label_scale
+        # That head gave its scores as they are, whichever those were. It helps if ours are of a like size.
+        mean, spread = self.label_scale
+        return spread >= 1 and abs(mean) <= _USUAL_SIZE * spread
+
+
+def head_for_classes(items: Iterable[LabelledText], before: ClassifyHead) -> ClassifyHead:
+    counts = collect_labels(_checked_classes(items), before.labels)
+    return ClassifyHead(problem_type=SINGLE_LABEL, labels=tuple(counts), label_counts=dict(sorted(counts.items())))
+
+
+def head_for_label_sets(items: Iterable[LabelledText], before: ClassifyHead) -> ClassifyHead:
+    seen = collections.Counter[str]()
+
+    def labels() -> Iterator[tuple[Line, str]]:
+        for item in items:
+            seen["texts"] += 1
+            yield from ((item.line, label) for label in item.labels or ())
+
+    counts = collect_labels(labels(), before.labels)
+    return ClassifyHead(
+        problem_type=MULTI_LABEL,
+        labels=tuple(counts),
+        label_counts=dict(sorted(counts.items())),
+        label_shares=[count / (seen["texts"] + 1) for count in counts.values()],
+    )
+
+
+def head_for_scores(items: Iterable[LabelledText], before: ClassifyHead, may_scale: bool) -> ClassifyHead:
+    """Scores are standardised where a head could not learn them as they are, or as the starting head's were."""
+    head = ClassifyHead(problem_type=REGRESSION, labels=("LABEL_0",))
+    if not may_scale:
+        return head
+    scores = np.fromiter((float(item.label or "") for item in items), np.float64)
+    mean = float(scores.mean())
+    spread = float(scores.std()) or 1.0
+    old = before.label_scale
+    if old and abs(mean - old[0]) < 3 * old[1] and 1 / 3 < spread / old[1] < 3:
+        mean, spread = old
+    elif abs(mean) <= _USUAL_SIZE and 1 / _USUAL_SIZE**2 <= spread <= _USUAL_SIZE:
+        return head
+    log.info(
+        f"The training loss is that of (score - {mean:.6g}) / {spread:.6g}. The model gives the scores themselves."
+    )
+    return head.replace(label_scale=[mean, spread])
+
+
+def _checked_classes(items: Iterable[LabelledText]) -> Iterator[tuple[Line, str]]:
+    """Each item's line and label. It refuses labels that are scores, or lists of other labels."""
+    first_lines: dict[str, Line] = {}
+    for number, item in enumerate(items):
+        assert item.label is not None
+        if re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", item.label):
+            several = f" If it lists several labels, {SEVERAL_LABELS}" if "," in item.label else ""
+            raise item.line.refusal(
+                f"the label {item.label!r} looks like a score, not a class. Give --regression for scores.{several}"
+            )
+        first_lines.setdefault(item.label, item.line)
+        if number == _EARLY_CHECK:
+            _refuse_joined(first_lines)
+        yield item.line, item.label
+    if doubtful := _refuse_joined(first_lines):
+        log.warning(f"{doubtful[0]!r} is trained as one class. If it lists several labels, {SEVERAL_LABELS}")
+
+
+def _refuse_joined(labels: dict[str, Line]) -> list[str]:
+    """Refuses a label that is made of others. Returns those that may be, such as "North East" or "sport|tennis"."""
+    doubtful = []
+    for label, line in labels.items():
+        if GROUPED_DIGITS.fullmatch(label):
+            continue
+        parts = re.split(r"\s*[,;|]\s*|(?<=\w)#(?=[^\W\d])|(?<=\d)\s+(?=\d)", label.strip("[]"))
+        if len(parts) > 1 and (labels.keys() >= set(parts) or all(map(str.isdecimal, parts))):
+            raise line.refusal(f"{label[:40]!r} is a list of several labels: {SEVERAL_LABELS}")
+        words = re.split(r"[\s/+&]+", label)
+        if (len(parts) > 1 and labels.keys() & set(parts)) or (len(words) > 1 and labels.keys() >= set(words)):
+            doubtful.append(label)
+    return doubtful

@@ -1,0 +1,70 @@
+"""Scoring held-out items: the ranks run the model on their shares, and rank 0 measures the answers."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfbert.data.examples import Features
+from tfbert.errors import Diverged
+from tfbert.tasks.rows import RowExamples
+from tfbert.training import Trainer
+
+if TYPE_CHECKING:
+    from tfbert.tasks.base import Task
+
+
+class Evaluation(NamedTuple):
+    """What scoring a model on held-out data has found."""
+
+    scores: dict[str, Any]
+    tuned: Mapping[str, Any] = {}  # Fields of the head that were fitted to the held-out data, such as thresholds.
+    predictions: Mapping[str, str] | None = None  # Where the task has an official format for them.
+    details: Mapping[str, Any] = {}  # Those of `run_folder.DETAILS` that the task has.
+    mistakes: Sequence[Mapping[str, Any]] | None = None  # A table's rows, the most confident first.
+    doubt: str = ""  # A sign that the model has learnt nothing, as a sentence.
+    intervals: Mapping[str, tuple[float, float]] = {}  # At 95%, for some of the scores; the main one first.
+    guessing: Mapping[str, float] = {}  # What the best answer that ignores the text gets, where that is not 0.
+
+
+class Result(NamedTuple):
+    """A held-out item with the model's answer."""
+
+    item: Any
+    answer: Any  # What the pipeline's `decode` gives for it, in Python's own types.
+    rows: Sequence[Any]  # What the pipeline's `reduce` has kept of each of its rows.
+
+
+def score_rows(
+    task: "Task", trainer: Trainer, examples: RowExamples, dataset: tf.data.Dataset, tune: bool
+) -> Evaluation:
+    """Every rank must call it, and gets the same."""
+    own_rows: list[tuple[int, int, Any]] = []  # Each row's number, its item's, and what is kept of its logits.
+
+    def collect(batch: Features, logits: np.ndarray) -> None:
+        is_real = batch["example_id"] >= 0
+        real = {name: values[is_real] for name, values in batch.items()}
+        reduced = task.reduce(real, logits[is_real])
+        own_rows.extend(zip(real["example_id"].tolist(), real["item"].tolist(), reduced, strict=True))
+
+    def measure() -> Evaluation:
+        by_item = ([row[2] for row in own] for _, own in itertools.groupby(rows, lambda row: row[1]))
+        return task.measure(task.results(zip(examples.items, by_item, strict=True)), tune)
+
+    losses = require_numbers(trainer.evaluate(dataset, collect=collect))
+    rows = sorted(itertools.chain.from_iterable(trainer.communicator.gather(own_rows)), key=lambda row: row[0])
+    found = trainer.communicator.on_rank_zero(measure, patient=True)
+    return found._replace(scores=found.scores | losses)
+
+
+def require_numbers(losses: dict[str, Any]) -> dict[str, Any]:
+    """Passes on held-out losses, unless the model has diverged."""
+    if np.isnan(losses["loss"]):
+        raise Diverged(
+            "The model's outputs are not numbers, so it has no scores. It has diverged, as from too high a "
+            "--learning-rate, or needs --precision float32.",
+            on_all_ranks=True,
+        )
+    return losses

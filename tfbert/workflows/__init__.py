@@ -1,1 +1,0 @@
-"""What the commands do: the only place that wires the layers together."""
