@@ -44,8 +44,9 @@ def show_messages(enabled: bool) -> None:
 
 @contextlib.contextmanager
 def showing_details(enabled: bool) -> Iterator[None]:
-    """Where messages are shown at all, so are those of the level DEBUG."""
-    if raised := enabled and log.level == logging.INFO:
+    """Shows the messages of the level DEBUG too, if `enabled` and if messages are shown at all."""
+    raised = enabled and log.level == logging.INFO
+    if raised:
         log.setLevel(logging.DEBUG)
     try:
         yield
@@ -57,7 +58,9 @@ def showing_details(enabled: bool) -> Iterator[None]:
 @contextlib.contextmanager
 def recording() -> Iterator[list[tuple[int, str]]]:
     """Lists the log's messages with their levels, also those that are not shown."""
-    messages, own_level, shown_from = [], log.level, log.getEffectiveLevel()
+    messages = []
+    own_level = log.level
+    shown_from = log.getEffectiveLevel()
 
     def record(entry: logging.LogRecord) -> bool:
         messages.append((entry.levelno, entry.getMessage()))
@@ -77,7 +80,7 @@ def clock(seconds: float) -> str:
 
 
 def table(rows: list[list[str]]) -> str:
-    """Right-aligned columns."""
+    """The rows as text, in right-aligned columns."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.rjust, row, widths)) for row in rows)
 
@@ -91,7 +94,10 @@ class Progress:
         from rich import progress
         from rich.console import Console
 
-        self._label, self._total, self._interval = label, total, interval
+        self._label = label
+        self._total = total
+        self._interval = interval
+        is_shown = log.isEnabledFor(logging.INFO)
         self._last_line = time.monotonic()
         self._pace_from: tuple[float, float] | None = None
         self._bar = progress.Progress(
@@ -102,12 +108,10 @@ class Progress:
             console=Console(stderr=True),
             redirect_stdout=False,
             refresh_per_second=2,
-            disable=not (sys.stderr.isatty() and log.isEnabledFor(logging.INFO)),
+            disable=not (sys.stderr.isatty() and is_shown),
         )
         self._task = self._bar.add_task("", total=total, completed=done)
-        self._cell = (
-            Progress.notebook_bar(label, total) if Progress.notebook_bar and log.isEnabledFor(logging.INFO) else None
-        )
+        self._cell = Progress.notebook_bar(label, total) if Progress.notebook_bar and is_shown else None
 
     def __enter__(self) -> Self:
         if not self._bar.disable:
@@ -121,9 +125,11 @@ class Progress:
     def update(self, done: float, detail: str = "", force_line: bool = False) -> None:
         now = time.monotonic()
         # The pace is taken from the first update on, which leaves start-up time out of the estimate.
-        since, done_then = self._pace_from = self._pace_from or (now, done)
+        self._pace_from = self._pace_from or (now, done)
+        since, done_then = self._pace_from
         if done_then < done < self._total:
-            detail = f"{detail}  {clock((now - since) / (done - done_then) * (self._total - done))} left".lstrip()
+            seconds_left = (now - since) / (done - done_then) * (self._total - done)
+            detail = f"{detail}  {clock(seconds_left)} left".lstrip()
         if self._cell:
             self._cell.update(done, detail)
         elif not self._bar.disable:

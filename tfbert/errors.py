@@ -71,14 +71,15 @@ def explain(error: TfbertError | OSError) -> TfbertError:
     )
     message = f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        message += f" Its local copy is in {urls.copies_folder()}." * bool(urls.url_of(error.filename or ""))
+        if urls.url_of(error.filename or ""):
+            message += f" Its local copy is in {urls.copies_folder()}."
         message += " Make room, and give the same command again: what was saved before is whole."
     return UserError(message) if mistake else TfbertError(message)
 
 
 @contextlib.contextmanager
 def reading_errors(what: str) -> Iterator[None]:
-    """Goes around a library that reads a user's file. Each passes on whatever its own parsers raise."""
+    """Turns whatever a library raises while it reads a user's file into one message about that file."""
     try:
         yield
     except (TfbertError, MemoryError):

@@ -1,4 +1,4 @@
-"""Writing so that a kill at any moment leaves either the old content or the new, and reading it back."""
+"""Writes files so that a kill at any moment leaves either the old content or the new, reads JSON, and digests."""
 
 import contextlib
 import errno
@@ -10,6 +10,7 @@ import math
 import os
 import re
 import shutil
+import threading
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
@@ -23,11 +24,14 @@ from tfbert.errors import UserError
 PARTIAL_SUFFIX = ".partial"
 _NOT_OFFERED = (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM, errno.EACCES, errno.EBADF)
 _ABANDONED_AFTER = 3600  # Seconds.
+_CHUNK_BYTES = 2**24  # Large, because after each chunk a thread waits for the interpreter lock.
+_digest_locks: dict[str, threading.Lock] = {}  # By a file's version.
 
 
 def cache_folder(chosen: str | Path | None = None) -> Path:
     """Where prepared stores and Horovod wheels are kept. For a cache in a bucket, its local copy."""
-    if not (chosen := chosen or os.environ.get("TFBERT_CACHE")):
+    chosen = chosen or os.environ.get("TFBERT_CACHE")
+    if not chosen:
         return urls.local_cache()
     return urls.working_copy(chosen) if urls.is_url(chosen) else Path(chosen).expanduser()
 
@@ -61,6 +65,7 @@ def stream_path(stream: TextIO) -> Path:
 
 
 def _on_a_disk(path: Path) -> Path:
+    """Refuses a URL that a program has passed as a path, where it would become a folder named `s3:`."""
     if urls.is_url(path):
         raise UserError(f"This can only be written on a disk, not to {urls.split(path)[0]}://.")
     return path
@@ -72,7 +77,7 @@ def _partial(path: Path) -> Path:
 
 @contextlib.contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """Gives `path` to an error that names no file, as those of write() do not."""
+    """Adds `path` to an OSError that names no file, such as one from `write`."""
     try:
         yield
     except OSError as error:
@@ -110,7 +115,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def json_safe(value: Any) -> Any:
-    """JSON has no NaN or infinity: they become null."""
+    """The value with None in place of NaN and infinity, which JSON lacks."""
     if isinstance(value, Mapping):
         return {name: json_safe(item) for name, item in value.items()}
     return None if isinstance(value, float) and not math.isfinite(value) else value
@@ -141,6 +146,7 @@ def hidden_folder(beside: Path) -> Iterator[Path]:
 
 
 def publish(partial: Path, folder: Path, replace: bool = False) -> None:
+    """Syncs a hidden folder, and renames it to `folder`."""
     for path in [*partial.rglob("*"), partial]:
         _sync(path)
     old = folder.rename(_partial(folder)) if replace and folder.exists() else None
@@ -151,7 +157,10 @@ def publish(partial: Path, folder: Path, replace: bool = False) -> None:
 
 
 def publish_once(partial: Path, folder: Path) -> bool:
-    """False if another writer was first. The rename decides that: NFS may remember that the folder did not exist."""
+    """Publishes a folder, or gives False if another writer was first.
+
+    The rename decides that, since NFS may remember that the folder did not exist.
+    """
     try:
         publish(partial, folder)
     except OSError as error:
@@ -162,7 +171,7 @@ def publish_once(partial: Path, folder: Path) -> bool:
 
 
 def is_listed(path: Path) -> bool:
-    """As `exists`, but NFS asks its server."""
+    """Whether a path exists. Unlike `Path.exists`, this makes NFS ask its server."""
     return path.parent.is_dir() and path.name in os.listdir(path.parent)
 
 
@@ -172,7 +181,7 @@ def discard(folder: Path) -> None:
 
 
 def partials(parent: Path, name: str) -> Iterable[Path]:
-    """What is being written in `parent`, or was when its writer was killed."""
+    """The hidden files and folders in which `name` is being written, or was when its writer was killed."""
     return parent.glob(f".{name}.{'[0-9a-f]' * 8}{PARTIAL_SUFFIX}")
 
 
@@ -186,7 +195,7 @@ def remove_partials(parent: Path, name: str) -> None:
 
 
 def remove_abandoned(parent: Path, name: str) -> None:
-    """For files and folders whose writers no lock keeps out. Only age tells a killed one's from a live one's."""
+    """Clears what killed writers of `name` left, where no lock keeps live ones out and only age tells them apart."""
     for path in partials(parent, name):
         with contextlib.suppress(OSError):  # It is gone, or another user's.
             if time.time() - path.stat().st_mtime > _ABANDONED_AFTER:
@@ -196,7 +205,7 @@ def remove_abandoned(parent: Path, name: str) -> None:
 
 
 def free_of_wildcards(path: Path) -> Path:
-    """For paths that go to TensorFlow's checkpoint code, which takes them for patterns."""
+    """Refuses a path that TensorFlow's checkpoint code would take for a pattern."""
     if found := [character for character in "*?[\\" if character in str(path)]:
         raise UserError(f"TensorFlow cannot use a path with {found[0]} in it, such as {path}. Use another folder.")
     return path
@@ -204,7 +213,8 @@ def free_of_wildcards(path: Path) -> Path:
 
 def read_json(path: Path) -> dict[str, Any]:
     """Reads a file that holds one JSON object."""
-    if not isinstance(content := read_json_value(path), dict):
+    content = read_json_value(path)
+    if not isinstance(content, dict):
         raise UserError(f"{path} must hold a JSON object.")
     return content
 
@@ -232,8 +242,12 @@ def check_format(path: Path, found: Any, known: int) -> None:
 
 
 def file_digest(path: Path) -> str:
+    """SHA-256 of a file's content."""
+    found = hashlib.sha256()
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        while chunk := file.read(_CHUNK_BYTES):
+            found.update(chunk)
+    return found.hexdigest()
 
 
 def digest(content: Any) -> str:
@@ -241,14 +255,24 @@ def digest(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
-def remembered_digest(path: Path, cache: Path) -> str:
-    """`file_digest`, which reads the file again only when it may have changed."""
+def remembered_digest(path: Path, cache: Path | None = None) -> str:
+    """`file_digest`, without reading a file again that has not changed. With a `cache`, other processes gain too."""
     status = path.stat()
-    note = cache / "digests" / digest([str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns])
     # A small file that is new could be rewritten within one tick of the file clock. A tiny one is as quick as its note.
     if status.st_size < (2**24 if time.time() - status.st_ctime < 10 else 2**16):
         return file_digest(path)
-    if note.exists() and re.fullmatch(b"[0-9a-f]{64}", noted := note.read_bytes()):
+    version = digest([str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns])
+    with _digest_locks.setdefault(version, threading.Lock()):  # A thread that is at it already is waited for.
+        return _digest_of_version(path.resolve(), version, cache)
+
+
+@functools.cache
+def _digest_of_version(path: Path, version: str, cache: Path | None) -> str:
+    if cache is None:
+        return file_digest(path)
+    note = cache / "digests" / version
+    noted = note.read_bytes() if note.exists() else b""
+    if re.fullmatch(b"[0-9a-f]{64}", noted):
         return noted.decode()
     found = file_digest(path)
     with contextlib.suppress(OSError):  # A cache of finished stores may be read-only.
@@ -256,35 +280,9 @@ def remembered_digest(path: Path, cache: Path) -> str:
     return found
 
 
-# A smaller file is quick to read again, and could be rewritten within one tick of the file clock.
-REMEMBERED_BYTES = 2**24
-_CHUNK_BYTES = 2**24  # Large, because after each chunk a thread waits for the interpreter lock.
-
-
 def start_digest(path: Path) -> Future[str]:
-    """A large file that has not changed since an earlier call is not read again."""
-    status = path.stat()
-    if status.st_size < REMEMBERED_BYTES:
-        return _start(path)
-    return _start_once(path.resolve(), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-
-
-@functools.lru_cache(8)
-def _start_once(path: Path, *_: int) -> Future[str]:
-    return _start(path)
-
-
-def _start(path: Path) -> Future[str]:
+    """Works out `remembered_digest` on a thread, while the process does something else."""
     pool = ThreadPoolExecutor(1, "checksum")
-    digest = pool.submit(_sha256, path)
+    found = pool.submit(remembered_digest, path)
     pool.shutdown(wait=False)
-    return digest
-
-
-def _sha256(path: Path) -> str:
-    """hashlib.file_digest has chunks of 256 KiB, and would crawl beside a busy main thread."""
-    found = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(_CHUNK_BYTES):
-            found.update(chunk)
-    return found.hexdigest()
+    return found

@@ -1,4 +1,7 @@
-"""What a job asks of the cluster, checked by the rules of Kubernetes and of the MPI operator."""
+"""Jobs for the Kubeflow MPI operator: their settings, their manifest, and YAML that kubectl reads as it was meant.
+
+k8s/base/mpijob/mpijob.yaml is the same job, and gives the reasons for its fields. Nothing here needs TensorFlow.
+"""
 
 import dataclasses
 import math
@@ -46,6 +49,8 @@ _INT32 = 2**31 - 1
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ClusterSettings(Settings):
+    """What a job asks of the cluster, checked by the rules of Kubernetes and of the MPI operator."""
+
     name: str | None = option(None, "The job's name.  [default: tfbert- and the run folder's name]")
     namespace: str | None = option(None, "The job's namespace.  [default: kubectl's]")
     image: str | None = option(None, "Built from k8s/Dockerfile.  [default: tfbert:cpu; tfbert:cuda with --gpus]")
@@ -123,7 +128,8 @@ Manifest = dict[str, Any]
 
 def mpijob(job: ClusterSettings, command: Sequence[str], needs_volume: bool = True) -> Manifest:
     """The job that runs `command`, such as ["tfbert", "pretrain", ...], on every rank."""
-    job = dataclasses.replace(job, volume="tfbert") if needs_volume and not job.volume else job
+    if needs_volume and not job.volume:
+        job = dataclasses.replace(job, volume="tfbert")
     backoff = min(job.retries, _LAUNCHER_RETRIES) if job.launcher_retries is None else job.launcher_retries
     return {
         "apiVersion": "kubeflow.org/v2beta1",
@@ -149,7 +155,9 @@ def _launcher(job: ClusterSettings, command: Sequence[str]) -> Manifest:
         "TF_NUM_INTRAOP_THREADS": str(max(_cpus(job) // job.ranks_per_worker, 1)),
         "TFBERT_RETRIES": str(job.retries),
     }
-    environment |= ({"TFBERT_REQUIRE_GPU": "1"} if job.gpus else {}) | _pairs(job.env)
+    if job.gpus:
+        environment["TFBERT_REQUIRE_GPU"] = "1"
+    environment |= _pairs(job.env)
     elastic = ["--min-workers", str(job.min_workers)] if job.min_workers else []
     container = _container(
         job,
@@ -165,15 +173,17 @@ def _launcher(job: ClusterSettings, command: Sequence[str]) -> Manifest:
 
 def _worker(job: ClusterSettings) -> Manifest:
     limits = {"cpu": str(_cpus(job)), "memory": job.memory or f"{16 * job.ranks_per_worker}Gi"}
+    tolerations = [_toleration(taint) for taint in job.toleration]
+    if job.gpus:
+        limits["nvidia.com/gpu"] = str(job.gpus)
+        tolerations.insert(0, _toleration("nvidia.com/gpu:NoSchedule"))
     container = _container(
         job,
         "worker",
         command=["tini", "--", "tfbert-worker"],
         startupProbe={"tcpSocket": {"port": _SSH_PORT}, "periodSeconds": 2, "failureThreshold": 60},
-        resources={"limits": limits | ({"nvidia.com/gpu": str(job.gpus)} if job.gpus else {}) | _pairs(job.resource)},
+        resources={"limits": limits | _pairs(job.resource)},
     )
-    tolerations = [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}] if job.gpus else []
-    tolerations += map(_toleration, job.toleration)
     pod = _pod(job, container, nodeSelector=_pairs(job.node_selector), tolerations=tolerations)
     container["volumeMounts"].append({"name": "shared-memory", "mountPath": "/dev/shm"})
     pod["volumes"].append({"name": "shared-memory", "emptyDir": {"medium": "Memory", "sizeLimit": job.shared_memory}})
@@ -228,11 +238,12 @@ def _pairs(assignments: Sequence[str]) -> dict[str, str]:
 
 
 def _stated(**fields: Any) -> Manifest:
+    """The fields that are not empty."""
     return {name: value for name, value in fields.items() if value}
 
 
 def _literal(text: str) -> str:
-    """Kubernetes replaces $(NAME) in arguments and variables, and $$ with $."""
+    """The text with each $ doubled, since Kubernetes replaces $(NAME) in arguments and variables."""
     try:
         text.encode()
     except UnicodeEncodeError as error:
@@ -256,5 +267,5 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def to_yaml(manifest: dict[str, Any]) -> str:
-    """One document, in ASCII, so that it passes through any terminal's encoding."""
+    """The manifest as one YAML document, in ASCII, so that it passes through any terminal's encoding."""
     return yaml.dump(manifest, Dumper=_Dumper, sort_keys=False, width=math.inf)

@@ -12,6 +12,8 @@ Taken = filelock.Timeout
 
 
 class _NoLock:
+    """Stands in for a lock on a file system that has none."""
+
     def acquire(self, timeout: float | None = None) -> None:
         pass
 
@@ -26,8 +28,9 @@ class _NoLock:
 
 
 def lock(path: str | Path, timeout: float = -1) -> filelock.BaseFileLock | _NoLock:
-    """Without flock it keeps nobody out. filelock would then go by the file's presence, which outlasts a kill."""
-    (folder := Path(path).absolute().parent).mkdir(parents=True, exist_ok=True)
+    """A lock on this file. Without flock it keeps nobody out: a lock by the file's presence would outlast a kill."""
+    folder = Path(path).absolute().parent
+    folder.mkdir(parents=True, exist_ok=True)
     return filelock.FileLock(path, timeout=timeout) if has_flock(folder) else _NoLock()
 
 

@@ -8,11 +8,12 @@ from pathlib import Path
 
 _CGROUP = Path("/sys/fs/cgroup")
 _MEMINFO = Path("/proc/meminfo")
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 
 
 def visible_cores() -> int:
-    """Those on which this process may run. TensorFlow starts a thread for each."""
+    """The number of cores on which this process may run. TensorFlow starts a thread for each."""
     return len(_cores_of(0))
 
 
@@ -39,13 +40,13 @@ def cpu_quota() -> list[int]:
 
 
 def usable_memory() -> int:
-    """In bytes."""
+    """The bytes of memory that the machine has, or that its container is allowed."""
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return min([physical, *_memory_limit()])
 
 
 def free_memory() -> int:
-    """In bytes. In a container it errs on the low side, as cached files count as used."""
+    """The bytes that are free now. In a container this errs on the low side, as cached files count as used."""
     found = re.search(r"MemAvailable:\s*(\d+)", _MEMINFO.read_text()) if _MEMINFO.exists() else None
     used = _numbers("memory.current") or _numbers("memory/memory.usage_in_bytes")
     limit = _memory_limit()
@@ -54,7 +55,7 @@ def free_memory() -> int:
 
 
 def settle_allocator() -> None:
-    """Call after a shape has been compiled. It does nothing without glibc.
+    """Sets glibc's allocator up for the steps, once a shape has been compiled. Without glibc it does nothing.
 
     What the compiler has freed goes back to the system. What steps free from now on stays with malloc, for the next
     step's scratch memory: `Dataset.from_generator` has told malloc to give back everything above 128 KiB.
@@ -76,4 +77,4 @@ def _numbers(name: str) -> list[int]:
         words = (_CGROUP / name).read_text().split()
     except OSError:
         return []
-    return [*map(int, words)] if all(word.isdigit() for word in words) else []
+    return [int(word) for word in words] if all(word.isdigit() for word in words) else []

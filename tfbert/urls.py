@@ -1,4 +1,4 @@
-"""Paths in object storage, and where their copies lie on the local disk. Nothing here reads or writes."""
+"""URLs of object storage, and where their copies lie on the local disk."""
 
 import contextlib
 import os
@@ -8,7 +8,8 @@ from pathlib import Path
 EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure", "abfss": "azure"}
 # pathlib leaves one of the two slashes.
 _URL = re.compile(rf"([a-z][a-z0-9+.-]*(?=://)|{'|'.join(EXTRAS)}|https?|hdfs|file):/+(.*)", re.DOTALL | re.IGNORECASE)
-_FETCHED, _WORKING = "fetched", "working"
+_FETCHED = "fetched"
+_WORKING = "working"
 
 
 def is_url(path: object) -> bool:
@@ -16,7 +17,7 @@ def is_url(path: object) -> bool:
 
 
 def split(url: str | Path) -> tuple[str, str]:
-    """The scheme, and the bucket with the key."""
+    """A URL's scheme, and its bucket with the key."""
     found = _URL.fullmatch(str(url))
     assert found
     return found[1].lower(), found[2].rstrip("/")
@@ -28,6 +29,7 @@ def join(url: str | Path, *names: str) -> str:
 
 
 def local_cache() -> Path:
+    """The cache on this host's disk: TFBERT_CACHE unless that is a URL, or else the user's own."""
     chosen = os.environ.get("TFBERT_CACHE")
     if chosen and not is_url(chosen):
         return Path(chosen).expanduser()
@@ -42,22 +44,23 @@ def copies_folder() -> Path:
 
 
 def fetched_copy(url: str | Path) -> Path:
-    """Of what is only read."""
+    """The local path for a URL that is only read."""
     return copies_folder().joinpath(_FETCHED, *split(url))
 
 
 def working_copy(url: str | Path) -> Path:
-    """Of what is written."""
+    """The local path for a URL that is written."""
     return copies_folder().joinpath(_WORKING, *split(url))
 
 
 def url_of(path: str | Path) -> str | None:
-    """None unless the path is a copy."""
-    return url if (url := as_urls(str(path))) != str(path) else None
+    """The URL of which this path is the local copy, if it is one."""
+    url = as_urls(str(path))
+    return url if url != str(path) else None
 
 
 def as_urls(text: str) -> str:
-    """With URLs in place of their copies' paths, which mean nothing to the user."""
+    """The text with URLs in place of their copies' paths, which mean nothing to the user."""
     if "/remote/" not in text:
         return text
     return re.sub(rf"{re.escape(str(copies_folder()))}/(?:{_FETCHED}|{_WORKING})/([a-z0-9]+)/", r"\1://", text)

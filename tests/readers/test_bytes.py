@@ -14,12 +14,16 @@ from tests.readers.forms import CLEAN, TEXT, read
 from tfbert.config import ReadingSettings
 from tfbert.console import recording
 from tfbert.errors import UserError
+from tfbert.readers import lines
 from tfbert.text import Vocabulary
 from tfbert.text.vocabulary import SPECIAL_TOKENS
 
 
 def zstd(content):
     return pyarrow.compress(content, "zstd", asbytes=True)
+
+
+PZSTD_FRAME = b"\x50\x2a\x4d\x18\x04\0\0\0" + bytes(4)  # A frame to skip, with which pzstd begins a file.
 
 
 FORMS = {
@@ -35,7 +39,7 @@ FORMS = {
     "GZ": lambda text: gzip.compress(text.encode("utf-16")),
     "bz2": lambda text: bz2.compress(text.encode()),
     "xz": lambda text: lzma.compress(text.encode("cp1252")),
-    "zst": lambda text: zstd(text[:9].encode()) + zstd(text[9:].encode()),
+    "zst": lambda text: PZSTD_FRAME + zstd(text[:9].encode()) + zstd(text[9:].encode()),
 }
 
 
@@ -49,7 +53,7 @@ def test_every_reader_takes_every_form(tmp_path, form):
         kept = [(cell.replace("\n", ending), *rest) for cell, *rest in expected] if name == "a.csv" else expected
         assert read(kind, path) == (kept, 0), name
     tokens = (*SPECIAL_TOKENS, "café", "", "##s")
-    (path := folder / "vocab.txt").write_bytes(FORMS[form]("\n".join(tokens) + "\n"))
+    (path := folder / f"vocab.txt{packed}").write_bytes(FORMS[form]("\n".join(tokens) + "\n"))
     assert Vocabulary.from_file(path).tokens == tokens
 
 
@@ -61,11 +65,22 @@ def test_a_download_that_was_cut_off_is_refused_even_when_skipping(tmp_path, pac
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-@pytest.mark.parametrize("before", [-2, -1, 0, 70_000])
-def test_the_first_accent_may_stand_anywhere(tmp_path, encoding, before):
-    text = "a" * (2**16 + before) + "’é"
+@pytest.mark.parametrize("before", [lines.PIECE_CHARACTERS - 1, lines.SAMPLE_BYTES - 9])
+def test_the_first_accent_may_stand_anywhere_in_the_sample(tmp_path, encoding, before):
+    text = "a" * before + "’é"
     (path := tmp_path / "a.txt").write_bytes(text.encode(encoding))
     assert "".join(text for text, _ in read("corpus", path)[0]) == text
+
+
+@pytest.mark.parametrize("skip", [False, True])
+def test_beyond_a_sample_of_ascii_a_file_is_utf_8_or_needs_its_encoding(tmp_path, skip):
+    start = ("a" * 1023 + "\n") * (lines.SAMPLE_BYTES // 1024 + 1)
+    (path := tmp_path / "a.txt").write_bytes(f"{start}{TEXT}\n".encode())
+    assert read("corpus", path)[0][-1] == (TEXT, False)
+    path.write_bytes(f"{start}{TEXT}\n".encode("cp1252"))
+    with pytest.raises(UserError, match=r"a\.txt, line 1026: not UTF-8 text \(invalid .* --encoding"):
+        read("corpus", path, skip_bad_records=skip)
+    assert read("corpus", path, encoding="windows-1252")[0][-1] == (TEXT, False)
 
 
 @pytest.mark.parametrize(
@@ -89,12 +104,14 @@ def test_other_encodings_are_read_with_a_warning_unless_they_are_given(tmp_path,
     assert read("corpus", path, encoding=encoding)[0] == [(text, True)]
 
 
-def test_mixed_encodings_are_refused(tmp_path):
-    (path := tmp_path / "a.txt").write_bytes(f"{TEXT}\n".encode("cp1252") * 9 + "café\n".encode())
-    with pytest.raises(UserError, match="line 10: UTF-8 in a file that is otherwise Windows-1252"):
+@pytest.mark.parametrize("content", [f"{TEXT}\n".encode("cp1252") * 9 + "café\n".encode(), TEXT.encode() + b"\xe9\n"])
+def test_a_file_of_mixed_encodings_never_passes_silently(tmp_path, content):
+    (path := tmp_path / "a.txt").write_bytes(content)
+    with recording() as messages:
         read("corpus", path)
-    path.write_bytes("Schöne Grüße\nSpaß…\n".encode("cp1252"))
-    assert read("corpus", path)[0][1] == ("Spaß…", False)
+    assert ["give --encoding" in message for _, message in messages] == [True]
+    with pytest.raises(UserError, match="line 1: not UTF-8"):
+        read("corpus", path, encoding="utf-8")
 
 
 @pytest.mark.parametrize("name", ["utf-16", "utf-7", "hex", "unicode_escape", "nonsense", "a\0"])

@@ -54,8 +54,8 @@ def test_every_form_gives_the_same_documents(tmp_path, name, content):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.txt", "fine, café à deux\n".encode() + b"caf\xe9\n", "a.txt, line 2: not UTF-8"),
-        ("a.txt", "text".encode("utf-16-le"), "line 1: holds a NUL"),
+        ("a.txt", "fine\nthen cut".encode("utf-16")[:-1], "a.txt, line 2: not UTF-16.*--encoding"),
+        ("a.txt", b"te\0xt", "line 1: holds a NUL"),
         ("a.txt.gz", gzip.compress(TEXT.encode())[:-12], r"Cannot read .*a\.txt\.gz"),
         ("a.jsonl", b'{"text": "a"}\n\n{"text": "b"\n', "line 3: not a JSON object"),
         ("a.jsonl", b'["a"]', "line 1: not a JSON object"),

@@ -69,13 +69,13 @@ def test_conll_is_read_back(tmp_path, sentences, between):
 
 
 @in_one_folder
-@given(st.text("ab. é。\r\n", max_size=80), st.integers(4, 9), st.sampled_from(["utf-8", "utf-16"]))
-def test_where_the_chunks_end_changes_nothing(tmp_path, text, size, encoding):
+@given(st.text("ab. é。\r\n", max_size=80), st.sampled_from(["utf-8", "utf-16"]))
+@example("a" * 12 + "\r\nb\r\n" + "a" * 13, "utf-8")  # A piece ends between CR and LF, and one with the file.
+def test_where_the_pieces_end_changes_nothing(tmp_path, text, encoding):
     (path := tmp_path / "a.txt").write_bytes(text.encode(encoding))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(corpus, "PASSAGE_CHARACTERS", 12)
         whole, _ = read("corpus", path)
-        patch.setattr(lines, "CHUNK_BYTES", size)
         patch.setattr(lines, "PIECE_CHARACTERS", 13)
         assert read("corpus", path)[0] == whole
 

@@ -11,7 +11,6 @@ GOOD = json.dumps({"question": "q", "context": "c", "answers": []}).encode()
 @pytest.mark.parametrize(
     ("kind", "name", "before", "bad", "after"),
     [
-        ("corpus", "a.txt", "é é\n".encode(), b"b\xff\n", b"c\n"),
         ("corpus", "a.txt", b"a\n", b"some\0thing\n", b"c\n"),
         ("corpus", "a.jsonl", b"", b'{"text": "b\n', b'{"text": "c"}\n'),
         ("corpus", "a.jsonl", b'{"text": "a"}\n', b'{"text": null}\n', b'{"text": "c"}\n'),
@@ -20,7 +19,7 @@ GOOD = json.dumps({"question": "q", "context": "c", "answers": []}).encode()
         ("classify", "a.csv", b"text,label\n", b"a,b,x\n", b"c,y\n"),
         ("classify", "a.csv", b"text,label\n", b'"open,x\n', b"c,y\nd,y\n"),
         ("classify", "a.csv", b"text,label\n", b'"open,x\n', b'c,y\n"d, e",y\nf,y\n'),
-        ("classify", "a.csv", "text,label\né é,x\n".encode(), b'"a\nb\xff\nc",x\n', b"c,y\n"),
+        ("classify", "a.csv", "text,label\né é,x\n".encode(), b'"a\nb\0\nc",x\n', b"c,y\n"),
         ("classify", "a.tsv", b'text\tlabel\n"a\tx\n', b"b\n", b"c\ty\nd\ty\n"),
         ("classify", "a.csv", b"text,label\na,1\nb,0\nc,1\n", b"Total,2\n", b""),
         ("regress", "a.csv", b"text;score\na;1,250\n", b"b;n/a\n", b"c;0,5\n"),
@@ -49,7 +48,7 @@ def test_a_bad_record_is_named_or_counted_and_costs_no_other(tmp_path, kind, nam
         ("classify", b"body,label\na,x\n", "--text-column"),
         ("corpus", b"id,body\n1,a\n", "--text-field"),
         ("regress", b"text;score\na;1,250\n", "--decimal-comma"),
-        ("corpus", "Text.\nMore.".encode("utf-16-le"), "UTF-16 without its mark"),
+        ("corpus", bytes(99), "the file is binary"),
         ("qa", b'{"data": [\n{]}', "line 2: not valid JSON"),
     ],
 )

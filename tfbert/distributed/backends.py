@@ -24,29 +24,26 @@ def connect(backend: str = "auto", peer_timeout: float | None = None, compress: 
         raise UserError(f"The back end must be one of {', '.join(BACKENDS)}, not {backend!r}.")
     launched = launcher.launched_as()
     ranks = launched[1] if launched else 1
-    if backend == "auto":
-        backend = "horovod" if launched else "tensorflow" if launcher.tf_config_workers() > 1 else "local"
+    if backend == "auto" and launched:
+        backend = "horovod"
+    elif backend == "auto":
+        backend = "tensorflow" if launcher.tf_config_workers() > 1 else "local"
     cluster = launcher.tf_cluster() if backend == "tensorflow" else None
     workers = len(cluster.addresses) if cluster else 1
     if ranks > 1 and backend != "horovod" and workers != ranks:
         remedy = "Leave the flag out" + (", or describe them in TF_CONFIG" if backend == "tensorflow" else "")
         raise UserError(f"With --comm-backend {backend}, each of the {ranks} ranks would train alone. {remedy}.")
 
+    communicator: Communicator = LocalCommunicator()
     if cluster and workers > 1:
         from tfbert.distributed.loopback import LoopbackCommunicator
         from tfbert.distributed.tensorflow import TensorFlowCommunicator
 
-        collective = (
-            LoopbackCommunicator(addresses, cluster.rank, peer_timeout, compress)
-            if (addresses := cluster.on_loopback())
-            else TensorFlowCommunicator(cluster, peer_timeout, compress)
-        )
-        claim_devices(collective)
-        collective.start()
-        require_sound_devices(collective)
-        return collective
-    communicator: Communicator = LocalCommunicator()
-    if backend == "horovod":
+        if addresses := cluster.on_loopback():
+            communicator = LoopbackCommunicator(addresses, cluster.rank, peer_timeout, compress)
+        else:
+            communicator = TensorFlowCommunicator(cluster, peer_timeout, compress)
+    elif backend == "horovod":
         from tfbert.distributed.horovod import HorovodCommunicator
 
         communicator = HorovodCommunicator(peer_timeout, compress)
@@ -56,26 +53,28 @@ def connect(backend: str = "auto", peer_timeout: float | None = None, compress: 
                 "Start the job with horovodrun, or run `tfbert install-horovod --mpi` if you use mpirun."
             )
     claim_devices(communicator)
+    communicator.start()
     if not communicator.elastic:  # Those ranks join at any time, so a run checks them whenever they have regrouped.
         require_sound_devices(communicator)
     return communicator
 
 
 def claim_devices(communicator: Communicator) -> None:
-    """One GPU for each rank of a host, growing its memory as needed; without GPUs, an equal share of the cores."""
+    """Gives this rank one GPU, whose memory grows as needed, or without GPUs an equal share of the host's cores."""
     import tensorflow as tf
 
     gpus = tf.config.list_physical_devices("GPU")
     # A scheduler that gives each rank its own CUDA_VISIBLE_DEVICES leaves one GPU in view.
     if 1 < len(gpus) < communicator.local_size:
         raise UserError(f"This host runs {communicator.local_size} ranks on {len(gpus)} GPUs. Start one for each GPU.")
-    chosen = "TF_NUM_INTRAOP_THREADS" in os.environ
     try:
         if gpus:
             gpu = gpus[communicator.local_rank % len(gpus)]
             tf.config.set_visible_devices(gpu, "GPU")
             tf.config.experimental.set_memory_growth(gpu, True)
-        elif (threads := usable_cores(communicator.local_size)) < visible_cores() and not chosen:
-            tf.config.threading.set_intra_op_parallelism_threads(threads)
+        elif "TF_NUM_INTRAOP_THREADS" not in os.environ:
+            threads = usable_cores(communicator.local_size)
+            if threads < visible_cores():
+                tf.config.threading.set_intra_op_parallelism_threads(threads)
     except RuntimeError:
         log.warning("TensorFlow was in use before connect(), so this rank keeps the devices and threads that it had.")

@@ -1,4 +1,4 @@
-"""Ends a rank that has waited too long for the others. No back end does that in every case."""
+"""What the back ends that reach other processes share: one flat allreduce, and a limit on every wait."""
 
 import abc
 import contextlib
@@ -19,10 +19,15 @@ from tfbert.errors import PeerLost
 
 START_SECONDS = 120  # The least that ranks are given to find each other: some read TensorFlow from a cold disk.
 
+_FLOAT16_PEAK = 2.0**14  # Near the top of float16's range, which leaves the most room for small values.
+
 
 class Watchdog:
+    """A thread that ends this rank if it waits too long for the others. No back end does that in every case."""
+
     def __init__(self, rank: int, seconds: float) -> None:
-        self.rank, self.seconds = rank, seconds
+        self.rank = rank
+        self.seconds = seconds
         self._wait: tuple[float, float] | None = None  # When it began, and how long it may be.
         self._resumed = 0.0
         self.waited = 0.0  # Seconds, over all waits that have ended.
@@ -36,36 +41,36 @@ class Watchdog:
         self._wait = time.monotonic(), max(self.seconds, at_least)
 
     def end(self) -> None:
-        wait, self._wait = self._wait, None
+        wait = self._wait
+        self._wait = None
         self.waited += time.monotonic() - wait[0] if wait else 0
 
     def _watch(self) -> NoReturn:
         while True:
             before = time.monotonic()
             time.sleep(0.5)
-            if not (wait := self._wait):
+            wait = self._wait
+            if not wait:
                 continue
+            began, allowed = wait
             if time.monotonic() - before > 5:  # This process was suspended itself, perhaps with the whole job.
                 self._resumed = time.monotonic()
-            elif time.monotonic() - max(wait[0], self._resumed) > wait[1]:
-                give_up(
-                    f"Rank {self.rank} has waited {wait[1]:g} s for the other ranks, so one has stalled or cannot "
+            elif time.monotonic() - max(began, self._resumed) > allowed:
+                _give_up(
+                    f"Rank {self.rank} has waited {allowed:g} s for the other ranks, so one has stalled or cannot "
                     "be reached. The same command resumes a run. If a rank may take that long, raise --peer-timeout."
                 )
 
 
-def give_up(message: str) -> NoReturn:
+def _give_up(message: str) -> NoReturn:
     """Ends the process from any thread, whatever the main one is stuck in."""
     with contextlib.suppress(OSError):
         os.write(2, f"Error: {message}\n".encode())
     os._exit(PeerLost.exit_code)
 
 
-_FLOAT16_PEAK = 2.0**14  # Near the top of float16's range, which leaves the most room for small values.
-
-
 class Collectives(Communicator):
-    """A back end brings `_sum`, `_broadcast` and `_gather`.
+    """A communicator made of three operations, which each back end brings: `_sum`, `_broadcast` and `_gather`.
 
     Args:
         rank: For messages, until the back end knows better.
@@ -74,7 +79,8 @@ class Collectives(Communicator):
     """
 
     def __init__(self, rank: int, peer_timeout: float | None, compress: bool) -> None:
-        self.watchdog, self.compress = Watchdog(rank, peer_timeout or math.inf), compress
+        self.watchdog = Watchdog(rank, peer_timeout or math.inf)
+        self.compress = compress
 
     @abc.abstractmethod
     def _sum(self, tensor: tf.Tensor, name: str) -> tf.Tensor: ...
@@ -104,11 +110,11 @@ class Collectives(Communicator):
         return [tf.reshape(part, tensor.shape) / self.size for part, tensor in zip(parts, tensors, strict=True)]
 
     def assemble(self, part: tf.Tensor) -> tf.Tensor:
-        """Never compressed, and exact, since each entry is added to zeros."""
+        # Never compressed, and exact, since each entry is added to zeros.
         return tf.ensure_shape(self._watched(lambda tensor: self._sum(tensor, "vectors"), part), part.shape)
 
     def _compressed_sum(self, values: tf.Tensor, exact: int) -> tf.Tensor:
-        """The first `exact` values travel as float32, with a bound by which the rest are scaled to fit float16."""
+        """Sums in float16, scaled by a bound that travels in float32 along with the first `exact` values."""
         first = self._sum(tf.concat([values[:exact], [tf.reduce_max(tf.abs(values[exact:]))]], 0), "bound")
         unit = first[-1] / _FLOAT16_PEAK  # If it is not finite, nor is the result, and the update is skipped.
         rest = self._sum(tf.cast(tf.math.divide_no_nan(values[exact:], unit), tf.float16), "gradients")
@@ -147,6 +153,7 @@ class Collectives(Communicator):
             yield
 
     def _watched(self, collective: Callable[[tf.Tensor], tf.Tensor], tensor: tf.Tensor) -> tf.Tensor:
+        """Runs a collective under the watchdog, eagerly or in a graph."""
         if tf.executing_eagerly():
             with self._waiting():
                 return collective(tensor)
@@ -162,7 +169,8 @@ class Collectives(Communicator):
 
     @contextlib.contextmanager
     def _keeping_in_touch(self) -> Iterator[None]:
-        done, failures = threading.Event(), []
+        done = threading.Event()
+        failures = []
 
         def report() -> None:
             try:
@@ -171,9 +179,10 @@ class Collectives(Communicator):
             except PeerLost as error:
                 failures.append(error)
                 if not done.is_set() and not self.elastic:  # The work may have hours to go.
-                    give_up(str(error))
+                    _give_up(str(error))
 
-        (thread := threading.Thread(target=report, daemon=True)).start()
+        thread = threading.Thread(target=report, daemon=True)
+        thread.start()
         yield  # After an unexpected exception this rank leaves, and the others find it gone.
         done.set()
         thread.join()

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 class Communicator(abc.ABC):
-    """Every rank must make the same calls in the same order."""
+    """One rank's link to the others of its job. Every rank must make the same calls in the same order."""
 
     name: str
     rank: int = 0
@@ -63,6 +63,9 @@ class Communicator(abc.ABC):
         It must be data: numbers, strings and NumPy arrays, in lists, tuples, dicts, NamedTuples or dataclasses.
         """
 
+    def start(self) -> None:  # noqa: B027
+        """Meets the other ranks, for a back end that can do so only after `connect` has claimed the devices."""
+
     def regroup(self) -> None:
         """For an `elastic` job: meets the ranks that there are now. Rank and size may change."""
         raise NotImplementedError
@@ -72,7 +75,7 @@ class Communicator(abc.ABC):
         return contextlib.nullcontext()
 
     def _keeping_in_touch(self) -> contextlib.AbstractContextManager[None]:
-        """Ends when all ranks have reached its end. Until then each only has to be alive."""
+        """A block that ends when all ranks have reached its end. Until then each only has to be alive."""
         return contextlib.nullcontext()
 
     @contextlib.contextmanager
@@ -90,8 +93,8 @@ class Communicator(abc.ABC):
         failures = self.gather(failure)
         for rank, found in enumerate(failures):
             if found:
-                error_type, message = type(found), str(found)
-                raise error_type(f"On rank {rank}: {message}" if rank else message, on_all_ranks=True) from failure
+                message = f"On rank {rank}: {found}" if rank else str(found)
+                raise type(found)(message, on_all_ranks=True) from failure
 
     def on_rank_zero(self, action: Callable[[], T], patient: bool = False) -> T:
         """Runs `action` on rank 0 alone, and gives its result or its failure to every rank."""

@@ -31,7 +31,7 @@ class Device(NamedTuple):
 
 
 def hide_gpus() -> None:
-    """For commands that only work on text. TensorFlow would take nearly all memory of every GPU at its first op."""
+    """Keeps a command that only works on text off the GPUs, nearly all of whose memory TensorFlow would take."""
     import tensorflow as tf
 
     try:
@@ -41,7 +41,7 @@ def hide_gpus() -> None:
 
 
 def count_gpus() -> int:
-    """It takes none of their memory."""
+    """How many GPUs TensorFlow could use. Asking takes none of their memory."""
     import tensorflow as tf
 
     return len(tf.config.list_physical_devices("GPU"))
@@ -53,7 +53,8 @@ def bus_id(ordinal: int) -> str | None:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
         return None
-    device, text = ctypes.c_int(), ctypes.create_string_buffer(32)
+    device = ctypes.c_int()
+    text = ctypes.create_string_buffer(32)
     failed = (
         driver.cuInit(0)
         or driver.cuDeviceGet(ctypes.byref(device), ordinal)
@@ -65,8 +66,10 @@ def bus_id(ordinal: int) -> str | None:
 def own_device() -> Device:
     import tensorflow as tf
 
-    host, needs_gpu = socket.gethostname(), os.environ.get(REQUIRE_GPU, "0") not in ("", "0")
-    if not (gpus := tf.config.get_visible_devices("GPU")):
+    host = socket.gethostname()
+    needs_gpu = os.environ.get(REQUIRE_GPU, "0") not in ("", "0")
+    gpus = tf.config.get_visible_devices("GPU")
+    if not gpus:
         hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or count_gpus() > 0
         return Device(host, has_unusable_gpus=bool(glob.glob(_DRIVER_FILES)) and not hidden, needs_gpu=needs_gpu)
     name = tf.config.experimental.get_device_details(gpus[0]).get("device_name", "GPU")
@@ -74,7 +77,10 @@ def own_device() -> Device:
 
 
 def require_sound_devices(ranks: Communicator) -> None:
-    """Every rank must call it before its first collective on a GPU, where NCCL would fail without saying why."""
+    """Refuses a job whose ranks lack or share GPUs, at which NCCL would fail without saying why.
+
+    Every rank must call it before its first collective on a GPU.
+    """
     devices, transports = zip(*ranks.gather((own_device(), ranks.transport)), strict=True)
     for rank, device in enumerate(devices):
         if device.gpu:
@@ -95,16 +101,17 @@ def sharing(devices: Sequence[Device]) -> str | None:
 
 
 def describe(devices: Sequence[Device], transport: str) -> str:
-    """Takes each rank's device."""
+    """A line for a run's opening that names the ranks' devices."""
     names = collections.Counter(device.gpu or "CPU" for device in devices)
     if len(devices) == 1:
         return f"Device: {next(iter(names))}."
-    listed, hosts = ", ".join(f"{count} x {name}" for name, count in names.items()), {device.host for device in devices}
+    listed = ", ".join(f"{count} x {name}" for name, count in names.items())
+    hosts = {device.host for device in devices}
     return f"Devices: {listed}, on {len(hosts)} host(s). Gradients travel by {transport}."
 
 
 def warnings(devices: Sequence[Device], transport: str) -> Iterator[str]:
-    """What makes a job slower than its machines could be."""
+    """A warning for each thing that makes the job slower than its machines could be."""
     if idle := next((device for device in devices if device.has_unusable_gpus), None):
         yield f"{idle.host} has NVIDIA devices that TensorFlow cannot use, so it trains on the CPU. {_REMEDY}"
     ranks_on = collections.Counter(device.host for device in devices)

@@ -25,6 +25,8 @@ def load_horovod() -> ModuleType:
 
 
 class HorovodCommunicator(Collectives):
+    """A rank that horovodrun, mpirun or --workers has started. It joins the others as it is made."""
+
     name = "horovod"
 
     def __init__(self, peer_timeout: float | None = None, compress: bool = False) -> None:
@@ -56,8 +58,10 @@ class HorovodCommunicator(Collectives):
     def _join(self) -> None:
         hvd = self._hvd
         hvd.init()
-        self.rank, self.size = hvd.rank(), hvd.size()
-        self.local_rank, self.local_size = hvd.local_rank(), hvd.local_size()
+        self.rank = hvd.rank()
+        self.size = hvd.size()
+        self.local_rank = hvd.local_rank()
+        self.local_size = hvd.local_size()
         self.watchdog.rank = self.rank
 
     def on_hosts_updated(self, *_: object) -> None:

@@ -25,6 +25,7 @@ from tfbert.resources import usable_cores
 VERSION = "0.28.1"
 SHA256 = "92a43f5a94c43907a56805bad15f19700c62ffc83b7ca483f9e104e229f67ef0"
 
+_PIP = [sys.executable, "-m", "pip"]
 _REQUIREMENTS = ["cloudpickle", "psutil", "pyyaml", "packaging"]
 COMPILER_HINT = "`apt-get install g++ make` on Debian or Ubuntu, `dnf install gcc-c++ make` on Fedora or RHEL"
 _MPI_HINT = "`apt-get install libopenmpi-dev openmpi-bin` on Debian or Ubuntu"
@@ -94,12 +95,13 @@ def install(mpi: bool | None = None, source: Path | None = None, force: bool = F
         command = [sys.executable, "-c", "import horovod.tensorflow"]
         _run("load the Horovod that was built", command, os.environ | {"LD_BIND_NOW": "1"})  # Resolves every symbol.
     except TfbertError:
-        subprocess.run([sys.executable, "-m", "pip", "uninstall", "-qy", "horovod"])  # Lest it count as installed.
+        subprocess.run([*_PIP, "uninstall", "-qy", "horovod"])  # Lest it count as installed.
         raise
     return f"{VERSION}+{label}"
 
 
 def verify(archive: Path) -> None:
+    """Refuses any archive but the published source distribution."""
     found = files.file_digest(archive)
     if found != SHA256:
         raise UserError(
@@ -121,7 +123,7 @@ def _build(folder: Path, mpi: bool, nccl: bool, source: Path | None) -> None:
             environment |= nccl_environment(Path(scratch))
             # Horovod asks the first nvcc on the PATH which GPUs to compile for, even if it compiles with another.
             environment["PATH"] = f"{find_nvcc().parent}{os.pathsep}{environment['PATH']}"
-        parts = " and ".join(["Gloo", *["MPI"] * mpi, *["NCCL"] * nccl])
+        parts = " and ".join(name for name, is_built in (("Gloo", True), ("MPI", mpi), ("NCCL", nccl)) if is_built)
         log.info(f"Building Horovod {VERSION} with {parts}. This takes a few minutes, once.")
         tools = ["setuptools>=70.1", *([] if shutil.which("cmake") else ["cmake"])]
         _pip("install the build tools", "install", *tools, *_REQUIREMENTS)
@@ -136,8 +138,8 @@ def _build(folder: Path, mpi: bool, nccl: bool, source: Path | None) -> None:
                 if percent := re.match(r"\s*\[\s*(\d+)%\]", line):
                     progress.update(int(percent[1]))
 
-            arguments = ["wheel", "-v", "--no-deps", "--no-build-isolation", "-w", str(partial), str(root)]
-            _pip("compile Horovod", *arguments, environment=environment, on_line=show)
+            command = [*_PIP, "wheel", "-v", "--no-deps", "--no-build-isolation", "-w", str(partial), str(root)]
+            _run("compile Horovod", command, environment, show)
 
 
 def _download(folder: Path) -> Path:
@@ -168,13 +170,8 @@ def _build_environment(mpi: bool) -> dict[str, str]:
     }
 
 
-def _pip(
-    purpose: str,
-    *arguments: str,
-    environment: Mapping[str, str] | None = None,
-    on_line: Callable[[str], None] | None = None,
-) -> None:
-    _run(purpose, [sys.executable, "-m", "pip", *arguments], environment, on_line)
+def _pip(purpose: str, *arguments: str) -> None:
+    _run(purpose, [*_PIP, *arguments])
 
 
 def _run(
@@ -183,6 +180,7 @@ def _run(
     environment: Mapping[str, str] | None = None,
     on_line: Callable[[str], None] | None = None,
 ) -> None:
+    """Runs a command with its output in a transcript, whose last lines are the message if it fails."""
     transcript = urls.local_cache() / "horovod" / "last-command.log"
     tail: collections.deque[str] = collections.deque(maxlen=15)
     with (
@@ -206,7 +204,8 @@ def _run(
 def find_nvcc() -> Path:
     homes = [os.environ.get(name) for name in ("HOROVOD_CUDA_HOME", "CUDA_HOME")]
     stated = next((f"{home}/bin" for home in homes if home), None)
-    if not (nvcc := shutil.which("nvcc", path=stated or f"{os.environ.get('PATH', '')}:/usr/local/cuda/bin")):
+    nvcc = shutil.which("nvcc", path=stated or f"{os.environ.get('PATH', '')}:/usr/local/cuda/bin")
+    if not nvcc:
         raise UserError(
             f"--nccl needs the CUDA toolkit, and there is no nvcc {f'in {stated}' if stated else 'on the PATH'}. "
             "Install CUDA 12, and set CUDA_HOME to its folder."
@@ -216,20 +215,22 @@ def find_nvcc() -> Path:
 
 def cuda_major() -> str:
     printed = subprocess.run([find_nvcc(), "--version"], capture_output=True, text=True).stdout
-    if not (release := re.search(r"release (\d+)\.", printed)):
+    release = re.search(r"release (\d+)\.", printed)
+    if not release:
         raise UserError(f"{find_nvcc()} does not tell its version. Is the CUDA toolkit complete?")
     return release[1]
 
 
 def nccl_environment(scratch: Path) -> dict[str, str]:
-    """NCCL is the one that HOROVOD_NCCL_HOME names, else the wheel that TensorFlow uses too, else the system's."""
+    """The variables for a build with NCCL: that of HOROVOD_NCCL_HOME, or TensorFlow's wheel, or the system's."""
     home = find_nvcc().parents[1]
     environment = {"HOROVOD_GPU_OPERATIONS": "NCCL", "HOROVOD_NCCL_LINK": "SHARED", "HOROVOD_CUDA_HOME": str(home)}
     if any(f"HOROVOD_NCCL_{name}" in os.environ for name in ("HOME", "INCLUDE", "LIB")):
         return environment
     spec = importlib.util.find_spec("nvidia")
     for folder in (Path(parent) / "nccl" for parent in (spec and spec.submodule_search_locations) or ()):
-        if (library := folder / "lib/libnccl.so.2").is_file():
+        library = folder / "lib/libnccl.so.2"
+        if library.is_file():
             (scratch / "libnccl.so").symlink_to(library)  # The wheel lacks the name that a linker looks for.
             return environment | {"HOROVOD_NCCL_INCLUDE": str(folder / "include"), "HOROVOD_NCCL_LIB": str(scratch)}
     if not any((Path(prefix) / "include/nccl.h").is_file() for prefix in (home, "/usr", "/usr/local")):

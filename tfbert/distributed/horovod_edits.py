@@ -8,6 +8,8 @@ GRACE_SECONDS = 60
 
 
 def edit_source(root: Path) -> None:
+    """Makes the edits below in the unpacked source. Each is a file's name, a text in it, and what replaces that."""
+
     def replace(name: str, old: str, new: str) -> None:
         text = (root / name).read_text()
         assert old in text, f"{name} has a verified checksum, so it holds {old!r}"
@@ -90,7 +92,8 @@ _LAUNCHER = [
     ),
 ]
 
-_GLOO_RUN, _NETWORK = "horovod/runner/gloo_run.py", "horovod/runner/util/network.py"
+_GLOO_RUN = "horovod/runner/gloo_run.py"
+_NETWORK = "horovod/runner/util/network.py"
 _RENDEZVOUS = "horovod/runner/http/http_server.py"
 # Each server would listen on every interface. The rendezvous now does so only at the address that ranks are told, which
 # on one host is the loopback's.

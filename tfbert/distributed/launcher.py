@@ -1,4 +1,4 @@
-"""What the environment says about how this process was started. Needs no TensorFlow."""
+"""How this process was started, as its environment tells, and the signals that stop it. Needs no TensorFlow."""
 
 import contextlib
 import json
@@ -18,6 +18,7 @@ _RANK_VARIABLES = (
     ("PMI_RANK", "PMI_SIZE"),
 )
 LOOPBACK = "127.0.0.1"
+SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1)  # Each tells a job to stop.
 _EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
 
 
@@ -55,21 +56,26 @@ def is_elastic() -> bool:
 
 
 def launched_rank() -> int:
+    """This process's rank before it has connected: 0 if it is alone, or if TF_CONFIG is not usable."""
     if launched := launched_as():
         return launched[0]
     with contextlib.suppress(UserError):
-        return cluster.rank if (cluster := tf_cluster()) else 0
+        if cluster := tf_cluster():
+            return cluster.rank
     return 0
 
 
 def launched_size() -> int:
-    return launched[1] if (launched := launched_as()) else tf_config_workers() or 1
+    launched = launched_as()
+    return launched[1] if launched else max(tf_config_workers(), 1)
 
 
 def tf_cluster() -> Cluster | None:
+    """The cluster that TF_CONFIG describes, if any."""
     try:
         content = json.loads(os.environ.get("TF_CONFIG") or "{}")
-        if not (jobs := content.get("cluster")):
+        jobs = content.get("cluster")
+        if not jobs:
             return None
         if others := sorted(jobs.keys() - {"chief", "worker"}):
             raise UserError(f"it has {others[0]!r} tasks, and tfbert uses only a chief and workers")
@@ -78,7 +84,8 @@ def tf_cluster() -> Cluster | None:
         if len(set(addresses)) < len(tasks) or not all(re.fullmatch(r".+:\d+", address) for address in addresses):
             raise UserError("each task needs a host:port of its own")
         task = content.get("task", {})
-        if (own := (task.get("type"), int(task.get("index", 0)))) not in tasks:
+        own = (task.get("type"), int(task.get("index", 0)))
+        if own not in tasks:
             raise UserError("its task is not in its cluster")
         return Cluster(addresses, tasks.index(own))
     except (ValueError, TypeError, AttributeError, KeyError) as error:
@@ -94,12 +101,12 @@ def tf_config_workers() -> int:
         return 0
 
 
-SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1)
-
-
 @contextlib.contextmanager
 def handling_signals(handler: Callable[[int, object], None]) -> Iterator[None]:
-    """Ignored signals, as under nohup, stay so. Off the main thread, where Python allows no handler, it sets none."""
+    """Sends the `SIGNALS` to a handler for the length of a block.
+
+    Those that are ignored, as under nohup, stay so. Off the main thread, where Python allows no handler, it sets none.
+    """
     ours = SIGNALS if threading.current_thread() is threading.main_thread() else ()
     before = {n: signal.signal(n, handler) for n in ours if signal.getsignal(n) not in (signal.SIG_IGN, None)}
     try:

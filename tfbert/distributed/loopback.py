@@ -20,7 +20,7 @@ _GREETING_SECONDS = 5
 
 
 class LoopbackCommunicator(Collectives):
-    """Knows its place at once, so that devices can be claimed. `start` then connects each rank with every other."""
+    """A rank with a socket to each of the others, which `start` opens."""
 
     name = "tensorflow"
 
@@ -39,7 +39,7 @@ class LoopbackCommunicator(Collectives):
         return "loopback sockets"
 
     def start(self) -> None:
-        """A rank calls those before it, and listens until those after it have called."""
+        """Calls the ranks before this one, and listens until those after it have called."""
         host, port = self._addresses[self.rank]
         try:
             listener = socket.create_server((host, port), backlog=self.size)
@@ -71,7 +71,8 @@ class LoopbackCommunicator(Collectives):
         awaited = {self._greeting(rank): rank for rank in range(self.rank + 1, self.size) if rank not in self._peers}
         caller.settimeout(_GREETING_SECONDS)
         with contextlib.suppress(OSError, KeyError):
-            self._peers[awaited[_receive(caller, at_most=max(map(len, awaited))).tobytes()]] = caller
+            greeting = _receive(caller, at_most=max(map(len, awaited))).tobytes()
+            self._peers[awaited[greeting]] = caller
             return
         caller.close()
 
@@ -123,14 +124,16 @@ def _send(peer: socket.socket, values: np.ndarray) -> None:
 
 
 def _receive(peer: socket.socket, at_most: int = 2**63) -> np.ndarray:
-    return _read(peer, min(int.from_bytes(_read(peer, 8).tobytes()), at_most))
+    size = int.from_bytes(_read(peer, 8).tobytes())
+    return _read(peer, min(size, at_most))
 
 
 def _read(peer: socket.socket, size: int) -> np.ndarray:
     content = np.empty(size, np.uint8)
     rest = content.data
     while rest:
-        if not (count := peer.recv_into(rest, 0, socket.MSG_WAITALL)):
+        count = peer.recv_into(rest, 0, socket.MSG_WAITALL)
+        if not count:
             raise ConnectionError("the connection was closed")
         rest = rest[count:]
     return content

@@ -44,7 +44,7 @@ def decode(message: bytes) -> Any:
 
 
 def _to_json(value: Any, body: bytearray) -> Any:
-    """Appends the value's bytes to `body`."""
+    """The value as JSON can hold it. The content of its arrays and byte strings is appended to `body`."""
 
     def each(items: Any) -> list[Any]:
         return [_to_json(item, body) for item in items]

@@ -21,13 +21,14 @@ def _start_server() -> Any:
 
 
 class TensorFlowCommunicator(Collectives):
-    """Knows its place at once, so that devices can be claimed. `start` then fixes them, and meets the others."""
+    """A task of a TF_CONFIG. `start` fixes TensorFlow's devices, and meets the other tasks."""
 
     name = "tensorflow"
 
     def __init__(self, cluster: Cluster, peer_timeout: float | None = None, compress: bool = False) -> None:
         super().__init__(cluster.rank, peer_timeout, compress)
-        self.rank, self.size = cluster.rank, len(cluster.addresses)
+        self.rank = cluster.rank
+        self.size = len(cluster.addresses)
         self.local_rank, self.local_size = cluster.local_place()
 
     @property
@@ -44,7 +45,7 @@ class TensorFlowCommunicator(Collectives):
             signal.signal(signal.SIGTERM, handler)
 
     def _collective(self, op: Any, tensor: tf.Tensor, purpose: str, **arguments: Any) -> tf.Tensor:
-        """On the CPU, where any type works. TensorFlow ties a key to the shape and type that it first saw with it."""
+        """Runs an op on the CPU, where any type works, under a key for this shape and type, as TensorFlow needs."""
         key = zlib.crc32(f"{purpose} {tensor.dtype.name} {tensor.shape.as_list()}".encode()) >> 1
         with tf.device("/device:CPU:0"):
             return op(group_size=self.size, group_key=_GROUP, instance_key=key, **arguments)

@@ -20,13 +20,13 @@ _PR_SET_PDEATHSIG = 1
 
 
 def run_workers(command: Sequence[str], count: int, backend: str) -> int:
-    """Returns 0, or the exit code that says best why the job failed."""
+    """Runs the command as `count` ranks, and returns 0 or the exit code that says best why the job failed."""
     if backend == "local":
         raise UserError(f"With --comm-backend local, each of the {count} ranks would train alone. Leave the flag out.")
     if backend == "horovod" and not installed_version():
         raise UserError("Horovod is not installed. Run `tfbert install-horovod`, or leave --comm-backend out.")
-    on_horovod = backend != "tensorflow" and installed_version()
-    with (_horovod_ranks if on_horovod else _tensorflow_ranks)(count) as environments:
+    rendezvous = _horovod_ranks if backend != "tensorflow" and installed_version() else _tensorflow_ranks
+    with rendezvous(count) as environments:
         prctl = ctypes.CDLL(None).prctl  # Lest ranks outlive this process and keep the run folder locked.
         ranks = [
             subprocess.Popen(command, env=os.environ | own, preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL))
@@ -66,7 +66,7 @@ def _forwarding_signals(ranks: Sequence[subprocess.Popen[bytes]]) -> contextlib.
 
 @contextlib.contextmanager
 def _horovod_ranks(count: int) -> Iterator[list[dict[str, str]]]:
-    """As `horovodrun --gloo` would start them, but with their output as it is, and without its seconds of probing."""
+    """Each rank's variables as `horovodrun --gloo` would set them, without its probing and its tagged output."""
     from horovod.runner import gloo_run
     from horovod.runner.common.util import hosts
     from horovod.runner.http.http_server import RendezvousHandler, RendezvousHTTPServer
@@ -85,6 +85,7 @@ def _horovod_ranks(count: int) -> Iterator[list[dict[str, str]]]:
 
 @contextlib.contextmanager
 def _tensorflow_ranks(count: int) -> Iterator[list[dict[str, str]]]:
+    """Each rank's TF_CONFIG, with a free port on the loopback."""
     with contextlib.ExitStack() as stack:
         ports = [stack.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for _ in range(count)]
     cluster = {"worker": [f"{LOOPBACK}:{port}" for port in ports]}

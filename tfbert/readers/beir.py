@@ -2,29 +2,28 @@
 
 import collections
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from more_itertools import always_iterable
 
-from tfbert import urls
-from tfbert.config import ReadingSettings, TableSettings
+from tfbert.config import TableSettings
 from tfbert.errors import UserError
 from tfbert.readers.labels import Numbers, one_label
 from tfbert.readers.lines import Line
 from tfbert.readers.reading import Reading
-from tfbert.readers.records import Record, find_name, name_key
-from tfbert.readers.tables import Header, read_table
-from tfbert.storage import Bucket, on_disk
-from tfbert.storage.paths import Files, find_files
+from tfbert.readers.records import Record, find_name
+from tfbert.readers.tables import header_with, read_table
+from tfbert.storage.paths import Files, fetch_folder_with, find_files
 
 _JUDGEMENT = ("query-id", "corpus-id", "score")
 _ROLES = {"corpus": "document", "queries": "query"}
 
 
 class Text(NamedTuple):
+    """A query or a document."""
+
     line: Line
     id: str
     text: str  # With its title.
@@ -32,13 +31,15 @@ class Text(NamedTuple):
 
 
 class Beir(NamedTuple):
+    """The three files of one split of a BEIR data set."""
+
     qrels: Path
     queries: Path
     corpus: Path
 
     @classmethod
     def of(cls, path: Path) -> "Beir | None":
-        """None unless the path is a table of judgements."""
+        """The data set whose table of judgements this is, or None if it is none."""
         if path.absolute().parent.name != "qrels":
             return None
         folder = path.absolute().parent.parent
@@ -46,7 +47,7 @@ class Beir(NamedTuple):
 
     def judgements(self, reading: Reading) -> dict[str, dict[str, float]]:
         """For each query's id, the ids of its relevant documents with their grades."""
-        number = Numbers(False, list)
+        number = Numbers(has_commas=False)
 
         def judgement(record: Record) -> tuple[str, str, float]:
             query, document, grade = (one_label(record.get(name), record.line, name) for name in _JUDGEMENT)
@@ -61,6 +62,7 @@ class Beir(NamedTuple):
         return dict(found)
 
     def judged_queries(self, judgements: dict[str, dict[str, float]], reading: Reading) -> list[Text]:
+        """The queries that have judgements, in their file's order."""
         texts = {query.id: query for query in read_texts(self.queries, reading) if query.id in judgements}
         if missing := [name for name in judgements if name not in texts]:
             raise UserError(f"{self.queries} lacks {len(missing):,} queries of {self.qrels}, such as {missing[0]!r}.")
@@ -71,49 +73,42 @@ def find_with_splits(patterns: Files, split: str) -> list[Path]:
     """As `find_files`, but a BEIR folder stands for the judgements of that split."""
 
     def chosen(pattern: str | Path) -> str | Path:
-        pattern = _fetched_whole(pattern)
+        pattern = fetch_folder_with("qrels", pattern)
         qrels = Path(os.path.expanduser(pattern)) / "qrels"
         if not qrels.is_dir():
-            if len(judged := [path for path in find_files(pattern) if path.absolute().parent.name == "qrels"]) > 1:
+            judged = [path for path in find_files(pattern) if path.absolute().parent.name == "qrels"]
+            if len(judged) > 1:
                 raise UserError(
                     f"{pattern} holds {judged[0]} and {judged[1]}. Name one, or the folder that holds qrels/."
                 )
             return pattern
-        if not (found := sorted(qrels.glob(f"{split}.*"))):
+        found = sorted(qrels.glob(f"{split}.*"))
+        if not found:
             raise UserError(f"{qrels} has no {split}.tsv. Name one of its files in place of {pattern}.")
         return found[0]
 
-    return find_files([*map(chosen, always_iterable(patterns))])
+    return find_files([chosen(pattern) for pattern in always_iterable(patterns)])
 
 
 def find_corpus(patterns: Files) -> list[Path]:
     """As `find_files`, but a BEIR folder stands for its corpus."""
-    paths = (Path(os.path.expanduser(_fetched_whole(pattern))) for pattern in always_iterable(patterns))
+    paths = (Path(os.path.expanduser(fetch_folder_with("qrels", pattern))) for pattern in always_iterable(patterns))
     return find_files([_only_file(path, "corpus") if (path / "qrels").is_dir() else path for path in paths])
 
 
 def is_beir(pattern: str) -> bool:
-    path = Path(_fetched_whole(pattern)).expanduser().absolute()
+    """Whether the pattern names a BEIR folder, or a table of its judgements."""
+    path = Path(fetch_folder_with("qrels", pattern)).expanduser().absolute()
     return (path / "qrels").is_dir() or path.parent.name == "qrels"
 
 
-def _fetched_whole(pattern: str | Path) -> str | Path:
-    """A URL that names a BEIR folder, or a table of its judgements, becomes its local copy."""
-    if not urls.is_url(pattern):
-        return pattern
-    folder = re.sub(r"/qrels/[^/]+$", "", urls.join(pattern))
-    if "qrels" not in Bucket(folder).children():
-        return pattern
-    on_disk(folder)
-    return urls.fetched_copy(pattern)
-
-
 def read_texts(path: Path, reading: Reading) -> Iterator[Text]:
+    """The queries or the documents of one of BEIR's files."""
+
     def text(record: Record) -> Text:
-        name = "_id" if "_id" in record.fields else "id"
-        return Text(
-            record.line, one_label(record.get(name), record.line, name), titled_text(record), record.text("text")
-        )
+        column = "_id" if "_id" in record.fields else "id"
+        text_id = one_label(record.get(column), record.line, column)
+        return Text(record.line, text_id, titled_text(record), record.text("text"))
 
     return reading.sift(text, _records(path, ("text",), reading))
 
@@ -123,6 +118,7 @@ def title_column(record: Record) -> str | None:
 
 
 def titled_text(record: Record) -> str:
+    """A record's text, after its title if it has one."""
     column = title_column(record)
     title = record.text(column) if column and record.fields[column] else ""
     return f"{title} {record.text('text')}".strip()
@@ -134,9 +130,7 @@ def role_in_file(name: str) -> str | None:
 
 
 def _records(path: Path, names: tuple[str, ...], reading: Reading) -> Iterator[Record]:
-    header = Header(lambda cells: {name_key(cell[:200]) for cell in cells} >= {*map(name_key, names)})
-    settings = TableSettings.pick({name: getattr(reading.settings, name) for name in ReadingSettings.fields()})
-    return read_table(path, settings, reading, header)
+    return read_table(path, TableSettings(), reading, header_with(names))
 
 
 def _only_file(folder: Path, stem: str) -> Path:

@@ -1,7 +1,7 @@
 """Reads a corpus as a stream of passages, so that no document has to fit in memory."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,20 +11,23 @@ from tfbert.config import CorpusSettings, TableSettings
 from tfbert.errors import UserError
 from tfbert.readers.beir import titled_text
 from tfbert.readers.json_files import is_json, json_records
-from tfbert.readers.lines import Line, first_piece, is_parquet, is_workbook, suffix
+from tfbert.readers.lines import Line, first_piece, is_binary_table, suffix
 from tfbert.readers.reading import Reading
-from tfbert.readers.records import Record, find_name, name_key, tell_columns
-from tfbert.readers.tables import Header, read_table
+from tfbert.readers.records import Record, find_name, tell_columns
+from tfbert.readers.tables import Header, header_with, read_table
 from tfbert.readers.texts import is_plain_text, plain_records
 
 PASSAGE_CHARACTERS = 2**16
 # A stop, with any closing marks, unless it follows an initial or comes before a lower-case letter; or a Chinese stop.
 _SENTENCE_END = re.compile(r"""([.!?।؟](?<!\b[A-Z]\.)["')\]”’»]*)[ \t]+(?=[^a-z \t])|([。！？]+[」』”）]*)""")
-_WIKI_OPENING, _WIKI_CLOSING = '<doc id="', "</doc>"
+_WIKI_OPENING = '<doc id="'
+_WIKI_CLOSING = "</doc>"
 _MARKUP = re.compile(r"\s*<(\?xml |!doctype html|html[ >]|mediawiki )", re.IGNORECASE)
 
 
 class Passage(NamedTuple):
+    """A document of the corpus, or a part of a long one."""
+
     text: str
     opens_document: bool
 
@@ -32,12 +35,15 @@ class Passage(NamedTuple):
 def read_corpus(
     paths: Iterable[Path], settings: CorpusSettings | None = None, reading: Reading | None = None
 ) -> Iterator[Passage]:
-    """A document is a record, a `<doc>` of WikiExtractor's, or plain text up to a blank line or the end of its file."""
+    """The passages of these files.
+
+    A document is a record, a `<doc>` of WikiExtractor's, or plain text up to a blank line or the end of its file.
+    """
     settings = settings or CorpusSettings()
     reading = reading or Reading(settings)
     field = settings.text_field
     for path in paths:
-        if suffix(path) in (".csv", ".tsv") or is_parquet(path) or is_workbook(path):
+        if suffix(path) in (".csv", ".tsv") or is_binary_table(path):
             header = Header(lambda cells: find_name(field, cells) is not None)
             yield from _from_records(read_table(path, settings, reading, header), field, reading)
             continue
@@ -62,19 +68,23 @@ def _from_records(records: Iterable[Record], field: str, reading: Reading) -> It
 
 
 def _from_text(pieces: Iterable[Line], is_wiki: bool, reading: Reading) -> Iterator[Passage]:
-    """A long line is cut where it would be if it came in one piece."""
-    opens_document, held = True, ""
+    """The passages of plain text. A long line is cut where it would be if it came in one piece."""
+    opens_document = True
+    held = ""  # The end of the last piece, whose line goes on.
     for piece in pieces:
-        text, held = held + ("" if piece.flaw else piece.text), ""
         if piece.flaw:
             reading.skip(piece.error(piece.flaw))
+        text = held if piece.flaw else held + piece.text
+        held = ""
         if is_wiki and text.startswith((_WIKI_OPENING, _WIKI_CLOSING)):
             opens_document = True
         elif not text.strip():
             opens_document |= not (is_wiki or piece.flaw)
         else:
             passages = list(_passages(text, opens_document))
-            held, opens_document = passages.pop() if piece.goes_on else ("", False)
+            opens_document = False
+            if piece.goes_on:
+                held, opens_document = passages.pop()
             yield from passages
 
 
@@ -95,13 +105,10 @@ def split_sentences(text: str) -> list[str]:
 
 
 def read_documents(path: Path, settings: TableSettings, reading: Reading) -> Iterator[str]:
-    """A table has `text`, and perhaps a `title` that goes before it."""
-
-    def is_header(cells: Sequence[str]) -> bool:
-        return any(name_key(cell[:200]) == "text" for cell in cells)
-
-    if is_plain_text(path, reading, is_header):
+    """Documents to search among: a line each, or the rows of a table with `text` and perhaps a `title`."""
+    header = header_with(["text"])
+    if is_plain_text(path, reading, header.is_known):
         records = plain_records(path, reading)
     else:
-        records = read_table(path, settings, reading, Header(is_header))
+        records = read_table(path, settings, reading, header)
     return filter(None, reading.sift(titled_text, records))

@@ -1,4 +1,9 @@
-"""The rows of CSV and TSV files. Which character parts the cells, and whether quotes count, is read from the file."""
+"""The rows of CSV and TSV files. Which character parts the cells, and whether quotes count, is read from the file.
+
+When tfbert writes such a file, it puts an apostrophe before each cell that a spreadsheet would run as a formula, and
+takes that off again when it reads one. A user's own file keeps every apostrophe. So ours are told by their header,
+which quotes its last name without need and leaves others bare, as no other program does.
+"""
 
 import collections
 import csv
@@ -19,6 +24,8 @@ IsHeader = Callable[[Sequence[str]], bool]
 
 
 class Row(NamedTuple):
+    """A table's row, as the texts of its cells."""
+
     line: Line  # Where it begins. It carries the flaw of a row that could not be read.
     cells: list[str]
 
@@ -30,30 +37,33 @@ class Row(NamedTuple):
 def delimited_rows(
     path: Path, lines: Iterator[Line], reading: Reading, is_header: IsHeader, quoted_tsv: bool | None
 ) -> Iterator[Row]:
+    """The rows of a file's lines. Whether a TSV file's quotes enclose cells is found out where `quoted_tsv` is None."""
     csv.field_size_limit(2 * limits.RECORD_CHARACTERS)
     sample = list(itertools.islice(lines, SAMPLE_ROWS))
-    if quoted_tsv is not False and (ours := our_delimiter(sample[0].text)):
+    ours = _our_delimiter(sample[0].text)
+    if ours and quoted_tsv is not False:
         for row, _ in _quoted_rows(_of_bounded_width(itertools.chain(sample, lines), ours), ours):
-            yield row._replace(cells=[*map(unescaped, row.cells)])
+            yield row._replace(cells=[_unescaped(cell) for cell in row.cells])
         return
     if stated := re.fullmatch(r'"?sep=([^"\w]|\\t)"?[,;\t]*', sample[0].text.strip(" "), re.IGNORECASE):
-        delimiter, sample = stated[1].replace("\\t", "\t"), sample[1:]
+        del sample[0]
+        delimiter = stated[1].replace("\\t", "\t")
         fit = _fit(sample, delimiter, is_header)
     else:
         fits = {delimiter: _fit(sample, delimiter, is_header) for delimiter in _DELIMITERS}
-        delimiter = max(fits, key=fits.__getitem__)
-        if (fit := fits[delimiter]).width < 2:
+        delimiter = max(fits, key=lambda delimiter: fits[delimiter])
+        fit = fits[delimiter]
+        if fit.width < 2:
             delimiter = "\t" if suffix(path) == ".tsv" else ","
     lines = _of_bounded_width(itertools.chain(sample, lines), delimiter)
     for line in lines:
         if delimiter == "\t" and quoted_tsv is None and '"' in line.text:  # Up to here, both readings are the same.
             quoted_tsv = _is_quoted_tsv(path, reading, fit.width)
             if quoted_tsv:
-                reading.tell(
-                    "quotes", f"{path} quotes its cells as a spreadsheet does. --no-quoted-tsv keeps the quotes."
-                )
+                message = f"{path} quotes its cells as a spreadsheet does. --no-quoted-tsv keeps the quotes."
             else:
-                reading.tell("quotes", f"The quotes in {path} are read as text. With --quoted-tsv they enclose cells.")
+                message = f"The quotes in {path} are read as text. With --quoted-tsv they enclose cells."
+            reading.tell("quotes", message)
         if delimiter != "\t" or quoted_tsv:
             yield from (row for row, _ in _quoted_rows(itertools.chain([line], lines), delimiter, fit.is_spaced))
         else:
@@ -86,58 +96,83 @@ def _fit(sample: Sequence[Line], delimiter: str, is_header: IsHeader) -> _Fit:
     widths = collections.Counter(map(len, rows))
     header = next(filter(is_header, rows), None)
     width = len(header) if header else max(widths, key=lambda width: (widths[width], width), default=0)
-    share, place = widths[width] / len(rows) if width > 1 else 0, rows.index(header) if header else 0
+    share = widths[width] / len(rows) if width > 1 else 0
+    place = rows.index(header) if header else 0
     is_spaced = delimiter not in "\t " and any(f"{delimiter} " in text for text in texts[place : place + 1])
     return _Fit(header is not None, share, delimiter == "\t", width, is_spaced)
 
 
 def _is_quoted_tsv(path: Path, reading: Reading, width: int) -> bool:
-    """In GLUE's files a quote is a plain character, while spreadsheets and pandas quote cells as in CSV."""
-    misfits = bare = doubled = rows = 0
-    has_quotes, commas_alone = False, True
+    """Whether a TSV file's quotes enclose cells, as spreadsheets and pandas write them. In GLUE they are plain text."""
+    rows = 0  # Lines of the right width.
+    misfits = 0  # Lines of another.
+    bare = 0  # Cells with a quote that encloses nothing.
+    doubled = 0  # Quoted cells with "" inside.
+    has_quotes = False
+    quotes_commas = True  # Just the cells with commas are quoted, as Excel does it.
     enclosed = set(range(width))  # The columns that have quotes around every cell below the first row.
     for line in _of_bounded_width(read_lines(path, reading), "\t"):
+        if not line.text.strip():
+            continue
         cells = line.text.split("\t")
-        fits = len(cells) == width
-        misfits += not fits and bool(line.text.strip())
-        if '"' in line.text or (commas_alone and "," in line.text):
+        if '"' in line.text or (quotes_commas and "," in line.text):
             quoted = [cell for cell in cells if _QUOTED.fullmatch(cell)]
+            if not rows and len(cells) == width > 1 and quoted == cells:
+                return True
             has_quotes |= '"' in line.text
             bare += sum('"' in cell for cell in cells) - len(quoted)
             doubled += sum('""' in cell[1:-1] for cell in quoted)
-            commas_alone &= quoted == [cell for cell in cells if "," in cell]  # As Excel quotes.
-            if fits and not rows and width > 1 and quoted == cells:
-                return True
-        if fits and rows and line.text.strip():
+            quotes_commas &= quoted == [cell for cell in cells if "," in cell]
+        if len(cells) != width:
+            misfits += 1
+            continue
+        if rows:
             enclosed = {column for column in enclosed if cells[column][:1] == cells[column][1:][-1:] == '"'}
-        rows += fits and bool(line.text.strip())
-    if has_quotes and (misfits or (width == 1 and bare)):  # Tabs or line breaks inside quotes would explain them.
-        others, is_multiline, doubtful = 0, False, None
-        for row, count in _quoted_rows(read_lines(path, reading), "\t"):
-            others += count if row.line.flaw or (row.filled and len(row.cells) != width) else 0
-            is_multiline |= count > 1
-            doubtful = doubtful or (row if any("\t" in cell and "\n" in cell for cell in row.cells) else None)
-        if others < misfits and doubtful and not doubled:
-            raise doubtful.line.refusal(
-                "a quote here may enclose several lines, or be a plain character. Give --quoted-tsv or --no-quoted-tsv."
-            )
-        if others != misfits or (is_multiline and not others):
-            return others <= misfits
-    return doubled > bare or (has_quotes and not bare and (commas_alone or (rows > 2 and bool(enclosed))))
+        rows += 1
+    if has_quotes and (misfits or (width == 1 and bare)):
+        explained = _quotes_explain_misfits(path, reading, width, misfits, has_doubled=doubled > 0)
+        if explained is not None:
+            return explained
+    return doubled > bare or (has_quotes and not bare and (quotes_commas or (rows > 2 and bool(enclosed))))
+
+
+def _quotes_explain_misfits(path: Path, reading: Reading, width: int, misfits: int, has_doubled: bool) -> bool | None:
+    """Whether fewer lines have the wrong width once quotes may enclose tabs and line breaks. None if as many do."""
+    remaining = 0
+    is_multiline = False
+    doubtful = None  # A row that would make two sound rows of plain TSV.
+    for row, line_count in _quoted_rows(read_lines(path, reading), "\t"):
+        if row.line.flaw or (row.filled and len(row.cells) != width):
+            remaining += line_count
+        is_multiline |= line_count > 1
+        if not doubtful and any("\t" in cell and "\n" in cell for cell in row.cells):
+            doubtful = row
+    if remaining < misfits and doubtful and not has_doubled:
+        raise doubtful.line.refusal(
+            "a quote here may enclose several lines, or be a plain character. Give --quoted-tsv or --no-quoted-tsv."
+        )
+    if remaining != misfits or (is_multiline and not remaining):
+        return remaining <= misfits
+    return None
 
 
 def _quoted_rows(lines: Iterable[Line], delimiter: str, is_spaced: bool = False) -> Iterator[tuple[Row, int]]:
-    """Also how many lines each took. Those that a stray quote has swallowed are read again, as rows of their own."""
+    """Rows by CSV's rules, each with the number of lines that it took.
+
+    The lines that a stray quote has swallowed are read again, as rows of their own.
+    """
     lines = iter(lines)
     again: collections.deque[Line] = collections.deque()
     taken: list[Line] = []
-    size, reread = 0, 0
+    size = 0
+    reread = 0
 
     def feed() -> Iterator[str]:
         nonlocal size
         while (line := again.popleft() if again else next(lines, None)) is not None:
             taken.append(line)
-            if (size := size + len(line.text) + 1) > limits.RECORD_CHARACTERS or len(taken) > limits.SHEET_ROWS:
+            size += len(line.text) + 1
+            if size > limits.RECORD_CHARACTERS or len(taken) > limits.SHEET_ROWS:
                 raise taken[0].refusal("this row is longer than the limit. Is a quote left open?")
             yield line.text + line.ending
 
@@ -149,13 +184,16 @@ def _quoted_rows(lines: Iterable[Line], delimiter: str, is_spaced: bool = False)
         taken.clear()
         size = 0
         try:
-            cells, flaw = next(reader), ""
+            cells = next(reader)
         except StopIteration:
             return
         except csv.Error as error:
-            cells, flaw = [taken[0].text], f'not valid CSV ({error}). Inside a quoted cell, write a quote as "".'
-            flaw += " --no-quoted-tsv reads all quotes as text." if delimiter == "\t" else ""
-            if (reread := reread + len(taken)) <= 10 * taken[-1].number:  # Else it could take quadratic time.
+            cells = [taken[0].text]
+            flaw = f'not valid CSV ({error}). Inside a quoted cell, write a quote as "".'
+            if delimiter == "\t":
+                flaw += " --no-quoted-tsv reads all quotes as text."
+            reread += len(taken)
+            if reread <= 10 * taken[-1].number:  # Else it could take quadratic time.
                 again.extendleft(reversed(taken[1:]))
             else:
                 flaw += f" It spoils the lines up to {taken[-1].number}."
@@ -169,17 +207,18 @@ _FORMULA = re.compile(r"\s*[-+=@]|[\t\r]")
 _HARMLESS = re.compile(r"\s*[-+]?[\d.,]*([eE][-+]?\d+)?%?\s*")  # A number with its sign, or a dash alone.
 # A spreadsheet that parts cells by semicolons, as many locales do, would begin a formula here.
 _INNER = r"(?<=[;\t\r\n]){}(?='*(?:=|[-+@]\w+[(|!]))"
-_INNER_PLACE, _INNER_MARK = re.compile(_INNER.format("")), re.compile(_INNER.format("'"))
+_INNER_PLACE = re.compile(_INNER.format(""))
+_INNER_MARK = re.compile(_INNER.format("'"))
 _QUOTED_LAST = re.compile(r'([,\t])"[a-z_]+\d*"$')
 _BARE_NAME = re.compile(r"[^\W\d]|^1[,\t]2[,\t]")  # Some programs leave numbers bare. Ours count unnamed columns.
 
 
 def escaped(cell: str) -> str:
-    """Apostrophes that already stand before a formula get one more, so that each can be undone."""
-    return _INNER_PLACE.sub("'", "'" * _is_formula(cell) + cell)
+    """The cell with an apostrophe before each formula, also where one stands already, so that it can be undone."""
+    return _INNER_PLACE.sub("'", f"'{cell}" if _is_formula(cell) else cell)
 
 
-def unescaped(cell: str) -> str:
+def _unescaped(cell: str) -> str:
     cell = _INNER_MARK.sub("", cell)
     return cell.removeprefix("'") if _is_formula(cell) else cell
 
@@ -189,7 +228,7 @@ def _is_formula(cell: str) -> bool:
     return bool(_FORMULA.match(bare)) and not _HARMLESS.fullmatch(bare)
 
 
-def our_delimiter(header: str) -> str | None:
-    """None unless the line is the header of a file whose cells are `escaped`, and quoted as in CSV."""
+def _our_delimiter(header: str) -> str | None:
+    """The delimiter, if the line is the header of a file whose cells tfbert has `escaped`."""
     last = _QUOTED_LAST.search(header)
     return last[1] if last and _BARE_NAME.search("".join(header.split('"')[::2])) else None

@@ -9,20 +9,19 @@ from tfbert.config import InputSettings
 from tfbert.errors import BadRecord
 from tfbert.readers.beir import title_column
 from tfbert.readers.json_files import is_json, parse_record
-from tfbert.readers.lines import Line, first_piece, is_parquet, is_workbook, read_lines
+from tfbert.readers.lines import Line, first_piece, is_binary_table, read_lines
 from tfbert.readers.reading import Reading
 from tfbert.readers.records import (
     PAIRS,
     SINGLES,
     Record,
     list_columns,
-    name_key,
     named_column,
     prose_columns,
     tell_columns,
     usual_columns,
 )
-from tfbert.readers.tables import Header, read_table
+from tfbert.readers.tables import Header, header_with, read_table
 
 Source = Path | list[Line] | None  # None is standard input.
 
@@ -44,23 +43,19 @@ class InputColumns:
         trained: Sequence[str] = (),
         reads_titles: bool = False,
     ) -> None:
-        self.settings, self._inputs, self._trained = settings or InputSettings(), tuple(inputs), tuple(trained)
-        self._is_pair, self._reads_titles = len(inputs) > 1, reads_titles
-        self._others = (*PAIRS, *SINGLES) if "text_pair" in inputs else SINGLES if "text" in inputs else ()
+        self.settings = settings or InputSettings()
+        self._inputs = tuple(inputs)
+        self._is_pair = len(inputs) > 1
+        self._reads_titles = reads_titles
+        self._usual = [tuple(names) for names in (trained, inputs) if names]  # Groups of names, the likeliest first.
+        if "text_pair" in inputs:
+            self._usual += PAIRS
+        if "text" in inputs:
+            self._usual += SINGLES
         self._found: dict[str, str] | None = None
 
     def header(self) -> Header:
-        given = self.settings.columns
-        named = [name for name in given if not name.isdecimal()]
-        known = [named] if named else [self._trained, self._inputs, *self._others]
-
-        def is_known(cells: Sequence[str]) -> bool:
-            keys = {name_key(cell) for cell in cells if len(cell) < 200}
-            return any(names and keys.issuperset(map(name_key, names)) for names in known)
-
-        if self.settings.header is False:
-            return Header(lambda _: False, lambda _: False)
-        return Header(is_known, lambda _: bool(self.settings.header or named or not given))
+        return header_with(*self._usual, given=self.settings.columns, has_header=self.settings.header)
 
     def of(self, record: Record, reading: Reading) -> Mapping[str, str]:
         """The record's column for each of the model's inputs."""
@@ -79,8 +74,7 @@ class InputColumns:
         if given := self.settings.columns:
             names = self._inputs if self._is_pair else (*self._inputs, "text_pair")
             return {name: str(named_column(record, column)) for name, column in zip(names, given, strict=False)}
-        usual = filter(None, [self._trained, self._inputs, *self._others])
-        columns = usual_columns(record, [record], usual)[: len(self._inputs)]
+        columns = usual_columns(record, [record], self._usual)[: len(self._inputs)]
         if all(columns):
             return dict(zip(self._inputs, map(str, columns), strict=True))
         if not record.is_row:
@@ -103,7 +97,7 @@ class InputColumns:
 
 
 def read_inputs(source: Source, columns: InputColumns, reading: Reading) -> Iterator[Record]:
-    """A bad record that is skipped keeps its place, with its message as its line's flaw."""
+    """The records to answer. A bad one that is skipped keeps its place, with its message as its line's flaw."""
     if isinstance(source, Path) and source.is_file() and _is_table(source, reading):
         return _table_records(source, columns, reading)
     lines = source if isinstance(source, list) else read_lines(source, reading)
@@ -111,12 +105,13 @@ def read_inputs(source: Source, columns: InputColumns, reading: Reading) -> Iter
 
 
 def skipped(record: Record, error: BadRecord) -> Record:
+    """The record, marked as one that gets this error in place of an answer."""
     return record._replace(line=record.line._replace(flaw=str(error)))
 
 
 def _is_table(path: Path, reading: Reading) -> bool:
-    """Whether it is anything but JSON Lines."""
-    if is_parquet(path) or is_workbook(path):
+    """Whether the file is anything but JSON Lines."""
+    if is_binary_table(path):
         return True
     first, _ = first_piece(path, Reading(reading.settings, quiet=True))
     if first is None:
@@ -133,14 +128,15 @@ def _json_record(line: Line, reading: Reading) -> Record:
         return skipped(Record(line, {}), error)
 
 
-class _KeepingPlaces(Reading):
-    """Counts in another reading, and keeps the errors until their places have been filled."""
+class _PlaceKeeper(Reading):
+    """A reading that passes bad records on to another, and keeps their errors until their places are filled."""
 
     keeps_places = True
 
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading.settings)
-        self._reading, self.errors = reading, collections.deque[BadRecord]()
+        self._reading = reading
+        self.errors = collections.deque[BadRecord]()
 
     def skip(self, error: BadRecord) -> None:
         self._reading.skip(error)
@@ -148,13 +144,13 @@ class _KeepingPlaces(Reading):
 
 
 def _table_records(path: Path, columns: InputColumns, reading: Reading) -> Iterator[Record]:
-    keeping = _KeepingPlaces(reading)
+    keeper = _PlaceKeeper(reading)
 
     def gaps() -> Iterator[Record]:
-        while keeping.errors:
-            yield skipped(Record(Line(str(path), 0, ""), {}), keeping.errors.popleft())
+        while keeper.errors:
+            yield skipped(Record(Line(str(path), 0, ""), {}), keeper.errors.popleft())
 
-    for record in read_table(path, columns.settings, keeping, columns.header()):
+    for record in read_table(path, columns.settings, keeper, columns.header()):
         yield from gaps()
         yield record
     yield from gaps()

@@ -1,4 +1,4 @@
-"""From what a label's cell holds to a class's name or a number."""
+"""From what a label's cell holds to a class's name, a score, or a list of labels."""
 
 import ast
 import collections
@@ -32,7 +32,7 @@ class ListedLabels(UserError):
 
 
 def label_of(record: Record, column: str, among_lists: bool = False) -> str:
-    """`among_lists` says that the first cells of its column are lists."""
+    """The one label in a record's column. `among_lists` says that the first cells of that column are lists."""
     value = record.get(column)
     text = value.strip() if isinstance(value, str) else ""
     is_spelt_list = _LIST.fullmatch(text[:200] + text[200:][-1:]) and not GROUPED_DIGITS.fullmatch(text)
@@ -48,6 +48,7 @@ def label_of(record: Record, column: str, among_lists: bool = False) -> str:
 
 
 def one_label(value: Any, line: Line, column: str) -> str:
+    """A cell's value as a label's text. An empty cell, or a formula's error, makes a bad record."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     label = unicodedata.normalize("NFC", str(value).strip())
@@ -62,7 +63,7 @@ def one_label(value: Any, line: Line, column: str) -> str:
 
 
 def class_name(label: str) -> str:
-    """A whole number is one class, also where a program has written it as 1.0."""
+    """The class that a label names. A whole number is one class, also where a program has written it as 1.0."""
     whole = re.fullmatch(r"(-?\d+)(\.0+|,00?)", label)
     return whole[1] if whole else label
 
@@ -75,8 +76,9 @@ class Numbers:
         all_labels: Reads the file's labels again, to settle what 1,250 means.
     """
 
-    def __init__(self, has_commas: bool | None, all_labels: Callable[[], Iterable[str]]) -> None:
-        self._has_commas, self._all_labels = has_commas, all_labels
+    def __init__(self, has_commas: bool | None, all_labels: Callable[[], Iterable[str]] = list) -> None:
+        self._has_commas = has_commas
+        self._all_labels = all_labels
 
     def __call__(self, line: Line, label: str) -> float:
         text = label.replace("−", "-")
@@ -114,7 +116,8 @@ class LabelLists:
     """Reads a column of lists: of labels, or with a 0 or a 1 for every label, as the `sample` of its file shows."""
 
     def __init__(self, column: str, sample: Sequence[Record]) -> None:
-        self._column, lists = column, []
+        self._column = column
+        lists = []
         for record in sample:
             with contextlib.suppress(BadRecord):
                 lists.append(self._parts(record))
@@ -122,7 +125,7 @@ class LabelLists:
         widths = collections.Counter(map(len, filled))
         is_even = len(widths) == 1 and 1 not in widths
         has_marks = all(map(_are_marks, filled)) and (is_even or any(map(_repeats, filled)))
-        self._width = widths.most_common(1)[0][0] if has_marks else 0
+        self._width = widths.most_common(1)[0][0] if has_marks else 0  # How many marks a cell has; 0 if it has names.
 
     def __call__(self, record: Record) -> tuple[str, ...]:
         parts = self._parts(record)
@@ -139,18 +142,25 @@ class LabelLists:
         return tuple(str(number) for number, part in enumerate(parts) if _MARKS[part.lower()])
 
     def _parts(self, record: Record) -> list[str]:
-        if isinstance(cell := record.get(self._column), str):
+        cell = values = record.get(self._column)
+        if isinstance(cell, str):
             if len(cell) > _LONGEST:
                 raise record.line.error(f"{self._column!r} is longer than the limit of {_LONGEST:,} characters.")
-            if (split := _split(cell.strip())) is None:
+            values = _split(cell.strip())
+            if values is None:
                 raise record.line.error(f"{self._column!r} must hold a list of labels, not {show(cell)}.")
-            cell = split
-        values = cell if isinstance(cell, list) else [] if cell is None else [cell]
-        return [class_name(one_label(value, record.line, self._column)) for value in values]
+        return [class_name(one_label(value, record.line, self._column)) for value in as_list(values)]
+
+
+def as_list(cell: Any) -> list[Any]:
+    """The values of a cell that holds a list of them, one, or none."""
+    if cell is None:
+        return []
+    return cell if isinstance(cell, list) else [cell]
 
 
 def marked_columns(record: Record, columns: Sequence[str]) -> tuple[str, ...]:
-    """Of a column for each label, those that hold a 1."""
+    """A record's labels where each has a column of its own: the columns that hold a 1."""
     marks = {column: record.get(column) for column in columns}
     spelt = {column: class_name(str(mark or 0).strip().lower() or "0") for column, mark in marks.items()}
     if wrong := [column for column in columns if spelt[column] not in _MARKS]:
@@ -173,7 +183,7 @@ def _repeats(parts: Sequence[str]) -> bool:
 
 
 def _split(cell: str) -> list[Any] | None:
-    """A list as JSON, Python or NumPy write one, or labels with separators between. None for what is neither."""
+    """The items of a list as JSON, Python or NumPy write one, or of labels with separators between; else None."""
     if choices := _CHOICES.fullmatch(cell):
         cell = choices[1]
     if _BRACKETED.fullmatch(cell):
@@ -189,10 +199,10 @@ def quoted_items(inside: str) -> list[str] | None:
     """The strings between a list's brackets, which NumPy parts by spaces alone. None if anything else is there."""
     with contextlib.suppress(ValueError, SyntaxError), warnings.catch_warnings(action="ignore"):
         if not _QUOTED.sub("", inside).strip(", \r\n"):
-            return [*map(_unquoted, _QUOTED.findall(inside))]
+            return [_unquoted(item) for item in _QUOTED.findall(inside)]
     return None
 
 
 def _unquoted(text: str) -> str:
-    """JSON writes a character beyond 16 bits as two halves."""
+    """A string literal's text. JSON writes a character beyond 16 bits as two halves, which are joined."""
     return ast.literal_eval(text).encode("utf-16", "surrogatepass").decode("utf-16")

@@ -19,16 +19,22 @@ _LOOK_AHEAD = 100
 
 
 class Reading:
-    """One for all passes over a command's files, so that nothing is told twice. `skipped` counts over all of them."""
+    """A command's reading of its files, which skips or refuses bad records and tells the user what it finds.
+
+    All passes over the files share one, so that nothing is told twice. `skipped` counts over all of them.
+    """
 
     keeps_places = False  # Whether a table's empty rows and repeated headers are records too.
 
     def __init__(self, settings: ReadingSettings | None = None, quiet: bool = False) -> None:
-        self.settings, self.skipped, self._quiet = settings or ReadingSettings(), 0, quiet
+        self.settings = settings or ReadingSettings()
+        self.skipped = 0
+        self._quiet = quiet
         self._told: dict[str, str] = {}  # Each message's kind.
 
     def tell(self, kind: str, message: str, level: int = logging.INFO) -> None:
-        left = _TOLD_OF_A_KIND - [*self._told.values()].count(kind)
+        """Logs a message, unless it has been told before, or enough of its kind have."""
+        left = _TOLD_OF_A_KIND - list(self._told.values()).count(kind)
         if message not in self._told and left and not self._quiet:
             self._told[message] = kind
             log.log(level, message + (" No more of this kind will be shown." if left == 1 else ""))
@@ -44,24 +50,26 @@ class Reading:
         self.warn("skipped", f"Skipped {error}")
 
     def tell_total(self) -> None:
-        """For a command that makes one pass."""
+        """Logs how many records were skipped, at the end of a command that makes one pass."""
         if self.skipped:
             log.warning(f"{self.skipped:,} {SKIPPED}.")
 
     def sift(self, convert: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
-        """`map`, in which an item that raises BadRecord is skipped. That is offered only if some would be left."""
-        for number, item in enumerate(items := iter(items)):
+        """Converts each item, and hands one that raises BadRecord to `skip`."""
+        items = iter(items)
+        for number, item in enumerate(items):
             try:
                 converted = convert(item)
             except BadRecord as error:
-                if not (self.settings.skip_bad_records or number or _any_is_sound(convert, items)):
+                # If the first is bad and so are those after it, to suggest skipping would be no help.
+                if number == 0 and not self.settings.skip_bad_records and not _any_is_sound(convert, items):
                     raise UserError(str(error)) from error
                 self.skip(error)
             else:
                 yield converted
 
     def aside(self) -> "Reading":
-        """For a pass in the middle of another, which must not add to that one's count."""
+        """A copy for a pass in the middle of another, which must not add to that one's count."""
         return copy.copy(self)
 
 

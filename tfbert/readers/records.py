@@ -1,14 +1,14 @@
-"""Records with named fields, and Parquet's."""
+"""Records with named fields, and how a column is found by a flag or by its usual names."""
 
 import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tfbert import limits
-from tfbert.errors import UserError, reading_errors, suggestion
+from more_itertools import take
+
+from tfbert.errors import UserError, suggestion
 from tfbert.readers.lines import Line
 from tfbert.readers.reading import Reading
 
@@ -21,10 +21,23 @@ def name_key(name: str) -> str:
     return re.sub(r"[\s_-]+", "", name.casefold())
 
 
+def name_keys(cells: Iterable[str]) -> set[str]:
+    """The keys of those of a row's cells that are short enough to be names."""
+    return {name_key(cell) for cell in cells if len(cell) < 200}
+
+
 def find_name(wanted: str, names: Iterable[str]) -> str | None:
-    """The one that is spelt as `wanted`, or else the only one that differs from it just in case or spacing."""
+    """The name that is spelt as `wanted`, or else the only one that differs from it just in case or spacing."""
     alike = [name for name in names if name_key(name) == name_key(wanted)]
-    return wanted if wanted in alike else alike[0] if len(alike) == 1 else None
+    if wanted in alike:
+        return wanted
+    return alike[0] if len(alike) == 1 else None
+
+
+def first_name(usual: Iterable[str], record: "Record", taken: str | None = None) -> str | None:
+    """The record's column with the first of the `usual` names, apart from one that is `taken`."""
+    found = (find_name(name, record.fields) for name in usual)
+    return next((name for name in found if name and name != taken), None)
 
 
 class Record(NamedTuple):
@@ -35,52 +48,45 @@ class Record(NamedTuple):
     is_row: bool = False
 
     def lacking(self, problem: str) -> UserError:
-        """For a missing field. The next JSON record may have it, while a table's columns are those of all its rows."""
+        """The error for a missing field. A table lacks it in all rows, while the next JSON record may have it."""
         return self.line.refusal(problem) if self.is_row else self.line.error(problem)
 
     def get(self, name: str, remedy: str = "") -> Any:
-        if (found := name if name in self.fields else find_name(name, self.fields)) is None:
+        """The field's value, whatever the case and spacing of its name. `remedy` ends the message if there is none."""
+        found = name if name in self.fields else find_name(name, self.fields)
+        if found is None:
             has = ", ".join(repr(field[:40]) for field in itertools.islice(self.fields, 12)) or "none"
             hint = suggestion(name, (field[:100] for field in itertools.islice(self.fields, 1000)))
             raise self.lacking(f"no field {name!r}; it has {has}.{hint} {remedy}".rstrip())
         return self.fields[found]
 
     def text(self, name: str, remedy: str = "") -> str:
-        if not isinstance(value := self.get(name, remedy), str):
+        value = self.get(name, remedy)
+        if not isinstance(value, str):
             raise self.line.error(f"{name!r} must be a string, not {show(value)}.")
         return value
 
 
 def show(value: Any) -> str:
+    """The start of a value, for a message."""
     return json.dumps(value, default=str)[:40]
 
 
 def tell_columns(reading: Reading, used: Mapping[str, str | None], names: Iterable[str]) -> None:
-    """`used` goes by role."""
-    unused = ", ".join(repr(name[:40]) for name in itertools.islice((n for n in names if n not in used.values()), 20))
+    """Tells which column is `used` in each role, and which of the `names` are left over."""
     roles = ", ".join(f"{role} {name!r}" for role, name in used.items() if name)
+    unused = ", ".join(take(20, (repr(name[:40]) for name in names if name not in used.values())))
     reading.tell("columns", f"Columns: {roles}." + (f" Not used: {unused}." if unused else ""))
 
 
 def prose_columns(sample: Sequence[Record]) -> list[str]:
-    """Those that hold sentences in a third of these records."""
-    names = itertools.islice(sample[0].fields, 1000)
-    cells = {name: [record.fields.get(name) for record in sample] for name in names}
-    texts = {name: [cell[:200] for cell in found if isinstance(cell, str)] for name, found in cells.items()}
-    return [name for name in texts if 3 * sum(bool(_PROSE.search(text)) for text in texts[name]) >= len(sample)]
+    """The columns that hold sentences in at least a third of these records."""
 
+    def holds_prose(name: str) -> bool:
+        cells = [record.fields.get(name) for record in sample]
+        return 3 * sum(1 for cell in cells if isinstance(cell, str) and _PROSE.search(cell[:200])) >= len(sample)
 
-def parquet_records(path: Path) -> Iterator[Record]:
-    import pyarrow.parquet
-
-    with reading_errors(f"{path} as Parquet"), pyarrow.parquet.ParquetFile(path) as file:
-        groups = map(file.metadata.row_group, range(file.num_row_groups))
-        packed, unpacked, numbers = path.stat().st_size, 0, itertools.count(1)
-        limits.check_unpacking(str(path), sum(group.total_byte_size for group in groups), packed)
-        for batch in file.iter_batches(64):  # A repeated value is stored once, and swells only here.
-            limits.check_unpacking(str(path), unpacked := unpacked + batch.nbytes, packed)
-            for fields in batch.to_pylist():
-                yield Record(Line(str(path), next(numbers), "", unit="row"), fields, is_row=True)
+    return [name for name in take(1000, sample[0].fields) if holds_prose(name)]
 
 
 PAIRS = (
@@ -108,7 +114,8 @@ def named_column(record: Record, wanted: str | None) -> str | None:
     """The column that a flag means by a name or a number."""
     if wanted is None:
         return None
-    if found := find_name(wanted, names := list(record.fields)):
+    names = list(record.fields)
+    if found := find_name(wanted, names):
         return found
     # Where the names count from 0, as pandas gives them, a number is a name and never a place.
     if wanted.isdecimal() and 1 <= int(wanted) <= len(names) and names[:2] != ["0", "1"]:
@@ -122,6 +129,11 @@ def usual_columns(
 ) -> tuple[str | None, str | None]:
     """The text's column and its partner's, by the first of the `usual` names that the record has all of."""
     candidates = ([find_name(name, record.fields) for name in together] for together in usual)
-    text, second, *_ = [*next(filter(all, candidates), []), None, None]
-    seconds = filter(None, (find_name(f"{text}_{ending}", record.fields) for ending in _SECOND))
-    return text, second or next((name for name in seconds if any(row.fields.get(name) for row in sample)), None)
+    found = next(filter(all, candidates), None)
+    if not found:
+        return None, None
+    if len(found) > 1:
+        return found[0], found[1]
+    partners = (find_name(f"{found[0]}_{ending}", record.fields) for ending in _SECOND)
+    filled = (name for name in partners if name and any(row.fields.get(name) for row in sample))
+    return found[0], next(filled, None)

@@ -20,6 +20,8 @@ _WITHIN_WORD = re.compile("(?<=[0-9A-Za-zÀ-ÖØ-öø-ӿ])[0-9A-Za-zÀ-ÖØ-öø
 
 
 class Span(NamedTuple):
+    """A labelled stretch of a text, by its characters."""
+
     start: int
     end: int  # The character after its last.
     label: str
@@ -29,6 +31,8 @@ _Quoted = tuple[Span, str | None]  # With the text that the file gives for it.
 
 
 class SpannedText(NamedTuple):
+    """A text with the spans that were marked in it."""
+
     line: Line
     text: str
     spans: Sequence[Span]
@@ -53,7 +57,7 @@ def spans_column(sample: Sequence[Record], given: str | None) -> str | None:
 def read_spans(
     records: Iterable[Record], column: str, settings: TagSettings, reading: Reading
 ) -> Iterator[SpannedText]:
-    """Texts that were rejected, skipped or never annotated are left out."""
+    """The texts with the spans in their `column`. Those rejected, skipped or never annotated are left out."""
     left_out: list[Line] = []
 
     def spanned(record: Record) -> SpannedText | None:
@@ -61,15 +65,17 @@ def read_spans(
         if entries is None:
             left_out.append(record.line._replace(text=""))
             return None
-        fields = record._replace(fields=data) if isinstance(data := record.fields.get("data"), dict) else record
+        data = record.fields.get("data")  # Label Studio has the text in there.
+        fields = record._replace(fields=data) if isinstance(data, dict) else record
         name = settings.word_column or next((name for name in _TEXTS if find_name(name, fields.fields)), "text")
         text = fields.text(name, "--word-column names the text.")
         tell_columns(reading, {"text": name, "spans": column}, ())
         given = [_span(entry, record.line) for entry in entries]
-        if settings.text_as_written and (counted := _recounted(text, given)) != given:
+        counted = _recounted(text, given) if settings.text_as_written else given
+        if counted != given:
             reading.tell("offsets", "Some spans count an emoji as two characters or a CRLF as one, and are read so.")
-            given = counted
-        return SpannedText(record.line._replace(text=""), text, [_placed(*one, text, record.line) for one in given])
+        spans = [_placed(span, quoted, text, record.line) for span, quoted in counted]
+        return SpannedText(record.line._replace(text=""), text, spans)
 
     yield from filter(None, reading.sift(spanned, records))
     if left_out:
@@ -85,7 +91,7 @@ def _is_words(value: Any) -> bool:
 
 
 def _listed(cell: Any) -> Any:
-    """A spreadsheet's cell holds its list as JSON."""
+    """The cell, or the list that it holds as JSON, as a spreadsheet's does."""
     try:
         return json.loads(cell) if isinstance(cell, str) and cell.lstrip().startswith("[") else cell
     except (ValueError, RecursionError):
@@ -93,6 +99,7 @@ def _listed(cell: Any) -> Any:
 
 
 def _entries(record: Record, column: str) -> list[Any] | None:
+    """A record's spans as its tool wrote them, or None if its text is to be left out."""
     if record.fields.get("answer") in ("reject", "ignore"):
         return None
     entries = (_listed(record.get(column)) if find_name(column, record.fields) else None) or []
@@ -117,10 +124,12 @@ def _span(entry: Any, line: Line) -> _Quoted:
         case [first, after, label]:
             pass
         case {"start": first, "end": after} | {"start_offset": first, "end_offset": after}:
-            label, quoted = entry.get("label", entry.get("labels")), entry.get("text")
+            label = entry.get("label", entry.get("labels"))
+            quoted = entry.get("text")
         case _:
             raise line.error(f"a span needs a start, an end and a label, and {show(entry)} is not such.")
-    start, end = _offset(first, line), _offset(after, line)
+    start = _offset(first, line)
+    end = _offset(after, line)
     label = label[0] if isinstance(label, list) and len(label) == 1 else label
     if type(label) not in (str, int) or not str(label).strip():
         raise line.error(f"the span from {start} to {end} must have one label, not {show(label)}.")
@@ -128,7 +137,7 @@ def _span(entry: Any, line: Line) -> _Quoted:
 
 
 def _recounted(text: str, spans: list[_Quoted]) -> list[_Quoted]:
-    """A browser counts an emoji as two characters, and may count CRLF as one. It did, if only then all spans fit."""
+    """The spans in characters, if they fit only as a browser counts: an emoji as two, or a CRLF as one."""
 
     def fits(span: Span, quoted: str | None) -> bool:
         inner = text[span.start : span.end]
@@ -142,7 +151,8 @@ def _recounted(text: str, spans: list[_Quoted]) -> list[_Quoted]:
     for emoji, crlf in ((2, 2), (1, 1), (2, 1)):
         places = [0]  # For each offset, the character at which it points.
         for found in re.finditer(r"\r\n|.", text, re.DOTALL):
-            places += [found.end()] * (crlf if found[0] == "\r\n" else emoji if found[0] > "\uffff" else 1)
+            units = emoji if found[0] > "\uffff" else 1
+            places += [found.end()] * (crlf if found[0] == "\r\n" else units)
         if all(span.start < span.end < len(places) for span, _ in spans):
             moved = [(span._replace(start=places[span.start], end=places[span.end]), quoted) for span, quoted in spans]
             if all(itertools.starmap(fits, moved)):
@@ -151,6 +161,7 @@ def _recounted(text: str, spans: list[_Quoted]) -> list[_Quoted]:
 
 
 def _placed(span: Span, quoted: str | None, text: str, line: Line) -> Span:
+    """The span, once it is known to lie within the text and to match the part that the file has `quoted`."""
     start, end, label = span
     if quoted is not None and not _is_same(text[start:end], quoted):
         found = text[start:end]
@@ -163,14 +174,14 @@ def _placed(span: Span, quoted: str | None, text: str, line: Line) -> Span:
 
 
 def _offset(value: Any, line: Line) -> int:
-    """pandas may have written it as 22.0."""
-    if not (whole := re.fullmatch(r"(\d{1,12})(\.0)?", str(value))):
+    whole = re.fullmatch(r"(\d{1,12})(\.0)?", str(value))  # pandas may have written it as 22.0.
+    if not whole:
         raise line.error(f"a span's offset must be a whole number, not {show(value)}.")
     return int(whole[1])
 
 
 def _is_same(found: str, quoted: str) -> bool:
-    """Label Studio writes a span's line breaks with a backslash."""
+    """Whether two texts differ only in white space. Label Studio writes a span's line breaks with a backslash."""
     return found.replace("\\n", " ").split() == quoted.replace("\\n", " ").split()
 
 

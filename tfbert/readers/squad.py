@@ -13,7 +13,7 @@ from tfbert import limits
 from tfbert.config import TableSettings
 from tfbert.errors import BadRecord
 from tfbert.readers.json_files import is_json, json_values
-from tfbert.readers.lines import Line, first_piece, is_parquet, is_workbook, suffix, whole_text
+from tfbert.readers.lines import Line, first_piece, is_binary_table, suffix, whole_text
 from tfbert.readers.reading import Reading
 from tfbert.readers.records import find_name, show
 from tfbert.readers.tables import Header, read_table, text_table
@@ -25,11 +25,15 @@ _LOCATED = 100  # So many questions of a nested file get their own line, each fo
 
 
 class Answer(NamedTuple):
+    """An answer's text, and the character of the context at which it starts, if the file says so."""
+
     text: str
     start: int | None
 
 
 class Question(NamedTuple):
+    """A question about a context, with its right answers."""
+
     id: str
     question: str
     context: str  # Exactly as given: stripping it would shift the answers.
@@ -41,11 +45,17 @@ class Question(NamedTuple):
 def read_questions(
     paths: Iterable[Path], unique_ids: bool = False, reading: Reading | None = None
 ) -> Iterator[Question]:
-    """Questions without an id get their number. With `unique_ids`, the second that has the id 7 gets 7#2."""
-    reading, seen, numbers = reading or Reading(), collections.Counter[str](), itertools.count()
+    """The questions of these files. One without an id gets its number.
+
+    With `unique_ids`, the second that has the id 7 gets 7#2.
+    """
+    reading = reading or Reading()
+    seen = collections.Counter[str]()
+    numbers = itertools.count()
 
     def question(found: tuple[dict[str, Any], Complaint]) -> Question:
-        (fields, error), number = found, next(numbers)
+        fields, error = found
+        number = next(numbers)
         name = str(next((fields[key] for key in ("id", "qid") if fields.get(key) is not None), number))
         if missing := [key for key in ("question", "context") if not isinstance(fields.get(key), str)]:
             raise error(f"{missing[0]!r} is missing, or is not a string.")
@@ -61,7 +71,7 @@ def read_questions(
 
 
 def _entries(path: Path, reading: Reading) -> Iterator[tuple[dict[str, Any], Complaint]]:
-    if is_parquet(path) or is_workbook(path):
+    if is_binary_table(path):
         records = read_table(path, TableSettings(), reading, _HEADER)
     else:
         first, pieces = first_piece(path, reading)
@@ -74,7 +84,7 @@ def _entries(path: Path, reading: Reading) -> Iterator[tuple[dict[str, Any], Com
 
 
 def _is_one_document(path: Path, first: Line) -> bool:
-    """Otherwise each line or row is a record."""
+    """Whether the file is one JSON value, and not a record on each line or row."""
     if re.search(r'"(data|paragraphs)"\s*:\s*\[', first.text):
         return True
     is_record = re.match(r'\s*\{\s*"', first.text) and (first.goes_on or first.text.rstrip().endswith("}"))
@@ -82,6 +92,7 @@ def _is_one_document(path: Path, first: Line) -> bool:
 
 
 def _nested(first: Line, text: str) -> Iterator[tuple[dict[str, Any], Complaint]]:
+    """The questions of one JSON document, each with a way to name its own line in a message."""
     complaints = itertools.count()
 
     def error(line: Line, name: Any, problem: str) -> BadRecord:
@@ -97,23 +108,25 @@ def _nested(first: Line, text: str) -> Iterator[tuple[dict[str, Any], Complaint]
 
 
 def _questions_in(entry: Any, line: Line, context: Any = None) -> list[dict[str, Any]]:
-    """Each with its context, from a whole data set, an article, a paragraph or a question."""
+    """The questions of a whole data set, an article, a paragraph or a question, each with its context."""
     if not isinstance(entry, dict):
         raise line.refusal(f"not SQuAD's layout of data, paragraphs, context and qas, at {show(entry)}.")
-    level = next(
-        (key for key in ("data", "paragraphs", "qas", "questions") if key in entry and "question" not in entry), None
-    )
-    if level:
+    level = next((key for key in ("data", "paragraphs", "qas", "questions") if key in entry), None)
+    if level and "question" not in entry:
         inner = entry[level] if isinstance(entry[level], list) else [entry[level]]
         return [found for part in inner for found in _questions_in(part, line, entry.get("context"))]
-    fields = {key.lower(): value for key, value in entry.items()} | ({} if context is None else {"context": context})
-    if isinstance(detected := fields.get("detected_answers"), list) and isinstance(fields.get("answers"), list):
+    fields = {key.lower(): value for key, value in entry.items()}
+    if context is not None:
+        fields["context"] = context
+    detected = fields.get("detected_answers")
+    if isinstance(detected, list) and isinstance(fields.get("answers"), list):
         fields["answers"] = detected + fields["answers"]  # MRQA's others need not be in the context.
     return [] if fields.keys() == {"header"} else [fields]  # MRQA's files begin so.
 
 
 def _answers(fields: dict[str, Any], error: Complaint) -> list[Answer]:
-    if (impossible := fields.get("is_impossible")) not in (None, True, False):
+    impossible = fields.get("is_impossible")
+    if impossible not in (None, True, False):
         raise error(f"is_impossible must be true or false, not {show(impossible)}.")
     if impossible:
         return []

@@ -18,7 +18,7 @@ from tfbert.readers.delimited import SAMPLE_ROWS, IsHeader, Row, delimited_rows
 from tfbert.readers.json_files import is_json, json_records
 from tfbert.readers.lines import Line, first_piece, is_parquet, is_workbook, whole_lines
 from tfbert.readers.reading import Reading
-from tfbert.readers.records import Record, find_name, name_key, parquet_records
+from tfbert.readers.records import Record, find_name, name_key, name_keys
 
 _TITLE_ROWS = 30
 
@@ -31,12 +31,32 @@ class Header(NamedTuple):
     is_sure: bool = False  # No row of data could be known as the header, so whatever stands above it is a title.
 
 
+NO_HEADER = Header(lambda _: False, lambda _: False)
+
+
+def header_with(*usual: Sequence[str], given: Sequence[str] = (), has_header: bool | None = None) -> Header:
+    """The header that has all names of one of the `usual` groups, or else all that flags have `given`.
+
+    Columns that are given by number alone suggest a file without one. `has_header` is what the user says of that.
+    """
+    if has_header is False:
+        return NO_HEADER
+    named = [name for name in given if not name.isdecimal()]
+    groups = [name_keys(named)] if named else [name_keys(names) for names in usual if names]
+
+    def is_known(cells: Sequence[str]) -> bool:
+        keys = name_keys(cells)
+        return any(keys >= group for group in groups)
+
+    return Header(is_known, lambda _: bool(has_header or named or not given))
+
+
 def read_table(path: Path, settings: TableSettings, reading: Reading, header: Header) -> Iterator[Record]:
     """A record for each row. The columns of a file without a header are named "1", "2" and so on."""
     if is_parquet(path):
         return parquet_records(path)
     if is_workbook(path):
-        return _records(sheet_rows(path, settings.sheet, header.is_known), reading, header, is_grid=True)
+        return _below_header(sheet_rows(path, settings.sheet, header.is_known), reading, header, is_grid=True)
     first, pieces = first_piece(path, reading)
     return text_table(path, first, pieces, settings, reading, header) if first else iter(())
 
@@ -49,11 +69,11 @@ def text_table(
         return json_records(first, pieces, reading)
     rows = delimited_rows(path, whole_lines(pieces), reading, header.is_known, settings.quoted_tsv)
     above = (Row(first._replace(number=number, text="", flaw=""), []) for number in range(1, first.number))
-    return _records(itertools.chain(above, _without_double_breaks(rows)), reading, header, is_grid=False)
+    return _below_header(itertools.chain(above, _without_double_breaks(rows)), reading, header, is_grid=False)
 
 
 def _without_double_breaks(rows: Iterable[Row]) -> Iterator[Row]:
-    """On Windows, Python's csv module ends rows in CR CR LF unless it is told otherwise. That is one line break."""
+    """Drops the empty rows of CR CR LF, with which Python's csv module ends rows on Windows by default."""
     before = ""
     for row in rows:
         if row.cells or (before, row.line.ending) != ("\r", "\r\n"):
@@ -61,25 +81,31 @@ def _without_double_breaks(rows: Iterable[Row]) -> Iterator[Row]:
         before = row.line.ending
 
 
-def _records(rows: Iterable[Row], reading: Reading, header: Header, is_grid: bool) -> Iterator[Record]:
-    """In a grid, no cell can have slipped into another column, so rows may be of any width."""
+def _below_header(rows: Iterable[Row], reading: Reading, header: Header, is_grid: bool) -> Iterator[Record]:
+    """The rows as records. In a workbook's grid no cell can have slipped into another column, so any width will do."""
     rows = _up_to_the_last(rows, is_grid) if reading.keeps_places else (row for row in rows if row.filled)
     start = _start(rows)
-    if not (sample := [row for row in start if row.filled]):
+    sample = [row for row in start if row.filled]
+    if not sample:
         return
-    if (place := _find_header(sample, header)) is None:
+    place = _find_header(sample, header)
+    if place is None:
         widths = collections.Counter(len(row.cells) for row in sample)
         width = max(widths) if is_grid else widths.most_common(1)[0][0]
-        names, repeated = [str(number + 1) for number in range(width)], None
+        names = [str(number + 1) for number in range(width)]
+        keys = []
     else:
-        names, repeated = _names(sample[place]), [*map(name_key, sample[place].cells)]
+        names = _names(sample[place])
+        keys = [name_key(cell) for cell in sample[place].cells]
         if place:
-            line = sample[place].line
-            reading.tell("title", f"{line.where} is the header. What stands above it is passed over.")
-        start, sample = start[start.index(sample[place]) + 1 :], sample[place + 1 :]
+            reading.tell("title", f"{sample[place].line.where} is the header. What stands above it is passed over.")
+        start = start[start.index(sample[place]) + 1 :]
+        sample = sample[place + 1 :]
         if not is_grid and _has_row_names(sample, len(names)):
             names.insert(0, "(row name)")
-        width = len(names) if len(names) > len(repeated) else _usual_width(sample, repeated)
+            width = len(names)
+        else:
+            width = _usual_width(sample, keys)
         if width > len(names) and not is_grid:
             message = f"{sample[0].line.source} has rows with more cells than its header. The last are empty"
             reading.warn("wide", f"{message}; check that no cell holds the delimiter without quotes.")
@@ -89,19 +115,20 @@ def _records(rows: Iterable[Row], reading: Reading, header: Header, is_grid: boo
         if not is_grid and row.filled and (len(row.cells) != width or "".join(row.cells[len(names) :]).strip()):
             remedy = " Put quotes around a cell that holds the delimiter." if len(row.cells) > width else ""
             raise row.line.error(f"{len(row.cells)} columns, where the table has {len(names)}.{remedy}")
-        return Record(row.line, dict(zip(names, itertools.chain(row.cells, itertools.repeat("")), strict=False)), True)
+        cells = itertools.chain(row.cells, itertools.repeat(""))
+        return Record(row.line, dict(zip(names, cells, strict=False)), is_row=True)
 
     def is_header_again(row: Row) -> bool:
-        """As in files that were joined."""
-        cells = zip(row.cells, repeated or (), strict=False)
-        return len(row.cells) == len(repeated or ()) > 1 and all(name_key(cell[:200]) == key for cell, key in cells)
+        """Files that were joined have their header more than once."""
+        pairs = zip(row.cells, keys, strict=False)
+        return len(row.cells) == len(keys) > 1 and all(name_key(cell[:200]) == key for cell, key in pairs)
 
     rows = itertools.chain(start, rows)
     yield from reading.sift(record, rows if reading.keeps_places else itertools.filterfalse(is_header_again, rows))
 
 
 def _up_to_the_last(rows: Iterable[Row], is_grid: bool) -> Iterator[Row]:
-    """Blank lines at the end are no rows, while `,` and `""` are. In a grid nothing tells the two apart."""
+    """Drops the blank lines at the end. `,` and `""` are rows, though in a grid nothing tells them from blanks."""
 
     def is_blank(row: Row) -> bool:
         return not row.filled and (is_grid or (len(row.cells) < 2 and row.cells != [""]))
@@ -111,7 +138,8 @@ def _up_to_the_last(rows: Iterable[Row], is_grid: bool) -> Iterator[Row]:
 
 def _start(rows: Iterator[Row]) -> list[Row]:
     """The first rows, up to `SAMPLE_ROWS` that are not empty."""
-    start, filled = list[Row](), 0
+    start: list[Row] = []
+    filled = 0
     while filled < SAMPLE_ROWS and (row := next(rows, None)):
         start.append(row)
         filled += bool(row.filled)
@@ -119,6 +147,7 @@ def _start(rows: Iterator[Row]) -> list[Row]:
 
 
 def _find_header(sample: Sequence[Row], header: Header) -> int | None:
+    """The header's place among the first rows, or None if the table has none."""
     start = sample[:_TITLE_ROWS]
     for place, row in enumerate(start):
         titles = (above.filled < max(row.filled, 2) or above.cells[0].strip().endswith(":") for above in start[:place])
@@ -129,7 +158,7 @@ def _find_header(sample: Sequence[Row], header: Header) -> int | None:
 
 
 def _names(row: Row) -> list[str]:
-    """A column without a name gets one that no flag can mean."""
+    """The columns' names in a header. A column without a name gets one that no flag can mean."""
     if row.line.flaw:
         raise row.line.refusal(row.line.flaw)
     names = [" ".join(cell.split()) or f"(column {number})" for number, cell in enumerate(row.cells, 1)]
@@ -140,17 +169,33 @@ def _names(row: Row) -> list[str]:
 
 
 def _has_row_names(sample: Sequence[Row], width: int) -> bool:
-    """R numbers the rows in a first column, for which its header has no cell."""
+    """Whether the rows are numbered in a first column for which the header has no cell, as R writes them."""
     numbered = (len(row.cells) == width + 1 and row.cells[0].isdecimal() and row.cells[-1] for row in sample)
     return len(sample) > 1 and all(numbered) and len({row.cells[0] for row in sample}) == len(sample)
 
 
 def _usual_width(sample: Sequence[Row], keys: Sequence[str]) -> int:
-    """The header's, unless the header alone or most rows alone end in delimiters that part nothing."""
+    """The rows' width: the header's, unless it alone or most rows alone end in delimiters that part nothing."""
     width = len(keys)
     widths = collections.Counter(len(row.cells) for row in sample if not "".join(row.cells[width:]).strip())
     usual = max(widths, key=lambda found: (widths[found], found == width), default=width)
     return width if any(keys[usual:]) else usual
+
+
+def parquet_records(path: Path) -> Iterator[Record]:
+    import pyarrow.parquet
+
+    with reading_errors(f"{path} as Parquet"), pyarrow.parquet.ParquetFile(path) as file:
+        packed = path.stat().st_size
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        limits.check_unpacking(str(path), sum(group.total_byte_size for group in groups), packed)
+        unpacked = 0
+        numbers = itertools.count(1)
+        for batch in file.iter_batches(64):
+            unpacked += batch.nbytes  # A repeated value is stored once, and swells only here.
+            limits.check_unpacking(str(path), unpacked, packed)
+            for fields in batch.to_pylist():
+                yield Record(Line(str(path), next(numbers), "", unit="row"), fields, is_row=True)
 
 
 class CellText(str):
@@ -160,7 +205,10 @@ class CellText(str):
 
 
 def sheet_rows(path: Path, name: str | None, is_header: IsHeader) -> Iterator[Row]:
-    """Without a `name`, the one visible sheet that holds a table is read. Rows end at their last cell."""
+    """The rows of an xlsx sheet, as a CSV export would hold them. Each ends at its last cell.
+
+    Without a `name`, the one visible sheet that holds a table is read.
+    """
     import openpyxl
 
     with reading_errors(f"{path} as an xlsx workbook"), path.open("rb") as file:  # A path would need the extension.
@@ -168,25 +216,27 @@ def sheet_rows(path: Path, name: str | None, is_header: IsHeader) -> Iterator[Ro
         limits.check_unpacking(str(path), sum(part.file_size for part in parts), path.stat().st_size)
         with warnings.catch_warnings(action="ignore"):  # Of styles that it does not know.
             book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
-        for sheet in _choose(path, list(book.worksheets), name, is_header):
-            yield from _rows(path, sheet)
+        for sheet in _choose_sheet(path, list(book.worksheets), name, is_header):
+            yield from _rows_of_sheet(path, sheet)
 
 
-def _choose(path: Path, sheets: list[Any], name: str | None, is_header: IsHeader) -> list[Any]:
+def _choose_sheet(path: Path, sheets: list[Any], name: str | None, is_header: IsHeader) -> list[Any]:
     titles = {sheet.title: sheet for sheet in sheets}
     if name is not None:
-        if (title := find_name(name, titles)) is None:
+        title = find_name(name, titles)
+        if title is None:
             raise UserError(f"{path} has no sheet {name!r}. Its sheets are {', '.join(map(repr, titles))}.")
         return [titles[title]]
     visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
-    starts = {sheet: take(SAMPLE_ROWS, (row for row in _rows(path, sheet) if row.filled)) for sheet in visible}
+    starts = {sheet: take(SAMPLE_ROWS, (row for row in _rows_of_sheet(path, sheet) if row.filled)) for sheet in visible}
     headed = [sheet for sheet, rows in starts.items() if any(is_header(row.cells) for row in rows)]
-    if len(tables := headed or [sheet for sheet, rows in starts.items() if rows]) > 1:
+    tables = headed or [sheet for sheet, rows in starts.items() if rows]
+    if len(tables) > 1:
         raise UserError(f"{path} has the sheets {', '.join(repr(sheet.title) for sheet in tables)}. Give --sheet.")
     return tables
 
 
-def _rows(path: Path, sheet: Any) -> Iterator[Row]:
+def _rows_of_sheet(path: Path, sheet: Any) -> Iterator[Row]:
     sheet.reset_dimensions()  # Some programs state a wrong size, at which reading would stop.
     rows = iter(sheet.iter_rows(values_only=True))
     for number in itertools.count(1):
@@ -197,7 +247,7 @@ def _rows(path: Path, sheet: Any) -> Iterator[Row]:
         line = Line(f"{path}, sheet {sheet.title!r}", number, "", unit="row")
         if number > limits.SHEET_ROWS:
             raise line.refusal(f"beyond the limit of {limits.SHEET_ROWS:,} rows.")
-        yield Row(line, [*map(_as_text, values)])
+        yield Row(line, [_as_text(value) for value in values])
 
 
 def _as_text(value: Any) -> str:

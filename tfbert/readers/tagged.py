@@ -14,9 +14,9 @@ from tfbert.readers.delimited import SAMPLE_ROWS, Row, delimited_rows
 from tfbert.readers.json_files import is_json, json_records
 from tfbert.readers.lines import Line, first_piece, is_parquet, is_workbook, suffix, whole_lines
 from tfbert.readers.reading import Reading
-from tfbert.readers.records import Record, find_name, name_key, parquet_records, tell_columns
+from tfbert.readers.records import Record, find_name, name_key, tell_columns
 from tfbert.readers.spans import CSV_HEADER, SAMPLE_TEXTS, SpannedText, is_csv_with_spans, read_spans, spans_column
-from tfbert.readers.tables import sheet_rows, text_table
+from tfbert.readers.tables import parquet_records, sheet_rows, text_table
 from tfbert.streams import look_ahead
 
 _WORDS = ("tokens", "words")
@@ -36,6 +36,7 @@ Tagged = TaggedSentence | WrittenSentence | SpannedText
 
 
 def read_tagged(paths: Iterable[Path], settings: TagSettings, reading: Reading | None = None) -> Iterator[Tagged]:
+    """The sentences or spanned texts of these files, with names in place of any tags that are numbers."""
     reading = reading or Reading(settings)
     names = settings.tag_names.split(",") if settings.tag_names else []
 
@@ -52,7 +53,7 @@ def read_tagged(paths: Iterable[Path], settings: TagSettings, reading: Reading |
 
 
 def tags_in(items: Iterable[Tagged]) -> Iterator[str]:
-    """Spans have labels, and no tags."""
+    """All the items' tags. A text with spans has none."""
     return (tag for item in items if not isinstance(item, SpannedText) for tag in item.tags)
 
 
@@ -84,7 +85,7 @@ def _items(path: Path, settings: TagSettings, reading: Reading) -> Iterator[Tagg
 
 
 def _is_csv(path: Path, start: Sequence[str]) -> bool:
-    """`start` are the first lines. CoNLL's columns are sometimes saved under the name of a CSV."""
+    """Whether a file with these first lines is CSV. CoNLL's columns are sometimes saved under that name."""
     delimited = sum("\t" not in text and bool(re.search("[,;]", text)) for text in start)
     is_named_so = suffix(path) == ".csv" and delimited > len(start) / 2
     return is_named_so or ("\t" not in start[0] and is_header(re.split("[,;]", start[0])))
@@ -95,6 +96,7 @@ def _names_sentences(names: Iterable[str]) -> bool:
 
 
 def _from_rows(rows: Iterable[Row], settings: TagSettings, reading: Reading) -> Iterator[TaggedSentence]:
+    """The sentences of a table that has a row for each word, which is read as CoNLL's columns are."""
     sample, rows = spy(rows, SAMPLE_ROWS)
     place = next((place for place, row in enumerate(sample) if is_header(row.cells)), 0)  # It may have a title.
     rows = itertools.islice(rows, place, None)
@@ -105,18 +107,21 @@ def _from_rows(rows: Iterable[Row], settings: TagSettings, reading: Reading) -> 
 
 
 def _from_records(records: Iterable[Record], settings: TagSettings, reading: Reading) -> Iterator[Tagged]:
+    """The sentences of records that each have lists of words and tags, or else one word and its sentence's id."""
     sample, records = spy(records)
     fields = sample[0].fields if sample else {}
     has_lists = any(isinstance(value, list) for value in fields.values())
-    if _names_sentences(fields) and is_header([*fields]) and not has_lists:
+    if _names_sentences(fields) and is_header(list(fields)) and not has_lists:
         cells = ((found.line, [found.fields.get(name) for name in fields]) for found in records)
         rows = (Row(line, ["" if value is None else str(value) for value in values]) for line, values in cells)
-        return _from_rows(itertools.chain([Row(sample[0].line, [*fields])], rows), settings, reading)
+        return _from_rows(itertools.chain([Row(sample[0].line, list(fields))], rows), settings, reading)
     return reading.sift(lambda record: _from_lists(record, settings, reading), records)
 
 
 def _named(line: Line, tag: str, names: Sequence[str], among_names: bool) -> str:
-    if not (tag := tag.strip()):
+    """The tag, or the name that it stands for if it is a number. `among_names` says that other tags are like B-PER."""
+    tag = tag.strip()
+    if not tag:
         raise line.error("a word has an empty tag.")
     if not tag.isdecimal():
         return tag
@@ -131,7 +136,8 @@ def _named(line: Line, tag: str, names: Sequence[str], among_names: bool) -> str
 
 def _from_lists(record: Record, settings: TagSettings, reading: Reading) -> TaggedSentence | WrittenSentence:
     def listed(given: str | None, usual: Sequence[str], flag: str) -> tuple[str | None, list[str]]:
-        name, *others = [given] if given else [name for name in usual if find_name(name, record.fields)] or usual[:1]
+        present = [name for name in usual if find_name(name, record.fields)]
+        name, *others = [given] if given else present or usual[:1]
         if others:
             reading.warn("tags", f"{name!r} is read, and not {others[0]!r}. {flag} names another.")
         values = record.get(name, f"{flag} names another.")
@@ -144,7 +150,8 @@ def _from_lists(record: Record, settings: TagSettings, reading: Reading) -> Tagg
     if len(words) != len(tags):
         raise record.line.error(f"{len(words)} words, but {len(tags)} tags.")
     tell_columns(reading, {"words": word_column, "tags": tag_column}, record.fields)
-    sentence, text = TaggedSentence([record.line] * len(words), words, tags), record.fields.get("text")
+    sentence = TaggedSentence([record.line] * len(words), words, tags)
+    text = record.fields.get("text")
     return WrittenSentence(*sentence, text) if isinstance(text, str) and _spells(text, words) else sentence
 
 
@@ -152,7 +159,8 @@ def _spells(text: str, words: Iterable[str]) -> bool:
     """Whether the text has these words in order, and nothing else but spaces."""
     end = 0
     for word in words:
-        if (start := text.find(word, end)) < 0 or text[end:start].strip():
+        start = text.find(word, end)
+        if start < 0 or text[end:start].strip():
             return False
         end = start + len(word)
     return not text[end:].strip()

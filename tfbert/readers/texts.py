@@ -1,4 +1,4 @@
-"""Texts that are not in a table: plain lines, fastText's lines, and a folder for each class."""
+"""Texts that are not in a plain table: a text on each line, fastText's lines, class folders, Prodigy's answers."""
 
 import itertools
 import os
@@ -33,7 +33,7 @@ def fasttext_records(lines: Iterable[Line], reading: Reading) -> Iterator[Record
 
 
 def is_plain_text(path: Path, reading: Reading, is_header: Callable[[Sequence[str]], bool]) -> bool:
-    """Whether it is a .txt file with a text on each line, and no table, JSON or labels."""
+    """Whether the file is a .txt with a text on each line, and holds no table, JSON or labels."""
     if suffix(path) != ".txt":
         return False
     first, pieces = first_piece(path, Reading(reading.settings, quiet=True))
@@ -42,7 +42,8 @@ def is_plain_text(path: Path, reading: Reading, is_header: Callable[[Sequence[st
     if is_json(path, first) or is_fasttext(path, first) or is_header(re.split("[\t;,|]", first.text)):
         return False
     lines = [line.text for line in itertools.islice(pieces, SAMPLE_RECORDS) if line.text.strip()]
-    counts = ({line.count(delimiter) for line in lines} for delimiter in ("\t;,|" if lines[4:] else "\t"))
+    delimiters = "\t;,|" if len(lines) > 4 else "\t"  # A few sentences may well have as many commas each.
+    counts = ({line.count(delimiter) for line in lines} for delimiter in delimiters)
     return not any(len(found) == 1 and found != {0} for found in counts)
 
 
@@ -64,7 +65,9 @@ def class_folders(paths: Sequence[Path]) -> list[Path]:
 
 
 def folder_records(paths: Sequence[Path], reading: Reading) -> Iterator[Record]:
-    root, texts = _root(paths), class_folders(paths)
+    """A record for each file, with its folder's name as the label."""
+    root = _root(paths)
+    texts = class_folders(paths)
     if deep := [path for path in texts if path.absolute().parent.parent != root]:
         raise UserError(f"{deep[0]} lies several folders below {root}. Give the folder that holds one for each class.")
     texts = [path for path in texts if not _UNLABELLED.fullmatch(path.parent.name)]
@@ -79,8 +82,8 @@ def folder_records(paths: Sequence[Path], reading: Reading) -> Iterator[Record]:
 _ANSWERS = ("accept", "reject", "ignore")
 
 
-def only_label(records: Iterable[Record]) -> str | None:
-    """The label that every record was asked about, if that is one."""
+def prodigy_label(records: Iterable[Record]) -> str | None:
+    """The one label that Prodigy asked about for every record, or None if there are several."""
     only = None
     for record in records:
         label = record.fields.get("label")
@@ -90,8 +93,11 @@ def only_label(records: Iterable[Record]) -> str | None:
     return only
 
 
-def answered(records: Iterable[Record], only: Callable[[], str | None], reading: Reading) -> Iterator[Record]:
-    """To reject the `only` label is to give the other class. Among several labels, it does not say which is right."""
+def prodigy_answers(records: Iterable[Record], only: Callable[[], str | None], reading: Reading) -> Iterator[Record]:
+    """The records, as their annotator's answers leave them. In Prodigy's export, a label is only the question.
+
+    To reject the `only` label is to give the other class. Among several labels, it does not say which is right.
+    """
     first: Line | None = None
     left_out = 0
     for record in records:
@@ -99,7 +105,8 @@ def answered(records: Iterable[Record], only: Callable[[], str | None], reading:
         if answer == "reject" and (label := only()):
             yield record._replace(fields=record.fields | {"label": f"not {label}"})
         elif answer in ("reject", "ignore"):
-            first, left_out = first or record.line, left_out + 1
+            first = first or record.line
+            left_out += 1
         else:
             yield record
     if first:

@@ -1,6 +1,7 @@
 """The charts, as SVG. No run's name gets into one: the page's legend has them."""
 
 import io
+import math
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -36,12 +37,12 @@ def colour(run: int) -> str:
 
 
 def dashes(run: int) -> tuple[str, str]:
-    """In CSS and in matplotlib."""
+    """A run's kind of line, by its names in CSS and in matplotlib."""
     return _DASHES[run // len(_COLOURS) % len(_DASHES)]
 
 
 def curves(runs: Sequence[RunHistory], field: str, percent: bool = False, from_zero: bool = False) -> str:
-    """A long log is drawn as the means of equal stretches, with their range behind them, so that no spike is lost."""
+    """One field of each run. A long log is drawn as means with their range behind them, so that no spike is lost."""
     with matplotlib.rc_context(_STYLE):
         axes = _axes("Step")
         for number, run in enumerate(runs):
@@ -67,7 +68,7 @@ def curves(runs: Sequence[RunHistory], field: str, percent: bool = False, from_z
 
 
 def layers_of(run: RunHistory) -> list[str]:
-    """From the embeddings up to the heads."""
+    """The layers for which a run has logged trust ratios, from the embeddings up to the heads."""
     names = [name.removeprefix(BY_LAYER) for name in run.series if name.startswith(BY_LAYER)]
     return sorted(names, key=lambda name: (name != "embeddings", name == "heads", len(name), name))
 
@@ -77,7 +78,8 @@ def trust_ratios(runs: Sequence[RunHistory], number: int) -> str:
     everything = np.concatenate([run.series[BY_LAYER + layer].values for run in runs for layer in layers_of(run)])
     positive = everything[np.isfinite(everything) & (everything > 0)]
     low, high = np.percentile(positive, [1, 99]) if len(positive) else (1, 1)
-    scale, layers = colors.LogNorm(low / 1.1, high * 1.1, clip=True), layers_of(runs[number])
+    scale = colors.LogNorm(low / 1.1, high * 1.1, clip=True)
+    layers = layers_of(runs[number])
     with matplotlib.rc_context(_STYLE):
         axes = _axes("Step")
         axes.grid(False)
@@ -98,12 +100,12 @@ def buckets(runs: Sequence[RunHistory]) -> str:
     with matplotlib.rc_context(_STYLE):
         axes = _axes("Padded length")
         for number, run in enumerate(runs):
-            own, counts = (np.array(run.record["buckets"][name]) for name in ("keys", "counts"))
-            places, width = np.searchsorted(keys, own), 0.8 / len(runs)
-            places = places + width * (number + 0.5) - 0.4
+            counts = np.array(run.record["buckets"]["counts"])
+            width = 0.8 / len(runs)
+            places = np.searchsorted(keys, run.record["buckets"]["keys"]) + width * (number + 0.5) - 0.4
             axes.bar(places, counts / counts.sum(), width, color=colour(number), gid=f"run-{number}")
         every = 1 + len(keys) // 14
-        axes.set_xticks(range(0, len(keys), every), [*map(str, keys[::every])])
+        axes.set_xticks(range(0, len(keys), every), [str(key) for key in keys[::every]])
         axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
         return _svg(axes, "buckets")
 
@@ -122,7 +124,7 @@ def lengths(runs: Sequence[RunHistory]) -> str:
 def _downsampled(series: Series) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The last step, the lowest, the mean and the highest value of each of at most _POINTS stretches."""
     steps, values = series
-    starts = np.arange(0, len(steps), -(-len(steps) // _POINTS))
+    starts = np.arange(0, len(steps), math.ceil(len(steps) / _POINTS))
     finite = np.isfinite(values)
     values = np.where(finite, values, np.nan)
     with np.errstate(invalid="ignore"):
@@ -148,8 +150,9 @@ def _printable(text: str) -> str:
 
 
 def _svg(axes: Axes, name: str) -> str:
-    """For inside a page: what belongs to a run has its class, and the ids that are left are this chart's own."""
-    text, figure = io.StringIO(), axes.get_figure(root=True)
+    """The chart as SVG for inside a page: what belongs to a run has its class, and no id is another chart's."""
+    text = io.StringIO()
+    figure = axes.get_figure(root=True)
     assert figure
     with matplotlib.rc_context({"svg.hashsalt": ascii(name)}):
         figure.savefig(text, format="svg", dpi=150, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))

@@ -20,12 +20,16 @@ BY_LAYER = "trust_ratio_by_layer/"
 
 
 class Series(NamedTuple):
+    """One field of metrics.jsonl over the steps."""
+
     steps: np.ndarray
     values: np.ndarray  # NaN where the log has null.
 
 
 @dataclasses.dataclass(frozen=True)
 class RunHistory:
+    """A run's record, logs and scores, as far as it has come."""
+
     name: str
     record: dict[str, Any]  # run.json
     series: dict[str, Series]  # By the fields of metrics.jsonl. Those of a nested field are named `field/key`.
@@ -40,7 +44,8 @@ class RunHistory:
             inside = sorted(path.parent for path in folder.path.glob("*/run.json"))
             hint = f" Did you mean {inside[0]}?" if inside else " A run writes it once its data is prepared."
             raise UserError(f"{name} is not a run folder: it has no run.json.{hint}")
-        record, finished = folder.read_record(), folder.finished
+        record = folder.read_record()
+        finished = folder.finished  # Asked before the logs are read, which are then at least as new.
         if missing := [key for key in ("task", "settings", "workers", "total_steps", "buckets") if key not in record]:
             raise UserError(f"{folder.record} is damaged: it lacks {missing[0]!r}.")
         series = _read_series(folder.metrics)
@@ -62,7 +67,7 @@ class RunHistory:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """As they are since the latest start."""
+        """The settings since the latest start."""
         latest = self.restarts[-1] if self.restarts else {}
         return (
             self.record["settings"]
@@ -72,11 +77,12 @@ class RunHistory:
 
 
 def _read_lines(path: Path) -> Iterator[dict[str, Any]]:
-    """A line that is half written, or that a power cut has spoilt, is passed over."""
+    """The entries of a log. A line that is half written, or that a power cut has spoilt, is passed over."""
     with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
         for text in file:
             with contextlib.suppress(ValueError, RecursionError):
-                if isinstance(line := json.loads(text), dict) and isinstance(line.get("step"), int):
+                line = json.loads(text)
+                if isinstance(line, dict) and isinstance(line.get("step"), int):
                     yield line
 
 
@@ -85,8 +91,10 @@ def _read_series(path: Path) -> dict[str, Series]:
     for line in _read_lines(path):
         step = line.pop("step")
         for field, content in line.items():
-            nested = isinstance(content, dict)
-            for key, value in content.items() if nested else [("", content)]:
+            named = {field: content}
+            if isinstance(content, dict):
+                named = {f"{field}/{key}": value for key, value in content.items()}
+            for name, value in named.items():
                 if value is None or isinstance(value, int | float):
-                    pairs[f"{field}/{key}" if nested else field].extend((step, math.nan if value is None else value))
+                    pairs[name].extend((step, math.nan if value is None else value))
     return {name: Series(*np.array(values).reshape(-1, 2).T) for name, values in pairs.items()}

@@ -19,7 +19,8 @@ from tfbert.run_folder import is_score
 from tfbert.version import __version__
 
 _PLACES = ("train", "eval", "init_from", "model", "vocab", "add_tokens", "teacher", "cache_dir", "output")
-_CLASSES_SHOWN, _CELL_CHARACTERS = 500, 500
+_CLASSES_SHOWN = 500
+_CELL_CHARACTERS = 500
 
 
 class Chart(NamedTuple):
@@ -28,29 +29,33 @@ class Chart(NamedTuple):
     run: int | None = None  # Where it shows only one.
 
 
-class Row(NamedTuple):
+class Comparison(NamedTuple):
+    """A row of a table that has a column for each run."""
+
     name: str
     cells: list[str]  # One for each run.
 
 
 class Listing(NamedTuple):
+    """A table of one run's classes or mistakes."""
+
     title: str
     names: list[str]
     rows: list[list[str]]
 
 
 def render_page(runs: Sequence[RunHistory]) -> str:
-    """Reports get passed on, so files and folders are named without the folders above them."""
+    """The page that compares these runs. It may be passed on, so it names no folder above a file or a run."""
     runs = _with_short_names(runs)
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     template = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
     settings = _rows([_as_flags(run.settings) for run in runs])
     settings = [row for row in settings if row.name != "--output"] + _rows([_circumstances(run) for run in runs])
     sections = {
-        "Learning": [*_learning(runs)],
-        "Held-out scores": [*_held_out(runs)],
-        "Trust ratios": [*_trust_ratios(runs)],
-        "Speed and padding": [*_speed(runs)],
+        "Learning": list(_learning(runs)),
+        "Held-out scores": list(_held_out(runs)),
+        "Trust ratios": list(_trust_ratios(runs)),
+        "Speed and padding": list(_speed(runs)),
     }
     page = template.render(
         runs=runs,
@@ -68,7 +73,7 @@ def render_page(runs: Sequence[RunHistory]) -> str:
 
 
 def _with_short_names(runs: Sequence[RunHistory]) -> list[RunHistory]:
-    """Runs of one name are numbered."""
+    """The runs, named by their last folders. Those that would share a name are numbered."""
     names = [_short(run.name) for run in runs]
     counts = collections.Counter(names)
     return [
@@ -83,8 +88,8 @@ def _as_flags(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def _short(place: Any) -> Any:
     if isinstance(place, list):
-        return [*map(_short, place)]
-    return PurePath(place).name or "." if isinstance(place, str) else place
+        return [_short(one) for one in place]
+    return (PurePath(place).name or ".") if isinstance(place, str) else place
 
 
 def _curves(runs: Sequence[RunHistory], title: str, field: str, **look: bool) -> Iterator[Chart]:
@@ -97,8 +102,8 @@ def _fields(runs: Sequence[RunHistory]) -> list[str]:
 
 
 def _repeats_loss(runs: Sequence[RunHistory], field: str, total: str) -> bool:
-    """Whether it is the one term of every run's loss."""
-    pairs = [(run.series[field].values, run.series[total].values) for run in runs if {field, total} <= {*run.series}]
+    """Whether the field is the only term of every run's loss, and so would give the same chart as the `total`."""
+    pairs = [(run.series[field].values, run.series[total].values) for run in runs if {field, total} <= set(run.series)]
     return field != total and bool(pairs) and all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
 
 
@@ -113,13 +118,10 @@ def _learning(runs: Sequence[RunHistory]) -> Iterator[Chart]:
 
 
 def _held_out(runs: Sequence[RunHistory]) -> Iterator[Chart]:
-    for field in _fields(runs):
-        is_constant = field in ("eval_word_frequency_loss", "eval_majority_accuracy")
-        if (
-            field.startswith("eval_")
-            and is_score(field)
-            and not (is_constant or _repeats_loss(runs, field, "eval_loss"))
-        ):
+    constants = ("eval_word_frequency_loss", "eval_majority_accuracy")
+    scores = (field for field in _fields(runs) if field.startswith("eval_") and is_score(field))
+    for field in scores:
+        if field not in constants and not _repeats_loss(runs, field, "eval_loss"):
             yield from _curves(runs, field.removeprefix("eval_"), field)
 
 
@@ -144,20 +146,25 @@ def _summary(run: RunHistory) -> dict[str, Any]:
         values = run.series[field].values if field in run.series else np.zeros(0)
         return values[np.isfinite(values)]
 
-    total, padding, tokens = run.record["total_steps"], finite("padding_fraction"), finite("tokens")
+    total = run.record["total_steps"]
+    ending = "finished" if run.step >= total else "stopped early"
+    speeds = finite("tokens_per_second")
+    padding = finite("padding_fraction")
+    tokens = finite("tokens")
     padded = 0 < len(padding) == len(tokens) and padding.max() < 1
     summary = {
         "Task": run.record["task"],
-        "State": ("finished" if run.step >= total else "stopped early") if run.finished else "not finished",
+        "State": ending if run.finished else "not finished",
         "Step": f"{run.step:,} of {_show(total)}",
         "Last logged": _moment(finite("time")[-1]) if len(finite("time")) else None,
         "Last loss": _rounded(run.series["loss"].values[-1]) if "loss" in run.series else None,
-        "Tokens a second, median": round(np.median(found)) if len(found := finite("tokens_per_second")) else None,
+        "Tokens a second, median": round(np.median(speeds)) if len(speeds) else None,
         "Padding of the logged steps": f"{np.average(padding, weights=tokens / (1 - padding)):.1%}" if padded else None,
         "Restarts": len(run.restarts),
     }
     kind = "On training rows" if run.scores.get("is_training_score") else "Held out"
-    summary |= {f"{kind}: step": run.scores.get("step")} if run.scores else {}
+    if run.scores:
+        summary[f"{kind}: step"] = run.scores.get("step")
     return summary | {f"{kind}: {name}": _rounded(value) for name, value in run.scores.items() if is_score(name)}
 
 
@@ -185,9 +192,9 @@ def _restart(start: Mapping[str, Any]) -> list[str]:
     return [_show(start["step"]), _moment(start.get("time")), _show(start.get("workers")), changed]
 
 
-def _rows(columns: Sequence[Mapping[str, Any]]) -> list[Row]:
+def _rows(columns: Sequence[Mapping[str, Any]]) -> list[Comparison]:
     names = dict.fromkeys(name for column in columns for name in column)
-    return [Row(name, [_show(column.get(name)) for column in columns]) for name in names]
+    return [Comparison(name, [_show(column.get(name)) for column in columns]) for name in names]
 
 
 def _rounded(value: Any) -> Any:
@@ -201,7 +208,9 @@ def _show(value: Any) -> str:
         return ", ".join(map(_show, value)) or "–"
     if type(value) is int:
         return f"{value:,}"
-    return "–" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if value is None:
+        return "–"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _moment(seconds: Any) -> str:

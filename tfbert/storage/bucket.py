@@ -1,4 +1,4 @@
-"""Requests to a store, tried again with back-off, and their failures in words that hold no credentials."""
+"""A folder in object storage, through fsspec. Failed requests are tried again, and no message holds a credential."""
 
 import asyncio
 import contextlib
@@ -10,30 +10,30 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterable
-from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import tenacity
+from more_itertools import consume
 
 from tfbert import files, urls
 from tfbert.console import log
 from tfbert.errors import StorageError, TfbertError, UserError
+from tfbert.streams import map_on_threads
 
-A = TypeVar("A")
-B = TypeVar("B")
-
-CREDENTIAL = re.compile(
-    r"(?i).*(SECRET|_KEY|TOKEN|PASSWORD|CONNECTION_STRING)(_ID)?"
-)  # An environment variable's name.
+T = TypeVar("T")
+# The name of an environment variable whose value must not be shown.
+CREDENTIAL = re.compile(r"(?i).*(SECRET|_KEY|TOKEN|PASSWORD|CONNECTION_STRING)(_ID)?")
+_PACKAGES = {"s3": "s3fs", "gcs": "gcsfs", "azure": "adlfs"}
 _THREADS = 8
-_BETWEEN_WARNINGS = 60
+_BETWEEN_WARNINGS = 60  # Seconds.
 _OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.ENAMETOOLONG)
 _warned_at: dict[str, float] = {}
 _has_answered: set[str] = set()
 
 
 def seconds_from(variable: str, usual: float) -> float:
+    """The number of seconds in an environment variable."""
     given = os.environ.get(variable) or str(usual)
     if not (re.fullmatch(r"\d*\.?\d+", given) and float(given)):
         raise UserError(f"{variable} must be a number of seconds above 0, not {given!r}.")
@@ -45,15 +45,19 @@ def storage_seconds() -> float:
     return seconds_from("TFBERT_STORAGE_SECONDS", 300)
 
 
-def request(url: str, action: Callable[[], B], asks_the_store: bool = True) -> B:
-    """Raises FileNotFoundError as it is. A store that has never answered is likely mistyped, and gets less time."""
-    scheme, patience = url.partition(":")[0], storage_seconds()
+def request(url: str, action: Callable[[], T], asks_the_store: bool = True) -> T:
+    """Runs `action` until it succeeds or time is up, and words its failure. FileNotFoundError is raised as it is.
+
+    A store that has never answered is likely mistyped, and gets less time.
+    """
+    scheme = url.partition(":")[0]
+    patience = storage_seconds()
 
     def warn(state: tenacity.RetryCallState) -> None:
         assert state.outcome
         if time.monotonic() > _warned_at.get(scheme, -_BETWEEN_WARNINGS) + _BETWEEN_WARNINGS:
             _warned_at[scheme] = time.monotonic()
-            log.warning(f"{url} failed, and is tried again: {cause(state.outcome.exception())}.")
+            log.warning(f"{url} failed, and is tried again: {_cause(state.outcome.exception())}.")
 
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception(_may_pass),
@@ -70,9 +74,9 @@ def request(url: str, action: Callable[[], B], asks_the_store: bool = True) -> B
         if isinstance(error, TfbertError | FileNotFoundError) or getattr(error, "errno", None) in _OF_THE_DISK:
             raise
         if _may_pass(error):
-            raise StorageError(f"{url} keeps failing: {cause(error)}.") from None
+            raise StorageError(f"{url} keeps failing: {_cause(error)}.") from None
         raise UserError(
-            f"{url} is refused: {cause(error)}. Check the name, the credentials and their rights."
+            f"{url} is refused: {_cause(error)}. Check the name, the credentials and their rights."
         ) from None
     if asks_the_store:
         _has_answered.add(scheme)
@@ -80,17 +84,18 @@ def request(url: str, action: Callable[[], B], asks_the_store: bool = True) -> B
 
 
 def _may_pass(error: BaseException) -> bool:
+    """Whether the fault may be gone at the next attempt, unlike a refusal, a mistake or a full disk."""
     if not isinstance(error, Exception) or getattr(error, "errno", None) in (errno.EINVAL, *_OF_THE_DISK):
         return False
     if {getattr(error, "code", 0), getattr(error, "status_code", 0)} & {401, 403} or str(error).startswith("Forbidden"):
         return False
     is_mistake = isinstance(error, TfbertError | FileNotFoundError | PermissionError | ValueError | TypeError)
-    return not is_mistake and not re.search(
-        "NoCredentials|PartialCredentials|Authentication|Validation", type(error).__name__
-    )
+    is_refusal = re.search("NoCredentials|PartialCredentials|Authentication|Validation", type(error).__name__)
+    return not (is_mistake or is_refusal)
 
 
-def cause(error: BaseException | None) -> str:
+def _cause(error: BaseException | None) -> str:
+    """An SDK's error in one line, without credentials."""
     text = " ".join(str(getattr(error, "strerror", None) or error).split()) or type(error).__name__
     secrets = [value for name, value in os.environ.items() if CREDENTIAL.fullmatch(name) and len(value) > 3]
     for secret in sorted(secrets, key=len, reverse=True):
@@ -99,29 +104,14 @@ def cause(error: BaseException | None) -> str:
     return text[:300].rstrip(".")
 
 
-def in_parallel(action: Callable[[A], B], items: Iterable[A]) -> list[B]:
-    """After a failure no more items are begun. The threads do not keep a process from ending."""
-    failed, items = threading.Event(), list(items)
-
-    def unless_failed(item: A) -> list[B]:
-        try:
-            return [] if failed.is_set() else [action(item)]
-        except BaseException:
-            failed.set()
-            raise
-
-    if len(items) < 2:
-        return [*map(action, items)]
-    with ThreadPool(min(len(items), _THREADS)) as pool:
-        return [result for [result] in pool.map(unless_failed, items, chunksize=1)]
-
-
-T = TypeVar("T")
-_PACKAGES = {"s3": "s3fs", "gcs": "gcsfs", "azure": "adlfs"}
+def in_parallel(action: Callable[[T], object], items: Iterable[T]) -> None:
+    """Makes a request for each item, several at a time."""
+    items = list(items)
+    consume(map_on_threads(action, items, min(len(items), _THREADS)) if len(items) > 1 else map(action, items))
 
 
 def check_url(url: str | Path, installed: bool = True) -> None:
-    """Asks nothing of the network. A message never repeats what may be a credential."""
+    """Refuses a URL that cannot work, without asking the network and without repeating what may be a credential."""
     scheme, key = urls.split(url)
     if scheme not in urls.EXTRAS:
         raise UserError(f"A URL must begin with s3://, gs:// or az://, not {scheme}://. Download the files first.")
@@ -130,13 +120,16 @@ def check_url(url: str | Path, installed: bool = True) -> None:
             f"A URL that begins with {scheme}:// holds a password or a query. Give only the bucket and the key, and "
             "the credentials as the store's SDK takes them, such as in environment variables."
         )
-    if not re.match(r"[\w.@-]+(/|$)", key) or {"", ".", ".."} & {*key.split("/")}:
+    if not re.match(r"[\w.@-]+(/|$)", key) or {"", ".", ".."} & set(key.split("/")):
         raise UserError(f"{scheme}://{key} must be a bucket's name and a key, with no empty part, . or .. in it.")
-    if installed and not importlib.util.find_spec(_PACKAGES[extra := urls.EXTRAS[scheme]]):
-        raise UserError(f"{scheme}:// needs {_PACKAGES[extra]}: pip install {_PACKAGES[extra]}")
+    package = _PACKAGES[urls.EXTRAS[scheme]]
+    if installed and not importlib.util.find_spec(package):
+        raise UserError(f"{scheme}:// needs {package}: pip install {package}")
 
 
 class Entry(NamedTuple):
+    """What a listing says of an object."""
+
     size: int
     version: str  # Changes with the content.
 
@@ -153,7 +146,7 @@ def _urgent_loop() -> asyncio.AbstractEventLoop:
 
 
 class Bucket:
-    """Names are relative to the URL, and "" is the object of the URL itself.
+    """A folder of a bucket. Its objects' names are relative to its URL, and "" is the object of the URL itself.
 
     Args:
         url: Of the folder.
@@ -166,13 +159,16 @@ class Bucket:
         import fsspec
 
         check_url(url)
-        self.url, self._guard = urls.join(url), guard
-        kind = fsspec.get_filesystem_class(urls.split(url)[0])
-        named = kind._get_kwargs_from_urls(self.url)  # Azure's account.
-        if urgent:  # fsspec shares a client among all who ask with the same arguments.
-            named["loop"] = _urgent_loop()
-        self._store = request(self.url, lambda: kind(**named, use_listings_cache=False), asks_the_store=False)
-        self._key = self._store._strip_protocol(self.url).rstrip("/")
+        self.url = urls.join(url)
+        self._guard = guard
+        scheme, key = urls.split(url)
+        bucket, slash, folder = key.partition("/")
+        # fsspec shares a client among all who ask with the same arguments, so a loop of its own makes a new one.
+        options = {"loop": _urgent_loop()} if urgent else {}
+        # It is given the bucket alone, as it would take "::" in a key for a chain of file systems.
+        connect = functools.partial(fsspec.url_to_fs, f"{scheme}://{bucket}", use_listings_cache=False, **options)
+        self._store, root = request(self.url, connect, asks_the_store=False)
+        self._key = root.rstrip("/") + slash + folder
 
     def _path(self, name: str) -> str:
         return f"{self._key}/{name}" if name else self._key
@@ -188,7 +184,7 @@ class Bucket:
         try:
             return self._ask(name, guarded)
         except FileNotFoundError as error:
-            raise UserError(f"Cannot write {urls.join(self.url, name)}: {cause(error)}.") from None
+            raise UserError(f"Cannot write {urls.join(self.url, name)}: {_cause(error)}.") from None
 
     def listing(self, folder: str = "") -> dict[str, Entry]:
         """All objects below, by name. Those that a disk could not hold under their names are left out."""
@@ -202,7 +198,7 @@ class Bucket:
         return {
             name: Entry.of(info)
             for name, info in sorted(below.items())
-            if info["type"] == "file" and not {"", ".", ".."} & {*name.split("/")}
+            if info["type"] == "file" and not {"", ".", ".."} & set(name.split("/"))
         }
 
     def entry(self, name: str = "") -> Entry | None:
@@ -274,7 +270,7 @@ class Bucket:
 
     @property
     def can_copy(self) -> bool:
-        """On Azure a copy returns before it has ended."""
+        """Whether `copy` can be relied on. On Azure it returns before the copy is whole."""
         return urls.EXTRAS[urls.split(self.url)[0]] != "azure"
 
     def copy(self, name: str, to: str) -> None:

@@ -1,4 +1,7 @@
-"""Local copies of objects. A note beside each says which version it is, so that none travels twice."""
+"""Local copies of objects. A note beside each says which version it is, so that none travels twice.
+
+Input files are listed first, and fetched when they are needed: a host whose prepared store is there needs few of them.
+"""
 
 import contextlib
 import glob
@@ -14,6 +17,18 @@ from tfbert.console import log
 from tfbert.errors import StorageError, UserError
 from tfbert.storage.bucket import Bucket, Entry, in_parallel
 
+_WILDCARD = re.compile(r"[*?[]")
+_WORTH_A_LINE = 2**26  # Bytes.
+
+
+class _Listed(NamedTuple):
+    bucket: Bucket
+    name: str
+    entry: Entry
+
+
+_listed: dict[Path, _Listed] = {}  # The objects that `list_files` has found, by the paths of their copies.
+
 
 def note_path(path: Path) -> Path:
     return urls.copies_folder() / "notes" / files.digest(str(path))[:32]
@@ -24,19 +39,20 @@ def _note(entry: Entry, status: os.stat_result) -> str:
 
 
 def is_copy(path: Path, entry: Entry, linked: Path | None = None) -> bool:
-    """`linked` is a hard link to what was at `path`, to be judged in its place."""
+    """Whether the file is that version of an object. A hard link to what was there may be judged in its place."""
     with contextlib.suppress(FileNotFoundError, NotADirectoryError):
         return note_path(path).read_text("utf-8", "replace") == _note(entry, (linked or path).stat())
     return False
 
 
 def note_copy(path: Path, entry: Entry, status: os.stat_result) -> None:
-    (note := note_path(path)).parent.mkdir(parents=True, exist_ok=True)
+    note = note_path(path)
+    note.parent.mkdir(parents=True, exist_ok=True)
     note.write_text(_note(entry, status), "utf-8")  # One that is cut short matches nothing.
 
 
 def fetch(bucket: Bucket, name: str, entry: Entry, path: Path) -> None:
-    """Of a host's processes, one downloads."""
+    """Downloads an object unless its copy is up to date. Of a host's processes, only one does."""
     if is_copy(path, entry):
         return
     with locks.lock(f"{note_path(path)}.lock"):
@@ -62,8 +78,8 @@ def fetch_folder(
 
 
 def prune(folder: Path, is_gone: Callable[[str], bool]) -> None:
-    """Deletes such files, and the folders that this empties. Hidden files may be other processes' downloads."""
-    for path in [*folder.rglob("[!.]*")]:
+    """Deletes the files that are gone, and the folders that this empties. Hidden ones may be others' downloads."""
+    for path in list(folder.rglob("[!.]*")):
         if path.is_file() and is_gone(path.relative_to(folder).as_posix()):
             path.unlink(missing_ok=True)
             with contextlib.suppress(OSError):
@@ -71,28 +87,17 @@ def prune(folder: Path, is_gone: Callable[[str], bool]) -> None:
                     (folder / parent).rmdir()
 
 
-_WILDCARD = re.compile(r"[*?[]")
-_WORTH_A_LINE = 2**26  # Bytes.
-
-
-class _Listed(NamedTuple):
-    bucket: Bucket
-    name: str
-    entry: Entry
-
-
-_listed: dict[Path, _Listed] = {}  # By the paths of their
-
-
 def list_files(pattern: str, is_wanted: Callable[[str], bool] = lambda _: True) -> list[Path]:
     """The paths that the copies of an object, of a folder's objects, or of a glob's will have, in a disk's order.
 
     `is_wanted` is asked of each part of a name that the pattern has not spelt out.
     """
-    bucket, copy = Bucket(pattern), urls.fetched_copy(pattern)
+    bucket = Bucket(pattern)
+    copy = urls.fetched_copy(pattern)
     if entry := bucket.entry():
         return [_keep(copy, _Listed(bucket, "", entry))]
-    if not (entries := bucket.listing()) and _WILDCARD.search(pattern):
+    entries = bucket.listing()
+    if not entries and _WILDCARD.search(pattern):
         return _list_matches(pattern, is_wanted)
     prune(copy, lambda name: name not in entries)
     names = sorted((name for name in entries if all(map(is_wanted, name.split("/")))), key=lambda name: name.split("/"))
@@ -104,12 +109,14 @@ def _list_matches(pattern: str, is_wanted: Callable[[str], bool]) -> list[Path]:
 
     scheme, key = urls.split(pattern)
     fixed = _WILDCARD.split(key)[0].rpartition("/")[0]
-    bucket, regex = Bucket(f"{scheme}://{fixed}"), re.compile(glob_translate(key.removeprefix(f"{fixed}/")))
+    bucket = Bucket(f"{scheme}://{fixed}")
+    regex = re.compile(glob_translate(key.removeprefix(f"{fixed}/")))
     found = []
     for name, entry in bucket.listing().items():
         parts = name.split("/")
         starts = ("/".join(parts[:count]) for count in range(1, len(parts) + 1))  # A folder may match.
-        if (match := next(filter(regex.match, starts), None)) and all(map(is_wanted, parts)):
+        match = next(filter(regex.match, starts), None)
+        if match and all(map(is_wanted, parts)):
             found.append(((match, parts), _keep(urls.fetched_copy(bucket.url) / name, _Listed(bucket, name, entry))))
     return [path for _, path in sorted(found)]
 
@@ -124,18 +131,21 @@ def is_listed(path: Path) -> bool:
 
 
 def size_of(path: Path) -> int:
+    """A file's size in bytes, also if it has only been listed so far."""
     return _listed[path].entry.size if path in _listed else path.stat().st_size
 
 
 def fetch_all(paths: Iterable[Path]) -> None:
-    """Those that are no copies are passed over."""
+    """Fetches those of the paths that are copies of listed objects, and are not up to date."""
     missing = [path for path in paths if path in _listed and not is_copy(path, _listed[path].entry)]
-    if (size := sum(map(size_of, missing))) > _WORTH_A_LINE:
+    size = sum(map(size_of, missing))
+    if size > _WORTH_A_LINE:
         log.info(f"Fetching {size / 1e6:,.0f} MB in {len(missing):,} file(s), such as {missing[0]}")
     in_parallel(fetched, missing)
 
 
 def fetched(path: Path) -> Path:
+    """The same path, once it has been fetched if it is the copy of a listed object."""
     if path in _listed:
         try:
             fetch(*_listed[path], path)
@@ -145,18 +155,20 @@ def fetched(path: Path) -> Path:
 
 
 def on_disk(name: str | Path) -> Path:
-    """A file or a folder, which is fetched if it is named by URL."""
+    """The local path of a file or a folder, which is fetched if it is named by URL."""
     if not urls.is_url(name):
         return Path(name).expanduser()
-    if not (paths := list_files(str(name))):
+    paths = list_files(str(name))
+    if not paths:
         raise UserError(f"There is nothing at {urls.join(name)}.")
     fetch_all(paths)
     return urls.fetched_copy(name)
 
 
 def known_digests(paths: Sequence[Path], cache: Path) -> list[str] | None:
-    """Those that a cache in a bucket remembers of these very versions, so that no host has to fetch them again."""
-    if not (place := _place_of_digests(paths, cache)):
+    """The digests that a cache in a bucket remembers of these very versions, so that no host has to fetch them."""
+    place = _place_of_digests(paths, cache)
+    if not place:
         return None
     found = re.findall(r"\b[0-9a-f]{64}\b", (place.read("") or b"").decode("utf-8", "replace"))
     return found if len(found) == len(paths) else None
@@ -177,7 +189,8 @@ def digests(paths: Sequence[Path], cache: Path) -> list[str]:
 
 
 def _place_of_digests(paths: Sequence[Path], cache: Path) -> Bucket | None:
-    if not (url := urls.url_of(cache)) or not paths or not all(map(is_listed, paths)):
+    url = urls.url_of(cache)
+    if not (url and paths and all(map(is_listed, paths))):
         return None
     key = files.digest([(urls.url_of(path), *_listed[path].entry) for path in paths])
     return Bucket(urls.join(url, "digests", f"{key[:32]}.json"))

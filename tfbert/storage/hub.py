@@ -13,7 +13,7 @@ def is_name(name: str) -> bool:
 
 
 def require_name(name: str) -> None:
-    """For a model that is not on disk."""
+    """Refuses a model that is not on the disk, unless it could be the name of one on the Hub."""
     if not is_name(name):
         raise UserError(f"There is no model folder {name}.")
 

@@ -23,6 +23,8 @@ _TRUSTED = 0.8  # Of its length. The rest is for a write that is on its way.
 
 
 class Records(Protocol):
+    """Where a lease's records are kept: a `Bucket`, or `RecordsOnDisk`."""
+
     def children(self) -> list[str]: ...
 
     def read(self, name: str) -> bytes | None: ...
@@ -33,7 +35,7 @@ class Records(Protocol):
 
 
 class RecordsOnDisk:
-    """For a file system that has no locks."""
+    """A lease's records in a folder, for a file system that has no locks."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -76,7 +78,10 @@ class Lineage:
         return self._path.read_text().split() if self._path.exists() else []
 
     def follow(self, previous: str | None, holder: str) -> None:
-        """Before `holder` tries for the lease, since it may be killed the moment that it has it."""
+        """Adds `holder` if `previous` is of this lineage, and otherwise ends it.
+
+        It comes before `holder` tries for the lease, since that job may be killed the moment that it has it.
+        """
         if previous and previous in self:
             files.write_text(self._path, f"{previous} {holder}")
         else:
@@ -90,7 +95,7 @@ class Lineage:
 
 
 class Lease:
-    """`name` is what messages call the thing that it protects.
+    """One job's hold on the thing that messages call `name`, which a thread renews until it is released.
 
     Attributes:
         holder: Tells this job from any other.
@@ -98,15 +103,25 @@ class Lease:
     """
 
     def __init__(self, records: Records, name: str) -> None:
-        self._records, self._name, self._seconds = records, name, seconds_from("TFBERT_LEASE_SECONDS", 30)
-        self.holder, self.is_lost = uuid.uuid4().hex, False
-        self._number, self._valid_until = 0, 0.0
+        self.holder = uuid.uuid4().hex
+        self.is_lost = False
+        self._records = records
+        self._name = name
+        self._seconds = seconds_from("TFBERT_LEASE_SECONDS", 30)
+        self._number = 0
+        self._valid_until = 0.0
         self._first_asked: float | None = None  # For the next number, which may stand although no answer came.
-        self._writing, self._released = threading.Lock(), threading.Event()
+        self._writing = threading.Lock()
+        self._released = threading.Event()
 
     def acquire(self, wait_seconds: float = 0, lineage: Lineage | None = None) -> bool:
-        """False if it is still being renewed after `wait_seconds`. From one of the `lineage` it is taken at once."""
-        deadline, watched, since = time.monotonic() + wait_seconds, None, 0.0
+        """Takes the lease, or gives False if another job is still renewing it after `wait_seconds`.
+
+        From a holder of the `lineage`, which is known to be dead, it is taken at once.
+        """
+        deadline = time.monotonic() + wait_seconds
+        watched = None  # The highest number, which has stood still `since` that time.
+        since = 0.0
         while True:
             self._number, record = self._highest()
             seconds = 0 if lineage and record.get("holder") in lineage else record.get("seconds", self._seconds)
@@ -115,7 +130,8 @@ class Lease:
                     return False
                 if seconds and watched is None:
                     log.info(f"Waiting up to {seconds:g} s, to see whether the last job in {self._name} has ended.")
-                watched, since = self._number, time.monotonic()
+                watched = self._number
+                since = time.monotonic()
             if time.monotonic() - since < seconds:
                 time.sleep(min(seconds / 10, 1))
                 continue
@@ -127,8 +143,9 @@ class Lease:
         return True
 
     def _has_won(self) -> bool:
-        """Some stores ignore the condition, and let each of several jobs write a record. There the last write wins."""
-        name, again = _name_of(self._number), self._content(self._seconds) + b" "
+        """Whether this job's record stands. A store that ignores the condition lets the last write win."""
+        name = _name_of(self._number)
+        again = self._content(self._seconds) + b" "
         if self._records.create(name, again) != again:
             return True
         time.sleep(self._seconds / _RENEWALS)  # For the writes that are on their way.
@@ -138,7 +155,7 @@ class Lease:
         return not self.is_lost and time.monotonic() < self._valid_until
 
     def require(self) -> None:
-        """Call before each write. If the lease has run out, this waits until it is renewed, or known to be lost."""
+        """Returns once this job may write. A lease that has run out is first renewed, or found to be lost."""
         deadline = time.monotonic() + storage_seconds()
         while not self.is_valid():
             self.require_not_lost()
@@ -151,7 +168,7 @@ class Lease:
             raise TfbertError(f"Another job has taken over {self._name}, or it was deleted. This one writes no more.")
 
     def release(self) -> None:
-        """Spares the next job the wait. It does not wait long for a store that fails."""
+        """Gives the lease up, which spares the next job the wait. It does not wait long for a store that fails."""
 
         def write() -> None:
             with self._writing, contextlib.suppress(TfbertError, OSError):
@@ -159,7 +176,8 @@ class Lease:
                     self._advance(0)
 
         self._released.set()
-        (thread := threading.Thread(target=write, daemon=True)).start()
+        thread = threading.Thread(target=write, daemon=True)
+        thread.start()
         thread.join(self._seconds / 3)
         self._valid_until = 0
 
@@ -176,14 +194,18 @@ class Lease:
                 self.is_lost = not self._advance(self._seconds, renews=True)
 
     def _advance(self, seconds: float, renews: bool = False) -> bool:
-        self._first_asked = asked = self._first_asked or time.monotonic()
-        number, content = self._number + 1, self._content(seconds)
+        """Writes the next record, good for so many seconds, and tells whether this job now holds the highest."""
+        asked = self._first_asked or time.monotonic()
+        self._first_asked = asked
+        number = self._number + 1
+        content = self._content(seconds)
         is_written = self._records.create(_name_of(number), content) == content
         numbers = self._numbers()  # A number can be free because it is long past.
         self._first_asked = None
         if not is_written or max(numbers, default=0) != number or (renews and self._number not in numbers):
             return False
-        self._number, self._valid_until = number, asked + _TRUSTED * seconds
+        self._number = number
+        self._valid_until = asked + _TRUSTED * seconds
         for old in sorted(numbers)[:-1]:
             self._records.delete(_name_of(old))
         return True
@@ -195,8 +217,9 @@ class Lease:
         return [int(name) for name in self._records.children() if name.isdecimal()]
 
     def _highest(self) -> tuple[int, dict[str, Any]]:
-        """A record that cannot be read counts as held."""
-        if not (number := max(self._numbers(), default=0)):
+        """The highest number and its record. One that cannot be read counts as held."""
+        number = max(self._numbers(), default=0)
+        if not number:
             return 0, {"seconds": 0}
         with contextlib.suppress(ValueError):
             return number, json.loads(self._records.read(_name_of(number)) or "")

@@ -33,25 +33,29 @@ class _Snapshot(NamedTuple):
 
 
 class Mirror:
-    """Nothing is deleted until what a snapshot needs is there. A newer snapshot replaces one that still waits.
+    """Uploads snapshots of a folder, of which a newer replaces one that waits. It deletes only after it has sent.
 
     Args:
         bucket: Nobody else may write the names that this mirror covers.
         folder: The local one.
-        there: Those of the names that the bucket holds now.
-        is_manifest: Tells that of a name, also for a folder that is no longer on the disk.
+        there: The objects that the bucket holds now, of those that this mirror covers.
+        is_manifest: Whether a name is that of a `Whole`'s manifest, also of one that is no longer on the disk.
     """
 
     def __init__(
         self, bucket: Bucket, folder: Path, there: Mapping[str, Entry], is_manifest: Callable[[str], bool]
     ) -> None:
-        self._bucket, self._folder, self._there, self._is_manifest = bucket, folder, dict(there), is_manifest
+        self._bucket = bucket
+        self._folder = folder
+        self._there = dict(there)
+        self._is_manifest = is_manifest
         self._changed = threading.Condition()
         self._newest: _Snapshot | None = None
         self._sending: _Snapshot | None = None
         self._sent: _Snapshot | None = None
         self._failure: TfbertError | None = None
-        self._is_closed = self._is_urgent = False
+        self._is_closed = False
+        self._is_urgent = False  # Someone waits for the newest snapshot.
         shutil.rmtree(folder / ".outgoing", ignore_errors=True)
         threading.Thread(target=self._keep_sending, name="mirror", daemon=True).start()
 
@@ -68,21 +72,23 @@ class Mirror:
         return self._sent is not self._newest
 
     def offer(self, loose: Sequence[str], wholes: Sequence[Whole]) -> None:
-        """All that the bucket is to hold, in the order of sending. It returns at once."""
+        """Takes a snapshot of all that the bucket is to hold, in the order of sending, and returns at once."""
         links = self._folder / ".outgoing" / uuid.uuid4().hex
         for name in _names(loose, wholes):
             (links / name).parent.mkdir(parents=True, exist_ok=True)
             os.link(self._folder / name, links / name)
         with self._changed:
-            older, self._newest = self._newest, _Snapshot(links, loose, wholes)
+            older = self._newest
+            self._newest = _Snapshot(links, loose, wholes)
             if older and older is not self._sending:
                 shutil.rmtree(older.links, ignore_errors=True)
             self._changed.notify_all()
 
     def wait(self) -> None:
-        """Until the newest snapshot is there, or sending fails once more."""
+        """Returns once the newest snapshot is in the bucket, or raises if sending fails once more."""
         with self._changed:
-            self._failure, self._is_urgent = None, True
+            self._failure = None
+            self._is_urgent = True
             self._changed.notify_all()
             self._changed.wait_for(lambda: self._failure or not self.is_behind)
             self._is_urgent = False
@@ -118,7 +124,10 @@ class Mirror:
                 log.warning(f"{failure} Training goes on, but the bucket is falling behind.")
             elif self._failure and not failure:
                 log.info(f"{self._bucket.url} has caught up.")
-            self._sending, self._failure, self._sent = None, failure, self._sent if failure else snapshot
+            self._sending = None
+            self._failure = failure
+            if not failure:
+                self._sent = snapshot
             if snapshot is not self._newest:
                 shutil.rmtree(snapshot.links, ignore_errors=True)
             self._changed.notify_all()
@@ -131,11 +140,11 @@ class Mirror:
             status = (snapshot.links / name).stat()
             self._there[name] = _UNKNOWN  # It may arrive although the request fails.
             self._bucket.upload(snapshot.links / name, name)
-            self._there[name] = entry = self._bucket.entry(name) or _UNKNOWN
-            copies.note_copy(self._folder / name, entry, status)
+            self._there[name] = self._bucket.entry(name) or _UNKNOWN
+            copies.note_copy(self._folder / name, self._there[name], status)
 
         wanted = set(_names(snapshot.loose, snapshot.wholes))
-        for group in (snapshot.loose[:1], snapshot.loose[1:]):
+        for group in (snapshot.loose[:1], snapshot.loose[1:]):  # The first says whose the others are.
             in_parallel(upload, filter(is_stale, group))
         for manifest, others, is_needed in snapshot.wholes:
             if snapshot is not self._newest and self._is_urgent:
@@ -144,7 +153,8 @@ class Mirror:
                 break
             prefix = manifest.rpartition("/")[0] + "/"
             left_over = [name for name in self._there if name.startswith(prefix) and name not in wanted]
-            if (stale := [*filter(is_stale, others)]) or left_over or is_stale(manifest):
+            stale = [name for name in others if is_stale(name)]
+            if stale or left_over or is_stale(manifest):
                 self._delete([name for name in (manifest, *left_over) if name in self._there])
                 in_parallel(upload, stale)
                 upload(manifest)
@@ -157,9 +167,8 @@ class Mirror:
             del self._there[name]
             copies.note_path(self._folder / name).unlink(missing_ok=True)
 
-        manifests = [*filter(self._is_manifest, names)]
-        for group in (manifests, [name for name in names if name not in manifests]):
-            in_parallel(delete, group)
+        in_parallel(delete, [name for name in names if self._is_manifest(name)])
+        in_parallel(delete, [name for name in names if not self._is_manifest(name)])
 
 
 def _names(loose: Sequence[str], wholes: Sequence[Whole]) -> list[str]:

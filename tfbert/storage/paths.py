@@ -1,4 +1,4 @@
-"""From paths, folders and globs to input files."""
+"""From the paths, folders, globs and URLs that a user gives to files on the local disk."""
 
 import contextlib
 import glob
@@ -13,6 +13,7 @@ from tfbert import urls
 from tfbert.config import MODEL_CHOICES, PRESETS
 from tfbert.errors import UserError, suggestion
 from tfbert.storage import copies
+from tfbert.storage.bucket import Bucket
 
 Files = str | Path | Sequence[str | Path]
 # Hidden files, and what Windows, macOS and an open spreadsheet leave in a folder.
@@ -20,7 +21,7 @@ _LITTER = re.compile(r"\.|~\$|(__MACOSX|Thumbs\.db|desktop\.ini)$", re.IGNORECAS
 
 
 def find_files(patterns: Files, fetch: bool = True) -> list[Path]:
-    """The files that paths, folders and globs name, each once, in an order that is the same on every machine.
+    """The files that paths, folders, globs and URLs name, each once, in an order that is the same on every machine.
 
     Those in a bucket are given as their local copies. Without `fetch`, the caller fetches those that it reads.
     """
@@ -34,18 +35,21 @@ def find_files(patterns: Files, fetch: bool = True) -> list[Path]:
 def _expand(pattern: str) -> list[Path]:
     if copies.is_listed(Path(pattern)):
         return [Path(pattern)]
+    matches = []
     if urls.is_url(pattern):
-        if not (paths := copies.list_files(pattern, lambda name: not _LITTER.match(name))):
-            raise UserError(f"No file matches {pattern!r}.")
-        return paths
-    if os.path.exists(pattern):
-        matches = [Path(pattern)]
-    else:  # Not fsspec's glob, which passes over linked folders. This one gives hidden files only when asked.
-        globbed = map(Path, sorted(glob.glob(pattern, recursive=True)))
-        matches = [match for match in globbed if not _LITTER.match(match.name.lstrip("."))]
-    if not (paths := [path for match in matches for path in _files_under(match)]):
+        paths = copies.list_files(pattern, lambda name: not _LITTER.match(name))
+    else:
+        matches = [Path(pattern)] if os.path.exists(pattern) else _glob(pattern)
+        paths = [path for match in matches for path in _files_under(match)]
+    if not paths:
         raise UserError(f"There are no files in {pattern}." if matches else f"No file matches {pattern!r}.")
     return paths
+
+
+def _glob(pattern: str) -> list[Path]:
+    # Not fsspec's glob, which passes over linked folders. This one gives hidden files only when asked.
+    matches = map(Path, sorted(glob.glob(pattern, recursive=True)))
+    return [match for match in matches if not _LITTER.match(match.name.lstrip("."))]
 
 
 def _files_under(path: Path) -> list[Path]:
@@ -55,6 +59,20 @@ def _files_under(path: Path) -> list[Path]:
     if not path.is_file():
         raise UserError(f"{path} is not a regular file. Data is read more than once, so save it to a file first.")
     return [path]
+
+
+def fetch_folder_with(subfolder: str, pattern: str | Path) -> str | Path:
+    """Fetches a whole folder that has this subfolder, if a URL names it or a file in there, and gives the local path.
+
+    Any other pattern comes back as it is. This is for a data set whose files are found by their places.
+    """
+    if not urls.is_url(pattern):
+        return pattern
+    folder = re.sub(rf"/{subfolder}/[^/]+$", "", urls.join(pattern))
+    if subfolder not in Bucket(folder).children():
+        return pattern
+    copies.on_disk(folder)
+    return urls.fetched_copy(pattern)
 
 
 def find_model_config(model: str) -> Path | None:
@@ -87,12 +105,16 @@ def named_checkpoint(path: Path) -> Path | None:
 
 
 def name_files(paths: Sequence[Path]) -> str:
+    """The first of some files and how many follow, for a message."""
     return str(paths[0]) + (f" and {len(paths) - 1} more" if paths[1:] else "")
 
 
 @contextlib.contextmanager
 def watching(paths: Iterable[Path]) -> Iterator[Callable[[], None]]:
-    """Gives a check that the files are as they were. It also runs at the end, and before any other fault is told."""
+    """Notices a file that is rewritten while it is read.
+
+    It gives a check that the files are as they were, which also runs at the end and before any other fault is told.
+    """
     before = {path: _version(path) for path in paths if path.is_file()}
 
     def check() -> None:

@@ -17,12 +17,13 @@ def destination(target: Path) -> Iterator[Path]:
         yield target
         return
     with scratch_folder() as folder:
-        yield (path := folder / target.name)
-        Bucket(target).upload(path, "")
+        yield folder / target.name
+        Bucket(target).upload(folder / target.name, "")
 
 
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[Path]:
+    """A temporary folder for what is to be uploaded, on the disk that has room for the copies."""
     urls.copies_folder().mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=urls.copies_folder(), prefix="outgoing-") as folder:
         yield Path(folder)
@@ -42,7 +43,7 @@ def check_target(target: str | Path | None, is_folder: bool = False) -> None:
 
 
 def send_folder(folder: Path, bucket: Bucket, manifest: str) -> None:
-    """A folder counts as absent until its `manifest` is there, which goes last."""
+    """Uploads a folder. Readers count it as absent until its `manifest` is there, which goes last."""
     names = [name for name in names_in(folder) if name != manifest]
     in_parallel(lambda name: bucket.upload(folder / name, name), names)
     bucket.upload(folder / manifest, manifest)
