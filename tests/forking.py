@@ -14,7 +14,7 @@ import signal
 import sys
 import traceback
 
-multiprocessing.set_forkserver_preload(["tensorflow", "tensorflow_text", "tfbert.tasks", "tfbert.cli.root"])
+multiprocessing.set_forkserver_preload(["tensorflow", "tensorflow_text", "chardet", "tfbert.tasks", "tfbert.cli.root"])
 
 
 class Forked:

@@ -105,7 +105,7 @@ class Job(contextlib.AbstractContextManager):
         def has_ended():
             return not self.descendants() and self.process.poll() is not None  # No rank is left behind.
 
-        wait_until(has_ended, self.text, pause=0.25)
+        wait_until(has_ended, self.text, pause=0.1)
         return Outcome(self.process.poll(), self._out.read_text(errors="replace"), self.text())
 
 

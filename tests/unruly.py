@@ -11,6 +11,7 @@ import warnings
 from tests.forking import Forked
 from tests.ranks import import_tensorflow, rank_of
 from tfbert.cli.main import main
+from tfbert.distributed import workers
 
 
 def fork_ranks(fault):
@@ -23,6 +24,8 @@ def fork_ranks(fault):
             return Forked(["-m", "tests.unruly", fault, *command[3:]], env, preexec_fn, method="fork")
 
     subprocess.Popen = Popen
+    if fault == "freezes":  # That rank will never leave by itself.
+        workers._AFTER_A_FAILURE = 1
 
 
 def before(owner, name, action):
@@ -74,6 +77,10 @@ def cause(fault, rank):
             before_each_step(lambda step: step == 6 and 1 / 0)
         case "hangs", 1:
             before_each_step(lambda step: step == 6 and time.sleep(10**6))
+        case "freezes", 1:
+            before_each_step(lambda step: step == 6 and signal.raise_signal(signal.SIGSTOP))
+        case "hangs" | "freezes", 0:
+            lose_patience_at_step(6)
         case "drifts", 1:
             drift_at_steps({2: 1e-7, 4: 0.1})
         case "dies-in-its-second-evaluation", 1:
@@ -97,6 +104,23 @@ def drift_at_steps(amounts):
     before_each_step(lambda step: step in amounts and change(amounts[step]))
 
 
+def lose_patience_at_step(fatal_step):
+    """From that step on, a wait may last a thousandth of --peer-timeout. Until then, a busy machine has time."""
+    from tfbert.distributed.collectives import Watchdog
+
+    steps = [0]
+    begin = Watchdog.begin
+
+    def begin_impatiently(watchdog, at_least=0):
+        if steps[-1] == fatal_step:
+            watchdog.seconds /= 1000
+            steps.append(None)
+        begin(watchdog, at_least)
+
+    Watchdog.begin = begin_impatiently
+    before_each_step(steps.append)
+
+
 def wait_until(condition):
     while not condition():
         time.sleep(0.05)
@@ -109,7 +133,7 @@ def wait_once_connected():
 
 def prepare_slowly():
     print("Rank 1 prepares slowly.", file=sys.stderr, flush=True)
-    time.sleep(20)
+    time.sleep(10)
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ from tfbert.errors import UserError
 PARTIAL_SUFFIX = ".partial"
 _NOT_OFFERED = (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM, errno.EACCES, errno.EBADF)
 _ABANDONED_AFTER = 3600  # Seconds.
-_CHUNK_BYTES = 2**24  # Large, because after each chunk a thread waits for the interpreter lock.
+_LARGE_BYTES = 2**24
 _digest_locks: dict[str, threading.Lock] = {}  # By a file's version.
 
 
@@ -243,9 +243,11 @@ def check_format(path: Path, found: Any, known: int) -> None:
 
 def file_digest(path: Path) -> str:
     """SHA-256 of a file's content."""
+    # After each chunk a thread waits for the interpreter lock, so in small ones a large file would crawl.
+    chunk_bytes = _LARGE_BYTES if path.stat().st_size > _LARGE_BYTES else 2**16
     found = hashlib.sha256()
     with path.open("rb") as file:
-        while chunk := file.read(_CHUNK_BYTES):
+        while chunk := file.read(chunk_bytes):
             found.update(chunk)
     return found.hexdigest()
 
@@ -259,7 +261,7 @@ def remembered_digest(path: Path, cache: Path | None = None) -> str:
     """`file_digest`, without reading a file again that has not changed. With a `cache`, other processes gain too."""
     status = path.stat()
     # A small file that is new could be rewritten within one tick of the file clock. A tiny one is as quick as its note.
-    if status.st_size < (2**24 if time.time() - status.st_ctime < 10 else 2**16):
+    if status.st_size < (_LARGE_BYTES if time.time() - status.st_ctime < 10 else 2**16):
         return file_digest(path)
     version = digest([str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns])
     with _digest_locks.setdefault(version, threading.Lock()):  # A thread that is at it already is waited for.

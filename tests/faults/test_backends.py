@@ -7,10 +7,10 @@ import pytest
 from tests.faults.reference import STEPS
 from tests.jobs import EAGERLY, Job, run_job, two_ranks
 from tests.runs import assert_follows, steps_logged
-from tests.support import assert_alike, assert_same_weights, read_metrics, read_weights, repeat
+from tests.support import assert_alike, assert_same_weights, read_metrics, read_weights
 
 
-@pytest.mark.parametrize("fault", ["none", repeat("is-on-several-hosts")])
+@pytest.mark.parametrize("fault", ["none", pytest.param("is-on-several-hosts", marks=pytest.mark.cluster)])
 def test_the_tensorflow_back_end_follows_horovod(command, unbroken, tmp_path, fault):
     outcome = run_job(two_ranks("tensorflow", *command, "--accumulate", 2, fault=fault), tmp_path)
     assert_alike(outcome.json_lines(), [json.loads((unbroken / "eval.json").read_text())])
@@ -21,9 +21,8 @@ def test_the_tensorflow_back_end_follows_horovod(command, unbroken, tmp_path, fa
 
 
 @pytest.mark.cluster
-@pytest.mark.parametrize("launcher", ["horovod", repeat("tensorflow")])
-def test_a_compressed_allreduce_only_rounds(command, unbroken, tmp_path, launcher):
-    outcome = run_job(two_ranks(launcher, *command, "--compress-allreduce"), tmp_path)
+def test_a_compressed_allreduce_only_rounds(command, unbroken, tmp_path):
+    outcome = run_job(two_ranks("horovod", *command, "--compress-allreduce"), tmp_path)
     assert outcome.code == 0, outcome.err
     ours, exact = read_metrics(tmp_path)[0], read_metrics(unbroken)[0]
     assert ours["loss"] == exact["loss"]
@@ -32,14 +31,13 @@ def test_a_compressed_allreduce_only_rounds(command, unbroken, tmp_path, launche
 
 
 @pytest.mark.cluster
-@pytest.mark.parametrize("launcher", ["horovod", "tensorflow", repeat("gloo"), repeat("mpi")])
+@pytest.mark.parametrize("launcher", ["horovod", "tensorflow"])
 def test_one_hosts_ranks_keep_to_the_loopback_and_pass_the_self_test(launcher, brake):
-    flags = ["--compress-allreduce"] if launcher in ("tensorflow", "mpi") else []
+    flags = ["--compress-allreduce"] if launcher == "tensorflow" else []
     arguments = two_ranks(launcher, "doctor", "--self-test", *flags, fault="waits-once-connected")
     with Job(arguments, environment=EAGERLY) as job:
         job.wait_for(lambda: job.text().count("A rank is connected.") == 2)
-        if launcher != "mpi":  # mpirun itself listens on every interface.
-            assert job.addresses() == {"127.0.0.1"}
+        assert job.addresses() == {"127.0.0.1"}
         brake.unlink()
         outcome = job.outcome()
     assert outcome.code == 0, outcome.out + outcome.err

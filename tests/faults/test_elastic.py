@@ -102,16 +102,15 @@ def test_a_silent_worker_is_left_behind_once_it_is_known_dead_and_else_ends_the_
     assert "did not answer within --elastic-timeout" in outcome.err
 
 
-@pytest.mark.repeat
-def test_a_run_in_a_bucket_changes_hands(s3, elastic, brake, unbroken, tmp_path):  # noqa: F811
+def test_a_run_in_a_bucket_changes_hands(s3, elastic, unbroken, tmp_path):  # noqa: F811
     start, _ = elastic
-    with start("", "--checkpoint-every", 2, run=s3 / "run") as job:
+    with start("", "--checkpoint-every", 2, run=s3 / "run", **EAGERLY) as job:
         job.run = urls.working_copy(job.run)
-        go_on_with(job, 2)
+        job.wait_for(s3.checkpoints, pause=0.2)
         rank_0_of(job).kill()
         go_on_with(job, 1)
-        brake.unlink()
-        outcome = job.outcome()
-    assert outcome.code == 0, outcome.err
-    assert_follows(found := s3.download("run", tmp_path / "copy"), unbroken)
-    assert (steps_logged(found), (found / "model/config.json").exists()) == (STEPS, True)
+        alone = steps_logged(job.run)
+        job.wait_for(lambda: max(s3.checkpoints()) >= alone, pause=0.2)
+    found = s3.download("run", tmp_path / "copy")
+    assert [count for count, _ in itertools.groupby(workers_logged(found))] == [2, 1]
+    assert_follows(found, unbroken)

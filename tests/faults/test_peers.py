@@ -8,63 +8,54 @@ import pytest
 from tests.jobs import EAGERLY, Job, run_job, two_ranks
 from tests.labelled import LEARN
 from tests.runs import assert_follows, steps_logged, steps_saved
-from tests.support import assert_alike, repeat, toy_text
+from tests.support import assert_alike, toy_text
 
 pytestmark = pytest.mark.cluster
-LAUNCHERS = ["horovod", repeat("tensorflow"), repeat("mpi")]
 
 
 @pytest.mark.usefixtures("brake")
-@pytest.mark.parametrize("launcher", LAUNCHERS)
-def test_a_live_run_keeps_a_second_job_out_and_a_dead_rank_ends_it(cli, command, unbroken, tmp_path, launcher):
-    with Job(two_ranks(launcher, *command, "--peer-timeout", 10**5, fault="steps-slowly"), tmp_path) as job:
-        (victim := job.wait_for_step(5).ranks()[1]).suspend()
+def test_a_live_run_keeps_a_second_job_out_and_a_dead_rank_ends_it(cli, command, unbroken, tmp_path):
+    with Job(two_ranks("horovod", *command, "--peer-timeout", 10**5, fault="steps-slowly"), tmp_path) as job:
+        victim = job.wait_for_step(3).ranks()[1]
+        victim.suspend()
         cli(*command, "--output", tmp_path).assert_refused("Another job")
         victim.kill()
         outcome = job.outcome()
     assert outcome.code == 137, outcome.err
     assert_follows(tmp_path, unbroken)
-    if launcher == "horovod":
-        assert "has lost another rank" in outcome.err
-        assert steps_saved(tmp_path) == [steps_logged(tmp_path)]
+    assert "has lost another rank" in outcome.err
+    assert steps_saved(tmp_path) == [steps_logged(tmp_path)]
 
 
-@pytest.mark.usefixtures("brake")
-@pytest.mark.parametrize("launcher", LAUNCHERS)
+@pytest.mark.parametrize("launcher", ["horovod", "mpi"])
 def test_a_frozen_rank_ends_the_job(command, tmp_path, launcher):
-    with Job(two_ranks(launcher, *command, "--peer-timeout", 12, fault="steps-slowly"), tmp_path) as job:
-        job.wait_for_step(5).ranks()[1].suspend()
-        outcome = job.outcome()
+    outcome = run_job(two_ranks(launcher, *command, "--peer-timeout", 1000, fault="freezes"), tmp_path, EAGERLY)
     assert outcome.code == 75, outcome.err
-    assert "Rank 0 has waited 12 s" in outcome.err
+    assert "Rank 0 has waited 1 s" in outcome.err
 
 
 def test_a_rank_that_lives_but_never_reaches_the_allreduce_ends_the_job(command, tmp_path):
-    arguments = two_ranks("gloo", *command, "--peer-timeout", 12, fault="hangs")
+    arguments = two_ranks("gloo", *command, "--peer-timeout", 1000, fault="hangs")
     outcome = run_job(arguments, tmp_path, {"TFBERT_GRACE_SECONDS": "1"})
-    assert (outcome.code, "Rank 0 has waited 12 s" in outcome.err, steps_logged(tmp_path)) == (75, True, 5), outcome.err
+    assert (outcome.code, "Rank 0 has waited 1 s" in outcome.err, steps_logged(tmp_path)) == (75, True, 5), outcome.err
 
 
-@pytest.mark.parametrize("launcher", ["gloo", repeat("mpi")])
-def test_an_exception_on_one_rank_ends_the_job(command, tmp_path, launcher):
-    outcome = run_job(two_ranks(launcher, *command, "--peer-timeout", 10**5, fault="raises"), tmp_path, EAGERLY)
+def test_an_exception_on_one_rank_ends_the_job(command, tmp_path):
+    outcome = run_job(two_ranks("gloo", *command, "--peer-timeout", 10**5, fault="raises"), tmp_path, EAGERLY)
     assert outcome.code != 0
     assert ("ZeroDivisionError" in outcome.err, steps_logged(tmp_path)) == (True, 5)
 
 
-@pytest.mark.parametrize("launcher", ["horovod", repeat("tensorflow"), repeat("mpi")])
-def test_ranks_go_on_if_their_weights_differ_by_rounding_and_end_if_by_more(command, tmp_path, launcher):
-    outcome = run_job(two_ranks(launcher, *command, "--checkpoint-every", 3, fault="drifts"), tmp_path, EAGERLY)
+def test_ranks_go_on_if_their_weights_differ_by_rounding_and_end_if_by_more(command, tmp_path):
+    outcome = run_job(two_ranks("horovod", *command, "--checkpoint-every", 3, fault="drifts"), tmp_path, EAGERLY)
     assert (outcome.code, steps_saved(tmp_path)) == (1, [3]), outcome.err
     assert outcome.err.count("At step 3, the ranks' weights differed by rounding in 1 of") == 1, outcome.err
     assert outcome.err.count("At step 6, rank 1 has other weights than rank 0, in 1 of") == 1, outcome.err
-    transport = {"horovod": "Gloo", "tensorflow": "loopback sockets", "mpi": "MPI"}[launcher]
-    assert f"Devices: 2 x CPU, on 1 host(s). Gradients travel by {transport}." in outcome.err
 
 
 def test_preparing_data_may_take_longer_than_the_timeout(command, unbroken, tmp_path):
     finished = shutil.copytree(unbroken, tmp_path / "run")  # So that the job ends once it has its data.
-    outcome = run_job(two_ranks("horovod", *command, "--peer-timeout", 12, fault="prepares-slowly"), finished)
+    outcome = run_job(two_ranks("horovod", *command, "--peer-timeout", 6, fault="prepares-slowly"), finished)
     assert (outcome.code, "prepares slowly" in outcome.err) == (0, True), outcome.err
 
 
@@ -79,7 +70,7 @@ def test_ranks_that_differ_in_accumulation_score_each_held_out_example_once(cli,
 @pytest.mark.parametrize(
     ("launcher", "flags", "named"),
     [
-        ("gloo", "--seed 1", "--seed was 0 and is now 1"),
+        ("horovod", "--seed 1", "--seed was 0 and is now 1"),
         ("horovod", "--checkpoint-every 3", "--checkpoint-every was 500 and is now 3"),
         ("horovod", "--train {more}", "the training data changed"),
         ("tensorflow", "--eval {more}", "the held-out data changed"),

@@ -8,8 +8,9 @@ import pytest
 from tests.faults.reference import STEPS
 from tests.jobs import EAGERLY, Job, two_ranks
 from tests.runs import assert_follows, steps_logged, steps_saved
-from tests.support import assert_same_weights, read_weights, repeat
+from tests.support import assert_same_weights, read_weights
 from tfbert.distributed import LocalCommunicator
+from tfbert.distributed.horovod_build import installed_version
 from tfbert.training import interruptions
 from tfbert.training.callbacks import Reporter
 
@@ -36,21 +37,25 @@ STOPS = [
     ("tensorflow", 1, signal.SIGINT, 2),
     ("gloo", "launcher", signal.SIGTERM, 1),
     ("horovod", "launcher", signal.SIGTERM, 1),
+    ("mpi", "launcher", signal.SIGUSR1, 1),
 ]
-MORE_STOPS = [("gloo", 1, signal.SIGTERM, 1), ("mpi", 0, signal.SIGTERM, 3), ("mpi", "launcher", signal.SIGUSR1, 1)]
+TRANSPORTS = {"tensorflow": "loopback sockets", "gloo": "Gloo", "horovod": "Gloo", "mpi": "MPI"}
 
 
 @pytest.mark.cluster
-@pytest.mark.parametrize("stops", [STOPS, repeat(MORE_STOPS)])
-def test_a_run_is_stopped_in_every_way_and_goes_on_with_other_launchers(cli, command, unbroken, tmp_path, stops):
-    for launcher, victim, number, accumulate in stops:
+def test_a_run_is_stopped_in_every_way_and_goes_on_with_other_launchers(cli, command, unbroken, tmp_path):
+    for launcher, victim, number, accumulate in STOPS:
+        if launcher == "mpi" and ".mpi." not in installed_version():
+            continue
         done = steps_logged(tmp_path)
         with Job(two_ranks(launcher, *command, "--accumulate", accumulate), tmp_path, EAGERLY) as job:
             ranks = job.wait_for_step(done + 2).ranks()
+            assert launcher == "mpi" or job.addresses() == {"127.0.0.1"}  # mpirun itself listens on every interface.
             top = ranks[0].parent() if launcher == "mpi" else job.process
             ranks.get(victim, top).send_signal(number)
             assert_saved_and_left(job, number)
             assert not done or f"Resuming after step {done}." in job.text()
+            assert f"Devices: 2 x CPU, on 1 host(s). Gradients travel by {TRANSPORTS[launcher]}." in job.text()
     assert cli(*command, "--output", tmp_path).json_lines()[0]["step"] == STEPS
     assert_follows(tmp_path, unbroken)
     assert_same_weights(read_weights(tmp_path), read_weights(unbroken), 1e-4)

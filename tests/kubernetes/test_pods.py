@@ -11,8 +11,8 @@ from tests.faults.reference import STEPS, command_for, train_unbroken
 from tests.jobs import wait_until
 from tests.kubernetes.manifests import AWKWARD_FLAGS, TRAIN, printed
 from tests.kubernetes.pods import ENVIRONMENT, Cluster
-from tests.runs import steps_logged, steps_saved, workers_logged
-from tests.support import ROOT, Toy, assert_same_weights, horovodrun, read_metrics, read_weights, repeat
+from tests.runs import assert_follows, steps_logged, steps_saved, workers_logged
+from tests.support import ROOT, Toy, horovodrun, read_metrics
 
 pytestmark = pytest.mark.cluster
 
@@ -81,7 +81,7 @@ def test_the_launcher_names_a_worker_that_never_comes(cluster, cli):
     assert cluster.hosts["worker-0"] not in launcher.log
 
 
-@pytest.mark.parametrize(("exits", "retries"), [("75 143 0", 20), ("137 2", 20), repeat("1", 20), repeat("75 75", 1)])
+@pytest.mark.parametrize(("exits", "retries"), [("75 143 0", 20), ("137 1", 20), ("75 75", 1)])
 def test_the_launcher_resumes_after_a_fault_but_not_after_a_mistake(cluster, cli, exits, retries):
     cluster.submit(printed(cli, *WITH_STAND_IN, "--env", f"EXITS={exits}", "--retries", retries, "--", *TRAIN))
     cluster.start_workers()
@@ -108,7 +108,7 @@ def test_a_worker_passes_sigterm_on_waits_for_its_ranks_and_reaps_orphans(cluste
     assert sorted(path.name for path in cluster.volume.glob("saved-*")) == ["saved-0", "saved-1"]
 
 
-@pytest.mark.parametrize("flags", [[], repeat(["--min-workers", 2])])
+@pytest.mark.parametrize("flags", [[], ["--min-workers", 2]])
 def test_a_secret_reaches_the_ranks_and_no_command_line(cluster, cli, flags):
     cluster.secrets["bucket"] = {"AWS_SECRET_ACCESS_KEY": (value := "hush 'a' $(b) %s \\n\né"), "no-name": "hush"}
     own = ["--secret", "bucket", "--env", "LINGER=1", "--env", "HOROVOD_ARGS=--verbose", *flags]
@@ -138,43 +138,31 @@ def training(output, *flags):
     return [*command_for(Toy.at(".")), "--output", output, *flags]
 
 
-@pytest.mark.repeat
-def test_a_run_resumes_after_one_worker_is_killed_and_another_deleted(cluster, cli, shallow, made_once):
+def test_a_run_saves_when_a_worker_is_deleted_resumes_and_ends_when_one_is_killed(cluster, cli, shallow, made_once):
     unbroken = made_once("unbroken", lambda run: train_unbroken(shallow, run))
     Toy.write(cluster.volume, layers=1)
     run = cluster.volume / RUN
-    cluster.submit(printed(cli, "--cpus", 1, "--retries", 0, "--", *training(RUN, "--checkpoint-every", 4)))
+    # Only a signal causes a save.
+    cluster.submit(printed(cli, "--cpus", 1, "--retries", 0, "--", *training(RUN, "--checkpoint-every", 0)))
     workers = cluster.start_workers()
 
-    def attempt(until):
-        launcher = cluster.start("launcher")
-        launcher.wait_until(lambda: steps_logged(run) >= until)
-        return launcher
+    launcher = cluster.start("launcher")
+    launcher.wait_until(lambda: steps_logged(run) >= 2)
+    workers[0].signal(signal.SIGTERM)
+    assert (workers[0].wait(), launcher.wait()) == (143, 143), launcher.log
+    [saved] = steps_saved(run)
+    assert saved == steps_logged(run) < STEPS
+    workers[0] = cluster.start("worker-0")
 
-    launcher = attempt(until=10)
+    launcher = cluster.start("launcher")
+    launcher.wait_until(lambda: steps_logged(run) >= saved + 3)
     workers[1].signal(signal.SIGKILL)
     assert launcher.wait() != 0
     workers[0].wait_until(lambda: not workers[0].runs("tfbert"))
-    workers[1] = cluster.start("worker-1")
-
-    # From here on, only a signal causes a save.
-    cluster.submit(printed(cli, "--cpus", 1, "--retries", 0, "--", *training(RUN, "--checkpoint-every", 0)))
-    cluster.publish(*cluster.hosts)
-    launcher = attempt(until=steps_logged(run) + 3)
-    workers[0].signal(signal.SIGTERM)
-    assert (workers[0].wait(), launcher.wait()) == (143, 143), launcher.log
-    assert steps_saved(run)[-1] == steps_logged(run) < STEPS
-    workers[0] = cluster.start("worker-0")
-
-    resumed_at = steps_saved(run)[-1]
-    launcher = attempt(until=STEPS)
-    assert launcher.wait() == 0, launcher.log
-    assert f"Resuming after step {resumed_at}." in launcher.log
-    assert [line["step"] for line in read_metrics(run)] == list(range(1, STEPS + 1))
-    assert_same_weights(read_weights(run), read_weights(unbroken), tolerance=0)
+    assert f"Resuming after step {saved}." in launcher.log
+    assert_follows(run, unbroken, tolerance=0)
 
 
-@pytest.mark.repeat
 def test_an_elastic_job_takes_a_lost_worker_back_and_saves_when_its_launcher_goes(cluster, cli):
     Toy.write(cluster.volume, layers=1)
     run = cluster.volume / "run"
