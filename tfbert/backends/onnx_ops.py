@@ -14,7 +14,7 @@ RUNTIME_DOMAIN = "com.microsoft"  # Of ONNX Runtime's own ops.
 
 
 class Builder:
-    """What is asked for twice is made once, such as a table that is both the embeddings and a head's weight."""
+    """An ONNX graph in the making. A node or a constant that is asked for twice, such as a tied table, is made once."""
 
     def __init__(self) -> None:
         opsets = [helper.make_opsetid("", 17), helper.make_opsetid(RUNTIME_DOMAIN, 1)]
@@ -22,16 +22,18 @@ class Builder:
         self._names: dict[object, str] = {}
 
     def __call__(self, op: str, *inputs: Value, **attributes: Any) -> str:
-        """The name of the op's one output."""
+        """Adds an op, and returns the name of its one output."""
         names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
-        if (key := (op, *names, repr(attributes))) not in self._names:
+        key = (op, *names, repr(attributes))
+        if key not in self._names:
             self._names[key] = f"{op}_{len(self._names)}"
             self.model.graph.node.append(helper.make_node(op, names, [self._names[key]], **attributes))
         return self._names[key]
 
     def constant(self, value: Value) -> str:
         array = np.asarray(value, np.int64 if isinstance(value, list) else None)
-        if (key := (array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest())) not in self._names:
+        key = (array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest())
+        if key not in self._names:
             self._names[key] = f"constant_{len(self._names)}"
             self.model.graph.initializer.append(numpy_helper.from_array(array, self._names[key]))
         return self._names[key]
@@ -47,7 +49,7 @@ class Builder:
         self.model.graph.output.append(helper.make_tensor_value_info(name, _element_type(dtype), shape))
 
     def drop_unused_constants(self) -> None:
-        """Call last. ONNX Runtime would warn of each as it loads the file."""
+        """Removes the constants that no node reads, of each of which ONNX Runtime would warn. Call it last."""
         constants = self.model.graph.initializer
         used = {name for node in self.model.graph.node for name in node.input}
         for index in reversed(range(len(constants))):
@@ -81,11 +83,12 @@ _RENAMED = {name: name for name in _SAME} | {
 
 
 class Untranslatable(Exception):
-    """Its message is the type of the op."""
+    """An op that has no rule, or a use of it that its rule does not cover. The message is the type of the op."""
 
 
 def _static(op: tf.Operation, index: int) -> Any:
-    if (value := tf.get_static_value(op.inputs[index])) is None:
+    value = tf.get_static_value(op.inputs[index])
+    if value is None:
         raise Untranslatable(op.type)
     return value.tolist()
 
@@ -112,7 +115,8 @@ def _product(onnx: Builder, op: tf.Operation, *operands: str) -> str:
 
 
 def _gather(onnx: Builder, op: tf.Operation, values: str, indices: str, *_: str) -> str:
-    axis, batch_dims = _static(op, 2) if op.type == "GatherV2" else 0, op.get_attr("batch_dims")
+    axis = _static(op, 2) if op.type == "GatherV2" else 0
+    batch_dims = op.get_attr("batch_dims")
     if not batch_dims:
         return onnx("Gather", values, indices, axis=axis)
     if axis != batch_dims:
@@ -175,6 +179,7 @@ def _reduction(name: str) -> Rule:
     return lambda onnx, op, x, _: onnx(name, x, axes=_axes(op, 1), keepdims=int(op.get_attr("keep_dims")))
 
 
+# A rule takes the builder, the op and the ONNX names of its inputs, and gives those of its outputs.
 RULES: dict[str, Rule] = {name: _renamed(theirs) for name, theirs in _RENAMED.items()} | {
     "ArgMax": lambda onnx, op, x, _: onnx.cast(onnx("ArgMax", x, axis=_static(op, 1), keepdims=0), _dtype(op)),
     "BatchMatMulV2": _product,

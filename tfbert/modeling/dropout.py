@@ -9,22 +9,29 @@ import zlib
 import numpy as np
 import tensorflow as tf
 
-_GOLDEN, _ODD_1, _ODD_2 = np.uint32(0x9E3779B9), np.uint32(0x85EBCA6B), np.uint32(0xC2B2AE35)
+_GOLDEN = np.uint32(0x9E3779B9)
+_ODD_1 = np.uint32(0x85EBCA6B)
+_ODD_2 = np.uint32(0xC2B2AE35)
 
 
 def _shift_xor(x: tf.Tensor, places: int) -> tf.Tensor:
     return x ^ tf.bitwise.right_shift(x, np.uint32(places))
 
 
+def _unsigned(x: tf.Tensor | int) -> tf.Tensor:
+    return tf.constant(x, tf.uint32) if isinstance(x, int) else tf.cast(x, tf.uint32)
+
+
 def fold(keys: tf.Tensor | int, values: tf.Tensor | int) -> tf.Tensor:
     """New keys from keys and integers, broadcast against each other (MurmurHash3's finaliser)."""
-    keys, values = (tf.constant(x, tf.uint32) if isinstance(x, int) else tf.cast(x, tf.uint32) for x in (keys, values))
-    x = keys + (values + np.uint32(1)) * _GOLDEN
-    return _shift_xor(_shift_xor(_shift_xor(x, 16) * _ODD_1, 13) * _ODD_2, 16)
+    x = _unsigned(keys) + (_unsigned(values) + np.uint32(1)) * _GOLDEN
+    x = _shift_xor(x, 16) * _ODD_1
+    x = _shift_xor(x, 13) * _ODD_2
+    return _shift_xor(x, 16)
 
 
 def site_key(name: str) -> tf.Tensor:
-    """As a tensor, a site can be an argument of a graph that several layers share."""
+    """A place in the model as a tensor, which can be an argument of a graph that several layers share."""
     return tf.constant(zlib.crc32(name.encode()), tf.uint32)
 
 

@@ -1,10 +1,10 @@
-"""The model folder: Hugging Face's format, and the only one in which a model is written."""
+"""Finds and opens a model: on a disk, in a bucket or on Hugging Face."""
 
 import functools
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import keras
 
@@ -25,6 +25,12 @@ FORMAT_VERSION = 1
 WEIGHTS = "model.safetensors"
 _SHARD_INDEX = f"{WEIGHTS}.index.json"
 _PICKLED = ("pytorch_model*.bin", "*.pt", "*.pth")
+# The files of a model in a bucket that may not be needed.
+_OTHER_FRAMEWORKS = re.compile(
+    r".*\.(onnx|h5|msgpack|ot|tflite|gguf)|(onnx|openvino|coreml|checkpoint-\d+)/.*|(.*/)?\..*"
+)
+_CHECKPOINT_PART = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
+_PICKLED_NAME = re.compile(r".*\.(bin|pt|pth)")
 
 
 class ModelFolder:
@@ -42,27 +48,32 @@ class ModelFolder:
     """
 
     def __init__(self, path: Path, name: str | None = None) -> None:
-        self.name, self._checkpoint = name or str(path), named_checkpoint(path)
+        self.name = name or str(path)
+        self._checkpoint = named_checkpoint(path)  # The prefix of a checkpoint of Google's, if it is one.
         self.path = path.parent if self._checkpoint else path
         self.cased: bool | None = None
         self.commit: str | None = None
         self._vocabularies: dict[bool | None, Vocabulary] = {}
         if not self._checkpoint and not self._safetensors():
             self._checkpoint = weights.only_checkpoint(path)
-        configs = [found for found in (self.path / GOOGLE_CONFIG, self.path / "config.json") if found.is_file()]
-        if self._checkpoint and configs:
-            self.content = weights.read_google_config(configs[0])
-        elif (self.path / "config.json").is_file():
-            self.content = files.read_json(self.path / "config.json")
-        elif self._checkpoint:
-            raise UserError(f"{self.path} has no {GOOGLE_CONFIG}. Copy the model's own there, with its vocab.txt.")
-        elif (self.path / GOOGLE_CONFIG).is_file():
-            raise UserError(f"{self.name} has {GOOGLE_CONFIG}, but no checkpoint such as bert_model.ckpt.index.")
-        else:
-            raise UserError(f"{self.name} has no config.json, so it is not a model folder.")
-        # Folders that tfbert did not write have no version.
-        files.check_format(self.path / "config.json", self.content.get("tfbert_format_version", 1), FORMAT_VERSION)
+        self.content = self._read_config()
+        version = self.content.get("tfbert_format_version", 1)  # Folders that tfbert did not write have none.
+        files.check_format(self.path / "config.json", version, FORMAT_VERSION)
         self.config = family_named_in(self.content, self.name).config.from_dict(self.content, self.name)
+
+    def _read_config(self) -> dict[str, Any]:
+        googles = self.path / GOOGLE_CONFIG
+        usual = self.path / "config.json"
+        if self._checkpoint:
+            for path in (googles, usual):
+                if path.is_file():
+                    return weights.read_google_config(path)
+            raise UserError(f"{self.path} has no {GOOGLE_CONFIG}. Copy the model's own there, with its vocab.txt.")
+        if usual.is_file():
+            return files.read_json(usual)
+        if googles.is_file():
+            raise UserError(f"{self.name} has {GOOGLE_CONFIG}, but no checkpoint such as bert_model.ckpt.index.")
+        raise UserError(f"{self.name} has no config.json, so it is not a model folder.")
 
     @property
     def family(self) -> Family:
@@ -72,32 +83,38 @@ class ModelFolder:
     def find(cls, name: str | Path, with_weights: bool = True) -> Self:
         """Opens a folder or a checkpoint, or else downloads NAME or NAME@REVISION from Hugging Face."""
         if urls.is_url(name):
-            return cls(fetch_folder(str(name), with_weights), urls.join(name))
+            return cls(_fetch_folder(str(name), with_weights), urls.join(name))
         if path := find_local_model(name):
             return cls(path)
-        hub.require_name(name := str(name))
+        return cls._download(str(name), with_weights)
+
+    @classmethod
+    def _download(cls, name: str, with_weights: bool) -> Self:
+        hub.require_name(name)
         # The config comes first, so that another architecture is refused before its weights are fetched.
-        cls(path := hub.download(name, ["config.json"]), name)
-        wanted, commit = ["config.json", *tokenizer_files.NAMES], path.name
-        wanted += [WEIGHTS, _SHARD_INDEX, *sentence_modules.FILES] if with_weights else []
+        path = hub.download(name, ["config.json"])
+        cls(path, name)
+        commit = path.name
+        wanted = ["config.json", *tokenizer_files.NAMES]
+        if with_weights:
+            wanted += [WEIGHTS, _SHARD_INDEX, *sentence_modules.FILES]
         path = hub.download(name, wanted, commit)
-        more = sentence_modules.module_files(path) if with_weights else []
-        if with_weights and (path / _SHARD_INDEX).is_file() and not (path / WEIGHTS).is_file():
-            more += shard_names(path / _SHARD_INDEX)
-        folder = cls(hub.download(name, [*wanted, *more], commit) if more else path, name)
+        if with_weights:  # The files so far may name others.
+            named = sentence_modules.module_files(path)
+            if (path / _SHARD_INDEX).is_file() and not (path / WEIGHTS).is_file():
+                named += shard_names(path / _SHARD_INDEX)
+            if named:
+                path = hub.download(name, [*wanted, *named], commit)
+        folder = cls(path, name)
         folder.commit = commit
         return folder
 
     def vocabulary(self, cased: bool | None = None) -> Vocabulary:
+        """The model's vocabulary. `cased` overrules what the folder says of its casing."""
         if not any((self.path / name).is_file() for name in ("vocab.txt", "tokenizer.json", "vocab.json")):
             raise tokenizer_files.no_tokenizer(self.name)
         cased = self.cased if cased is None else cased
-        settings = self.path / "tokenizer_config.json"
-        if (
-            cased is None
-            and self._checkpoint
-            and not (settings.is_file() and "do_lower_case" in files.read_json(settings))
-        ):
+        if cased is None and self._checkpoint and not self._records_casing():
             raise UserError(
                 f"{self.name} is a checkpoint in Google's format, which does not record its casing. "
                 "Give --uncased if it was trained with do_lower_case, or else --cased."
@@ -107,11 +124,16 @@ class ModelFolder:
         check_vocabulary(self._vocabularies[cased], self.config, self.name)
         return self._vocabularies[cased]
 
+    def _records_casing(self) -> bool:
+        settings = self.path / "tokenizer_config.json"
+        return settings.is_file() and "do_lower_case" in files.read_json(settings)
+
     def _safetensors(self) -> Path | None:
         return next(filter(Path.is_file, (self.path / WEIGHTS, self.path / _SHARD_INDEX)), None)
 
     @functools.cached_property
     def weight_files(self) -> WeightFiles:
+        """The stored weights, whatever their format."""
         if self._checkpoint:
             return weights.GoogleCheckpoint(self._checkpoint)
         if path := self._safetensors():
@@ -122,6 +144,7 @@ class ModelFolder:
         raise UserError(self._how_to_convert())
 
     def _how_to_convert(self) -> str:
+        """The message for a folder without weights that tfbert can read."""
         named = str(next(iter(self.content.get("architectures") or ()), ""))
         known = re.fullmatch(f"{self.family.architecture.removesuffix('Model')}[A-Za-z]+", named)
         usual = self.family.heads.get("next_sentence") or self.family.head("masked_lm")
@@ -142,6 +165,7 @@ class ModelFolder:
 
     @functools.cached_property
     def modules(self) -> sentence_modules.SentenceModules:
+        """How the model embeds a text, by its sentence-transformers files if it has any."""
         return sentence_modules.read_modules(self.path, self.name, self.config.hidden_size)
 
     def holds(self, kind: str) -> bool:
@@ -180,12 +204,14 @@ class ModelFolder:
             )
 
     def _load(self, model: keras.layers.Layer, fresh: tuple[str, ...], stored: WeightFiles) -> weights.LoadReport:
-        family, names = self.family, weights.named_weights(model).keys()
+        family = self.family
+        names = weights.named_weights(model).keys()
         uses_masked_lm = self.weight_names.intersection(names).issuperset(family.head("masked_lm").known_by)
         if uses_masked_lm and self.content.get("tie_word_embeddings") is False:
             raise UserError(f"{self.name} has an untied masked-LM decoder, and tfbert's is tied to the embeddings.")
         encoder = (family.embeddings_prefix, family.layers_prefix, *family.shared_weights)
-        if missing := [name for name in names - self.weight_names if name.startswith(encoder)]:  # Only heads may be.
+        missing = [name for name in names - self.weight_names if name.startswith(encoder)]  # A head may be missing.
+        if missing:
             raise UserError(
                 f"{self.weight_files.path} does not hold the {family.title} that its config describes: "
                 f"it lacks {weights.summarize(missing)}."
@@ -195,14 +221,17 @@ class ModelFolder:
 
 
 def is_on_disk(name: str) -> bool:
-    """As against a name on Hugging Face."""
-    return urls.is_url(name) or (path := Path(name).expanduser()).exists() or bool(named_checkpoint(path))
+    """Whether a model's name is a path or a URL, and not a name on Hugging Face."""
+    if urls.is_url(name):
+        return True
+    path = Path(name).expanduser()
+    return path.exists() or bool(named_checkpoint(path))
 
 
 def find_model(name: str, with_weights: bool = True) -> ModelFolder:
     """Opens a run folder, a model folder or a Hugging Face name."""
     if urls.is_url(name):
-        fetch_run_if_any(name)
+        _fetch_run_if_any(name)
     run = RunFolder(name)
     if not run.is_run:
         return ModelFolder.find(name, with_weights)
@@ -213,6 +242,7 @@ def find_model(name: str, with_weights: bool = True) -> ModelFolder:
 
 
 def check_vocabulary(vocabulary: Vocabulary, config: EncoderConfig, source: str) -> None:
+    """Refuses a vocabulary with more tokens than the model has embeddings."""
     if len(vocabulary) > config.vocab_size:
         raise UserError(
             f"The vocabulary has {len(vocabulary):,} tokens, but vocab_size in {source} is {config.vocab_size:,}. "
@@ -220,26 +250,22 @@ def check_vocabulary(vocabulary: Vocabulary, config: EncoderConfig, source: str)
         )
 
 
-_OTHER_FRAMEWORKS = re.compile(
-    r".*\.(onnx|h5|msgpack|ot|tflite|gguf)|(onnx|openvino|coreml|checkpoint-\d+)/.*|(.*/)?\..*"
-)
-_CHECKPOINT_PART = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
-_PICKLED_NAME = re.compile(r".*\.(bin|pt|pth)")
-
-
-def fetch_run_if_any(url: str) -> None:
+def _fetch_run_if_any(url: str) -> None:
+    """If the URL is a run folder, copies its newest model to this machine."""
     if Bucket(url).entry("run.json") and not Bucket(url).entry("config.json"):
         remote_run.fetch_model(url)
     else:
         urls.fetched_copy(url).joinpath("run.json").unlink(missing_ok=True)
 
 
-def fetch_folder(url: str, with_weights: bool = True) -> Path:
-    """The copy of a model folder, or of the prefix of a checkpoint of Google's."""
-    prefix = _CHECKPOINT_PART.sub("", url := urls.join(url))
+def _fetch_folder(url: str, with_weights: bool = True) -> Path:
+    """Copies a model folder or a checkpoint of Google's from a bucket, and returns the local path."""
+    url = urls.join(url)
+    prefix = _CHECKPOINT_PART.sub("", url)
     is_checkpoint = "/" in urls.split(prefix)[1] and Bucket(f"{prefix}.index").entry()
     bucket = Bucket(prefix.rpartition("/")[0] if is_checkpoint else url)
-    if not (entries := bucket.listing()):
+    entries = bucket.listing()
+    if not entries:
         raise UserError(
             f"{url} is a file. Give the model's folder." if bucket.entry() else f"There is no model folder {url}."
         )
@@ -254,7 +280,8 @@ def fetch_folder(url: str, with_weights: bool = True) -> Path:
         is_of_another_checkpoint = _CHECKPOINT_PART.search(name) and not f"{bucket.url}/{name}".startswith(f"{prefix}.")
         return not (is_checkpoint and is_of_another_checkpoint)
 
-    folder, wanted = urls.fetched_copy(bucket.url), {name: entry for name, entry in entries.items() if is_wanted(name)}
+    folder = urls.fetched_copy(bucket.url)
+    wanted = {name: entry for name, entry in entries.items() if is_wanted(name)}
     try:
         copies.fetch_folder(bucket, wanted, folder, lambda name: name not in entries)
     except FileNotFoundError:

@@ -11,7 +11,10 @@ from tfbert.config import InferenceSettings
 from tfbert.errors import UserError
 from tfbert.modeling.weights import Safetensors, write_tensors
 
-FILES = _LIST, _OWN, _GENERAL = ("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json")
+_LIST = "modules.json"
+_OWN = "sentence_bert_config.json"
+_GENERAL = "config_sentence_transformers.json"
+FILES = (_LIST, _OWN, _GENERAL)
 _OLDER_FLAGS = {  # In the order in which the modes' vectors are joined.
     "pooling_mode_cls_token": "cls",
     "pooling_mode_max_tokens": "max",
@@ -21,18 +24,21 @@ _OLDER_FLAGS = {  # In the order in which the modes' vectors are joined.
     "pooling_mode_lasttoken": "lasttoken",
 }
 _ACTIVATIONS = {"Identity": "linear", "Tanh": "tanh", "ReLU": "relu", "GELU": "gelu", "Sigmoid": "sigmoid"}
+_KINDS_BY_PLACE = {0: ("Transformer",), 1: ("Pooling",)}
 _ROLES = {"query": ("query",), "document": ("document", "passage", "corpus")}
 _USUAL = {"module_input_name": "sentence_embedding", "module_output_name": "sentence_embedding", "use_residual": False}
 
 
 class DenseModule(NamedTuple):
+    """A linear layer that follows the pooling."""
+
     weight: np.ndarray  # [outputs, inputs]
     bias: np.ndarray | float
     activation: str  # By its name in Keras.
 
 
 class SentenceModules(NamedTuple):
-    """The defaults are for a folder of another kind."""
+    """How a model turns a text into one vector. The defaults are for a folder without sentence-transformers' files."""
 
     poolings: tuple[str, ...] = ("mean",)  # Their vectors are joined.
     steps: tuple[DenseModule | None, ...] = ()  # What follows, in order. None scales to length 1.
@@ -61,7 +67,7 @@ class SentenceModules(NamedTuple):
         return min(widths[-1], self.dimensions or widths[-1])
 
     def as_role(self, role: str) -> Self:
-        """With the prompt for a "query" or a "document" as its default, as `encode_query` and `encode_document` do."""
+        """The modules with the prompt for a "query" or a "document" as their default, as in `encode_query`."""
         named = (self.prompts[name] for name in _ROLES[role] if name in self.prompts)
         return self._replace(default_prompt=next(named, self.default_prompt))
 
@@ -71,9 +77,10 @@ class SentenceModules(NamedTuple):
         return any(self.as_role(role).default_prompt != self.default_prompt for role in _ROLES)
 
     def overruled_by(self, flags: InferenceSettings, source: str, hidden_size: int) -> Self:
+        """The modules as the user's flags change them. `source` names the model in messages."""
         modules = self
         if flags.pooling:
-            if self.poolings[1:] and any(self.steps):
+            if len(self.poolings) > 1 and any(self.steps):
                 raise UserError(
                     f"The Dense module of {source} takes {' and '.join(self.poolings)}: leave out --pooling."
                 )
@@ -81,7 +88,8 @@ class SentenceModules(NamedTuple):
         if flags.normalize not in (None, self.normalizes):
             modules = modules._replace(steps=(*self.steps, None) if flags.normalize else self.steps[:-1])
         if flags.dimensions:
-            if flags.dimensions > (size := modules.size(hidden_size)):
+            size = modules.size(hidden_size)
+            if flags.dimensions > size:
                 raise UserError(f"--dimensions is {flags.dimensions}, and the vectors of {source} have {size}.")
             modules = modules._replace(dimensions=flags.dimensions, rescales=modules.normalizes)
         if flags.prompt_name is not None and flags.prompt_name not in self.prompts:
@@ -96,7 +104,7 @@ def has_modules(folder: Path) -> bool:
 
 
 def write_modules(folder: Path, modules: SentenceModules, hidden_size: int) -> None:
-    """In the older form, which every version of sentence-transformers reads."""
+    """Writes sentence-transformers' files, in the older form that every version of it reads."""
     flags: dict[str, Any] = {key: mode in modules.poolings for key, mode in _OLDER_FLAGS.items()}
     if modules.poolings != tuple(mode for key, mode in _OLDER_FLAGS.items() if flags[key]):  # Those have one order.
         flags = {"pooling_mode": [*modules.poolings]}
@@ -109,8 +117,11 @@ def write_modules(folder: Path, modules: SentenceModules, hidden_size: int) -> N
     files.write_json(folder / _LIST, listed)
     files.write_json(folder / _OWN, {"max_seq_length": modules.max_length, "do_lower_case": modules.lowercase})
     default = next((name for name, prompt in modules.prompts.items() if prompt == modules.default_prompt != ""), None)
-    general = {"prompts": dict(modules.prompts), "default_prompt_name": default, "similarity_fn_name": "cosine"}
-    files.write_json(folder / _GENERAL, general | ({"truncate_dim": modules.dimensions} if modules.dimensions else {}))
+    general: dict[str, Any] = {"prompts": dict(modules.prompts), "default_prompt_name": default}
+    general["similarity_fn_name"] = "cosine"
+    if modules.dimensions:
+        general["truncate_dim"] = modules.dimensions
+    files.write_json(folder / _GENERAL, general)
     pooling = {"word_embedding_dimension": hidden_size, **flags, "include_prompt": modules.include_prompt}
     files.write_json(folder / paths[1] / "config.json", pooling)
     for step, path in zip(modules.steps, paths[2:], strict=True):
@@ -120,38 +131,45 @@ def write_modules(folder: Path, modules: SentenceModules, hidden_size: int) -> N
 
 def _write_dense(folder: Path, dense: DenseModule) -> None:
     activation = next(name for name, ours in _ACTIVATIONS.items() if ours == dense.activation)
-    (outputs, inputs), has_bias = dense.weight.shape, isinstance(dense.bias, np.ndarray)
+    (outputs, inputs) = dense.weight.shape
+    has_bias = isinstance(dense.bias, np.ndarray)
     config = {"in_features": inputs, "out_features": outputs, "bias": has_bias}
     files.write_json(folder / "config.json", config | {"activation_function": f"torch.nn.{activation}"})
-    tensors = {"linear.weight": dense.weight} | ({"linear.bias": np.asarray(dense.bias)} if has_bias else {})
+    tensors = {"linear.weight": dense.weight}
+    if has_bias:
+        tensors["linear.bias"] = np.asarray(dense.bias)
     write_tensors(folder / "model.safetensors", tensors)
 
 
 def module_files(folder: Path) -> list[str]:
-    """What to fetch besides `FILES`."""
+    """The files of the modules that a folder lists, which must be fetched besides `FILES`."""
     paths = [path for _, path in _listed(folder) if path]
     return [f"{path}/{name}" for path in paths for name in ("config.json", "model.safetensors")]
 
 
 def read_modules(folder: Path, source: str, hidden_size: int) -> SentenceModules:
-    """`source` names the folder in messages."""
+    """Reads a folder's modules, and refuses any that tfbert cannot compute. `source` names the folder in messages."""
     listed = _listed(folder)
     kinds = [kind for kind, _ in listed]
     if kinds in ([], ["Transformer"]):
         return SentenceModules()
     for place, kind in enumerate(kinds):
-        if kind not in [("Transformer",), ("Pooling",), ("Dense", "Normalize")][min(place, 2)]:
+        if kind not in _KINDS_BY_PLACE.get(place, ("Dense", "Normalize")):
             raise _unsupported(source, f"a {kind} module in place {place + 1}")
-    own, general = _read_if_there(folder / _OWN), _read_if_there(folder / _GENERAL)
+    own = _read_if_there(folder / _OWN)
+    general = _read_if_there(folder / _GENERAL)
     if unknown := [key for key in ("processing_kwargs", "query_length", "document_length") if own.get(key)]:
         raise _unsupported(source, unknown[0])
     pooling = files.read_json(folder / listed[1][1] / "config.json")
     poolings = _poolings(pooling, source)
-    steps, width = [], len(poolings) * hidden_size
+    steps = []
+    width = len(poolings) * hidden_size
     for kind, path in listed[2:]:
-        steps.append(step := _step(kind, folder / path, width, source))
+        step = _step(kind, folder / path, width, source)
+        steps.append(step)
         width = len(step.weight) if step else width
-    prompts, default = general.get("prompts") or {}, general.get("default_prompt_name")
+    prompts = general.get("prompts") or {}
+    default = general.get("default_prompt_name")
     are_texts = isinstance(prompts, dict) and all(isinstance(prompt, str) for prompt in prompts.values())
     if not are_texts or default not in (None, *prompts):
         raise UserError(
@@ -175,7 +193,8 @@ def read_modules(folder: Path, source: str, hidden_size: int) -> SentenceModules
 
 def _listed(folder: Path) -> list[tuple[str, str]]:
     """Each module's class and folder. The library's own classes go without their package, which has changed."""
-    if not (path := folder / _LIST).is_file():
+    path = folder / _LIST
+    if not path.is_file():
         return []
     modules = files.read_json_value(path)
     if not isinstance(modules, list) or not all(
@@ -209,6 +228,7 @@ def _poolings(config: Mapping[str, Any], source: str) -> tuple[str, ...]:
 
 
 def _step(kind: str, folder: Path, inputs: int, source: str) -> DenseModule | None:
+    """Reads a module that follows the pooling. A Normalize module is None."""
     config = _read_if_there(folder / "config.json")
     if unusual := [key for key, usual in _USUAL.items() if config.get(key) not in (None, usual)]:
         raise _unsupported(source, f"a {kind} module that sets {unusual[0]}")
@@ -217,7 +237,8 @@ def _step(kind: str, folder: Path, inputs: int, source: str) -> DenseModule | No
     activation = str(config.get("activation_function", "torch.nn.Tanh"))
     if not activation.startswith("torch.nn.") or activation.rpartition(".")[2] not in _ACTIVATIONS:
         raise _unsupported(source, f"a Dense module with {activation}")
-    if not (path := folder / "model.safetensors").is_file():
+    path = folder / "model.safetensors"
+    if not path.is_file():
         raise UserError(
             f"{source} has no {folder.name}/model.safetensors, and tfbert never opens a pickle. If you trust the "
             "model, `SentenceTransformer(MODEL).save(FOLDER)` converts it."

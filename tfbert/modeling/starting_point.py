@@ -22,12 +22,15 @@ from tfbert.storage import on_disk
 from tfbert.storage.paths import find_model_config
 from tfbert.text import Vocabulary, add_tokens, read_new_tokens, read_vocabulary
 
-VOCABULARY_KEY, WEIGHTS_KEY = "vocabulary or its casing", "weights to start from"
+VOCABULARY_KEY = "vocabulary or its casing"
+WEIGHTS_KEY = "weights to start from"
 ADDED_KEY = "list of --add-tokens"
 
 
 @dataclasses.dataclass(frozen=True)
 class StartingPoint:
+    """The config, the vocabulary and perhaps the weights with which a run begins."""
+
     config: EncoderConfig
     vocabulary: Vocabulary
     folder: ModelFolder | None  # None from scratch.
@@ -42,19 +45,21 @@ class StartingPoint:
     def resolve(
         cls, settings: ModelSettings, data: DataSettings, with_weights: bool = True, checks_length: bool = True
     ) -> Self:
+        """Opens the model of --init-from, or else makes a config for --model and --vocab."""
         settings.require_vocabulary(data)
-        folder, max_length = None, data.max_length
+        folder = None
         if settings.init_from:
             folder = find_model(settings.init_from, with_weights)
-            config, vocabulary = folder.config, folder.vocabulary(settings.cased)
+            config = folder.config
+            vocabulary = folder.vocabulary(settings.cased)
         else:
             if settings.vocab:
                 vocabulary = read_vocabulary(on_disk(settings.vocab), settings.cased)
             else:
                 vocabulary = Vocabulary.made_up(DEFAULT_FAMILY.config.vocab_size)
-            config = _new_config(settings.model or "tiny", vocabulary, max_length)
+            config = _new_config(settings.model or "tiny", vocabulary, data.max_length)
         if checks_length:
-            config.check_length(max_length)
+            config.check_length(data.max_length)
         pieces: Mapping[int, list[int]] = {}
         if tokens := _new_tokens(settings):
             vocabulary, pieces = add_tokens(vocabulary, tokens)
@@ -65,7 +70,7 @@ class StartingPoint:
 
     @classmethod
     def resumed(cls, checkpoint: Path, settings: ModelSettings, begun_from: str, commit: str | None) -> Self:
-        """A checkpoint holds all that a run still needs of its starting model, so that model may be gone."""
+        """The start of a resumed run. Its checkpoint holds all that it needs, so the starting model may be gone."""
         folder = ModelFolder(checkpoint)
         vocabulary = folder.vocabulary(settings.cased)
         return cls(folder.config, vocabulary, folder, settings.init, _new_tokens(settings), {}, commit, begun_from)
@@ -81,12 +86,13 @@ class StartingPoint:
         if self.folder:
             self.folder.load_into(model, fresh, self.pieces)
         elif self.init == "local":
-            if not (initialize := family_of(self.config).initialize_locally):
-                raise UserError(f"A {family_of(self.config).title} model has no --init local.")
+            initialize = self.family.initialize_locally
+            if not initialize:
+                raise UserError(f"A {self.family.title} model has no --init local.")
             initialize(model.encoder)
 
     def identity(self, cache: str | None) -> dict[str, str | None]:
-        """Digests of the content, so that a folder may move between two starts of a run."""
+        """Digests of the content, by which a resumed run knows its start even if the folder has moved."""
         weights = self.begun_from
         if self.folder and not weights:
             weights = self.folder.weight_files.digest(files.cache_folder(cache))
@@ -101,13 +107,16 @@ class StartingPoint:
 def _new_tokens(settings: ModelSettings) -> tuple[str, ...]:
     if not settings.add_tokens:
         return ()
-    if not (tokens := read_new_tokens(on_disk(settings.add_tokens))):
+    tokens = read_new_tokens(on_disk(settings.add_tokens))
+    if not tokens:
         raise UserError(f"{settings.add_tokens} has no tokens. Give one a line.")
     return tokens
 
 
 def _new_config(model: str, vocabulary: Vocabulary, max_length: int) -> EncoderConfig:
-    if not (path := find_model_config(model)):
+    """The config of a model from scratch, from a preset's name or a config file."""
+    path = find_model_config(model)
+    if not path:
         preset = preset_config(model, len(vocabulary))
         return dataclasses.replace(preset, max_position_embeddings=max(preset.max_position_embeddings, max_length))
     content = read_object(path, Reading(), limits.CONFIG_CHARACTERS)
@@ -127,6 +136,8 @@ def _new_config(model: str, vocabulary: Vocabulary, max_length: int) -> EncoderC
 
 
 class Outline(NamedTuple):
+    """A model folder without the values of its weights: what a rank needs of a checkpoint that only rank 0 sees."""
+
     files: dict[str, tuple[bytes, int]]  # By name: how each begins, and its size.
 
     @classmethod
@@ -139,7 +150,7 @@ class Outline(NamedTuple):
         return cls(files)
 
     def as_folder(self) -> Path:
-        """It lasts as long as this process. The weights are zeros, which take no room on a disk."""
+        """Writes a folder that lasts as long as this process. Its weights are zeros, which take no room on a disk."""
         folder = Path(tempfile.mkdtemp(prefix="tfbert-outline-"))
         atexit.register(shutil.rmtree, folder, ignore_errors=True)
         for name, (content, size) in self.files.items():
@@ -154,7 +165,7 @@ class Outline(NamedTuple):
 
 
 def _header(path: Path) -> bytes:
-    """It has the tensors' names and shapes, and begins with its own length."""
+    """The start of a safetensors file, which has its own length and then the tensors' names and shapes."""
     with path.open("rb") as file:
         length = file.read(8)
         return length + file.read(int.from_bytes(length, "little"))

@@ -22,6 +22,8 @@ from tfbert.modeling.families.bert import weight_name
 
 
 class WeightFiles(abc.ABC):
+    """Weights on disk, under the names and in the shapes of our variables, however they are stored."""
+
     path: Path  # The file to name in messages.
     paths: Sequence[Path]  # All that hold weights.
     shapes: dict[str, list[int]]
@@ -31,22 +33,23 @@ class WeightFiles(abc.ABC):
 
     def digest(self, cache: Path) -> str:
         digests = [files.remembered_digest(path, cache) for path in self.paths]
-        return files.digest(digests) if digests[1:] else digests[0]
+        return files.digest(digests) if len(digests) > 1 else digests[0]
 
 
 class Safetensors(WeightFiles):
     """One file, or the shards that a `.index.json` lists. `rename` leads from stored names to our variables'."""
 
     def __init__(self, path: Path, rename: Callable[[str], str] = str) -> None:
-        self.path, self.paths = path, [path]
-        if path.suffix == ".json":
-            self.paths = [path.with_name(name) for name in shard_names(path)]
-        self.shapes, self._places = {}, {}
+        self.path = path
+        self.paths = [path.with_name(name) for name in shard_names(path)] if path.suffix == ".json" else [path]
+        self.shapes = {}
+        self._places = {}  # For each of our names, the shard and the stored name.
         for shard in self.paths:
             if not shard.is_file():
                 raise UserError(f"{shard} is missing. Copy or fetch the whole model again.")
             for key, shape in _stored_shapes(shard).items():
-                self.shapes[rename(key)], self._places[rename(key)] = shape, (shard, key)
+                self.shapes[rename(key)] = shape
+                self._places[rename(key)] = (shard, key)
 
     def read(self, name: str) -> np.ndarray:
         shard, key = self._places[name]
@@ -54,17 +57,22 @@ class Safetensors(WeightFiles):
             return file.get_tensor(key)
 
     def tie(self, name: str, other: str) -> None:
-        """Where only the `other` is stored, it stands for both."""
+        """Lets the weight `other` stand for `name` too, where only it is stored."""
         if name not in self.shapes and other in self.shapes:
-            self.shapes[name], self._places[name] = self.shapes[other], self._places[other]
+            self.shapes[name] = self.shapes[other]
+            self._places[name] = self._places[other]
 
 
 class WithAddedTokens(WeightFiles):
-    """In the weights of these `names`, each new token's row is the mean of those of its `pieces`."""
+    """Stored weights with rows for added tokens. In those of these `names`, a new row is the mean of its `pieces`'."""
 
     def __init__(self, stored: WeightFiles, names: Sequence[str], pieces: Mapping[int, list[int]]) -> None:
-        self.path, self.paths, self.shapes = stored.path, stored.paths, stored.shapes
-        self._stored, self._names, self._pieces = stored, names, pieces
+        self.path = stored.path
+        self.paths = stored.paths
+        self.shapes = stored.shapes
+        self._stored = stored
+        self._names = names
+        self._pieces = pieces
 
     def read(self, name: str) -> np.ndarray:
         old = self._stored.read(name)
@@ -79,6 +87,7 @@ class WithAddedTokens(WeightFiles):
 
 
 def shard_names(index: Path) -> list[str]:
+    """The files that a `.index.json` lists."""
     places = files.read_json(index).get("weight_map")
     names = list(places.values()) if isinstance(places, dict) else []
     if not names or not all(isinstance(name, str) and name.endswith(".safetensors") for name in names):
@@ -97,7 +106,7 @@ def _stored_shapes(path: Path) -> dict[str, list[int]]:
 
 
 GOOGLE_CONFIG = "bert_config.json"
-_HEADS = {
+_GOOGLE_HEADS = {
     "cls/predictions/output_bias": "cls.predictions.bias",
     "cls/seq_relationship/output_weights": "cls.seq_relationship.weight",
     "cls/seq_relationship/output_bias": "cls.seq_relationship.bias",
@@ -109,21 +118,27 @@ _HEADS = {
 
 
 def read_google_config(path: Path) -> dict[str, Any]:
-    """bert_config.json in the terms of a config.json."""
+    """The content of a bert_config.json, in the terms of a config.json."""
     content = files.read_json(path)
     # What Google calls gelu is the tanh form.
-    return content | ({"hidden_act": "gelu_new"} if content.get("hidden_act", "gelu") == "gelu" else {})
+    if content.get("hidden_act", "gelu") == "gelu":
+        content["hidden_act"] = "gelu_new"
+    return content
 
 
 def only_checkpoint(folder: Path) -> Path | None:
+    """The prefix of the one checkpoint of Google's in a folder, if there is one."""
     prefixes = sorted(path.with_suffix("") for path in folder.glob("*ckpt*.index"))
-    if prefixes[1:]:
+    if len(prefixes) > 1:
         raise UserError(f"{folder} holds {len(prefixes)} checkpoints. Name one of them, as in {prefixes[-1]}.")
     return prefixes[0] if prefixes else None
 
 
 class GoogleCheckpoint(WeightFiles):
-    """Its kernels are [inputs, outputs], and are turned round. Its `output_weights` are [outputs, inputs] already."""
+    """A checkpoint of Google's original BERT code, which NVIDIA's TensorFlow 1 scripts write too.
+
+    Its kernels are [inputs, outputs], and are turned round. Its `output_weights` are [outputs, inputs] already.
+    """
 
     def __init__(self, prefix: Path) -> None:
         self.path = files.free_of_wildcards(prefix)
@@ -138,7 +153,9 @@ class GoogleCheckpoint(WeightFiles):
                 "variable names of Google's original BERT code."
             )
         self._keys = {name: key for key in shapes if (name := _our_name(key))}
-        self.shapes = {name: shapes[key][:: -1 if key.endswith("/kernel") else 1] for name, key in self._keys.items()}
+        self.shapes = {
+            name: shapes[key][::-1] if key.endswith("/kernel") else shapes[key] for name, key in self._keys.items()
+        }
 
     def read(self, name: str) -> np.ndarray:
         with self._reading():
@@ -157,9 +174,9 @@ class GoogleCheckpoint(WeightFiles):
 
 
 def _our_name(key: str) -> str | None:
-    """None for what is no weight: the step, a loss scale, an optimizer's moments."""
-    if key in _HEADS:
-        return _HEADS[key]
+    """Our name for a variable of Google's, or None for what is no weight, such as an optimizer's moments."""
+    if key in _GOOGLE_HEADS:
+        return _GOOGLE_HEADS[key]
     if not re.search(r"(/kernel|/bias|/gamma|/beta|_embeddings)$", key):
         return None
     name = re.sub(r"layer_(\d+)", r"layer.\1", key).replace("/", ".")
@@ -167,6 +184,8 @@ def _our_name(key: str) -> str | None:
 
 
 class LoadReport(NamedTuple):
+    """The weights that a model and a file did not have in common."""
+
     new: list[str]  # In the model but not in the file: they keep their initial values.
     unused: list[str]  # In the file but not in the model.
 
@@ -180,21 +199,23 @@ def named_weights(model: keras.layers.Layer) -> dict[str, keras.Variable]:
 
 
 def units_of(model: keras.layers.Layer) -> Mapping[str, tuple[float, float]]:
-    """A model's `stored_units()` may give a weight a factor and an offset, which make a file's value of its own."""
+    """The weights that a model's `stored_units()` has a file hold in other units, each with a factor and an offset."""
     return getattr(model, "stored_units", dict)()
 
 
 def stored_values(model: keras.layers.Layer) -> dict[str, tf.Tensor]:
+    """A model's weights by name, as a file holds them."""
     values = {name: tf.identity(variable.value) for name, variable in named_weights(model).items()}
     return values | {name: values[name] * factor + offset for name, (factor, offset) in units_of(model).items()}
 
 
 def count_parameters(model: keras.layers.Layer) -> int:
-    """Keras's `count_params` refuses a model that has never been called, as an Objective need not be."""
+    """The size of a model, even one that has never been called, which Keras's `count_params` refuses."""
     return sum(math.prod(variable.shape) for variable in model.weights)
 
 
 def write_tensors(path: Path, tensors: Mapping[str, np.ndarray]) -> None:
+    """Writes a safetensors file."""
     try:
         # transformers wants to be told that the layout is PyTorch's.
         safetensors.numpy.save_file(
@@ -214,22 +235,28 @@ def save_weights(model: keras.layers.Layer, path: Path) -> None:
 def load_weights(model: keras.layers.Layer, stored: WeightFiles, fresh: tuple[str, ...] = ()) -> LoadReport:
     """Loads the stored weights, except those whose names start as in `fresh`."""
     variables = named_weights(model)
+    units = units_of(model)
     loaded = {name for name in variables if name in stored.shapes and not name.startswith(fresh)}
     for name in sorted(loaded):
-        value, shape = stored.read(name), tuple(variables[name].shape)
+        value = stored.read(name)
+        shape = tuple(variables[name].shape)
         if value.shape != shape:
             raise UserError(f"{name} has shape {value.shape} in {stored.path}, but its config makes it {shape}.")
-        if name in (units := units_of(model)):
-            value = (value.astype(np.float64) - units[name][1]) / units[name][0]
+        if name in units:
+            factor, offset = units[name]
+            value = (value.astype(np.float64) - offset) / factor
         variables[name].assign(value.astype(np.float32, copy=False))
-    return LoadReport(*([name for name in names if name not in loaded] for names in (variables, stored.shapes)))
+    new = [name for name in variables if name not in loaded]
+    unused = [name for name in stored.shapes if name not in loaded]
+    return LoadReport(new, unused)
 
 
 def summarize(names: Iterable[str]) -> str:
     """A list of weights, short enough to read."""
     groups: dict[str, list[str]] = collections.defaultdict(list)
     for name in sorted(names):
-        groups[".".join(name.split(".")[: min(name.count("."), 2) or 1])].append(name)
+        depth = min(name.count("."), 2) or 1
+        groups[".".join(name.split(".")[:depth])].append(name)
     return ", ".join(_group(prefix, members) for prefix, members in groups.items())
 
 

@@ -15,7 +15,6 @@ from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.families import family_of
 from tfbert.modeling.family import Family
 from tfbert.modeling.folder import FORMAT_VERSION, WEIGHTS
-from tfbert.modeling.sentence_modules import has_modules
 from tfbert.storage import Bucket
 from tfbert.storage.uploads import scratch_folder, send_folder
 from tfbert.text import Vocabulary, tokenizer_files
@@ -43,71 +42,6 @@ class Card(NamedTuple):
     verdict: str = ""  # What the scores mean.
 
 
-def write_card(
-    folder: Path, card: Card, family: Family, content: Mapping[str, Any], parameters: int, cased: bool
-) -> None:
-    """`content` is that of config.json. A README.md that is the user's own stays."""
-    path = folder / "README.md"
-    if path.exists() and _FOOTER.encode() not in path.read_bytes():
-        return
-    architecture = next(iter(content.get("architectures", ())), family.architecture)
-    front: dict[str, Any] = {"library_name": "transformers", "tags": [content["model_type"], "tfbert"]}
-    if pipeline := _PIPELINES.get(architecture.rpartition("For")[2]):
-        front["pipeline_tag"] = pipeline
-    if has_modules(folder):
-        front |= {"library_name": "sentence-transformers", "pipeline_tag": "sentence-similarity"}
-    labels = list(content.get("id2label", {}).values())
-    shown = ", ".join(map(_code, labels[:_LABELS_SHOWN])) + (", and more" if labels[_LABELS_SHOWN:] else "")
-    about = [
-        f"{_code(architecture)}: depth {content['num_hidden_layers']}, width {content['hidden_size']}, "
-        f"{parameters:,} parameters",
-        f"{'Cased' if cased else 'Uncased'} vocabulary of {content['vocab_size']:,} tokens",
-        *([f"Labels: {shown}"] if labels[1:] else []),
-        *([f"Started from {_code(card.started_from)}"] if card.started_from else []),
-        f"Saved by tfbert {__version__}",
-    ]
-    scores = {name: value for name, value in card.scores.items() if isinstance(value, int | float)}
-    sections = [
-        f"---\n{yaml.safe_dump(front)}---",
-        f"# A {family.title} model",
-        _prose(card.note),
-        _listed(about),
-        "## Data",
-        *(f"{_prose(use)}:\n\n{_listed([*map(_code, facts)])}" for use, facts in card.data.items()),
-        "" if card.data else "Not recorded.",
-        "## Scores",
-        "Accuracies, F1, correlations and search scores are in percent." if scores else "Not scored.",
-        _listed([f"{_code(name)}: {round(value, 4):,}" for name, value in scores.items()]),
-        "## Settings",
-        _listed([f"{_code(name)}: {_code(value)}" for name, value in card.settings.items()]) or "Not recorded.",
-        "## Limits",
-        "Nothing has been measured beyond the scores above. The licences of the data and of any starting model apply.",
-        "## Verdict" * bool(card.verdict),
-        _prose(card.verdict),
-        _FOOTER,
-    ]
-    files.write_text(path, "\n\n".join(filter(None, sections)) + "\n")
-
-
-def _listed(items: Sequence[str]) -> str:
-    return "\n".join(f"- {item}" for item in items)
-
-
-def _prose(text: str) -> str:
-    return re.sub(r"[^\w .,:%'()-]|^-|:(?! )|(?<![^\W_])_|_(?![^\W_])|^\d+[.)]|www\.", _spelt_out, text.strip())
-
-
-def _spelt_out(marks: re.Match[str]) -> str:
-    return f"{marks[0][:-1]}&#{ord(marks[0][-1])};"
-
-
-def _code(value: Any) -> str:
-    """A code span, in which Markdown and HTML mean nothing."""
-    text = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(value)) or " "
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"`{text}`" if len(fence) == 1 else f"{fence} {text} {fence}"
-
-
 def save_model(
     folder: str | Path,
     model: keras.layers.Layer,
@@ -133,9 +67,11 @@ def describe_model(
     """Writes all of a model folder but its weights."""
     head = {**getattr(model, "head_config", dict)(), **tuned}
     framing = [*vocabulary.template.before, *vocabulary.template.after]
-    ids = dict.fromkeys(config.first_token_keys, framing[0]) | dict.fromkeys(config.last_token_keys, framing[-1])
     content = {"model_type": config.model_type, **dataclasses.asdict(config)}
-    content = content | {"pad_token_id": content.get("pad_token_id", vocabulary.pad_id)} | ids | head
+    content.setdefault("pad_token_id", vocabulary.pad_id)
+    content |= dict.fromkeys(config.first_token_keys, framing[0])
+    content |= dict.fromkeys(config.last_token_keys, framing[-1])
+    content |= head
     files.write_json(folder / "config.json", content | {"tfbert_format_version": FORMAT_VERSION})
     save_tokenizer(folder, vocabulary, config, head.get("tfbert_max_length", config.max_length))
     if hasattr(model, "sentence_modules"):
@@ -145,10 +81,81 @@ def describe_model(
 
 
 def save_tokenizer(folder: Path, vocabulary: Vocabulary, config: EncoderConfig, max_length: int) -> None:
-    """In transformers it gives token types exactly if the model reads them, whatever its class would do."""
+    """Writes the tokenizer's files, such that transformers gives token types exactly if the model reads them."""
     vocabulary.save(folder, max_length, with_json=config.needs_tokenizer_json)
     has_types = config.type_vocab_size > 1 and vocabulary.template.second_type > 0
-    settings = files.read_json(path := folder / "tokenizer_config.json")
+    path = folder / "tokenizer_config.json"
+    settings = files.read_json(path)
     if has_types != (settings["tokenizer_class"] == tokenizer_files.BERT):
-        names = ["input_ids", *["token_type_ids"] * has_types, "attention_mask"]
+        names = ["input_ids", "token_type_ids", "attention_mask"] if has_types else ["input_ids", "attention_mask"]
         files.write_json(path, settings | {"model_input_names": names})
+
+
+def write_card(
+    folder: Path, card: Card, family: Family, content: Mapping[str, Any], parameters: int, cased: bool
+) -> None:
+    """Writes README.md, as Hugging Face shows it, unless the user's own is there. `content` is config.json's."""
+    path = folder / "README.md"
+    if path.exists() and _FOOTER.encode() not in path.read_bytes():
+        return
+    architecture = next(iter(content.get("architectures", ())), family.architecture)
+    front: dict[str, Any] = {"library_name": "transformers", "tags": [content["model_type"], "tfbert"]}
+    if pipeline := _PIPELINES.get(architecture.rpartition("For")[2]):
+        front["pipeline_tag"] = pipeline
+    if sentence_modules.has_modules(folder):
+        front |= {"library_name": "sentence-transformers", "pipeline_tag": "sentence-similarity"}
+
+    about = [
+        f"{_code(architecture)}: depth {content['num_hidden_layers']}, width {content['hidden_size']}, "
+        f"{parameters:,} parameters",
+        f"{'Cased' if cased else 'Uncased'} vocabulary of {content['vocab_size']:,} tokens",
+    ]
+    labels = [_code(label) for label in content.get("id2label", {}).values()]
+    if len(labels) > _LABELS_SHOWN:
+        labels = [*labels[:_LABELS_SHOWN], "and more"]
+    if len(labels) > 1:
+        about.append(f"Labels: {', '.join(labels)}")
+    if card.started_from:
+        about.append(f"Started from {_code(card.started_from)}")
+    about.append(f"Saved by tfbert {__version__}")
+
+    data = [f"{_prose(use)}:\n\n{_listed([_code(fact) for fact in facts])}" for use, facts in card.data.items()]
+    scores = {name: value for name, value in card.scores.items() if isinstance(value, int | float)}
+    sections = [
+        f"---\n{yaml.safe_dump(front)}---",
+        f"# A {family.title} model",
+        _prose(card.note),
+        _listed(about),
+        "## Data",
+        "\n\n".join(data) or "Not recorded.",
+        "## Scores",
+        "Accuracies, F1, correlations and search scores are in percent." if scores else "Not scored.",
+        _listed([f"{_code(name)}: {round(value, 4):,}" for name, value in scores.items()]),
+        "## Settings",
+        _listed([f"{_code(name)}: {_code(value)}" for name, value in card.settings.items()]) or "Not recorded.",
+        "## Limits",
+        "Nothing has been measured beyond the scores above. The licences of the data and of any starting model apply.",
+    ]
+    if card.verdict:
+        sections += ["## Verdict", _prose(card.verdict)]
+    files.write_text(path, "\n\n".join(section for section in [*sections, _FOOTER] if section) + "\n")
+
+
+def _listed(items: Sequence[str]) -> str:
+    return "\n".join(f"- {item}" for item in items)
+
+
+def _prose(text: str) -> str:
+    """Text for Markdown, with every mark that could mean something there as a character reference."""
+    return re.sub(r"[^\w .,:%'()-]|^-|:(?! )|(?<![^\W_])_|_(?![^\W_])|^\d+[.)]|www\.", _spelt_out, text.strip())
+
+
+def _spelt_out(marks: re.Match[str]) -> str:
+    return f"{marks[0][:-1]}&#{ord(marks[0][-1])};"
+
+
+def _code(value: Any) -> str:
+    """A code span, in which Markdown and HTML mean nothing."""
+    text = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(value)) or " "
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"`{text}`" if len(fence) == 1 else f"{fence} {text} {fence}"

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 Tensors = Mapping[str, tf.Tensor]
-CHUNK_POSITIONS = 2**13  # That go through the model at once.
+CHUNK_POSITIONS = 2**13  # The tokens and padding that go through the model at once.
 
 
 def in_chunks(function: Callable[[Tensors], Any], rows: Tensors, size: int | None = None) -> Any:
@@ -20,7 +20,8 @@ def in_chunks(function: Callable[[Tensors], Any], rows: Tensors, size: int | Non
     """
     specs = {name: tf.TensorSpec([None] * values.shape.rank, values.dtype) for name, values in rows.items()}
     traced = tf.function(lambda chunk: function(chunk), autograph=False).get_concrete_function(specs)
-    lengths, width = tf.reduce_sum(rows["attention_mask"], 1), tf.shape(rows["attention_mask"])[1]
+    lengths = tf.reduce_sum(rows["attention_mask"], 1)
+    width = tf.shape(rows["attention_mask"])[1]
     count = tf.size(lengths)
     order = tf.math.top_k(lengths, count).indices
 

@@ -17,7 +17,7 @@ ROLES = ("query", "document")
 
 
 class Embedding(Pipeline):
-    """Its model is a bare encoder. The modules' `default_prompt` is put before each text."""
+    """The pipeline that embeds texts with a bare encoder. The modules' `default_prompt` is put before each text."""
 
     task = "embed"
 
@@ -34,7 +34,7 @@ class Embedding(Pipeline):
         return super().frame(max_length, text.rewritten(self._cased) if self.modules.lowercase else text)
 
     def _prompted(self, max_length: int, text: Texts, prompts: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
-        """With one prompt for all texts, or one for each. A row's first `unpooled` tokens are not in its vector."""
+        """Frames texts after one prompt for all, or one for each. A row's first `unpooled` tokens are not pooled."""
         rows, truncated = super().frame(max_length, text.rewritten(lambda strings: self._cased(prompts + strings)))
         if not self.modules.include_prompt:
             ends = text.vocabulary.template.first_start + text.rewritten(lambda _: self._cased(prompts)).ids.lengths
@@ -49,16 +49,21 @@ class Embedding(Pipeline):
             x = model(rows, positions=tf.zeros_like(rows["input_ids"][:, :1]), training=training)[:, 0]
             x = tf.cast(x, tf.float32)
         else:
-            vectors, mask = model(rows, training=training), rows["attention_mask"]
+            vectors = model(rows, training=training)
+            mask = rows["attention_mask"]
             if "unpooled" in rows:
                 mask *= tf.cast(tf.range(tf.shape(mask)[1]) >= rows["unpooled"][:, None], mask.dtype)
             x = tf.concat([pool(vectors, mask, mode) for mode in self.modules.poolings], 1)
+        return self._after_pooling(x)
+
+    def _after_pooling(self, x: tf.Tensor) -> tf.Tensor:
         for step, dense in zip(self.modules.steps, self._dense, strict=True):
             if step and dense:
                 x = keras.activations.get(step.activation)(tf.matmul(x, dense[0], transpose_b=True) + dense[1])
             else:
                 x = tf.math.l2_normalize(x, 1, epsilon=1e-24)
-        x = x[:, : self.modules.dimensions] if self.modules.dimensions else x
+        if self.modules.dimensions:
+            x = x[:, : self.modules.dimensions]
         return tf.math.l2_normalize(x, 1, epsilon=1e-24) if self.modules.rescales else x
 
     def decode(self, reduced: tf.Tensor, items: tf.Tensor, count: tf.Tensor | int) -> Tensors:
@@ -72,7 +77,7 @@ class Embedding(Pipeline):
 
 
 class EmbeddingByPromptName(Embedding):
-    """Each text comes with the name of its prompt: one of the model's own, or else "query" or "document"."""
+    """The pipeline for texts that each name their prompt: one of the model's own, or else "query" or "document"."""
 
     inputs = ("text", PROMPT_NAME)
 

@@ -22,6 +22,8 @@ def read_records(path: Path) -> list[bytes]:
 
 
 class Server:
+    """A SavedModel in a session, as TensorFlow Serving holds it."""
+
     def __init__(self, folder: Path) -> None:
         self._session = tf.compat.v1.Session(graph=tf.Graph())
         with self._session.graph.as_default():

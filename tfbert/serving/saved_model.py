@@ -20,11 +20,13 @@ from tfbert.modeling.writer import save_tokenizer
 from tfbert.serving import replay, versions
 from tfbert.serving.replay import WARM_UP
 from tfbert.serving.served import Served
-from tfbert.serving.signatures import Request, Signatures, input_names, make_signatures, sample_requests
+from tfbert.serving.signatures import Signatures, WarmUpRequest, input_names, make_signatures, sample_requests
 from tfbert.tf_internals import saved_graph
 from tfbert.version import __version__
 
 FORMAT_VERSION = 1
+TOLERANCE = 1e-4  # As a share of an output's largest value, or of 1.
+_PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
 
 def export_model(
@@ -56,20 +58,20 @@ def export_model(
 
 
 def _description(served: Served) -> dict[str, Any]:
+    """The content of tfbert.json, which tells a client what the model is."""
     description = {"format_version": FORMAT_VERSION, "tfbert": __version__, "task": served.pipeline.task}
     description |= {"max_length": served.max_length, **dataclasses.asdict(served.settings)}
     return {**description, **served.embedder().pipeline.details, **served.pipeline.details}
 
 
-def _write(folder: Path, served: Served, signatures: Signatures, requests: Iterable[Request]) -> None:
+def _write(folder: Path, served: Served, signatures: Signatures, requests: Iterable[WarmUpRequest]) -> None:
     root = tf.Module()
     root.weights = [variable.value for variable in served.model.weights]  # Keras's layers stay out of the file.
     tf.saved_model.save(root, str(folder), signatures, tf.saved_model.SaveOptions(experimental_custom_gradients=False))
 
     extra = (folder / WARM_UP).parent
-    save_tokenizer(
-        extra, served.vocabulary, served.encoder.config, served.max_length
-    )  # For clients of the token-id signatures.
+    # For clients of the token-id signatures.
+    save_tokenizer(extra, served.vocabulary, served.encoder.config, served.max_length)
     with tf.io.TFRecordWriter(str(folder / WARM_UP)) as writer:
         for request in requests:
             record = prediction_log_pb2.PredictionLog()
@@ -77,10 +79,6 @@ def _write(folder: Path, served: Served, signatures: Signatures, requests: Itera
             for name, values in request.inputs.items():
                 record.predict_log.request.inputs[name].CopyFrom(tf.make_tensor_proto(values))
             writer.write(record.SerializeToString(deterministic=True))
-
-
-TOLERANCE = 1e-4  # As a share of an output's largest value, or of 1.
-_PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
 
 def ops_in(folder: Path) -> set[str]:
@@ -92,26 +90,19 @@ def ops_in(folder: Path) -> set[str]:
 
 
 def check_ops(folder: Path) -> None:
-    """Every server links TensorFlow's own ops. The stock one has some of tensorflow-text's too, which we do without."""
+    """Refuses a graph with other ops than TensorFlow's own, which alone are sure to be in every server."""
     if missing := {op for op in ops_in(folder) if op in _PYTHON_OPS or not hasattr(tf.raw_ops, op)}:
         raise TfbertError(
             f"The graph needs {', '.join(sorted(missing))}, which a server may lack. Nothing was exported."
         )
 
 
-def check_reload(folder: Path, signatures: Signatures, requests: Sequence[Request]) -> float:
+def check_reload(folder: Path, signatures: Signatures, requests: Sequence[WarmUpRequest]) -> float:
     """Compares a fresh process's answers to the warm-up `requests` with the model's. Returns the largest difference."""
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch) / "responses"
-        # -P keeps the script's neighbours from being taken for libraries.
-        command = [sys.executable, "-P", replay.__file__, str(folder), str(path)]
-        on_cpu = os.environ | {"CUDA_VISIBLE_DEVICES": ""}  # This process may hold a GPU's memory.
-        child = subprocess.run(command, input="", capture_output=True, text=True, errors="replace", env=on_cpu)
-        if child.returncode:
-            reason = " ".join(child.stderr.strip().splitlines()[-3:]) or f"exit code {child.returncode}"
-            raise TfbertError(f"The SavedModel does not run in a fresh process ({reason}). Nothing was exported.")
+        replay_in_new_process(str(folder), str(path))
         responses = [predict_pb2.PredictResponse.FromString(record) for record in replay.read_records(path)]
-
     largest = 0.0
     for request, response in zip(requests, responses, strict=True):
         outputs = signatures[request.signature](**{name: tf.constant(x) for name, x in request.inputs.items()})
@@ -125,6 +116,16 @@ def check_reload(folder: Path, signatures: Signatures, requests: Sequence[Reques
                 )
             largest = max(largest, difference)
     return largest
+
+
+def replay_in_new_process(folder: str, responses: str) -> None:
+    """Runs `replay.main` in an interpreter that cannot import tfbert."""
+    command = [sys.executable, "-P", replay.__file__, folder, responses]  # -P hides the script's neighbours from it.
+    on_cpu = os.environ | {"CUDA_VISIBLE_DEVICES": ""}  # This process may hold a GPU's memory.
+    child = subprocess.run(command, input="", capture_output=True, text=True, errors="replace", env=on_cpu)
+    if child.returncode:
+        reason = " ".join(child.stderr.strip().splitlines()[-3:]) or f"exit code {child.returncode}"
+        raise TfbertError(f"The SavedModel does not run in a fresh process ({reason}). Nothing was exported.")
 
 
 def _difference(found: np.ndarray, expected: np.ndarray) -> float:

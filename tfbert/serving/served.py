@@ -17,6 +17,8 @@ from tfbert.text import Vocabulary
 
 
 class Served(NamedTuple):
+    """A trained model with all that it needs to go from texts to answers."""
+
     model: Any  # An encoder, or a model that has one as its `encoder`; with its weights loaded.
     vocabulary: Vocabulary
     pipeline: Pipeline
@@ -40,6 +42,7 @@ class Served(NamedTuple):
         return self.asks_for_prompt or bool(self.modules and self.modules.default_prompt)
 
     def embedder(self) -> "Served":
+        """The same encoder, served to embed texts."""
         modules = self.modules or SentenceModules((self.settings.pooling or "mean",))
         max_length = modules.max_length or self.max_length
         return self._replace(model=self.encoder, pipeline=Embedding(modules), max_length=max_length)
@@ -49,15 +52,12 @@ class Served(NamedTuple):
         pipeline = self.pipeline
         rows, truncated = pipeline.frame(self.max_length, *texts)
         reduced = in_chunks(self._reduced, rows, batch_size)
-        items, count = rows["item"], tf.size(truncated)
+        items = rows["item"]
+        count = tf.size(truncated)
         answers = pipeline.quote(pipeline.decode(reduced, items, count), *texts)
-        return {
-            **answers,
-            "rows": tf.math.unsorted_segment_sum(tf.ones_like(items), items, count),
-            "truncated": tf.reduce_any(
-                [truncated, answers.get("truncated", truncated), *(text.cut for text in texts)], 0
-            ),
-        }
+        is_truncated = tf.reduce_any([truncated, answers.get("truncated", truncated), *(text.cut for text in texts)], 0)
+        row_counts = tf.math.unsorted_segment_sum(tf.ones_like(items), items, count)
+        return {**answers, "rows": row_counts, "truncated": is_truncated}
 
     def outputs(self, *texts: Texts) -> Any:
         """What the pipeline keeps of the model's outputs, for each row."""

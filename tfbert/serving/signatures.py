@@ -20,13 +20,17 @@ _LONGEST_SAMPLE = 512
 Signatures = Mapping[str, tf.types.experimental.ConcreteFunction]
 
 
-class Request(NamedTuple):
+class WarmUpRequest(NamedTuple):
+    """The inputs for one call of a signature."""
+
     signature: str
     inputs: dict[str, np.ndarray]
 
 
 def make_signatures(served: Served) -> Signatures:
-    token_ids, embedder = _from_ids(functools.partial(served.pipeline.logits, served.model), served), served.embedder()
+    """Traces a SavedModel's signatures, by their names."""
+    token_ids = _from_ids(functools.partial(served.pipeline.logits, served.model), served)
+    embedder = served.embedder()
     if served.modules and served.asks_for_prompt:
         embed = _from_texts(embedder._replace(pipeline=EmbeddingByPromptName(served.modules)))
     elif served.settings.tokenizer:
@@ -45,7 +49,9 @@ def make_signatures(served: Served) -> Signatures:
 
 
 def _from_texts(served: Served) -> Any:
-    names, tokenizer = served.pipeline.inputs, Tokenizer(served.vocabulary, portable=True)
+    """A signature from strings to the pipeline's answers."""
+    names = served.pipeline.inputs
+    tokenizer = Tokenizer(served.vocabulary, portable=True)
     limits = dict.fromkeys(names, served.settings.max_characters) | {PROMPT_NAME: None}
 
     def serve(**strings: tf.Tensor) -> Tensors:
@@ -63,11 +69,14 @@ def _from_texts(served: Served) -> Any:
 
 
 def _from_ids(function: Callable[[Tensors], Tensors], served: Served) -> Any:
-    config, template = served.encoder.config, served.vocabulary.template
+    """A signature that checks token ids, and gives what `function` makes of them."""
+    config = served.encoder.config
+    template = served.vocabulary.template
 
     def serve(**rows: tf.Tensor) -> Tensors:
         ids, mask, types = (rows[name] for name in TOKEN_INPUTS)
-        shape, most = tf.shape(ids), config.max_length
+        shape = tf.shape(ids)
+        most = config.max_length
         # Without these, a GPU would look up zeros for a wrong id, and a wrong shape might be broadcast.
         rules = {
             "All inputs must have the same shape.": tf.stack([tf.shape(mask), tf.shape(types)]) == shape,
@@ -76,9 +85,8 @@ def _from_ids(function: Callable[[Tensors], Tensors], served: Served) -> Any:
             f"token_type_ids must be 0 to {config.type_vocab_size - 1}.": (types >= 0)
             & (types < config.type_vocab_size),
         }
-        with tf.control_dependencies(
-            [tf.debugging.Assert(tf.reduce_all(held), [rule]) for rule, held in rules.items()]
-        ):
+        checks = [tf.debugging.Assert(tf.reduce_all(held), [rule]) for rule, held in rules.items()]
+        with tf.control_dependencies(checks):
             checked = {name: tf.identity(values) for name, values in rows.items()}
         if template.after[-1:] != template.before[:1]:
             checked["attention_mask"] *= _before_padding(checked["input_ids"], template.before[0])
@@ -106,27 +114,28 @@ def input_names(signature: Any) -> list[str]:
     return list(signature.structured_input_signature[1])
 
 
-def sample_requests(signatures: Signatures, vocabulary: Vocabulary, max_length: int) -> Iterator[Request]:
+def sample_requests(signatures: Signatures, vocabulary: Vocabulary, max_length: int) -> Iterator[WarmUpRequest]:
     """For each signature a short request, and a batch that has an empty text and one longer than a sequence.
 
     A server answers them all before it takes any other, so they stay short even where sequences may be long.
     """
     max_length = min(max_length, _LONGEST_SAMPLE)
-    draw, mask_token = random.Random(0), vocabulary.tokens[vocabulary.mask_id]
+    draw = random.Random(0)
+    mask_token = vocabulary.tokens[vocabulary.mask_id]
     words = [token for token in vocabulary.spellings if token.isalpha()] or ["a"]
 
     def sample(name: str, length: int) -> str:
         if name == PROMPT_NAME:
             return draw.choice(ROLES)
-        return " ".join([mask_token][:length] + draw.choices(words, k=length))
+        return " ".join([mask_token, *draw.choices(words, k=length)]) if length else ""
 
     for name, signature in signatures.items():
         names = input_names(signature)
         for lengths in ([8], [0, max_length // 3, max_length + 8]):
             if names[0] not in TOKEN_INPUTS:
-                yield Request(name, {key: np.array([sample(key, n) for n in lengths], object) for key in names})
+                yield WarmUpRequest(name, {key: np.array([sample(key, n) for n in lengths], object) for key in names})
                 continue
             kept = np.clip(lengths, 2, min(max_length, 64))  # A masked LM's logits are large.
             mask = (np.arange(kept.max()) < kept[:, None]).astype(np.int32)
             ids = np.array(draw.choices(range(len(vocabulary)), k=mask.size), np.int32).reshape(mask.shape)
-            yield Request(name, dict(zip(TOKEN_INPUTS, (ids, mask, 0 * mask), strict=True)))
+            yield WarmUpRequest(name, dict(zip(TOKEN_INPUTS, (ids, mask, 0 * mask), strict=True)))

@@ -23,7 +23,8 @@ class Strings:
         limit = limit or _NO_LIMIT
         start = tf.strings.substr(strings, 0, 4 * limit + 1)  # No character has more than four bytes.
         self._points = Runs.of(tf.strings.unicode_decode(start, "UTF-8", errors="replace"))
-        self.cut, self.strings = self._points.lengths > limit, _encode(self._points.clipped(limit))
+        self.cut = self._points.lengths > limit
+        self.strings = _encode(self._points.clipped(limit))
 
     def substrings(self, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
         """For offsets of shape [texts, n], characters `starts[i, j]` to `ends[i, j]` of text i."""
@@ -37,9 +38,11 @@ class Texts(Strings):
 
     def __init__(self, strings: tf.Tensor, tokenizer: Tokenizer, limit: int | None = None) -> None:
         super().__init__(strings, limit)
-        self.vocabulary, self._tokenizer = tokenizer.vocabulary, tokenizer
+        self.vocabulary = tokenizer.vocabulary
+        self._tokenizer = tokenizer
 
     def rewritten(self, change: Callable[[tf.Tensor], tf.Tensor]) -> "Texts":
+        """The texts after a change to their strings, such as a prompt put before them."""
         return Texts(change(self.strings), self._tokenizer)
 
     @functools.cached_property

@@ -16,11 +16,14 @@ _GRAPH = "saved_model.pb"
 
 
 def check_base(output: str | Path) -> None:
+    """Refuses an --output that cannot hold versions."""
     if urls.is_url(output):
-        is_file, is_model = Bucket(output).entry() is not None, Bucket(output).entry(_GRAPH) is not None
+        is_file = Bucket(output).entry() is not None
+        is_model = Bucket(output).entry(_GRAPH) is not None
     else:
         folder = files.free_of_wildcards(Path(output).expanduser())
-        is_file, is_model = folder.is_file(), (folder / _GRAPH).exists()
+        is_file = folder.is_file()
+        is_model = (folder / _GRAPH).exists()
     if is_file:
         raise UserError(f"--output must be a folder, and {output} is a file.")
     if is_model:
@@ -46,8 +49,12 @@ def publish(folder: Path) -> Path:
 
 
 def upload(folder: Path, output: str | Path) -> str:
-    """A bucket cannot rename. So the files go to a hidden name, and are copied within the store, the graph last."""
-    bucket, names = Bucket(output), uploads.names_in(folder)
+    """Gives a finished folder the next number in a bucket, and returns its URL.
+
+    A bucket cannot rename. So the files go to a hidden name, and are copied within the store, the graph last.
+    """
+    bucket = Bucket(output)
+    names = uploads.names_in(folder)
     hidden = f".{UNNUMBERED}.{uuid.uuid4().hex[:8]}{files.PARTIAL_SUFFIX}"
 
     def place(name: str, target: str) -> None:
@@ -58,7 +65,8 @@ def upload(folder: Path, output: str | Path) -> str:
 
     try:
         in_parallel(lambda name: bucket.upload(folder / name, f"{hidden}/{name}"), names if bucket.can_copy else ())
-        newest, claim = max((int(name) for name in bucket.children() if name.isdecimal()), default=0), hidden.encode()
+        newest = max((int(name) for name in bucket.children() if name.isdecimal()), default=0)
+        claim = hidden.encode()
         number = next(n for n in itertools.count(newest + 1) if bucket.create(f".claims/{n}", claim) == claim)
         _fill_version(bucket, str(number), names, place)
     finally:
@@ -68,6 +76,7 @@ def upload(folder: Path, output: str | Path) -> str:
 
 
 def _fill_version(bucket: Bucket, version: str, names: list[str], place: Callable[[str, str], None]) -> None:
+    """Places a version's files. A server loads it once the graph is there, so that comes last and goes first."""
     try:
         for group in ([name for name in names if name != _GRAPH], [_GRAPH]):
             in_parallel(lambda name: place(name, f"{version}/{name}"), group)

@@ -25,14 +25,48 @@ from tfbert.tf_internals import record_writer
 from tfbert.training.keras_loop import StepCost
 
 
+class StepCallback(keras.callbacks.Callback):
+    """A callback that counts steps from the start of the run, not from the start of this `fit`."""
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._step = int(self.model.steps_done.numpy())
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._step += 1
+        self.after_step(self._step, logs)
+
+    def after_step(self, step: int, logs: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+
+def is_due(step: int, interval: int, last: int) -> bool:
+    """Whether something that happens every `interval` steps (0 for never), and after the `last`, follows this step."""
+    return step == last or bool(interval and step % interval == 0)
+
+
+class Periodic(StepCallback):
+    """Calls `action(step, logs)` every `interval` steps (0 for never), and after the `last`."""
+
+    def __init__(self, interval: int, last: int, action: Callable[[int, dict[str, Any]], None]) -> None:
+        super().__init__()
+        self._interval = interval
+        self._last = last
+        self._action = action
+
+    def after_step(self, step: int, logs: dict[str, Any]) -> None:
+        if is_due(step, self._interval, self._last):
+            self._action(step, logs)
+
+
 class MetricsLog:
-    """Appends to the logs of a run that has `start` steps behind it, first dropping what they say of later ones."""
+    """A run's metrics.jsonl and TensorBoard events. What they say of steps after `start` is dropped first."""
 
     def __init__(self, run: RunFolder, start: int) -> None:
         self._file = run.metrics.open("a+b")
         self._file.truncate(_end_of_step(self._file, start))
         # Not TensorBoard's EventFileWriter, whose thread would meet a full disk with a traceback.
-        (folder := run.tensorboard).mkdir(exist_ok=True)
+        folder = run.tensorboard
+        folder.mkdir(exist_ok=True)
         name = f"events.out.tfevents.{int(time.time())}.{len(list(folder.iterdir())):06d}"  # They are read in order.
         self._events = record_writer((folder / name).open("xb"))
         self._add_event(file_version="brain.Event:2")
@@ -43,7 +77,7 @@ class MetricsLog:
         self._writer = Background()  # A slow file server must not hold up a step.
 
     def write(self, step: int, metrics: Mapping[str, Any]) -> None:
-        """Values are numbers, or dicts of numbers."""
+        """Adds a line in the background. Its values are numbers, or dicts of numbers."""
         self._writer.submit(lambda: self._write(step, metrics))
 
     def _write(self, step: int, metrics: Mapping[str, Any]) -> None:
@@ -57,6 +91,7 @@ class MetricsLog:
         self._events.flush()
 
     def sync(self) -> None:
+        """Waits until all lines are on the disk."""
         self._writer.wait()
         os.fsync(self._file.fileno())
 
@@ -88,36 +123,6 @@ def _flatten(metrics: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
             yield name, value
 
 
-class StepCallback(keras.callbacks.Callback):
-    """A callback that counts steps from the start of the run, not from the start of this `fit`."""
-
-    def on_train_begin(self, logs: Any = None) -> None:
-        self._step = int(self.model.steps_done.numpy())
-
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        self._step += 1
-        self.after_step(self._step, logs)
-
-    def after_step(self, step: int, logs: dict[str, Any]) -> None:
-        raise NotImplementedError
-
-
-def is_due(step: int, interval: int, last: int) -> bool:
-    return step == last or bool(interval and step % interval == 0)
-
-
-class Periodic(StepCallback):
-    """Calls `action(step, logs)` every `interval` steps (0 for never), and after the `last`."""
-
-    def __init__(self, interval: int, last: int, action: Callable[[int, dict[str, Any]], None]) -> None:
-        super().__init__()
-        self._interval, self._last, self._action = interval, last, action
-
-    def after_step(self, step: int, logs: dict[str, Any]) -> None:
-        if is_due(step, self._interval, self._last):
-            self._action(step, logs)
-
-
 class Reporter(StepCallback):
     """Shows progress and writes metrics. A line holds its own step's values; only speed and times are averages.
 
@@ -126,8 +131,12 @@ class Reporter(StepCallback):
 
     def __init__(self, metrics: MetricsLog, progress: Progress, interval: int, last: int) -> None:
         super().__init__()
-        self._metrics, self._progress, self._interval, self._last = metrics, progress, interval, last
-        self.tokens, self.seconds = 0, 0.0  # Of this `fit`: with compiling and saving, without evaluating.
+        self._metrics = metrics
+        self._progress = progress
+        self._interval = interval
+        self._last = last
+        self.tokens = 0  # Of this `fit`, as are the seconds.
+        self.seconds = 0.0  # With compiling and saving, and without evaluating.
         self._at_last_line = (self.tokens, self.seconds)
         self._speed = ""
         self._costs: list[StepCost] = []  # Since the last line.
@@ -137,24 +146,31 @@ class Reporter(StepCallback):
         self._clock = time.perf_counter()
 
     def after_step(self, step: int, logs: dict[str, Any]) -> None:
-        first = not self.seconds
-        then, self._clock = self._clock, time.perf_counter()
-        self.seconds += self._clock - then - logs.get("eval_seconds", 0)
+        is_first = not self.seconds
+        now = time.perf_counter()
+        self.seconds += now - self._clock - logs.get("eval_seconds", 0)
+        self._clock = now
         self.tokens += int(logs["tokens"])
         self._costs.append(self.model.last_cost)
         if step % self._interval == 0 or step in (1, self._last) or "eval_seconds" in logs:
-            seconds = self.seconds - self._at_last_line[1]
-            speed = (self.tokens - self._at_last_line[0]) / seconds
-            self._at_last_line, self._speed = (self.tokens, self.seconds), f"  {speed:,.0f} tokens/s"
-            counts = {name: int(logs[name]) for name in ("tokens", "sequences", "skipped")}
-            line = {"loss": None, **logs, **counts, "tokens_per_second": speed, "time": time.time()}
-            line |= {"workers": self.model.communicator.size, **self._take_costs(seconds)}
-            self._metrics.write(step, line | trust_ratio_metrics(self.model.optimizer))
+            self._write_line(step, logs)
         detail = f"step {step:,}/{self._last:,}  loss {logs['loss']:.3f}{self._speed}"
-        self._progress.update(step, detail, force_line=first or step == self._last)
+        self._progress.update(step, detail, force_line=is_first or step == self._last)
+
+    def _write_line(self, step: int, logs: dict[str, Any]) -> None:
+        tokens_then, seconds_then = self._at_last_line
+        self._at_last_line = (self.tokens, self.seconds)
+        seconds = self.seconds - seconds_then
+        speed = (self.tokens - tokens_then) / seconds
+        self._speed = f"  {speed:,.0f} tokens/s"
+        counts = {name: int(logs[name]) for name in ("tokens", "sequences", "skipped")}
+        line = {"loss": None, **logs, **counts, "tokens_per_second": speed, "time": time.time()}  # The loss leads.
+        line |= {"workers": self.model.communicator.size, **self._take_costs(seconds)}
+        self._metrics.write(step, line | trust_ratio_metrics(self.model.optimizer))
 
     def _take_costs(self, seconds: float) -> dict[str, float]:
-        costs, self._costs = self._costs, []
+        costs = self._costs
+        self._costs = []
         means = dict(zip(StepCost._fields, np.mean(costs, axis=0).tolist(), strict=True))
         return {"step_seconds": seconds / len(costs), **means, "new_shapes": sum(cost.new_shapes for cost in costs)}
 
@@ -164,7 +180,9 @@ class Profiler(StepCallback):
 
     def __init__(self, folder: Path, last: int) -> None:
         super().__init__()
-        self._folder, self._last, self._tracing = folder, last, False
+        self._folder = folder
+        self._last = last
+        self._tracing = False
 
     def on_train_begin(self, logs: Any = None) -> None:
         super().on_train_begin(logs)
@@ -187,7 +205,8 @@ class Profiler(StepCallback):
 
 def trust_ratio_metrics(optimizer: keras.optimizers.Optimizer) -> dict[str, Any]:
     """LAMB's ratios before clipping, and the share of variables that were clipped: in this update, and in all."""
-    if not isinstance(optimizer, LAMB) or not (ratios := optimizer.trust_ratios()):
+    ratios = optimizer.trust_ratios() if isinstance(optimizer, LAMB) else {}
+    if not ratios:
         return {}
     by_layer = collections.defaultdict(list)
     for path, ratio in ratios.items():

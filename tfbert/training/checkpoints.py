@@ -24,6 +24,8 @@ _LOWER = 1 - 1e-4  # A smaller difference in loss may be rounding, which depends
 
 
 class BestScore(NamedTuple):
+    """Which evaluation has been the best so far, for keeping its model and for stopping early."""
+
     best_step: int = 0  # 0 before the first evaluation.
     best_score: float | None = None
     evaluations_since: int = 0  # Since the score last improved.
@@ -31,7 +33,7 @@ class BestScore(NamedTuple):
     gain: float = 0.0  # Over the best score before it.
 
     def after(self, step: int, metric: str, score: float, loss: float | None = None) -> "BestScore":
-        """Lower is better for a loss, and higher for all else. Of equal scores, that with the lower `loss` stands."""
+        """Takes in an evaluation. A loss should be low and any other score high. A tie goes to the lower `loss`."""
         sign = -1 if metric.endswith("loss") else 1
         gain = 0.0 if self.best_score is None else sign * (score - self.best_score)
         loss = loss if loss is not None and math.isfinite(loss) else None
@@ -56,7 +58,7 @@ class Position(NamedTuple):
     step: int = 0
     cursor: Cursor | None = None
     best: BestScore = BestScore()
-    losses: Sequence[float] = ()  # By which divergence is told.
+    losses: Sequence[float] = ()  # The first and the latest, by which divergence is told.
 
     def as_json(self) -> dict[str, Any]:
         cursor = self.cursor and self.cursor._asdict()
@@ -64,7 +66,7 @@ class Position(NamedTuple):
 
 
 def _read_index(folder: Path) -> dict[str, Any]:
-    """Empty if it is damaged."""
+    """The content of a checkpoint's index, or nothing if that is damaged."""
     try:
         return files.read_json(folder / CHECKPOINT_INDEX)
     except UserError:
@@ -92,11 +94,16 @@ class Checkpoints:
         pinned: int | None = None,
         on_saved: Callable[[], None] = lambda: None,
     ) -> None:
-        self._folder, self._trainer, self._describe, self._keep = folder, trainer, describe, keep
-        self.pinned, self.writer, self._on_saved = pinned, Background(), on_saved
+        self._folder = folder
+        self._trainer = trainer
+        self._describe = describe
+        self._keep = keep
+        self.pinned = pinned
+        self.writer = Background()
+        self._on_saved = on_saved
 
     def save(self, position: Position) -> None:
-        """Unless memory is short, it takes a snapshot and leaves the rest to the `writer`."""
+        """Takes a snapshot of the trainer, and leaves the writing to the `writer` unless memory is short."""
         self.writer.wait()  # One snapshot at a time.
         snapshot = self._snapshot()
         # The next update would copy every variable. Dying of that, a run would do so again after each restart.
@@ -126,16 +133,21 @@ class Checkpoints:
             index = {"format_version": FORMAT_VERSION, **position.as_json()}
             digests = {name: files.file_digest(partial / name) for name in (WEIGHTS, _STATE)}
             files.write_json(partial / CHECKPOINT_INDEX, index | {"sha256": digests, "checksum": files.digest(index)})
+        self._prune()
+        self._on_saved()
+
+    def _prune(self) -> None:
         folders = checkpoint_folders(self._folder)
-        kept = folders[-self._keep :] + ([self._path(self.pinned)] if self.pinned else [])
+        kept = folders[-self._keep :]
+        if self.pinned:
+            kept.append(self._path(self.pinned))
         # A run that resumes from any of them may want to end with what was its best model then.
         kept += [self._path(_read_index(folder).get("standing", {}).get("best_step", 0)) for folder in kept]
         for old in set(folders).difference(kept):
             files.discard(old)
-        self._on_saved()
 
     def load(self, step: int) -> bool:
-        """False, with nothing loaded, if that checkpoint is damaged or missing."""
+        """Loads the checkpoint of a step. It returns False, with nothing loaded, if that is damaged or missing."""
         return self._load(self._path(step)) is not None
 
     def is_sound(self, step: int) -> bool:
@@ -162,7 +174,8 @@ class Checkpoints:
         return Position()
 
     def _load(self, folder: Path) -> Position | None:
-        if not (index := sound_index(folder)):
+        index = sound_index(folder)
+        if not index:
             return None
         weights.load_weights(self._trainer.objective, Safetensors(folder / WEIGHTS))
         with safetensors.safe_open(folder / _STATE, "numpy") as file:

@@ -17,7 +17,7 @@ _MOST_PASSED = 7
 
 
 class Interrupts(NamedTuple):
-    """The same on every rank. Any of it calls for a checkpoint."""
+    """What has reached any rank, as all of them know it. Each of these calls for a checkpoint."""
 
     stop: signal.Signals | None = None
     hosts_changed: bool = False
@@ -25,20 +25,25 @@ class Interrupts(NamedTuple):
 
 
 class Interruptions:
-    """Takes `minutes` between checkpoints by rank 0's clock; 0 for none.
+    """Collects signals, changes of hosts and the checkpoint clock, and tells all ranks of them.
+
+    Args:
+        ranks: Reaches the other ranks.
+        minutes: The time between checkpoints by rank 0's clock; 0 for none.
 
     Attributes:
         received: The signal that this rank got, if any.
     """
 
     def __init__(self, ranks: Communicator, minutes: float) -> None:
-        self._ranks, self._minutes = ranks, minutes
+        self._ranks = ranks
+        self._minutes = minutes
         self.received: signal.Signals | None = None
         self._saved_at = self._exchanged_at = time.monotonic()
         self._to_pass = self._passed = 0  # Steps without an exchange: as agreed at the last one, and so far.
 
     def deferring_signals(self) -> contextlib.AbstractContextManager[None]:
-        """Within it a signal is only noted, except for a second Ctrl-C."""
+        """A context in which a signal is only noted, except for a second Ctrl-C."""
         return handling_signals(self._note)
 
     def _note(self, number: int, _: object) -> None:
@@ -47,16 +52,18 @@ class Interruptions:
         self.received = self.received or signal.Signals(number)
 
     def saved(self) -> None:
+        """Restarts the checkpoint clock."""
         self._saved_at = time.monotonic()
 
     def may_wait(self) -> bool:
         """Whether this step can do without an exchange, as one of several short ones. The same on every rank."""
-        if waits := self._passed < self._to_pass:
+        waits = self._passed < self._to_pass
+        if waits:
             self._passed += 1
         return waits
 
     def exchange(self, evaluates_next: bool = False, must_save: bool = False) -> Interrupts:
-        """Every rank must call it, after each step that may not wait.
+        """Shares what each rank knows. Every rank must call it, after each step that may not wait.
 
         A step is saved only after its evaluation, which can outlast a grace period. So no more than a minute's work
         goes into one unsaved.
@@ -66,14 +73,15 @@ class Interruptions:
         minutes = min(self._minutes, 1) if evaluates_next else self._minutes
         due = must_save or (self._ranks.rank == 0 and 0 < minutes * 60 <= time.monotonic() - self._saved_at)
         own = [self._steps_to_pass(), self._ranks.hosts_changed, due, *(self.received == number for number in SIGNALS)]
-        totals = self._ranks.total(tf.constant([*map(int, own)], tf.int64)).numpy().tolist()
+        totals = self._ranks.total(tf.constant([int(value) for value in own], tf.int64)).numpy().tolist()
         self._to_pass, hosts_changed, due, *signalled = totals
-        self._passed, self._exchanged_at = 0, time.monotonic()
+        self._passed = 0
+        self._exchanged_at = time.monotonic()
         first = next((number for number, count in zip(SIGNALS, signalled, strict=True) if count), None)
         return Interrupts(first, hosts_changed > 0, due > 0)
 
     def _steps_to_pass(self) -> int:
-        """Rank 0 decides, by the length of the latest steps. A process that is alone exchanges for free."""
+        """How many steps may go without an exchange. Rank 0 decides, by how long the latest ones took."""
         if self._ranks.rank > 0 or self._ranks.size == 1:
             return 0
         step_seconds = max(time.monotonic() - self._exchanged_at, 1e-9) / (self._passed + 1)
@@ -81,7 +89,7 @@ class Interruptions:
 
 
 def _launcher_is_gone() -> bool:
-    """A rank on another host gets no signal when horovodrun or its ssh ends. Only its output loses its reader."""
+    """Whether horovodrun or its ssh has ended. On another host that sends no signal, but output loses its reader."""
     if not launched_as() or not sys.__stderr__:
         return False
     watch = select.poll()

@@ -81,7 +81,9 @@ class KerasLoop(keras.Model):
         self.train_function = self._timed_step
 
     def _forget_graphs(self) -> None:
-        self._step, self._shapes_met, self._has_stepped = traced_once(self.train_step), set[object](), False
+        self._step = _traced_once(self.train_step)
+        self._shapes_met = set[str]()
+        self._has_stepped = False
 
     def _before_first_step(self) -> None:
         """Every rank comes here before its step is traced, so they can agree on what it does."""
@@ -106,8 +108,10 @@ class KerasLoop(keras.Model):
             return self._step(batch, signature)
 
     def _timed_step(self, iterator: tf.data.Iterator) -> Logs:
-        began, waited = time.perf_counter(), self.communicator.seconds_waited
-        self._is_out_of_data = (batch := next(iterator, None)) is None
+        began = time.perf_counter()
+        waited = self.communicator.seconds_waited
+        batch = next(iterator, None)
+        self._is_out_of_data = batch is None
         if batch is None:
             raise StopIteration
         loaded = time.perf_counter()
@@ -131,7 +135,9 @@ class KerasLoop(keras.Model):
 
         `collect` is given each of this rank's micro-batches and the objective's outputs for it, as NumPy arrays.
         """
-        step = self.test_function = self.test_function or traced_once(self.test_step)
+        if self.test_function is None:
+            self.test_function = _traced_once(self.test_step)
+        step = self.test_function
         micro_batches = x.take(steps or -1).unbatch()
 
         @_failing_aloud("An evaluation step")
@@ -142,40 +148,43 @@ class KerasLoop(keras.Model):
                 collect({name: values.numpy() for name, values in batch.items()}, outputs.numpy())
             return sums
 
-        return mean_scores(map(sums_of, micro_batches), self.communicator)
+        return _mean_scores(map(sums_of, micro_batches), self.communicator)
 
     def test_step(self, data: Batch) -> Logs:
         """Sums over one micro-batch."""
         with self._scoring.attached_to(self.objective):
-            return sum_scores(self.objective, data)
+            return _sum_scores(self.objective, data)
 
     @property
     def metrics(self) -> list[keras.Metric]:
-        """None: a step's logs are exact for the whole batch, where Keras's running means would see one rank."""
+        """There are none: a step's logs are exact for the whole batch, where Keras's means would see one rank."""
         return []
 
 
 class _WholeEpochs(keras.callbacks.Callback):
-    """The last callback. Keras ends an epoch without a word if the dataset or any callback raises OutOfRangeError."""
+    """Fails an epoch that ends early. Keras says nothing if the dataset or a callback raises OutOfRangeError."""
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self._done, self.model._is_out_of_data = 0, False
+        self._done = 0
+        self.model._is_out_of_data = False
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self._done += 1
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         planned = self.params["steps"]
-        if not (self.model.stop_training or (self._done == planned if planned else self.model._is_out_of_data)):
+        is_whole = self._done == planned if planned else self.model._is_out_of_data
+        if not (is_whole or self.model.stop_training):
+            steps = f"{self._done:,} of {planned:,}" if planned else f"{self._done:,}"
             raise TfbertError(
-                f"Training ended after {self._done:,}{f' of {planned:,}' if planned else ''} steps: the dataset ran "
-                "out, or a callback raised OutOfRangeError or StopIteration."
+                f"Training ended after {steps} steps: the dataset ran out, or a callback raised OutOfRangeError or "
+                "StopIteration."
             )
 
 
 @contextlib.contextmanager
 def _failing_aloud(what: str) -> Iterator[None]:
-    """Around code whose caller would take these errors for the end of the data."""
+    """Turns the errors that a caller would take for the end of the data into a failure."""
     try:
         yield
     except (tf.errors.OutOfRangeError, StopIteration) as error:
@@ -186,7 +195,7 @@ def _failing_aloud(what: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _without_grappler() -> Iterator[None]:
-    """TensorFlow's graph optimizer would take seconds before the first step, and find nothing to gain."""
+    """Turns off TensorFlow's graph optimizer, which would take seconds over a staged step and find nothing to gain."""
     before = tf.config.optimizer.get_experimental_options().get("disable_meta_optimizer", False)
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
     try:
@@ -195,7 +204,7 @@ def _without_grappler() -> Iterator[None]:
         tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": before})
 
 
-def traced_once(step: Callable[[Batch], Logs]) -> Callable[[Batch, Any], Logs]:
+def _traced_once(step: Callable[[Batch], Logs]) -> Callable[[Batch, Any], Logs]:
     """`step` as a graph that is traced once for each dataset signature, whatever shapes that allows."""
     graphs: dict[Any, Callable[[Batch], Logs]] = {}
 
@@ -208,15 +217,18 @@ def traced_once(step: Callable[[Batch], Logs]) -> Callable[[Batch, Any], Logs]:
     return run
 
 
-def sum_scores(objective: Objective, batch: Batch) -> dict[str, tf.Tensor]:
+def _sum_scores(objective: Objective, batch: Batch) -> dict[str, tf.Tensor]:
+    """One micro-batch's sums of losses, hits and labels, under the names that `_mean_scores` reads."""
     losses = objective.sum_losses(batch, training=False)
     parts = {"loss": losses.sums, "hits": losses.hits, "labels": objective.count_labels(batch)}
     sums = {f"{term}_{kind}": value for kind, part in parts.items() for term, value in part.items()}
-    sums |= {} if losses.outputs is None else {"outputs": losses.outputs}
+    if losses.outputs is not None:
+        sums["outputs"] = losses.outputs
     return sums | {"sequences": tf.math.count_nonzero(batch["example_id"] >= 0)}
 
 
-def mean_scores(batch_sums: Iterable[Mapping[str, tf.Tensor]], communicator: Communicator) -> dict[str, float]:
+def _mean_scores(batch_sums: Iterable[Mapping[str, tf.Tensor]], communicator: Communicator) -> dict[str, float]:
+    """The means over all ranks' micro-batches. Ranks meet only once, at the end, so their shares may be unequal."""
     local: dict[str, float] = collections.defaultdict(float)
     for found in batch_sums:
         for name, value in found.items():

@@ -21,6 +21,7 @@ DEFAULT_FAMILY = bert.FAMILY  # Of a config.json that names none.
 
 
 def preset_config(name: str, vocab_size: int) -> bert.BertConfig | modernbert.ModernBertConfig:
+    """The config of a model that --model names, such as `base` or `modern-tiny`."""
     preset = PRESETS[name]
     return (modernbert.ModernBertConfig if preset.is_modern else bert.BertConfig).preset(preset.size, vocab_size)
 
@@ -30,7 +31,7 @@ def family_of(config: EncoderConfig) -> Family:
 
 
 def family_named_in(content: Mapping[str, Any], source: str) -> Family:
-    """`content` is that of a config.json."""
+    """The family that the content of a config.json names. `source` stands for that file in messages."""
     kind = str(content.get("model_type", DEFAULT_FAMILY.config.model_type))
     if kind not in FAMILIES:
         raise UserError(f"{source} is a {kind!r} model, and tfbert loads only {', '.join(map(repr, FAMILIES))} models.")

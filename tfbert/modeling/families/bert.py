@@ -15,6 +15,8 @@ from tfbert.modeling.post_norm import Embeddings, TanhPooler, TiedHead, Transfor
 
 @dataclasses.dataclass(frozen=True)
 class BertConfig(EncoderConfig):
+    """The shape of a BERT model. The defaults are BERT-base's."""
+
     model_type = "bert"
     fixed_keys: ClassVar = {
         "position_embedding_type": "absolute",
@@ -38,13 +40,15 @@ class BertConfig(EncoderConfig):
 
     @classmethod
     def preset(cls, name: str, vocab_size: int) -> Self:
-        """One of tiny, mini, small, medium, base and large."""
+        """The config of one of the sizes tiny, mini, small, medium, base and large."""
         layers, hidden = PRESET_SHAPES[name]
         return cls(vocab_size, hidden, layers, num_attention_heads=hidden // 64, intermediate_size=4 * hidden)
 
 
 @keras.saving.register_keras_serializable("tfbert")
 class BertEncoder(Encoder):
+    """BERT without a head: token ids in, a vector for each token out."""
+
     config_type = BertConfig
 
     def __init__(self, config: BertConfig, seed: int = 0, dtype: Any = None, name: str = "bert", **kwargs: Any) -> None:
@@ -54,11 +58,15 @@ class BertEncoder(Encoder):
 
 
 class Pooler(TanhPooler):
+    """The layer that makes a vector for a whole sequence of its first token's."""
+
     def __init__(self, config: BertConfig, seed: int = 0, dtype: Any = None) -> None:
         super().__init__(config, seed, dtype, "bert.pooler")
 
 
 class MaskedLMHead(TiedHead):
+    """The head that predicts masked tokens."""
+
     def __init__(self, config: BertConfig, seed: int = 0, dtype: Any = None) -> None:
         names = ("cls.predictions.transform.dense", "cls.predictions.transform.LayerNorm", "cls.predictions")
         super().__init__(config, seed, dtype, names, config.hidden_act)
@@ -81,7 +89,7 @@ def initialize_locally(encoder: BertEncoder) -> None:
 
 
 def weight_name(name: str) -> str:
-    """A bare encoder's weights have no prefix."""
+    """Our name for a weight in a published file, where a bare encoder's weights have no prefix."""
     name = modern_norm_names(name)
     return f"bert.{name}" if name.startswith(("embeddings.", "encoder.", "pooler.")) else name
 

@@ -29,7 +29,8 @@ class DistilBertConfig(EncoderConfig):
     model_type = "distilbert"
     fixed_keys: ClassVar = {"pruned_heads": {}}
     shape_keys = ("n_layers", "dim", "n_heads", "hidden_dim")
-    type_vocab_size, layer_norm_eps = 1, 1e-12
+    type_vocab_size = 1
+    layer_norm_eps = 1e-12
 
     vocab_size: int = 30522
     dim: int = 768
@@ -45,15 +46,19 @@ class DistilBertConfig(EncoderConfig):
     sinusoidal_pos_embds: bool = False
     initializer_range: float = 0.02
 
-    hidden_size, intermediate_size, hidden_act = alias("dim"), alias("hidden_dim"), alias("activation")
-    num_hidden_layers, num_attention_heads = alias("n_layers"), alias("n_heads")
-    hidden_dropout_prob, attention_probs_dropout_prob = alias("dropout"), alias("attention_dropout")
+    hidden_size = alias("dim")
+    intermediate_size = alias("hidden_dim")
+    hidden_act = alias("activation")
+    num_hidden_layers = alias("n_layers")
+    num_attention_heads = alias("n_heads")
+    hidden_dropout_prob = alias("dropout")
+    attention_probs_dropout_prob = alias("attention_dropout")
 
     def head_dropout(self, kind: str) -> float:
         return {"sequence": self.seq_classif_dropout, "span": self.qa_dropout}.get(kind, self.dropout)
 
     def check_pairs(self, remedy: str = "") -> None:
-        """Special tokens alone part the two texts."""
+        """It takes pairs without token types: special tokens alone part the two texts."""
 
 
 @keras.saving.register_keras_serializable("tfbert")
@@ -87,7 +92,7 @@ def masked_lm_head(config: DistilBertConfig, seed: int = 0, dtype: Any = None) -
 
 
 def weight_name(name: str) -> str:
-    """A bare encoder's weights have no prefix."""
+    """Our name for a weight in a published file, where a bare encoder's weights have no prefix."""
     name = modern_norm_names(name)
     return f"distilbert.{name}" if name.startswith(("embeddings.", "transformer.")) else name
 

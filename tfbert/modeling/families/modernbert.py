@@ -18,19 +18,23 @@ from tfbert.modeling.family import Family, HeadLayout
 from tfbert.modeling.layers import Dense, LayerNorm, NamedLayer
 from tfbert.modeling.segments import Segments
 
-_GLOBAL, _LOCAL = "full_attention", "sliding_attention"
+_GLOBAL = "full_attention"
+_LOCAL = "sliding_attention"
 _THETA_KEYS = {_GLOBAL: "global_rope_theta", _LOCAL: "local_rope_theta"}
-_LOCAL_SCORE, _SLOWEST_LOCAL = 6, 0.05  # For --init local: a neighbour's score, and a frequency in radians a token.
+_LOCAL_SCORE = 6  # With --init local, the score of the neighbour at which a head looks.
+_SLOWEST_LOCAL = 0.05  # The lowest frequency that serves to find it, in radians a token.
 
 
 @dataclasses.dataclass(frozen=True)
 class ModernBertConfig(EncoderConfig):
-    """transformers 4 knows only `global_attn_every_n_layers` and the two thetas, so those are what is written."""
+    """The shape of a ModernBERT model, under the keys that transformers 4 knows. The defaults are the base model's."""
 
     model_type = "modernbert"
     fixed_keys: ClassVar = {"decoder_bias": True, "rope_scaling": {}, "is_causal": False, "causal_mask": False}
-    first_token_keys, last_token_keys = ("bos_token_id", "cls_token_id"), ("eos_token_id", "sep_token_id")
-    type_vocab_size, needs_tokenizer_json = 1, True
+    first_token_keys = ("bos_token_id", "cls_token_id")
+    last_token_keys = ("eos_token_id", "sep_token_id")
+    type_vocab_size = 1
+    needs_tokenizer_json = True
 
     vocab_size: int = 50368
     hidden_size: int = 768
@@ -53,11 +57,12 @@ class ModernBertConfig(EncoderConfig):
     classifier_pooling: str = "cls"
     local_attention: int = 128  # The width of a window, around its query.
     global_attn_every_n_layers: int = 3
-    layer_types: tuple[str, ...] | None = None  # Where they follow no such rhythm.
+    layer_types: tuple[str, ...] | None = None  # Each layer's kind of attention, in place of that rhythm.
     global_rope_theta: int | float = 160_000.0
     local_rope_theta: int | float = 10_000.0
 
-    layer_norm_eps, hidden_dropout_prob = alias("norm_eps"), alias("mlp_dropout")
+    layer_norm_eps = alias("norm_eps")
+    hidden_dropout_prob = alias("mlp_dropout")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -66,9 +71,11 @@ class ModernBertConfig(EncoderConfig):
         if self.hidden_size // self.num_attention_heads % 2:
             raise UserError("Rotary positions need an even hidden_size for each of num_attention_heads.")
         for key in _THETA_KEYS.values():
-            if not isinstance(theta := getattr(self, key), int | float) or not 0 < theta < np.inf:
+            theta = getattr(self, key)
+            if not isinstance(theta, int | float) or not 0 < theta < np.inf:
                 raise UserError(f"{key} must be a positive number, not {theta!r}.")
-        if (kinds := self.layer_types) is not None:
+        kinds = self.layer_types
+        if kinds is not None:
             is_valid = isinstance(kinds, list | tuple) and all(kind in (_GLOBAL, _LOCAL) for kind in kinds)
             if not is_valid or len(kinds) != self.num_hidden_layers:
                 raise UserError(f"layer_types must name {_GLOBAL} or {_LOCAL} for each layer, and is {kinds!r}.")
@@ -82,7 +89,8 @@ class ModernBertConfig(EncoderConfig):
 
     @classmethod
     def from_dict(cls, content: Mapping[str, Any], source: str = "The config") -> Self:
-        content, ropes = dict(content), content.get("rope_parameters") or {}
+        content = dict(content)
+        ropes = content.get("rope_parameters") or {}
         for kind, rope in ropes.items() if isinstance(ropes, dict) else [("", ropes)]:
             is_plain = isinstance(rope, dict) and rope.keys() - {"rope_type"} == {"rope_theta"}
             if kind not in _THETA_KEYS or not is_plain or rope.get("rope_type", "default") != "default":
@@ -100,7 +108,7 @@ class ModernBertConfig(EncoderConfig):
 
     @property
     def output_range(self) -> float:
-        """How weights start that write to the residual stream: the more layers, the smaller."""
+        """The deviation with which weights start that write to the residual stream: the more layers, the smaller."""
         return self.initializer_range / (2 * self.num_hidden_layers) ** 0.5
 
     @property
@@ -111,7 +119,7 @@ class ModernBertConfig(EncoderConfig):
         return self.classifier_dropout
 
     def check_pairs(self, remedy: str = "") -> None:
-        """Special tokens alone part the two texts."""
+        """It takes pairs without token types: special tokens alone part the two texts."""
 
 
 class Embeddings(NamedLayer):
@@ -127,10 +135,14 @@ class Embeddings(NamedLayer):
 
 
 class Block(NamedLayer):
+    """One layer: attention with rotary positions, and a gated feed-forward layer, each after a norm."""
+
     def __init__(self, index: int, **part: Any) -> None:
         super().__init__(**part)
         config = self.config
-        hidden, inner, is_global = config.hidden_size, config.intermediate_size, config.is_global(index)
+        hidden = config.hidden_size
+        inner = config.intermediate_size
+        is_global = config.is_global(index)
         self._window = None if is_global else config.local_attention // 2
         self.theta = config.global_rope_theta if is_global else config.local_rope_theta
         self.attention_norm = LayerNorm(config.norm_bias, **self.part("attn_norm")) if index else None
@@ -184,9 +196,11 @@ def _turns(positions: tf.Tensor, width: int, theta: float) -> tuple[tf.Tensor, t
 
 def _rotate(x: tf.Tensor, cos: tf.Tensor, sin: tf.Tensor) -> tf.Tensor:
     """Turns each feature of a head's first half with its like in the second."""
-    hidden, width = x.shape[-1], 2 * cos.shape[-1]
+    hidden = x.shape[-1]
+    width = 2 * cos.shape[-1]
     first, second = tf.split(tf.reshape(tf.cast(x, tf.float32), [-1, hidden // width, width]), 2, axis=2)
-    cos, sin = tf.stop_gradient(cos), tf.stop_gradient(sin)
+    cos = tf.stop_gradient(cos)
+    sin = tf.stop_gradient(sin)
     turned = tf.concat([first * cos - second * sin, second * cos + first * sin], 2)
     return tf.cast(tf.reshape(turned, [-1, hidden]), x.dtype)
 
@@ -208,7 +222,7 @@ class ModernBertEncoder(Encoder):
 
 
 class PredictionHead(NamedLayer):
-    """Every head begins with it, so a classifier starts from the masked LM's."""
+    """The layer with which every head begins, so that a classifier starts from the masked LM's."""
 
     def __init__(self, config: ModernBertConfig, seed: int = 0, dtype: Any = None) -> None:
         super().__init__(config, "head", seed, dtype)
@@ -237,8 +251,10 @@ def initialize_locally(encoder: ModernBertEncoder) -> None:
     biases to supply them. So all embeddings get one component in common, which changes no prediction, and each layer
     maps it to such a query and key.
     """
-    config, words = encoder.config, encoder.embeddings.words
-    hidden, heads = config.hidden_size, config.num_attention_heads
+    config = encoder.config
+    words = encoder.embeddings.words
+    hidden = config.hidden_size
+    heads = config.num_attention_heads
     common = np.resize([1.0, -1.0], hidden) / hidden**0.5  # Its mean is 0, so it passes the norms.
 
     def mapping_it_to(matrix: np.ndarray, wanted: Any) -> np.ndarray:
@@ -257,7 +273,7 @@ def initialize_locally(encoder: ModernBertEncoder) -> None:
 
 
 def weight_name(name: str) -> str:
-    """A bare encoder's weights have no prefix."""
+    """Our name for a weight in a published file, where a bare encoder's weights have no prefix."""
     return f"model.{name}" if name.startswith(("embeddings.", "layers.", "final_norm.")) else name
 
 

@@ -15,7 +15,8 @@ from tfbert.modeling.family import Family
 from tfbert.modeling.post_norm import Embeddings, LayerNames, TransformerLayer
 
 _PADDING_ID = 1  # Whatever the tokenizer pads with.
-_BUCKETS, _REACH = 32, 128
+_BUCKETS = 32
+_REACH = 128
 _NAMES = LayerNames(
     "attention.attn.q", "attention.attn.k", "attention.attn.v", "attention.attn.o", "attention.LayerNorm"
 )
@@ -25,7 +26,8 @@ _NAMES = LayerNames(
 class MPNetConfig(EncoderConfig):
     model_type = "mpnet"
     fixed_keys: ClassVar = {"relative_attention_num_buckets": _BUCKETS, "pruned_heads": {}}
-    first_token_keys, last_token_keys = ("bos_token_id",), ("eos_token_id",)
+    first_token_keys = ("bos_token_id",)
+    last_token_keys = ("eos_token_id",)
     type_vocab_size = 1
 
     vocab_size: int = 30527
@@ -45,12 +47,13 @@ class MPNetConfig(EncoderConfig):
         return self.max_position_embeddings - _PADDING_ID - 1
 
     def check_pairs(self, remedy: str = "") -> None:
-        """Special tokens alone part the two texts."""
+        """It takes pairs without token types: special tokens alone part the two texts."""
 
 
 def _buckets() -> np.ndarray:
-    """For each distance from a query to a key. Each way, half of them are exact, and the rest widen up to the reach."""
-    distances, exact = np.arange(-_REACH, _REACH + 1), _BUCKETS // 4
+    """The bucket of each distance from a query to a key. Each way, half are exact and the rest widen to the reach."""
+    distances = np.arange(-_REACH, _REACH + 1)
+    exact = _BUCKETS // 4
     # The least distance in each wide bucket. A whole number that is one must not be rounded up.
     edges = np.ceil(exact * (_REACH / exact) ** (np.arange(1, exact) / exact) - 1e-6)
     one_way = np.minimum(np.abs(distances), exact) + np.searchsorted(edges, np.abs(distances), side="right")

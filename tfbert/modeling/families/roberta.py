@@ -16,7 +16,8 @@ from tfbert.modeling.post_norm import Embeddings, TanhPooler, TiedHead, Transfor
 @dataclasses.dataclass(frozen=True)
 class RobertaConfig(BertConfig):
     model_type = "roberta"
-    first_token_keys, last_token_keys = ("bos_token_id",), ("eos_token_id",)
+    first_token_keys = ("bos_token_id",)
+    last_token_keys = ("eos_token_id",)
 
     vocab_size: int = 50265
     pad_token_id: int = 1
@@ -36,7 +37,7 @@ class RobertaConfig(BertConfig):
         return (self.classifier_dropout or 0) if stated else super().head_dropout(kind)
 
     def check_pairs(self, remedy: str = "") -> None:
-        """Special tokens alone part the two texts."""
+        """It takes pairs without token types: special tokens alone part the two texts."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +60,7 @@ class RobertaEncoder(Encoder):
 
 
 def heads_of(prefix: str) -> dict[str, HeadLayout]:
-    """`prefix` begins the names of transformers' classes."""
+    """RoBERTa's heads, for a family whose classes in transformers begin with `prefix`."""
     before_classifier = functools.partial(TanhPooler, name="classifier")
     masked_lm = functools.partial(TiedHead, names=("lm_head.dense", "lm_head.layer_norm", "lm_head"), activation="gelu")
     return {
@@ -77,7 +78,7 @@ def heads_of(prefix: str) -> dict[str, HeadLayout]:
 
 
 def weight_name(name: str, encoder: str = "roberta") -> str:
-    """A bare encoder's weights have no prefix, and the decoder's bias has two names."""
+    """Our name for a weight in a published file, where a prefix may be missing and the decoder's bias has two names."""
     name = modern_norm_names(name).replace("lm_head.decoder.bias", "lm_head.bias")
     return f"{encoder}.{name}" if name.startswith(("embeddings.", "encoder.", "pooler.")) else name
 
