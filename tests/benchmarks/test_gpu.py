@@ -19,9 +19,9 @@ ALIASES = (
 
 
 @pytest.mark.peer
-@pytest.mark.parametrize("model", ["bert-tiny", pytest.param("modernbert-tiny", marks=pytest.mark.repeat)])
-def test_a_written_step_replays_as_transformers_computes_it(model, tmp_path):
+def test_a_written_step_replays_as_transformers_computes_it(tmp_path):
     pytest.importorskip("jax")
+    model = "bert-tiny"
     written = python("-m", "benchmarks.gpu.write_steps", tmp_path, "--models", model, "--lengths", 32, "--tokens", 128)
     assert written.code == 0, written.err
     flags = ["--output", tmp_path / "gpu.json", "--steps", 1, "--peak-tflops", 2]

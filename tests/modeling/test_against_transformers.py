@@ -86,7 +86,7 @@ def test_adamw_updates_follow_transformers(toy, torch, transformers):
     trainer = Trainer(ours, max_grad_norm=1.0)
     settings = OptimizerSettings(optimizer="adamw", learning_rate=5e-4, warmup_ratio=0, weight_decay=0.5)
     trainer.compile(make_optimizer(settings, 8))
-    step = tf.function(trainer.train_step, input_signature=[dataset.element_spec])
+    step = tf.function(trainer.train_step, input_signature=[dataset.element_spec], autograph=False)
 
     theirs = transformers.BertForPreTraining.from_pretrained(BERT_TINY)  # It comes in evaluation mode: no dropout.
     groups = [[p for p in theirs.parameters() if p.ndim == rank] for rank in (1, 2)]

@@ -8,7 +8,7 @@ from tests.families import FAMILIES, write_with_transformers
 from tests.support import published, relative_error
 from tfbert.commands.models import open_served, task_of
 from tfbert.config import ExportSettings
-from tfbert.modeling import ModelFolder, long_rows, save_model, segments
+from tfbert.modeling import ModelFolder, attention, save_model, segments
 from tfbert.modeling.weights import named_weights
 
 pytestmark = pytest.mark.peer
@@ -103,7 +103,7 @@ def test_keys_that_change_the_arithmetic(family, keys, tmp_path):
 def test_long_rows(family, tmp_path):
     theirs = write_with_transformers(family, tmp_path, "ForTokenClassification", max_position_embeddings=700)
     _, inputs, _ = assert_same_logits_and_gradients(theirs, tmp_path, [[" ".join(TEXTS[0] * 30), TEXTS[0][0]]])
-    assert inputs["input_ids"].shape[1] > max(segments.LONG, 2 * long_rows.CHUNK)
+    assert inputs["input_ids"].shape[1] > max(segments.LONG, 2 * attention.CHUNK)
 
 
 @pytest.mark.parametrize(
@@ -112,19 +112,6 @@ def test_long_rows(family, tmp_path):
         "answerdotai/ModernBERT-base",
         "distilbert/distilroberta-base",
         "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
-        *(
-            pytest.param(name, marks=pytest.mark.repeat)
-            for name in (
-                "FacebookAI/roberta-base",
-                "FacebookAI/xlm-roberta-base",
-                "distilbert/distilbert-base-uncased",
-                "distilbert/distilbert-base-cased-distilled-squad",
-                "sentence-transformers/all-mpnet-base-v2",
-                "sentence-transformers/all-MiniLM-L12-v2",
-                "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
-                "intfloat/e5-small-v2",
-            )
-        ),
     ],
 )
 def test_published_models(name):

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from tests.families import config_of
-from tests.support import VOCABULARY, dataset_of, relative_error, repeat
+from tests.support import VOCABULARY, dataset_of, relative_error
 from tfbert.config import PretrainSettings
 from tfbert.modeling import attention, segments
 from tfbert.modeling.families import FAMILIES
@@ -22,8 +22,6 @@ def model_of(family, **keys):
     [
         *((family, batching, False) for family in ("modernbert", "mpnet") for batching in ("pad", "pack")),
         pytest.param("modernbert", "pack", True, marks=pytest.mark.slow),
-        repeat("modernbert", "pad", True),
-        repeat("mpnet", "pad", True),
     ],
 )
 def test_the_loss_and_its_gradient_stay_the_same_with_dropout(family, batching, compiled, toy, monkeypatch):

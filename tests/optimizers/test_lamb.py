@@ -29,7 +29,7 @@ GRADIENTS = [
 def run(optimizer, steps=100):
     variables = [keras.Variable(value.astype("float32"), name=name) for name, value in WEIGHTS.items()]
     optimizer.build(variables)
-    apply = tf.function(lambda gradients: optimizer.apply(gradients, variables))
+    apply = tf.function(lambda gradients: optimizer.apply(gradients, variables), autograph=False)
     for gradients in GRADIENTS[:steps]:
         apply([tf.constant(gradient, tf.float32) for gradient in gradients])
     return [variable.numpy() for variable in variables]

@@ -23,7 +23,7 @@ RATE, DECAY = 0.02, 0.1
 def run(optimizer, names):
     variables = [keras.Variable(WEIGHTS[name].astype("float32"), name=name) for name in names]
     optimizer.build(variables)
-    apply = tf.function(lambda gradients: optimizer.apply(gradients, variables))
+    apply = tf.function(lambda gradients: optimizer.apply(gradients, variables), autograph=False)
     for gradients in GRADIENTS:
         apply([tf.constant(gradients[name], tf.float32) for name in names])
     return {name: variable.numpy() for name, variable in zip(names, variables, strict=True)}

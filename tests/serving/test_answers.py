@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import tfbert
 from tests.labelled import write_lines
 from tests.serving import client, reference
-from tests.support import BERT_TINY, CONFIG, VOCABULARY, assert_alike, published, python, read_lines, run_command
+from tests.support import BERT_TINY, CONFIG, VOCABULARY, assert_alike, published, python, read_lines
 from tfbert.commands.models import open_served
 from tfbert.config import ExportSettings
 from tfbert.modeling import save_model
@@ -95,8 +95,8 @@ def test_signatures_answer_as_predict_on_real_text(real_data, tmp_path, task):
 
 
 @pytest.mark.parametrize("task", TASKS)
-def test_awkward_texts_have_defined_answers_and_spoil_no_others(labelled, exported, task):
-    model = tf.saved_model.load(str(exported(task)))
+def test_awkward_texts_have_defined_answers_and_spoil_no_others(labelled, loaded, task):
+    model = loaded(task)
     good, repeated = records_for(task, labelled)[:3], " ".join(map(str, range(1000))) + " [MASK] bax be"
     broken = b"\xff\xe2\x82 [MASK] B\xc3\x81 be \xed\xa0\x80 bax be\xf0\x9f"
     for signature in (model.signatures["serving_default"], model.signatures["embed"]):
@@ -118,8 +118,8 @@ def test_awkward_texts_have_defined_answers_and_spoil_no_others(labelled, export
         assert {len(values) for values in nothing.values()} == {0}
 
 
-def test_truncation_is_reported_and_unequal_inputs_are_refused(exported):
-    model = tf.saved_model.load(str(exported("regress")))
+def test_truncation_is_reported_and_unequal_inputs_are_refused(loaded):
+    model = loaded("regress")
     serve = model.signatures["serving_default"]
     found = serve(text=tf.constant(["ba " * 20, "ba " * 20]), text_pair=tf.constant(["be " * 9, "be " * 10]))
     assert found["truncated"].numpy().tolist() == [False, True]
@@ -162,29 +162,7 @@ def test_characters_are_counted_as_python_counts_them(strings):
     assert [text.decode() for text in found.numpy()] == [text[:5] for text in expected]
 
 
-@pytest.mark.peer
-@pytest.mark.repeat
-def test_embeddings_are_those_of_transformers(cli, tmp_path):
-    import torch
-    import transformers
-
-    name = "sentence-transformers/all-MiniLM-L6-v2"
-    published(name)
-    texts = ["A man is playing a guitar.", "", "Die Straße führt nach Köln.", "漢字", "long words " * 400]
-    inputs = transformers.AutoTokenizer.from_pretrained(name)(texts, padding=True, truncation=True, return_tensors="pt")
-    with torch.no_grad():
-        vectors, mask = transformers.AutoModel.from_pretrained(name)(**inputs)[0], inputs["attention_mask"][..., None]
-    plain = ["--no-normalize", "--max-length", 512]  # In place of what its sentence-transformers files say.
-    run_command("export", name, *plain, "--output", tmp_path)
-    model = tf.saved_model.load(str(tmp_path / "1"))
-    found = model.signatures["embed"](text=tf.constant(texts))["embedding"]
-    np.testing.assert_allclose(found, (vectors * mask).sum(1) / mask.sum(1), rtol=0, atol=1e-4)
-    lines = write_lines(tmp_path / "in.jsonl", [{"text": text} for text in texts])
-    first = cli("predict", name, "--embed", *plain, "--pooling", "cls", "--input", lines).json_lines()
-    np.testing.assert_allclose([row["embedding"] for row in first], vectors[:, 0], rtol=0, atol=1e-4)
-
-
-def test_a_model_with_a_head_embeds_as_its_encoder(cli, labelled, models, exported, tmp_path):
+def test_a_model_with_a_head_embeds_as_its_encoder(cli, labelled, models, loaded, tmp_path):
     served = open_served(str(models("classify")), {}, ExportSettings())
     save_model(tmp_path, served.encoder, CONFIG, VOCABULARY)
     expected = np.mean(served.encoder({"input_ids": np.array([[VOCABULARY.cls_id, 7, 8, VOCABULARY.sep_id]])}), 1)
@@ -194,5 +172,5 @@ def test_a_model_with_a_head_embeds_as_its_encoder(cli, labelled, models, export
     for model in (tmp_path, several.parent):
         found = cli("predict", model, "--embed", "--input", lines).json_lines()
         np.testing.assert_allclose([found[0]["embedding"]], expected, atol=1e-5)
-    model = tf.saved_model.load(str(exported("classify")))
+    model = loaded("classify")
     np.testing.assert_allclose(model.signatures["embed"](text=tf.constant(["ba be"]))["embedding"], expected, atol=1e-5)

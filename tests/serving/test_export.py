@@ -75,19 +75,21 @@ def test_saved_model_cli_runs_the_token_id_signature(models, exported, tmp_path)
         ({name: [[1] * 49] for name in IDS}, "1 to 48 tokens"),
     ],
 )
-def test_wrong_token_ids_are_named(exported, wrong, message):
-    model = tf.saved_model.load(str(exported("fill-mask")))
+def test_wrong_token_ids_are_named(loaded, wrong, message):
+    model = loaded("fill-mask")
     assert model.signatures["token_ids"](**tensors(IDS))["logits"].shape == (1, 4, len(VOCABULARY))
     with pytest.raises(tf.errors.InvalidArgumentError, match=message):
         model.signatures["token_ids"](**tensors(IDS | wrong))
 
 
-def test_without_the_tokenizer_it_is_a_further_version_that_takes_token_ids(cli, models, exported, tmp_path):
+def test_without_the_tokenizer_it_is_a_further_version_that_takes_token_ids(
+    cli, models, exported, loaded, replaying_here, tmp_path
+):
     shutil.copytree(exported("qa"), tmp_path / "9")
     outcome = cli("export", models("qa"), "--output", tmp_path, "--no-tokenizer")
     assert (outcome.code, outcome.out, sorted(os.listdir(tmp_path))) == (0, f"{tmp_path / '10'}\n", ["10", "9"])
     assert "UnicodeDecode" in saved_model.ops_in(tmp_path / "9") - saved_model.ops_in(tmp_path / "10")
-    bare, whole = (tf.saved_model.load(str(tmp_path / version)) for version in ("10", "9"))
+    bare, whole = tf.saved_model.load(str(tmp_path / "10")), loaded("qa")
     for name, found in bare.signatures["serving_default"](**tensors(IDS)).items():
         np.testing.assert_array_equal(found, whole.signatures["token_ids"](**tensors(IDS))[name])
     found, expected = bare.signatures["embed"](**tensors(IDS)), whole.signatures["embed"](text=tf.constant(["ba be"]))
@@ -111,7 +113,7 @@ def trimmed(ids):
     ],
     ids=["python", "unlinked", "different", "nan"],
 )
-def test_pitfall_21_a_graph_that_would_fail_in_the_server_is_not_published(tmp_path, step, message):
+def test_pitfall_21_a_graph_that_would_fail_in_the_server_is_not_published(replaying_here, tmp_path, step, message):
     class Faulty(Embedding):
         def logits(self, model, rows):
             return {"logits": step(rows["input_ids"])}
@@ -149,9 +151,9 @@ def test_exports_at_once_get_a_number_each_and_clear_only_old_leftovers(tmp_path
 
 
 @pytest.mark.parametrize("task", ["classify", "regress", "tag", "qa", "fill-mask"])
-def test_a_server_may_split_a_batch_and_pad_its_parts_for_any_signature(exported, task):
+def test_a_server_may_split_a_batch_and_pad_its_parts_for_any_signature(loaded, task):
     """A server joins the parts' outputs, and pads an input with its first value."""
-    model = tf.saved_model.load(str(exported(task)))
+    model = loaded(task)
     texts = np.array([" ".join(f"{word} bax be" for word in WORDS[:5]), "", "[MASK] bi"], object)
     for name, signature in model.signatures.items():
         if name == "token_ids":
@@ -169,9 +171,9 @@ def test_a_server_may_split_a_batch_and_pad_its_parts_for_any_signature(exported
             assert_alike(*(client.plain(x.numpy().tolist()) for x in (tf.concat([p[key] for p in parts], 0), values)))
 
 
-def test_a_text_with_more_entities_than_the_width_is_truncated(models, exported):
+def test_a_text_with_more_entities_than_the_width_is_truncated(models, loaded):
     texts = tf.constant([" ".join(f"{word} bax be" for word in WORDS[:5]), "", WORDS[0]])
-    usual = tf.saved_model.load(str(exported("tag")))
+    usual = loaded("tag")
     narrow = make_signatures(open_served(str(models("tag")), {}, ExportSettings(max_entities=2)))
     expected, found = (signatures["serving_default"](text=texts) for signatures in (usual.signatures, narrow))
     assert expected["count"][0] > 2

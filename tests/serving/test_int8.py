@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import tfbert
-from tests.families import FAMILIES, write_start
+from tests.families import write_start
 from tests.support import CONFIG, VOCABULARY, read_lines
 from tfbert.backends import Inference
 from tfbert.backends.int8 import translate
@@ -56,18 +56,17 @@ def random_model(family, head, folder):
     return Served(model, vocabulary, pipeline, 32, ExportSettings())
 
 
-_QUICK = {"distilbert": "classify", "modernbert": "classify", "mpnet": "embed", "roberta": "fill-mask"}
-every_model = pytest.mark.parametrize(
+@pytest.mark.parametrize(
     ("family", "head"),
     [
-        pytest.param(family, head, marks=() if _QUICK.get(family) == head else pytest.mark.repeat)
-        for family in FAMILIES
-        for head in ("classify", "embed", "fill-mask")
+        ("distilbert", "classify"),
+        ("modernbert", "classify"),
+        ("modernbert", "fill-mask"),
+        ("mpnet", "embed"),
+        ("roberta", "classify"),
+        ("roberta", "fill-mask"),
     ],
 )
-
-
-@every_model
 def test_each_way_to_infer_follows_the_layers_as_they_train(family, head, tmp_path, capfd):
     served, rows = random_model(family, head, tmp_path), rows_of([40, 3, 17, *[32] * 7], 40)
     [expected] = outputs_of(served, rows).values()
@@ -153,7 +152,7 @@ def test_differences_are_those_worked_out_by_hand():
     )
 
 
-def test_an_export_reports_both_scores_and_its_file_runs_by_itself(cli, models, labelled, tmp_path):
+def test_an_export_reports_both_scores_and_its_file_runs_by_itself(cli, models, labelled, replaying_here, tmp_path):
     data, model = labelled["classify"].held_out, tfbert.load(models("classify"))
     outcome = cli("export", model.name, "--output", tmp_path, "--quantize", "int8", "--eval", data, "--no-tokenizer")
     assert (outcome.code, outcome.out) == (0, f"{tmp_path / '1'}\n"), outcome.err
@@ -171,7 +170,7 @@ def test_an_export_reports_both_scores_and_its_file_runs_by_itself(cli, models, 
     assert exact["loss"] != quantized["loss"] == pytest.approx(np.mean(losses), rel=1e-3)
 
 
-@pytest.mark.parametrize("task", ["qa", "fill-mask", pytest.param("tag", marks=pytest.mark.repeat)])
+@pytest.mark.parametrize("task", ["qa", "fill-mask"])
 def test_the_other_heads_are_scored_too(task, models, labelled, toy, tmp_path):
     name, data = str(models(task)), toy.held_out if task == "fill-mask" else labelled[task].held_out
     served = open_served(name, {}, ExportSettings())

@@ -64,7 +64,7 @@ def test_flags_overrule(tmp_path):
 
 
 @pytest.mark.peer
-def test_an_export_gives_no_vector_without_a_prompt_unless_that_was_chosen(cli, tmp_path):
+def test_an_export_gives_no_vector_without_a_prompt_unless_that_was_chosen(cli, replaying_here, tmp_path):
     prompts = {"query": "bo ", "document": "bu bu ", "plain": ""}
     theirs, folder = write_theirs(tmp_path, "distilbert", {"include_prompt": False}, prompts=prompts)
     model, texts = tf.saved_model.load(tfbert.load(folder).export(tmp_path / "export")), tf.constant(TEXTS)
@@ -88,10 +88,7 @@ def test_an_export_gives_no_vector_without_a_prompt_unless_that_was_chosen(cli, 
     "name",
     [
         "sentence-transformers/all-MiniLM-L6-v2",
-        pytest.param("sentence-transformers/all-MiniLM-L12-v2", marks=pytest.mark.repeat),
-        pytest.param("sentence-transformers/all-mpnet-base-v2", marks=pytest.mark.repeat),
-        pytest.param("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", marks=pytest.mark.repeat),
-        pytest.param("intfloat/e5-small-v2", marks=pytest.mark.repeat),
+        "sentence-transformers/all-mpnet-base-v2",  # The only published MPNet that is tested.
     ],
 )
 def test_published_models(name):

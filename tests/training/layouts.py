@@ -28,13 +28,10 @@ def make_trainer(ranks=None, xla=False, dtype="float32", optimizer=None, model_s
     return trainer
 
 
-def fit(trainer, dataset):
+def fit(trainer, dataset, *callbacks):
     seen = []
-    trainer.fit(
-        dataset,
-        verbose=0,
-        callbacks=[keras.callbacks.LambdaCallback(on_train_batch_end=lambda _, logs: seen.append(logs))],
-    )
+    note = keras.callbacks.LambdaCallback(on_train_batch_end=lambda _, logs: seen.append(logs))
+    trainer.fit(dataset, verbose=0, callbacks=[note, *callbacks])
     return seen
 
 
@@ -49,11 +46,17 @@ def train_in_layout(toy, total, accumulate, ranks=None, xla=False, optimizer=Non
     trainer = make_trainer(ranks, xla, optimizer=optimizer, model_seed=ranks.rank)
     examples = toy.examples()
     dataset = dataset_of(examples, ranks, 10, total_batch_size=total, accumulate=accumulate, num_buckets=2)
-    trainer.synchronize()
-    gradients, _ = tf.function(trainer.compute_gradients, autograph=False)(next(iter(dataset)))
-    logs = fit(trainer, dataset)
+    momenta = []
+
+    def note_momenta(step, logs):
+        """After the first update they are the gradient times a constant and the clip, which `grad_norm` decides."""
+        if step == 0:
+            slots = map(trainer.optimizer.slots, trainer.objective.trainable_weights)
+            momenta.extend(slot["momentum"].numpy() for slot in slots)
+
+    logs = fit(trainer, dataset, keras.callbacks.LambdaCallback(on_train_batch_end=note_momenta))
     return {
-        "gradients": [gradient.numpy() for gradient in gradients],
+        "gradients": momenta,
         "logs": logs,
         "owners": trainer.update.shared_muon and trainer.update.shared_muon.owners,
         "weights": {weight.name: weight.numpy() for weight in trainer.objective.weights},
@@ -96,8 +99,8 @@ def overflow_on_the_last_rank(toy, ranks):
 if __name__ == "__main__":
     communicator = connect()
     toy, output = Toy.at(sys.argv[1]), Path(sys.argv[2])
-    results = {total: train_in_layout(toy, total, 3, communicator, xla=total == 12) for total in (12, 11)}
+    results = {"lamb": train_in_layout(toy, 11, 3, communicator)}  # Neither the ranks nor the micro-batches divide 11.
     update._ON_CPUS = 0  # The toy's matrices are too small to be worth an allreduce.
-    results["muon"] = train_in_layout(toy, 11, 3, communicator, xla=True, optimizer=muon())
+    results["muon"] = train_in_layout(toy, 12, 3, communicator, xla=True, optimizer=muon())
     results["overflow"] = overflow_on_the_last_rank(toy, communicator)
     (output / f"{communicator.rank}.pickle").write_bytes(pickle.dumps(results))

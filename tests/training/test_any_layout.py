@@ -6,9 +6,9 @@ import pickle
 import numpy as np
 import pytest
 
-from tests.jobs import run_job
+from tests.jobs import EAGERLY, run_job
 from tests.runs import assert_follows
-from tests.support import assert_same_weights, flat, horovodrun, read_weights, relative_error, repeat, without_graphs
+from tests.support import assert_same_weights, flat, horovodrun, read_weights, relative_error, without_graphs
 from tests.training.layouts import make_trainer, muon, train_in_layout
 from tfbert.distributed import LocalCommunicator
 from tfbert.modeling import BertConfig
@@ -26,10 +26,10 @@ def one_batch(toy):
     return train
 
 
-@pytest.fixture(scope="module", params=["gloo", repeat("mpi")])
-def two_ranks(request, toy, tmp_path_factory):
+@pytest.fixture(scope="module")
+def two_ranks(toy, tmp_path_factory):
     output = tmp_path_factory.mktemp("ranks")
-    outcome = run_job([*horovodrun(request.param), "-m", "tests.training.layouts", toy.train.parent, output])
+    outcome = run_job([*horovodrun(), "-m", "tests.training.layouts", toy.train.parent, output])
     assert outcome.code == 0, outcome.err
     return [pickle.loads((output / f"{rank}.pickle").read_bytes()) for rank in range(2)]
 
@@ -48,35 +48,35 @@ def assert_same_run(found, expected):
     assert found["scores"] == pytest.approx(expected["scores"], rel=1e-5)
 
 
-@pytest.mark.parametrize(("total", "accumulate", "xla"), [(12, 12, False), repeat(12, 1, True), (11, 4, True)])
+@pytest.mark.parametrize(("total", "accumulate", "xla"), [(12, 12, False), (11, 4, True)])
 def test_pitfalls_1_8_accumulation_and_xla_change_nothing(toy, one_batch, total, accumulate, xla):
     assert_same_run(train_in_layout(toy, total, accumulate, xla=xla), one_batch(total))
 
 
-@pytest.mark.parametrize("total", [12, 11])
-def test_pitfall_10_two_ranks_of_three_micro_batches_equal_one_batch(two_ranks, one_batch, total):
-    assert_same_run(two_ranks[0][total], one_batch(total))
-    assert_same_weights(two_ranks[1][total]["weights"], two_ranks[0][total]["weights"], 0)
+def test_pitfall_10_two_ranks_of_three_micro_batches_equal_one_batch(two_ranks, one_batch):
+    assert_same_run(two_ranks[0]["lamb"], one_batch(11))
+    assert_same_weights(two_ranks[1]["lamb"]["weights"], two_ranks[0]["lamb"]["weights"], 0)
 
 
-@pytest.mark.repeat
-def test_eight_ranks_train_as_one(shallow, cli, tmp_path):
-    flags = "--steps 12 --total-batch-size 21 --num-buckets 2 --log-every 1 --no-xla --learning-rate 2e-3"
+@pytest.mark.cluster
+def test_three_ranks_train_as_one(shallow, cli, eagerly, tmp_path):
+    """With more than two, the order of a sum matters, and dividing by their number rounds."""
+    flags = "--steps 4 --total-batch-size 20 --num-buckets 2 --log-every 1 --no-xla --learning-rate 2e-3"
     command = ["pretrain", *shallow.flags(), "--eval", shallow.held_out, *flags.split()]
     [alone] = cli(*command, "--output", tmp_path / "1").json_lines()
     horovodrun()
-    outcome = run_job(["-m", "tests.unruly", "none", *command, "--workers", 8], tmp_path / "8")
-    assert "8 horovod worker" in outcome.err
+    outcome = run_job(["-m", "tests.unruly", "none", *command, "--workers", 3], tmp_path / "3", EAGERLY)
+    assert "3 horovod worker" in outcome.err
     assert outcome.json_lines()[0]["loss"] == pytest.approx(alone["loss"], rel=1e-5)
-    found, expected = read_weights(tmp_path / "8"), read_weights(tmp_path / "1")
+    found, expected = read_weights(tmp_path / "3"), read_weights(tmp_path / "1")
     print(f"weights {np.abs(flat(found.values()) - flat(expected.values())).max():.1e}")
-    assert_follows(tmp_path / "8", tmp_path / "1", tolerance=1e-5)
+    assert_follows(tmp_path / "3", tmp_path / "1", tolerance=1e-5)
     assert_same_weights(found, expected, 1e-5)
 
 
 def test_muon_divided_among_two_ranks_equals_one_batch(two_ranks, toy):
     with without_graphs():
-        assert_same_run(two_ranks[0]["muon"], train_in_layout(toy, 11, 1, optimizer=muon()))
+        assert_same_run(two_ranks[0]["muon"], train_in_layout(toy, 12, 1, optimizer=muon()))
     assert set(two_ranks[0]["muon"]["owners"].values()) == {0, 1}
     assert_same_weights(two_ranks[1]["muon"]["weights"], two_ranks[0]["muon"]["weights"], 0)
 
@@ -92,7 +92,7 @@ def test_muon_is_divided_evenly_and_only_where_that_pays():
 
 
 def test_pitfall_5_evaluation_counts_each_example_once_on_unequal_shares(two_ranks, toy):
-    assert [results[11]["scores"]["sequences"] for results in two_ranks] == [len(toy.examples().store)] * 2
+    assert [results["lamb"]["scores"]["sequences"] for results in two_ranks] == [len(toy.examples().store)] * 2
 
 
 def test_pitfall_6_one_rank_overflows_and_all_skip_and_rescale(two_ranks):

@@ -48,7 +48,7 @@ def test_any_run_may_go_on_with_it_and_it_holds_for_steps_alone(cli, command, sh
     assert os.environ["XLA_FLAGS"].split().count("--xla_gpu_deterministic_ops=true") == 1
 
 
-@pytest.mark.parametrize("batching", ["pack", pytest.param("bucket", marks=pytest.mark.repeat)])
+@pytest.mark.parametrize("batching", ["pack", "bucket"])
 def test_the_step_has_no_op_that_would_raise_on_a_gpu(cli, command, monkeypatch, batching):
     made, create = set(), tf.Graph._create_op_internal
 

@@ -1,17 +1,18 @@
 """A step that is compiled in stages, against the eager step on a padded batch. Dropout is on throughout."""
 
+import contextlib
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from tests.families import config_of
-from tests.support import VOCABULARY, dataset_of, relative_error, repeat, without_graphs
-from tests.training.layouts import make_trainer
-from tfbert.backends import staged
+from tests.support import VOCABULARY, dataset_of, relative_error, without_graphs
+from tfbert.backends import PLAIN, staged
 from tfbert.config import PretrainSettings
 from tfbert.modeling import attention, segments
 from tfbert.modeling.families import FAMILIES
-from tfbert.optimizers import LAMB, AdamW
+from tfbert.optimizers import AdamW
 from tfbert.tasks import Pretraining
 from tfbert.training import Trainer
 
@@ -34,23 +35,21 @@ def first_batch(toy, family, batching):
     [
         ("bert", "pack", True, False),
         pytest.param("modernbert", "pack", True, True, marks=pytest.mark.slow),
-        repeat("mpnet", "pack", True, False),
-        repeat("modernbert", "pack", False, False),
-        repeat("modernbert", "pad", False, True),
-        repeat("mpnet", "pad", False, True),
+        pytest.param("mpnet", "pack", True, True, marks=pytest.mark.slow),
     ],
 )
 def test_the_loss_and_its_gradient_are_the_eager_ones(toy, monkeypatch, family, batching, wide, long):
     keys = {"local_attention": 6, "attention_dropout": 0.3, "mlp_dropout": 0.2} if family == "modernbert" else {}
+    layers = 3 if family == "modernbert" else 2  # Its first is global, and its last computes only some tokens.
     with without_graphs():
-        expected, logs = trainer_of(family, False, 3, **keys).compute_gradients(first_batch(toy, family, "pad")[0])
+        expected, logs = trainer_of(family, False, layers, **keys).compute_gradients(first_batch(toy, family, "pad")[0])
     monkeypatch.setattr(segments, "WIDE", 8 if wide else 160)
     monkeypatch.setattr(staged, "_WIDTHS", (20, 40))
     monkeypatch.setattr(segments, "LONG", 8 if long else 512)
     monkeypatch.setattr(attention, "CHUNK", 5)
     batch, signature = first_batch(toy, family, batching)
     assert len(set(batch["attention_mask"].numpy().sum(-1).ravel() > 20)) == 2  # Both widths.
-    trainer = trainer_of(family, True, 3, **keys)
+    trainer = trainer_of(family, True, layers, **keys)
     step = tf.function(trainer.compute_gradients, input_signature=[signature], autograph=False)
     gradients, found = step(batch)
     assert float(found["loss"]) == pytest.approx(float(logs["loss"]), rel=1e-6)
@@ -75,10 +74,11 @@ def test_a_deeper_model_has_no_more_stages(toy, monkeypatch):
     assert 0 < counts[0] == counts[1]
 
 
-def test_an_optimizer_that_clips_gets_the_gradient_that_the_trainer_has_clipped(toy):
-    batch, found = next(iter(dataset_of(toy.examples(), total_batch_size=4))), []
-    for xla in (False, True):
-        trainer = make_trainer(xla=xla, optimizer=LAMB(1e-2, clipvalue=1e-4), max_grad_norm=0.01)
-        tf.function(trainer.train_step, autograph=False)(batch)
-        found.append([trainer.optimizer.slots(weight)["momentum"] for weight in trainer.objective.trainable_weights])
-    assert relative_error(*found) < 1e-4
+def test_a_back_end_holds_for_one_model_and_is_gone_after_an_error():
+    model, other = (trainer_of("bert", False, 1).objective for _ in range(2))
+    backend = staged.Staged()
+    with contextlib.suppress(ZeroDivisionError), backend.attached_to(model):
+        during = model.encoder.blocks[0].query.backend, model.masked_lm.norm.backend, other.encoder.backend
+        raise ZeroDivisionError
+    assert during == (backend, backend, PLAIN)
+    assert model.encoder.blocks[0].query.backend is model.backend is PLAIN

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.support import CONFIG, dataset_of, flat, relative_error, repeat
+from tests.support import CONFIG, dataset_of, flat, relative_error, without_graphs
 from tests.training.layouts import fit, make_trainer
 from tfbert.config import OptimizerSettings
 from tfbert.distributed import LocalCommunicator
@@ -41,7 +41,7 @@ def test_the_gradient_is_that_of_the_mean_loss_written_out_plainly(dataset):
 
 
 @pytest.mark.parametrize("max_grad_norm", [0, 0.1])
-def test_pitfall_8_clipping_and_the_schedule_act_once_an_update(dataset, max_grad_norm):
+def test_pitfall_8_clipping_and_the_schedule_act_once_an_update(dataset, eagerly, max_grad_norm):
     rate = keras.optimizers.schedules.PolynomialDecay(1.0, 4, 0.0)
     trainer = make_trainer(optimizer=keras.optimizers.SGD(rate), max_grad_norm=max_grad_norm)
     for expected_rate in (1.0, 0.75):
@@ -69,7 +69,8 @@ def test_pitfall_7_a_nan_skips_one_update_and_the_next_is_clean(dataset):
     logs = fit(spoilt, dataset.enumerate().map(spoil))
     assert [found["skipped"] for found in logs] == [1, 0, 0, 0]
     clean.steps_done.assign(1)
-    fit(clean, dataset.skip(1))
+    with without_graphs():
+        fit(clean, dataset.skip(1))
     np.testing.assert_allclose(flat(spoilt.objective.get_weights()), flat(clean.objective.get_weights()), atol=1e-5)
 
 
@@ -113,7 +114,7 @@ def test_pitfall_9_one_dense_float32_average_an_update(dataset):
     assert history["val_length_loss"][-1] < before / 2
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [("mixed_bfloat16", 0.05), repeat("mixed_float16", 0.01)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("mixed_bfloat16", 0.05), ("mixed_float16", 0.01)])
 def test_16_bit_gradients_follow_float32(dataset, dtype, tolerance):
     data = next(iter(dataset))
     expected, _ = make_trainer().compute_gradients(data)
