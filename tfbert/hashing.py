@@ -53,7 +53,8 @@ def permute(positions: np.ndarray, size: int, *keys: int) -> np.ndarray:
     values = positions.astype(np.uint64)
     pending = np.arange(len(values))
     while len(pending):
-        left, right = values[pending] >> half, values[pending] & low_bits
+        left = values[pending] >> half
+        right = values[pending] & low_bits
         for key in round_keys:
             left, right = right, left ^ (bits(key, right) & low_bits)
         values[pending] = (left << half) | right

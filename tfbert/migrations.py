@@ -75,3 +75,17 @@ def begun_identity(record: Mapping[str, Any], now: Mapping[str, Any]) -> dict[st
 def begun_store(record: Mapping[str, Any]) -> str | None:
     """The name of a run's training store. Before run.json held it, it was the start of the data's fingerprint."""
     return record.get("store") or record.get("data_fingerprint", "")[:24] or None
+
+
+def store_of_run(begun: str, stem: str) -> str:
+    """The name of the store that a run keeps, given the one that it began on and the start of the wanted fingerprint.
+
+    A run from before stores' names ended in a key of the code has stores named by their stems alone, also for its
+    held-out data.
+    """
+    return begun if "-" in begun else stem
+
+
+def store_predates_checksums(manifest: Mapping[str, Any]) -> bool:
+    """Whether a store.json is from before stores had checksums. Only its shards' sizes and headers can be checked."""
+    return "checksum" not in manifest and not any("sha256" in shard for shard in manifest.get("shards", ()))

@@ -129,12 +129,17 @@ def shares(examples, size, **batch):
     return [list(dataset_of(examples, rank, **batch).as_numpy_iterator()) for rank in ranks]
 
 
+@pytest.fixture(scope="module")
+def undivided(toy):
+    return shares(toy.examples(), 1, total_batch_size=7)[0]
+
+
 @pytest.mark.parametrize(("size", "accumulate"), [(1, 1), (2, 3), (5, 1), (3, 4)])
-def test_pitfalls_4_5_16_ranks_split_one_file_by_example_in_equal_steps_and_shapes(toy, size, accumulate):
+def test_pitfalls_4_5_16_ranks_split_one_file_by_example_in_equal_steps_and_shapes(toy, undivided, size, accumulate):
     examples = toy.examples()
     by_step = list(zip(*shares(examples, size, total_batch_size=7, accumulate=accumulate), strict=True))
     seen = []
-    for step, [whole] in zip(by_step, zip(*shares(examples, 1, total_batch_size=7), strict=True), strict=True):
+    for step, whole in zip(by_step, undivided, strict=True):
         assert len({share["input_ids"].shape for share in step}) == 1
         joined = {name: np.concatenate([np.concatenate(share[name]) for share in step]) for name in whole}
         real = joined["example_id"] >= 0

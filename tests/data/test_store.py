@@ -1,7 +1,12 @@
+import ast
+import io
 import json
 import os
+import shutil
+import tokenize
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +18,8 @@ from tfbert.data.store import Shard
 from tfbert.errors import UserError
 from tfbert.tasks import Pretraining
 from tfbert.tasks.pretraining import cutting
+
+PACKAGE = Path(files.__file__).parent
 
 
 class Source:
@@ -91,6 +98,7 @@ def test_input_that_changes_while_it_is_read_is_not_stored(source):
         ("shard-00000.safetensors", lambda content: content[:-3] + bytes(3)),
         ("shard-00000.safetensors", lambda content: bytes(16) + content[16:]),
         ("store.json", lambda content: bytes(len(content))),
+        ("store.json", lambda content: content.replace(b'"checksum"', b'"checksun"')),
         ("store.json", lambda content: content.replace(b'"n": 3', b'"n": 4')),
     ],
 )
@@ -113,6 +121,42 @@ def test_other_code_or_another_extension_gets_a_new_store_and_a_begun_run_keeps_
     assert (source.prepare().fingerprint, source.builds) == (first.fingerprint, 2)
     source.path = source.path.rename(source.path.with_suffix(".csv"))
     assert (source.prepare().fingerprint, source.builds) == (first.fingerprint, 3)
+
+
+def test_the_key_follows_the_code_that_prepares_data_and_nothing_else(tmp_path):
+    package = shutil.copytree(PACKAGE, tmp_path / "tfbert", ignore=shutil.ignore_patterns("__pycache__"))
+
+    def key_after(name, old, new):
+        path = package / name
+        assert old in path.read_text()
+        path.write_text(path.read_text().replace(old, new, 1))
+        return store.preparing_code.__wrapped__(package)
+
+    usual = store.preparing_code()
+    assert key_after("text/framing.py", '"""', '"""Other words.\n') == usual
+    assert key_after("text/framing.py", "\nimport", "\n\n# It's a remark.\nimport") == usual
+    assert key_after("data/plan.py", "WINDOW = ", "WINDOW = 2 * ") == usual
+    assert key_after("text/tokenizer_json.py", '"##"', '"#@"') != usual
+    (package / "readers").rename(package / "formats")
+    with pytest.raises(RuntimeError, match="readers is gone"):
+        store.preparing_code.__wrapped__(package)
+
+
+@pytest.mark.parametrize("folder", ["text", "readers", "tasks"])
+def test_prose_is_what_pythons_parser_takes_for_comments_and_docstrings(folder):
+    for path in (PACKAGE / folder).rglob("*.py"):
+        source = path.read_text()
+        owners = [
+            node
+            for node in ast.walk(ast.parse(source))
+            if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef)
+        ]
+        docstrings = {(node.body[0].lineno, node.body[0].col_offset) for node in owners if ast.get_docstring(node)}
+        tokens = tokenize.generate_tokens(io.StringIO(source).readline)
+        code = "".join(
+            token.string for token in tokens if token.type != tokenize.COMMENT and token.start not in docstrings
+        )
+        assert "".join(store.without_prose(source).split()) == "".join(code.split()), path
 
 
 def test_a_newer_format_is_refused(source):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 from typing import Self
 
@@ -19,6 +20,8 @@ def bucket_keys(shortest: int, longest: int, count: int) -> list[int]:
 
 @dataclasses.dataclass(frozen=True)
 class Buckets:
+    """Groups of examples of similar length. Each tuple has an entry for each bucket."""
+
     keys: tuple[int, ...]  # The length to which each bucket is padded, ascending.
     batch_sizes: tuple[int, ...]  # Sequences in one update, over all workers.
     counts: tuple[int, ...]  # Examples in each.
@@ -36,7 +39,8 @@ class Buckets:
             keys = bucket_keys(int(lengths[0]), int(lengths[-1]), settings.num_buckets)
             keys = [keys[index] for index in np.unique(np.searchsorted(keys, lengths))]  # No empty buckets.
         members = [lengths[np.searchsorted(keys, lengths) == index] for index in range(len(keys))]
-        total, mixed = settings.total_batch_size, settings.batching == "random"
+        total = settings.total_batch_size
+        mixed = settings.batching == "random"
         ratio = 0 if mixed else settings.bucket_ratio
         return cls(
             keys=tuple(keys),
@@ -67,7 +71,8 @@ class Buckets:
         """Updates of each bucket's shape in an epoch. Exact in any order, but for mixed batches only as expected."""
         if self.mixed:
             fits = (np.cumsum([0, *self.counts]) / sum(self.counts)) ** self.batch_sizes[0]
-            return tuple(np.diff(np.round(fits * -(-sum(self.counts) // self.batch_sizes[0]))).astype(int).tolist())
+            batches = math.ceil(sum(self.counts) / self.batch_sizes[0])
+            return tuple(np.diff(np.round(fits * batches)).astype(int).tolist())
         full = np.floor_divide(self.counts, self.batch_sizes)
         return tuple((full + np.bincount([bucket for bucket, _ in self.joined], minlength=len(full))).tolist())
 
@@ -76,25 +81,28 @@ class Buckets:
         return sum(self.steps)
 
     def merged(self, price: float) -> Self:
-        """Without the buckets that save fewer positions than `price` in the mean step. The next longer takes theirs."""
-        keys, counts, tokens = list(self.keys), list(self.counts), list(self.tokens)
-        steps, sizes = list(self.steps), list(self.batch_sizes)
-        while price and len(keys) > 1 and len(set(sizes)) == 1:
-            savings = np.diff(keys) * steps[:-1] * sizes[0] / self.steps_per_epoch
-            if savings[least := int(savings.argmin())] >= price:
+        """These buckets without those that save fewer positions than `price` a step. The next longer takes theirs."""
+        if not price or len(set(self.batch_sizes)) > 1:
+            return self
+        keys, counts, tokens, steps = map(list, (self.keys, self.counts, self.tokens, self.steps))
+        while len(keys) > 1:
+            savings = np.diff(keys) * steps[:-1] * self.batch_sizes[0] / self.steps_per_epoch
+            least = int(savings.argmin())
+            if savings[least] >= price:
                 break
             for totals in (counts, tokens, steps):
                 totals[least : least + 2] = [sum(totals[least : least + 2])]
-            del keys[least], sizes[least]
+            del keys[least]
         if len(keys) == len(self.keys):
             return self
-        merged = type(self)(tuple(keys), tuple(sizes), tuple(counts), tuple(tokens), self.mixed)
-        vars(merged)["steps"] = tuple(steps)  # Batches are still those of the plan.
+        sizes = self.batch_sizes[: len(keys)]
+        merged = type(self)(tuple(keys), sizes, tuple(counts), tuple(tokens), self.mixed)
+        vars(merged)["steps"] = tuple(steps)  # Batches are still those of the plan. Not a field, as runs store those.
         return merged
 
     def rows(self, bucket: int, micro_batches: int) -> int:
         """Rows in each of the `micro_batches` (over all workers) of one update; those left over are filler."""
-        return -(-self.batch_sizes[bucket] // micro_batches)
+        return math.ceil(self.batch_sizes[bucket] / micro_batches)
 
     def padding_fraction(self, micro_batches: int | Sequence[int] = 1) -> float:
         """The share of an epoch's positions that hold no token, for so many micro-batches in all or in each bucket."""

@@ -9,7 +9,7 @@ from tfbert.config import BatchSettings
 from tfbert.data.buckets import Buckets
 from tfbert.data.examples import Examples, Features
 from tfbert.data.groups import GroupedExamples, GroupedLayout
-from tfbert.data.layout import Layout, PaddedLayout
+from tfbert.data.layout import Division, Layout, PaddedLayout
 from tfbert.data.packed_layout import PackedLayout
 from tfbert.data.plan import Cursor, Plan
 from tfbert.distributed import Communicator, LocalCommunicator
@@ -44,12 +44,14 @@ def held_out_dataset(examples: Examples, rows: int, max_length: int, ranks: Comm
 def make_layout(
     examples: Examples, buckets: Buckets, ranks: int, accumulate: int | str, budget: int, shape_price: float = 0
 ) -> Layout:
+    """The layout that suits the examples and their buckets. `Division` explains the other arguments."""
     if isinstance(accumulate, str) and accumulate != "auto":
         raise ValueError(f'accumulate must be a number or "auto", not {accumulate!r}.')
+    division = Division(ranks, accumulate, budget, shape_price)
     if isinstance(examples, GroupedExamples):
-        return GroupedLayout(examples, buckets, ranks, accumulate, budget, shape_price)
+        return GroupedLayout(examples, buckets, division)
     kind = PackedLayout if buckets.packed_shapes else PaddedLayout
-    return kind(examples, buckets, ranks, accumulate, budget, shape_price)
+    return kind(examples, buckets, division)
 
 
 def laid_out(
@@ -61,7 +63,10 @@ def laid_out(
     cursor: Cursor | None,
     decayed: Callable[[int], float] = lambda _: 0,
 ) -> tf.data.Dataset:
-    """`decayed` takes the number of updates that are done, and says how far through the decay the next one is."""
+    """A rank's shares of the updates from `start` to `stop`.
+
+    `decayed` takes the number of updates that are done, and says how far through the decay the next one is.
+    """
 
     def generate() -> Iterator[Features]:
         for done, batch in enumerate(itertools.islice(plan.batches(start, cursor), stop - start), start):
@@ -69,16 +74,10 @@ def laid_out(
 
     # Sizes that differ between updates are left open, so that one traced step serves them all.
     blanks = layout.blanks()
-    signature = {
-        name: tf.TensorSpec(
-            [
-                sizes[0] if len(set(sizes)) == 1 else None
-                for sizes in zip(*(blank[name].shape for blank in blanks), strict=True)
-            ],
-            values.dtype,
-        )
-        for name, values in blanks[0].items()
-    }
+    signature = {}
+    for name, values in blanks[0].items():
+        axes = zip(*(blank[name].shape for blank in blanks), strict=True)
+        signature[name] = tf.TensorSpec([sizes[0] if len(set(sizes)) == 1 else None for sizes in axes], values.dtype)
     dataset = tf.data.Dataset.from_generator(generate, output_signature=signature)
     options = tf.data.Options()
     # The generator waits for the plan's own ops, so it must not hold the thread that they would run on.

@@ -38,7 +38,9 @@ class StoredExamples(abc.ABC):
     """`Examples` that are kept in a prepared store."""
 
     def __init__(self, store: Store) -> None:
-        self.store, self.histogram, self.lengths = store, store.histogram, store.lengths
+        self.store = store
+        self.histogram = store.histogram
+        self.lengths = store.lengths
 
     @abc.abstractmethod
     def load(self, ids: np.ndarray, length: int, epoch: int) -> Features: ...
@@ -52,5 +54,5 @@ class StoredExamples(abc.ABC):
         return np.zeros(0, np.uint64)
 
     def only(self, kept: np.ndarray) -> Self:
-        """Held-out examples on which a score counts only these rows: a mask like `row_hashes`."""
+        """The same held-out examples, scored on some rows only. `kept` has a flag for each of the `row_hashes`."""
         raise NotImplementedError

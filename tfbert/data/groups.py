@@ -8,20 +8,22 @@ import numpy as np
 
 from tfbert.data.buckets import Buckets
 from tfbert.data.examples import Examples, Features, StoredExamples
-from tfbert.data.layout import Layout
+from tfbert.data.layout import Division, Layout
 from tfbert.data.packed_layout import PackedLayout
-from tfbert.data.plan import Batch
+from tfbert.data.plan import PlannedBatch
 
 OF_BATCH = "batch_"  # How the names start of features that describe the whole batch. Every rank has all of them.
 
 
 class Members(NamedTuple):
+    """What the groups of a batch hold."""
+
     texts: np.ndarray  # [groups, width]: each group's texts by their ids, with -1 where it has fewer.
     features: Features  # Of the whole batch, with a row for each group.
 
 
 class GroupedExamples(StoredExamples):
-    """An id is a group's. Its `texts` are what the encoder takes, each as a sequence of its own."""
+    """Examples whose ids number groups. The encoder takes the groups' `texts`, each as a sequence of its own."""
 
     texts: Examples
 
@@ -29,9 +31,11 @@ class GroupedExamples(StoredExamples):
     def members(self, ids: np.ndarray) -> Members: ...
 
     def text_buckets(self, buckets: Buckets) -> Buckets:
-        """From the groups' one bucket, that of their texts, with as many as a batch has on average."""
-        groups, histogram = sum(buckets.counts), self.texts.histogram
-        texts, tokens = int(histogram.sum()), int(histogram @ np.arange(len(histogram)))
+        """The one bucket of the texts, given that of the groups. Its batch has as many texts as theirs on average."""
+        groups = sum(buckets.counts)
+        histogram = self.texts.histogram
+        texts = int(histogram.sum())
+        tokens = int(histogram @ np.arange(len(histogram)))
         in_batch = math.ceil(min(buckets.batch_sizes[0], groups) * texts / groups)
         return Buckets(buckets.keys, (in_batch,), (texts,), (tokens,), packed_shapes=buckets.packed_shapes)
 
@@ -49,21 +53,15 @@ class GroupedLayout(Layout):
 
     examples: GroupedExamples
 
-    def __init__(
-        self,
-        examples: GroupedExamples,
-        buckets: Buckets,
-        ranks: int,
-        accumulate: int | str,
-        budget: int,
-        shape_price: float = 0,
-    ) -> None:
-        super().__init__(examples, buckets, ranks)
-        self._groups, of_texts = min(buckets.batch_sizes[0], sum(buckets.counts)), examples.text_buckets(buckets)
-        self._packed = packed = PackedLayout(examples.texts, of_texts, ranks, accumulate, budget, shape_price)
-        self.micro_batches, self.shapes, self.longest_rows = packed.micro_batches, packed.shapes, packed.longest_rows
+    def __init__(self, examples: GroupedExamples, buckets: Buckets, division: Division) -> None:
+        super().__init__(examples, buckets, division.ranks)
+        self._groups = min(buckets.batch_sizes[0], sum(buckets.counts))
+        self._packed = PackedLayout(examples.texts, examples.text_buckets(buckets), division)
+        self.micro_batches = self._packed.micro_batches
+        self.shapes = self._packed.shapes
+        self.longest_rows = self._packed.longest_rows
 
-    def share(self, batch: Batch, rank: int, progress: float = 0) -> Features:
+    def share(self, batch: PlannedBatch, rank: int, progress: float = 0) -> Features:
         members = self.examples.members(batch.ids)
         slots = np.flatnonzero(members.texts >= 0)
         texts = members.texts.ravel()[slots]

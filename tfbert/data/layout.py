@@ -2,19 +2,29 @@
 
 import abc
 import bisect
+import math
+from typing import NamedTuple
 
 import numpy as np
 
 from tfbert.data.buckets import Buckets
 from tfbert.data.examples import Examples, Features
-from tfbert.data.plan import Batch
+from tfbert.data.plan import PlannedBatch
+
+
+class Division(NamedTuple):
+    """How an update is to be divided."""
+
+    ranks: int
+    accumulate: int | str  # The micro-batches of a rank, or "auto" for the fewest that keep to the budget.
+    budget: int  # The most positions in a micro-batch.
+    shape_price: float  # The positions by which a further shape must cut a rank's mean padding. 0 allows all shapes.
 
 
 class Layout(abc.ABC):
-    """Every feature has the shape [micro-batches, ...]. `example_id` is added, and is -1 in filler rows.
+    """Turns each planned batch into a rank's share: features of the shape [micro-batches, ...].
 
-    A layout's `shape_price` is the number of positions by which a further shape must cut the mean padding of a rank's
-    step. With 0 it has all the shapes that its buckets allow.
+    It adds the feature `example_id`, which is -1 in filler rows.
 
     Attributes:
         micro_batches: How many a rank has in an update of the largest shape.
@@ -27,18 +37,20 @@ class Layout(abc.ABC):
     longest_rows: int
 
     def __init__(self, examples: Examples, buckets: Buckets, ranks: int) -> None:
-        self.examples, self.buckets, self.ranks = examples, buckets, ranks
+        self.examples = examples
+        self.buckets = buckets
+        self.ranks = ranks
 
     @abc.abstractmethod
-    def share(self, batch: Batch, rank: int, progress: float = 0) -> Features:
-        """`progress` is for examples that can be `decayed`."""
+    def share(self, batch: PlannedBatch, rank: int, progress: float = 0) -> Features:
+        """A rank's micro-batches of one update. `progress` goes to examples that can be `decayed`."""
 
     @abc.abstractmethod
     def blanks(self) -> list[Features]:
         """Shares with no example in them, the largest first. A size is fixed if it is the same in all of them."""
 
     def largest(self) -> list[Features]:
-        """The blanks of which one needs the most memory."""
+        """The blanks that may need the most memory."""
         return self.blanks()[:1]
 
     @abc.abstractmethod
@@ -66,28 +78,21 @@ def spread(features: Features, places: np.ndarray, micro_batches: int, rows: int
 class PaddedLayout(Layout):
     """A row for each example, padded to its bucket's key. Shapes depend on the bucket alone."""
 
-    def __init__(
-        self,
-        examples: Examples,
-        buckets: Buckets,
-        ranks: int,
-        accumulate: int | str,
-        budget: int,
-        shape_price: float = 0,
-    ) -> None:
-        super().__init__(examples, buckets, ranks)
+    def __init__(self, examples: Examples, buckets: Buckets, division: Division) -> None:
+        super().__init__(examples, buckets, division.ranks)
         self._planned_keys = buckets.keys
-        self.buckets = buckets = buckets.merged(shape_price * ranks)
-        self._counts = [
-            accumulate if isinstance(accumulate, int) else -(-size // (ranks * max(budget // key, 1)))
-            for key, size in zip(buckets.keys, buckets.batch_sizes, strict=True)
-        ]
-        self._rows = [buckets.rows(bucket, ranks * count) for bucket, count in enumerate(self._counts)]
+        self.buckets = buckets = buckets.merged(division.shape_price * self.ranks)
+        self._counts = []  # Of micro-batches, for each bucket.
+        for key, size in zip(buckets.keys, buckets.batch_sizes, strict=True):
+            fewest = math.ceil(size / (self.ranks * max(division.budget // key, 1)))
+            self._counts.append(division.accumulate if isinstance(division.accumulate, int) else fewest)
+        self._rows = [buckets.rows(bucket, self.ranks * count) for bucket, count in enumerate(self._counts)]
         self._by_size = np.argsort(np.multiply(buckets.keys, self._rows), kind="stable")[::-1].tolist()
-        self.micro_batches, self.shapes = self._counts[self._by_size[0]], len(buckets.keys)
+        self.micro_batches = self._counts[self._by_size[0]]
+        self.shapes = len(buckets.keys)
         self.longest_rows = self._rows[-1]
 
-    def share(self, batch: Batch, rank: int, progress: float = 0) -> Features:
+    def share(self, batch: PlannedBatch, rank: int, progress: float = 0) -> Features:
         bucket = bisect.bisect_left(self.buckets.keys, self._planned_keys[batch.bucket])
         return self._padded(batch.ids[rank :: self.ranks], bucket, batch.epoch, progress)
 
@@ -99,8 +104,9 @@ class PaddedLayout(Layout):
         return [self._padded(np.zeros(0, np.int64), bucket, 0) for bucket in self._by_size]
 
     def largest(self) -> list[Features]:
-        """Attention grows with the length's square, so the longest may need more than that with the most positions."""
-        blanks, longest = self.blanks(), self._by_size.index(self.shapes - 1)
+        """The blank with the most positions, and the longest one, as attention grows with the length's square."""
+        blanks = self.blanks()
+        longest = self._by_size.index(self.shapes - 1)
         return [blanks[index] for index in sorted({0, longest})]
 
     def padding_fraction(self) -> float:

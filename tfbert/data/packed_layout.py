@@ -8,6 +8,7 @@ place, tell the encoder which positions to compute:
     packed_slots  [slots]        for examples with `slot_weights`, the used slots, as indices into [examples x slots]
 """
 
+import bisect
 import math
 import statistics
 from collections.abc import Iterator
@@ -18,16 +19,18 @@ import numpy as np
 from tfbert import hashing
 from tfbert.data.buckets import Buckets
 from tfbert.data.examples import Examples, Features
-from tfbert.data.layout import Layout, spread
-from tfbert.data.packing import fit_into_rows, partition
-from tfbert.data.plan import Batch
+from tfbert.data.layout import Division, Layout, spread
+from tfbert.data.plan import PlannedBatch
 
 # In standard deviations from the mean need. Sizes lie closest where needs are most frequent, and an update that needs
 # more than the largest is split further.
-_SPACING, _LARGEST = statistics.NormalDist(0.1, 1.3), 3.0
+_SPACING = statistics.NormalDist(0.1, 1.3)
+_LARGEST = 3.0
 
 
 class _Size(NamedTuple):
+    """The shape of a micro-batch."""
+
     tokens: int
     rows: int
     slots: int
@@ -39,29 +42,23 @@ class _Size(NamedTuple):
 class PackedLayout(Layout):
     """Ranks, and a rank's micro-batches, get equal numbers of tokens. Each update takes the smallest shape it fits."""
 
-    def __init__(
-        self,
-        examples: Examples,
-        buckets: Buckets,
-        ranks: int,
-        accumulate: int | str,
-        budget: int,
-        shape_price: float = 0,
-    ) -> None:
-        super().__init__(examples, buckets, ranks)
-        self._shape_price = shape_price
-        self._width, self._slot_weights = buckets.keys[-1], getattr(examples, "slot_weights", None)
+    def __init__(self, examples: Examples, buckets: Buckets, division: Division) -> None:
+        super().__init__(examples, buckets, division.ranks)
+        self._shape_price = division.shape_price
+        self._width = buckets.keys[-1]
+        self._slot_weights = getattr(examples, "slot_weights", None)
         self._trials = list(self._draw_shares())
-        share = -(-buckets.batch_sizes[0] // ranks)
-        if isinstance(accumulate, int):
-            self._choose_sizes(accumulate, share)
+        share = math.ceil(buckets.batch_sizes[0] / self.ranks)
+        if isinstance(division.accumulate, int):
+            self._choose_sizes(division.accumulate, share)
         else:
-            count = min(math.ceil(np.mean([lengths.sum() for lengths in self._trials]) / budget), share)
+            count = min(math.ceil(np.mean([lengths.sum() for lengths in self._trials]) / division.budget), share)
             self._choose_sizes(count, share)
-            while self._sizes[-1].tokens > budget and count < share:
-                count = min(math.ceil(count * self._sizes[-1].tokens / budget), share)
+            while self._sizes[-1].tokens > division.budget and count < share:
+                count = min(math.ceil(count * self._sizes[-1].tokens / division.budget), share)
                 self._choose_sizes(count, share)
-        self.shapes, self.longest_rows = len(self._sizes), self._sizes[-1].tokens // self._width
+        self.shapes = len(self._sizes)
+        self.longest_rows = self._sizes[-1].tokens // self._width
 
     def _draw_shares(self) -> Iterator[np.ndarray]:
         """The lengths in one rank's share of made-up updates. They are the same on every rank and at every start."""
@@ -73,7 +70,9 @@ class PackedLayout(Layout):
             yield lengths[partition(lengths, self.ranks) == trial % min(self.ranks, total)]
 
     def _choose_sizes(self, micro_batches: int, share: int) -> None:
-        self.micro_batches, self._examples = micro_batches, -(-share // micro_batches)
+        """Chooses the shapes for a rank's `share` of examples in so many micro-batches, by what the trials need."""
+        self.micro_batches = micro_batches
+        self._examples = math.ceil(share / micro_batches)
         self._needs = np.array([self._need(lengths, np.zeros_like(lengths), micro_batches) for lengths in self._trials])
         tokens, rows, _ = self._needs.T
         rows_a_token = np.percentile(rows / tokens, 90)
@@ -111,10 +110,11 @@ class PackedLayout(Layout):
         rows = max(fit_into_rows(lengths[parts == part], self._width)[1] for part in range(micro_batches))
         return np.array([np.bincount(parts, lengths, 1).max(), rows, np.bincount(parts, slots, 1).max()])
 
-    def share(self, batch: Batch, rank: int, progress: float = 0) -> Features:
+    def share(self, batch: PlannedBatch, rank: int, progress: float = 0) -> Features:
         lengths = self.examples.lengths(batch.ids)
         mine = partition(lengths, self.ranks) == rank
-        features, lengths = self._load(batch.ids[mine], self._width, batch.epoch, progress), lengths[mine]
+        features = self._load(batch.ids[mine], self._width, batch.epoch, progress)
+        lengths = lengths[mine]
         slots = np.count_nonzero(features[self._slot_weights], 1) if self._slot_weights else np.zeros_like(lengths)
         count = math.ceil(self.micro_batches * len(batch.ids) / self.buckets.batch_sizes[0])
         while not self._sizes[-1].holds(need := self._need(lengths, slots, count)):
@@ -122,8 +122,10 @@ class PackedLayout(Layout):
         return self._pack(features, lengths, count, next(size for size in self._sizes if size.holds(need)))
 
     def _pack(self, features: Features, lengths: np.ndarray, count: int, size: _Size) -> Features:
-        parts, places = partition(lengths, count), np.zeros(len(lengths), np.int64)
-        tokens, slots = np.full((count, size.tokens), -1, np.int32), np.full((count, size.slots), -1, np.int32)
+        parts = partition(lengths, count)
+        places = np.zeros(len(lengths), np.int64)
+        tokens = np.full((count, size.tokens), -1, np.int32)
+        slots = np.full((count, size.slots), -1, np.int32)
         rows = np.full((count, size.rows * self._width), -1, np.int32)
         for part in range(count):
             members = np.flatnonzero(parts == part)
@@ -135,7 +137,8 @@ class PackedLayout(Layout):
                 used = np.flatnonzero(features[self._slot_weights][members])
                 slots[part, : len(used)] = used
         packed = {"packed_tokens": tokens, "packed_rows": rows.reshape(count, size.rows, self._width)}
-        packed |= {"packed_slots": slots} if self._slot_weights else {}
+        if self._slot_weights:
+            packed["packed_slots"] = slots
         return spread(features, places, count, self._examples) | packed
 
     def blanks(self) -> list[Features]:
@@ -145,7 +148,7 @@ class PackedLayout(Layout):
         return [self._pack(features, none, count, size) for count, size in extremes]
 
     def padding_fraction(self) -> float:
-        """An estimate, for full updates."""
+        """The share of positions that hold no token, estimated from the trials."""
         chosen = [next((size for size in self._sizes if size.holds(need)), self._sizes[-1]) for need in self._needs]
         positions = self.micro_batches * sum(size.tokens for size in chosen)
         return max(1 - sum(int(lengths.sum()) for lengths in self._trials) / positions, 0.0)
@@ -156,3 +159,32 @@ class PackedLayout(Layout):
             f"Packed into micro-batches of {sizes} tokens. "
             f"{self.buckets.describe_epoch()}; about {self.padding_fraction():.1%} is padding."
         )
+
+
+def partition(lengths: np.ndarray, parts: int) -> np.ndarray:
+    """The part that each sequence goes to, so that all get equally many, and nearly equal numbers of tokens.
+
+    They are assigned from the longest down, in a round robin that turns back at each end.
+    """
+    turn, place = np.divmod(np.arange(len(lengths)), parts)
+    assigned = np.empty(len(lengths), np.int64)
+    assigned[np.argsort(-lengths, kind="stable")] = np.where(turn % 2, parts - 1 - place, place)
+    return assigned
+
+
+def fit_into_rows(lengths: np.ndarray, width: int) -> tuple[np.ndarray, int]:
+    """Where each sequence starts, as row x width + column, and the number of rows.
+
+    From the longest down, each goes into the fullest row that has room for it.
+    """
+    starts = np.zeros(len(lengths), np.int64)
+    gaps: list[tuple[int, int]] = []  # (room, row), ascending.
+    rows = 0
+    for index in np.argsort(-lengths, kind="stable").tolist():
+        length = int(lengths[index])
+        place = bisect.bisect_left(gaps, (length, 0))
+        room, row = gaps.pop(place) if place < len(gaps) else (width, rows)
+        rows = max(rows, row + 1)
+        starts[index] = (row + 1) * width - room
+        bisect.insort(gaps, (room - length, row))
+    return starts, rows

@@ -32,7 +32,9 @@ class Cursor(NamedTuple):
     waiting: list[int]  # Ids that the buckets held.
 
 
-class Batch(NamedTuple):
+class PlannedBatch(NamedTuple):
+    """The examples of one update, over all ranks."""
+
     epoch: int
     bucket: int
     ids: np.ndarray
@@ -48,7 +50,9 @@ class Plan:
     """
 
     def __init__(self, lengths: Callable[[np.ndarray], np.ndarray], buckets: Buckets, seed: int | None) -> None:
-        self.buckets, self._lengths, self._seed = buckets, lengths, seed
+        self.buckets = buckets
+        self._lengths = lengths
+        self._seed = seed
         self._size = sum(buckets.counts)
         self._window = max(WINDOW, 2 * sum(buckets.batch_sizes))
         # Reading runs ahead of training, so a checkpoint may ask for a window that has been left behind.
@@ -62,26 +66,27 @@ class Plan:
         epoch_start = Cursor(epoch * self.buckets.steps_per_epoch, epoch, 0, [])
         return max([epoch_start, *(cursor for cursor in tuple(self._recent) if cursor.step <= step)])
 
-    def batches(self, step: int = 0, cursor: Cursor | None = None) -> Iterator[Batch]:
+    def batches(self, step: int = 0, cursor: Cursor | None = None) -> Iterator[PlannedBatch]:
         """The batches that follow `step` finished updates. A cursor saves planning the epoch from its start."""
         cursor = cursor or self.cursor(step)
         return itertools.islice(self._from(cursor), step - cursor.step, None)
 
-    def _from(self, cursor: Cursor) -> Iterator[Batch]:
+    def _from(self, cursor: Cursor) -> Iterator[PlannedBatch]:
         """While one window's batches are taken, another thread plans the next window."""
         planner = ThreadPoolExecutor(1, "planner")
         try:
             batches, following = self._plan_window(cursor)
             while True:
                 self._recent.append(cursor)
-                ahead = planner.submit(self._plan_window, cursor := following)
+                cursor = following
+                ahead = planner.submit(self._plan_window, cursor)
                 yield from batches
                 batches, following = ahead.result()
         finally:
             planner.shutdown(wait=False)
 
-    def _plan_window(self, cursor: Cursor) -> tuple[list[Batch], Cursor]:
-        """Its batches, and the start of the next window."""
+    def _plan_window(self, cursor: Cursor) -> tuple[list[PlannedBatch], Cursor]:
+        """A window's batches, and the start of the next window."""
         step, epoch, offset, waiting = cursor
         end = min(offset + self._window, self._size)
         ids = np.arange(offset, end)
@@ -93,23 +98,23 @@ class Plan:
         batches += self._join(leftovers, epoch)
         return batches, Cursor(step + len(batches), epoch + 1, 0, [])
 
-    def _fill_buckets(self, ids: np.ndarray, epoch: int) -> tuple[list[Batch], np.ndarray]:
+    def _fill_buckets(self, ids: np.ndarray, epoch: int) -> tuple[list[PlannedBatch], np.ndarray]:
         """The full batches, and the ids that are left over, from the longest bucket down."""
         if self.buckets.mixed or len(self.buckets.keys) == 1:  # There is nothing to sort, and NumPy is quicker.
-            whole = len(ids) - len(ids) % self.buckets.batch_sizes[0]
-            return [
-                self._mixed(members, epoch) for members in ids[:whole].reshape(-1, self.buckets.batch_sizes[0])
-            ], ids[whole:]
+            size = self.buckets.batch_sizes[0]
+            whole = len(ids) - len(ids) % size
+            return [self._mixed(members, epoch) for members in ids[:whole].reshape(-1, size)], ids[whole:]
         lengths = self._lengths(ids)
         runs = self._runs(lengths)
         with tf.device("CPU:0"):
             grouped, sizes = self._group(np.array([lengths[run[-1]] for run in runs], np.int32))
-        full, partial = [], {}
+        full = []
+        partial = {}
         for numbers in np.split(grouped.numpy(), np.cumsum(sizes.numpy())[:-1]):
             places = np.concatenate([runs[number] for number in numbers])
             bucket = bisect.bisect_left(self.buckets.keys, lengths[places[0]])
             if len(places) == self.buckets.batch_sizes[bucket]:
-                full.append(Batch(epoch, bucket, ids[places]))
+                full.append(PlannedBatch(epoch, bucket, ids[places]))
             else:
                 partial[bucket] = ids[places]
         return full, np.concatenate([ids[:0], *(partial[bucket] for bucket in sorted(partial, reverse=True))])
@@ -119,9 +124,11 @@ class Plan:
 
         A run takes the turn of its last member, so batches fill in the same order as they would one by one.
         """
-        buckets, runs = np.searchsorted(self.buckets.keys, lengths), []
+        buckets = np.searchsorted(self.buckets.keys, lengths)
+        runs = []
         for bucket, (size, count) in enumerate(zip(self.buckets.batch_sizes, self._runs_in_batch, strict=True)):
-            if len(places := np.flatnonzero(buckets == bucket)):
+            places = np.flatnonzero(buckets == bucket)
+            if len(places):
                 ends = np.arange(1, len(places) * count // size + 2) * size // count
                 runs += np.split(places, ends[ends < len(places)])
         return sorted(runs, key=lambda run: run[-1])
@@ -138,16 +145,19 @@ class Plan:
         ragged = batches.map(lambda numbers, _: numbers).ragged_batch(count).get_single_element()
         return ragged.values, ragged.row_lengths()
 
-    def _mixed(self, ids: np.ndarray, epoch: int) -> Batch:
+    def _mixed(self, ids: np.ndarray, epoch: int) -> PlannedBatch:
+        """A batch of any lengths, in the bucket of its longest member."""
         keys = self.buckets.keys
-        return Batch(epoch, bisect.bisect_left(keys, self._lengths(ids).max()) if keys[1:] else 0, ids)
+        bucket = bisect.bisect_left(keys, self._lengths(ids).max()) if len(keys) > 1 else 0
+        return PlannedBatch(epoch, bucket, ids)
 
-    def _join(self, leftovers: np.ndarray, epoch: int) -> list[Batch]:
+    def _join(self, leftovers: np.ndarray, epoch: int) -> list[PlannedBatch]:
+        """The batches that are made of what the buckets still hold at the end of an epoch."""
         if self.buckets.mixed:
             return [self._mixed(leftovers, epoch)] if len(leftovers) else []
         batches = []
         for bucket, size in self.buckets.joined:
-            batches.append(Batch(epoch, bucket, leftovers[:size]))
+            batches.append(PlannedBatch(epoch, bucket, leftovers[:size]))
             leftovers = leftovers[size:]
         if self._seed is not None:  # They come sorted by length. The last stays last, as it may be short.
             order = np.argsort(hashing.bits(hashing.Purpose.JOIN, self._seed, epoch, np.arange(len(batches[:-1]))))

@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from tfbert import files, locks, urls
@@ -21,14 +22,16 @@ class RemoteStore:
     """The place in the bucket of a store's local folder."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._bucket = folder, Bucket(urls.as_urls(str(folder)))
+        self._folder = folder
+        self._bucket = Bucket(urls.as_urls(str(folder)))
 
     def exists(self) -> bool:
         return self._bucket.entry(MANIFEST) is not None
 
     def fetch(self) -> bool:
-        """Whether the local folder is there afterwards. The caller holds its lock."""
-        if self._folder.exists() or MANIFEST not in (entries := self._bucket.listing()):
+        """Downloads the store, and says whether the local folder is there afterwards. The caller holds its lock."""
+        entries = {} if self._folder.exists() else self._bucket.listing()
+        if MANIFEST not in entries:
             return self._folder.exists()
         log.info(f"Fetching the prepared store, {sum(entry.size for entry in entries.values()) / 1e6:,.0f} MB.")
         files.remove_abandoned(self._folder.parent, self._folder.name)
@@ -40,6 +43,7 @@ class RemoteStore:
         return self._folder.exists()
 
     def fetch_alone(self) -> bool:
+        """Takes the local folder's lock, and does `fetch`."""
         with locks.lock(f"{self._folder}.lock"):
             return self.fetch()
 
@@ -52,35 +56,41 @@ class RemoteStore:
             log.warning(f"{error} Other hosts will prepare the data for themselves.")
 
     def withdraw(self) -> None:
-        """For a damaged one."""
+        """Marks a damaged store as missing, so that a sound one can take its place."""
         self._bucket.delete(MANIFEST)
 
 
 class RemotePieces:
-    """Piece n is the work of rank n, counted round. Whoever waits too long for a piece makes it."""
+    """Pieces of work in a bucket. The ranks take them in turn, and whoever waits too long for a piece makes it."""
 
     def __init__(self, folder: Path, goal: RemoteStore, is_split: bool) -> None:
-        self._bucket, self.goal = Bucket(urls.as_urls(str(folder))), goal
-        self._rank, self._ranks = (launcher.launched_rank(), launcher.launched_size()) if is_split else (0, 1)
-        self._absent: set[int] = set()
-        self.longest_seconds = 0.0  # That a piece has taken here.
+        self.goal = goal
+        self._bucket = Bucket(urls.as_urls(str(folder)))
+        self._rank = launcher.launched_rank() if is_split else 0
+        self._ranks = launcher.launched_size() if is_split else 1
+        self._absent: set[int] = set()  # Ranks whose last piece was overdue. They are not waited for.
+        self._longest_seconds = 0.0  # That a piece has taken here.
 
     def is_mine(self, number: int) -> bool:
         return number % self._ranks == self._rank
 
-    def get(self, name: str) -> bytes | None:
-        return self._bucket.read(name)
-
-    def put(self, name: str, content: bytes) -> bytes:
-        """All take the first that was put, since a teacher's outputs differ a little from one processor to another."""
+    def get_or_put(self, name: str, make: Callable[[], bytes]) -> bytes:
+        """The piece that was put first. All take that one, as a teacher's outputs vary a little between processors."""
+        found = self._bucket.read(name)
+        if found:
+            return found
+        began = time.monotonic()
+        content = make()
+        self._longest_seconds = max(self._longest_seconds, time.monotonic() - began)
         return self._bucket.create(name, content)
 
     def wait_for(self, number: int, name: str) -> bytes | None:
-        """None if the store is there, or the piece is overdue. A rank that was overdue last time gets no time."""
-        owner, began = number % self._ranks, time.monotonic()
-        while (content := self.get(name)) is None:
+        """Another rank's piece; or None if it is overdue, or the whole store has arrived."""
+        owner = number % self._ranks
+        began = time.monotonic()
+        while (content := self._bucket.read(name)) is None:
             waited = time.monotonic() - began
-            if owner in self._absent or waited > _PATIENCE + 3 * self.longest_seconds or self.goal.exists():
+            if owner in self._absent or waited > _PATIENCE + 3 * self._longest_seconds or self.goal.exists():
                 self._absent.add(owner)
                 return None
             time.sleep(min(0.05 + waited / 4, 2))

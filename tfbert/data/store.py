@@ -5,6 +5,7 @@ import functools
 import importlib.metadata
 import json
 import mmap
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -12,11 +13,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import safetensors.numpy
 
-from tfbert import files, locks, urls
+from tfbert import files, locks, migrations, urls
 from tfbert.console import log
-from tfbert.data.building import build_once
 from tfbert.data.remote_cache import MANIFEST, RemoteStore
-from tfbert.data.shared_work import SharedWork
+from tfbert.data.shared_work import SharedWork, build_once
 from tfbert.errors import UserError
 from tfbert.readers.lines import suffix
 from tfbert.storage import copies
@@ -26,32 +26,64 @@ FORMAT_VERSION = 1
 _OPEN_SHARDS = 256  # Each holds a file descriptor, and 1,024 is a common limit.
 _RESIDENT_SHARDS = 8  # A larger store would make the process grow with the corpus.
 _ALWAYS_CHECKED_BYTES = 2**30  # The shards of a larger store are read through again only if they have been written to.
-_PREPARING_PACKAGES = ("readers", "text", "scoring", "serving", "tasks", "data")
 _DTYPES = {"U8": "<u1", "U16": "<u2", "I32": "<i4", "I64": "<i8", "F32": "<f4"}
+
+# The folders and files of the package that decide what a store holds.
+_PREPARING_CODE = (
+    "readers",
+    "text",
+    "tasks",
+    "hashing.py",
+    *("data/hold_out.py", "data/store.py", "data/tfrecords.py"),
+    *("scoring/answers.py", "scoring/entities.py"),
+    *("serving/embedding.py", "serving/pipeline.py", "serving/texts.py"),
+)
+# Python's own parser would add half a second to each start.
+_PROSE_OR_STRING = re.compile(
+    r"""
+    (?: \A | (?<=:) (?: [ ]* \# [^\n]* )? \n ) [ ]* "{3} .*? "{3}  # A docstring.
+    | \# [^\n]*  # A comment.
+    | (?P<string> (?P<quote> "{3} | '{3} | " | ' ) (?: \\. | [^\\] )*? (?P=quote) )
+    """,
+    re.VERBOSE | re.DOTALL,
+)
 
 Arrays = Mapping[str, np.ndarray]
 
 
 class Shard(NamedTuple):
+    """The examples of one file of a store."""
+
     arrays: Arrays  # "lengths" has an entry for each example; what the others mean is the task's business.
     totals: Mapping[str, Any]  # Counts, or arrays of them, that are summed over the shards.
 
 
 class _Damaged(UserError):
-    pass
+    """A store's files are not what its manifest says."""
 
 
 @functools.cache
-def preparing_code() -> str:
-    """A digest of the code that turns files into examples. What other code has prepared may be wrong."""
-    package = Path(files.__file__).parent
-    sources = sorted(path for part in _PREPARING_PACKAGES for path in (package / part).rglob("*.py"))
-    libraries = map(importlib.metadata.version, ("chardet", "tokenizers"))
-    return files.digest([*libraries, *map(files.file_digest, sources)])
+def preparing_code(package: Path = Path(files.__file__).parent) -> str:
+    """A digest of the code that turns files into examples, because what other code has prepared may be wrong."""
+    sources = []
+    for name in _PREPARING_CODE:
+        path = package / name
+        if not path.exists():
+            raise RuntimeError(f"{path} is gone. Give its new name in _PREPARING_CODE of {__file__}.")
+        sources += sorted(path.rglob("*.py")) if path.is_dir() else [path]
+    code = [without_prose(path.read_text(encoding="utf-8")) for path in sources]
+    libraries = [importlib.metadata.version(name) for name in ("chardet", "tokenizers")]
+    return files.digest([code, libraries, files.file_digest(package / "text/characters.json")])
+
+
+def without_prose(source: str) -> str:
+    """Python source without its comments, docstrings and blank lines."""
+    lines = _PROSE_OR_STRING.sub(r"\g<string>", source).split("\n")
+    return "\n".join(line.rstrip() for line in lines if line.strip())
 
 
 class Store:
-    """Examples numbered from 0.
+    """Prepared examples on disk, numbered from 0.
 
     Attributes:
         fingerprint: A digest of the inputs' content, the vocabulary and the settings. The folder's name adds one of
@@ -62,7 +94,9 @@ class Store:
 
     def __init__(self, folder: Path) -> None:
         manifest = _checked_manifest(folder)
-        self.folder, self.fingerprint, self.totals = folder, manifest["fingerprint"], manifest["totals"]
+        self.folder = folder
+        self.fingerprint = manifest["fingerprint"]
+        self.totals = manifest["totals"]
         self.histogram = np.array(manifest["histogram"], np.int64)
         self._paths = [folder / shard["file"] for shard in manifest["shards"]]
         self._first_ids = np.cumsum([0, *(shard["examples"] for shard in manifest["shards"])])
@@ -86,16 +120,14 @@ class Store:
     ) -> Self:
         """Opens the store for these files and this recipe, building it first where there is no sound one.
 
-        Of several processes that ask at once, one builds and the others wait.
-
         Args:
             paths: The input files. Their content and order count; their names and times do not.
             recipe: Everything else that decides the store's content, in a form that JSON can hold.
-            build: Gives the shards.
+            build: Gives the shards. It may split its work among processes through the `SharedWork`.
             cache: The folder for stores, if not the usual one.
             variant: Tells apart stores that hold the same examples in other arrays, and so share a fingerprint.
             begun: The name of the store on which a run began. It keeps that one, whichever code has prepared it.
-            shared: Whether all processes that ask at once call `build`, which then splits its work.
+            shared: Whether all processes that ask at once call `build`. If not, one builds and the others wait.
         """
         cache = files.cache_folder(cache)
 
@@ -103,13 +135,13 @@ class Store:
             return files.digest([FORMAT_VERSION, recipe, copies.digests(paths, cache)])
 
         fingerprint = fingerprint_now()
-        key = files.digest([preparing_code(), variant, [*map(suffix, paths)]])
-        folder = cache / "stores" / f"{fingerprint[:24]}-{key[:12]}"
-        own = [folder.with_name(begun)] if begun and begun.startswith(fingerprint[:24]) else []
-        if begun and "-" not in begun:  # The run is from before names had a key, and so is its held-out store.
-            own = [folder.with_name(fingerprint[:24])]
-        for found in [*own, folder]:
-            if (store := cls._find(found)) is not None:
+        key = files.digest([preparing_code(), variant, [suffix(path) for path in paths]])
+        stem = fingerprint[:24]
+        folder = cache / "stores" / f"{stem}-{key[:12]}"
+        own = migrations.store_of_run(begun, stem) if begun else ""
+        for name in [own, folder.name] if own.startswith(stem) else [folder.name]:
+            store = cls._find(folder.with_name(name))
+            if store is not None:
                 return store
         log.info(f"Preparing {name_files(paths) if paths else 'synthetic data'}")
         copies.fetch_all(paths)
@@ -124,15 +156,17 @@ class Store:
 
     @classmethod
     def _find(cls, folder: Path) -> Self | None:
-        """On the disk, or else in the cache's bucket."""
+        """The store of this folder, from the disk or else from the cache's bucket. None if neither has a sound one."""
         store = cls._open_or_discard(folder) if folder.exists() else None
         if not urls.url_of(folder):
             return store
         remote = RemoteStore(folder)
         if store is not None:
             remote.offer()
-        elif remote.exists() and remote.fetch_alone() and (store := cls._open_or_discard(folder)) is None:
-            remote.withdraw()
+        elif remote.exists() and remote.fetch_alone():
+            store = cls._open_or_discard(folder)
+            if store is None:
+                remote.withdraw()
         return store
 
     @classmethod
@@ -183,21 +217,24 @@ class Store:
 
 
 def _checked_manifest(folder: Path) -> dict[str, Any]:
-    """Stores from before there were checksums have their shards' sizes and headers checked."""
-    path, manifest = folder / MANIFEST, {}
-    with contextlib.suppress(UserError):
+    """The content of a store's manifest, once it and the shards have been found sound."""
+    path = folder / MANIFEST
+    try:
         manifest = files.read_json(path)
+    except UserError:
+        manifest = {}
     files.check_format(path, manifest.get("format_version", FORMAT_VERSION), FORMAT_VERSION)
+    has_checksums = not migrations.store_predates_checksums(manifest)
     checksum = manifest.pop("checksum", None)
-    if "shards" not in manifest or checksum not in (None, files.digest(manifest)):
+    if "shards" not in manifest or (has_checksums and checksum != files.digest(manifest)):
         raise _Damaged(f"The prepared store is damaged at {path}.")
     is_large = sum(shard["bytes"] for shard in manifest["shards"]) > _ALWAYS_CHECKED_BYTES
-    digest = (lambda path: files.remembered_digest(path, folder.parents[1])) if is_large else files.file_digest
+    digest = functools.partial(files.remembered_digest, cache=folder.parents[1]) if is_large else files.file_digest
     for shard in manifest["shards"]:
         path = folder / shard["file"]
         with contextlib.suppress(FileNotFoundError, safetensors.SafetensorError):
             safetensors.safe_open(path, "numpy").keys()
-            if path.stat().st_size == shard["bytes"] and ("sha256" not in shard or digest(path) == shard["sha256"]):
+            if path.stat().st_size == shard["bytes"] and (not has_checksums or digest(path) == shard["sha256"]):
                 continue
         raise _Damaged(f"The prepared store is damaged at {path}.")
     return manifest
@@ -209,7 +246,8 @@ def _write(folder: Path, fingerprint: str, shards: Iterable[Shard]) -> None:
     entries = []
     for number, shard in enumerate(shards):
         path = folder / f"shard-{number:05d}.safetensors"
-        size, lengths = path.write_bytes(safetensors.numpy.save(dict(shard.arrays))), shard.arrays["lengths"]
+        size = path.write_bytes(safetensors.numpy.save(dict(shard.arrays)))
+        lengths = shard.arrays["lengths"]
         entries.append({"file": path.name, "examples": len(lengths), "bytes": size, "sha256": files.file_digest(path)})
         counts = np.bincount(lengths, minlength=len(histogram))
         histogram = counts + np.pad(histogram, (0, len(counts) - len(histogram)))

@@ -23,7 +23,7 @@ _FEATURES = {
 
 
 class Records(NamedTuple):
-    """The first three are [records, width], and the others [records]."""
+    """Checked pre-training records. The first three fields are [records, width], and the others [records]."""
 
     tokens: np.ndarray  # As they were before masking.
     shown: np.ndarray  # As the model sees them.
@@ -42,32 +42,36 @@ def tfrecord_compression(path: Path) -> str | None:
 
     for compression, opener in (("", open), ("GZIP", gzip.open)):
         with contextlib.suppress(gzip.BadGzipFile, EOFError, zlib.error), opener(path, "rb") as file:
-            if len(start := file.read(12)) == 12 and masked_crc32c(start[:8]) == int.from_bytes(start[8:], "little"):
+            start = file.read(12)
+            if len(start) == 12 and masked_crc32c(start[:8]) == int.from_bytes(start[8:], "little"):
                 return compression
     return None
 
 
 def is_empty(path: Path) -> bool:
-    """Also if it is gzip of nothing."""
+    """Whether a file holds nothing, compressed or not."""
     with contextlib.suppress(gzip.BadGzipFile, EOFError, zlib.error), gzip.open(path) as file:
         return not file.read(1)
     return False
 
 
 def read_records(path: Path, vocabulary: Vocabulary) -> Iterator[Records]:
-    done, compression = 0, tfrecord_compression(path)
+    """Reads a file's records in groups. A record that BERT could not train on is refused by its number."""
     if is_empty(path):
         return
+    compression = tfrecord_compression(path)
     if compression:
         _check_gzip(path)
     # Not a tf.data.TFRecordDataset, whose batches would hide which record is damaged.
+    done = 0
     group: list[bytes] = []
     try:
         for record in tf.compat.v1.io.tf_record_iterator(str(path), compression):
             group.append(record)
             if len(group) == _GROUP:
                 yield _Group(path, done, group).checked(vocabulary)
-                done, group = done + _GROUP, []
+                done += _GROUP
+                group = []
     except tf.errors.OpError as error:
         raise UserError(f"{path}, record {done + len(group) + 1}: damaged or cut off ({error.message}).") from error
     if group:
@@ -75,7 +79,7 @@ def read_records(path: Path, vocabulary: Vocabulary) -> Iterator[Records]:
 
 
 def _check_gzip(path: Path) -> None:
-    """TensorFlow's reader can take the place where a compressed file was cut off for its end."""
+    """Refuses a compressed file that was cut off. TensorFlow's reader can take the cut for the file's end."""
     try:
         with gzip.open(path) as file:
             while file.read(2**20):
@@ -85,12 +89,16 @@ def _check_gzip(path: Path) -> None:
 
 
 class _Group:
+    """Parsed records of a file, of which so many come `before` these."""
+
     def __init__(self, path: Path, before: int, records: list[bytes]) -> None:
-        self._path, self._before = path, before
+        self._path = path
+        self._before = before
         try:
             parsed = tf.io.parse_example(records, _FEATURES)
         except tf.errors.InvalidArgumentError:
-            self._require([*map(_parses, records)], "not a tf.train.Example of integers, with float masked_lm_weights.")
+            parses = [_parses(record) for record in records]
+            self._require(parses, "not a tf.train.Example of integers, with float masked_lm_weights.")
             raise
         for name, other in _OTHER_NAMES.items():
             parsed[name] = tf.concat([parsed[name], parsed[other]], 1)  # A record has one or the other.
@@ -100,8 +108,9 @@ class _Group:
     def checked(self, vocabulary: Vocabulary) -> Records:
         self._check_sizes()
         shown, mask, segments, positions, labels, weights = (self._values[name] for name in _REQUIRED)
-        lengths, first = mask.sum(1), (mask * (segments == 0)).sum(1)
-        rows, place = np.arange(len(mask)), np.arange(mask.shape[1])
+        lengths = mask.sum(1)
+        first = (mask * (segments == 0)).sum(1)
+        place = np.arange(mask.shape[1])
         real = place < lengths[:, None]
         self._require((mask == real).all(1) & (lengths > 1), "input_mask must be two or more ones, and then zeros.")
         self._require((segments == (place >= first[:, None])) | ~real, "segment_ids must be zeros, and then ones.")
@@ -110,20 +119,24 @@ class _Group:
         self._require(inside | (weights == 0), "one of masked_lm_positions lies outside the sequence.")
 
         row, slot = np.nonzero(weights)
-        tokens, predicted = shown.copy(), np.zeros_like(real)
-        tokens[row, positions[row, slot]], predicted[row, positions[row, slot]] = labels[row, slot], True
+        tokens = shown.copy()
+        tokens[row, positions[row, slot]] = labels[row, slot]
+        predicted = np.zeros_like(real)
+        predicted[row, positions[row, slot]] = True
         remedy = "Give the vocabulary with which the records were made."
         for ids in (shown, tokens):
             known = (ids >= 0) & (ids < len(vocabulary))
             self._require(known | ~real, f"an id is not among the vocabulary's {len(vocabulary):,}. {remedy}")
-        ends = tokens[rows[:, None], np.stack([first, lengths], 1) - 1]
-        opening, closing = vocabulary.template.before[0], vocabulary.template.after[0]
+        ends = np.take_along_axis(tokens, np.stack([first, lengths], 1) - 1, 1)
+        opening = vocabulary.template.before[0]
+        closing = vocabulary.template.after[0]
         self._require(
             (tokens[:, :1] == opening) & (ends == closing) & (first[:, None] > 1),
             f"it must start with {vocabulary.tokens[opening]} ({opening}) and end each segment with "
             f"{vocabulary.tokens[closing]} ({closing}). {remedy}",
         )
-        count, label = self._sizes["next_sentence_labels"], self._values["next_sentence_labels"].sum(1)
+        count = self._sizes["next_sentence_labels"]
+        label = self._values["next_sentence_labels"].sum(1)
         self._require((count <= 1) & np.isin(label, (0, 1)), "next_sentence_labels must be one 0 or one 1.")
         return Records(tokens, shown, predicted, lengths, first, np.where(count, label, -1))
 
@@ -136,8 +149,9 @@ class _Group:
             self._require(sizes == sizes[:, :1], f"{', '.join(names)} differ in length.")
 
     def _require(self, sound: np.ndarray | list[bool], problem: str) -> None:
-        """`sound` has a value, or a row of them, for each record."""
-        if len(bad := np.nonzero(np.logical_not(sound))[0]):
+        """Refuses the first record that is not `sound`, which has a value or a row of them for each."""
+        bad = np.nonzero(np.logical_not(sound))[0]
+        if len(bad):
             raise UserError(f"{self._path}, record {self._before + bad[0] + 1}: {problem}")
 
 

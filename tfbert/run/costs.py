@@ -12,6 +12,7 @@ from tfbert import resources
 from tfbert.config import BatchSettings
 from tfbert.data import Buckets
 from tfbert.data.examples import Examples, Features
+from tfbert.data.layout import Division
 from tfbert.data.packed_layout import PackedLayout
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.segments import LONG, WIDE
@@ -60,7 +61,8 @@ class Costs(NamedTuple):
         rows = np.multiply(buckets.steps, buckets.batch_sizes)
         padded = rows @ (keys * self.of_token + keys**2 * self.of_score)
         trial = BatchSettings(batching="pack", total_batch_size=min(buckets.batch_sizes[0], _LARGEST_TRIAL))
-        padding = PackedLayout(examples, Buckets.for_lengths(histogram, trial, width), 1, 1, 0).padding_fraction()
+        whole = Division(ranks=1, accumulate=1, budget=0, shape_price=0)
+        padding = PackedLayout(examples, Buckets.for_lengths(histogram, trial, width), whole).padding_fraction()
         positions = sum(buckets.tokens) / (1 - padding)
         lengths = np.arange(len(histogram), dtype=float)
         scores = positions * width if width <= WIDE else _ROUNDING * (histogram @ np.maximum(lengths, 64) ** 2)

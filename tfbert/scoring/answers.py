@@ -1,4 +1,4 @@
-"""SQuAD's exact match and F1."""
+"""SQuAD's exact match and F1, and the doubt above which a question is best left unanswered."""
 
 import collections
 import itertools
@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfbert.scoring.cross_fitting import folds
+from tfbert.scoring.intervals import folds
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 # Thai, Lao, Myanmar, Khmer, kana and Chinese characters.
@@ -20,11 +20,13 @@ UNSPACED = re.compile(
 
 
 def as_scored(answer: str, context: str) -> str:
-    """In a context whose script has no spaces, each character counts as a word, and no script's punctuation counts.
+    """The answer in the form in which it is compared.
 
+    In a context whose script has no spaces, each character counts as a word, and no script's punctuation counts.
     The context decides, so that English which quotes a Chinese name keeps the official script's scores.
     """
-    if len(UNSPACED.findall(start := context[:1000])) <= len(re.findall(r"[^\W\d]+", UNSPACED.sub(" ", start))):
+    start = context[:1000]
+    if len(UNSPACED.findall(start)) <= len(re.findall(r"[^\W\d]+", UNSPACED.sub(" ", start))):
         return answer
     plain = "".join(character for character in answer if unicodedata.category(character)[0] != "P")
     return UNSPACED.sub(r" \g<0> ", plain)
@@ -49,7 +51,7 @@ def score_answer(predicted: str | None, accepted: Sequence[str]) -> tuple[float,
 
 
 def score_answers(predicted: Sequence[str | None], accepted: Sequence[Sequence[str]]) -> dict[str, float]:
-    """Under the names that SQuAD 2.0's own script uses."""
+    """The mean scores of all questions, under the names that SQuAD 2.0's own script uses."""
     scored = list(map(score_answer, predicted, accepted))
     groups = {"": scored}
     if not all(accepted):
@@ -79,7 +81,8 @@ def cross_fitted_thresholds(
     doubts: Sequence[float], predicted: Sequence[str], accepted: Sequence[Sequence[str]]
 ) -> list[float]:
     """For each question, the best threshold of the folds that it is not in. One that it helped choose would flatter."""
-    rows, thresholds = list(zip(doubts, predicted, accepted, strict=True)), np.zeros(len(doubts))
+    rows = list(zip(doubts, predicted, accepted, strict=True))
+    thresholds = np.zeros(len(rows))
     for others, own in folds(len(rows)):
         if len(others):
             thresholds[own] = best_threshold(*zip(*(rows[place] for place in others), strict=True))

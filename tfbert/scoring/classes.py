@@ -12,9 +12,11 @@ _RESAMPLES = 200
 
 
 def score_classes(predicted: Sequence[int], gold: Sequence[int], positive: int | None = None) -> dict[str, float]:
-    """Classes are numbers from 0. `f1` is that of the `positive` one, or without one, the mean over classes."""
-    ours, theirs = np.asarray(predicted), np.asarray(gold)
-    macro, (earned, possible) = _macro_f1(ours, theirs), _f1_terms(ours, theirs, positive)
+    """Scores of classes, which are numbers from 0. `f1` is that of the `positive` one, or else the mean of all."""
+    ours = np.asarray(predicted)
+    theirs = np.asarray(gold)
+    macro = _macro_f1(ours, theirs)
+    earned, possible = _f1_terms(ours, theirs, positive)
     scores = {
         "accuracy": np.mean(ours == theirs),
         "f1": macro if positive is None else earned.sum() / max(possible.sum(), 1),
@@ -27,7 +29,10 @@ def score_classes(predicted: Sequence[int], gold: Sequence[int], positive: int |
 def class_intervals(
     predicted: Sequence[int], gold: Sequence[int], positive: int | None = None
 ) -> dict[str, intervals.Interval]:
-    ours, theirs, random = np.asarray(predicted), np.asarray(gold), np.random.default_rng(0)
+    """The intervals of `score_classes`. That of the mean F1 comes from resampling the rows."""
+    ours = np.asarray(predicted)
+    theirs = np.asarray(gold)
+    random = np.random.default_rng(0)
     samples = (random.integers(len(gold), size=len(gold)) for _ in range(_RESAMPLES))
     variance = float(np.var([_macro_f1(ours[rows], theirs[rows]) for rows in samples]))
     macro = intervals.of_share(_macro_f1(ours, theirs), variance, len(gold))
@@ -44,20 +49,23 @@ def guessing_scores(gold: Sequence[int], positive: int | None = None) -> dict[st
 
 def _f1_terms(predicted: np.ndarray, gold: np.ndarray, label: int | None) -> tuple[np.ndarray, np.ndarray]:
     """What each row adds to the numerator and to the denominator of a class's F1."""
-    ours, theirs = (predicted == label).astype(int), (gold == label).astype(int)
+    ours = (predicted == label).astype(int)
+    theirs = (gold == label).astype(int)
     return 2 * ours * theirs, ours + theirs
 
 
 def _macro_f1(predicted: np.ndarray, gold: np.ndarray) -> float:
-    """The mean over the classes that were wanted or predicted."""
+    """The mean F1 of the classes that were wanted or predicted."""
     named = np.bincount(np.concatenate([predicted, gold]))
     right = np.bincount(gold[predicted == gold], minlength=len(named))
     return float(np.mean(2 * right[named > 0] / named[named > 0]))
 
 
 def _matthews(predicted: Sequence[Hashable], gold: Sequence[Hashable]) -> float:
-    """scikit-learn's needs memory for every pair of labels."""
-    ours, theirs, count = collections.Counter(predicted), collections.Counter(gold), len(gold)
+    """Matthews' correlation. scikit-learn's needs memory for every pair of labels."""
+    ours = collections.Counter(predicted)
+    theirs = collections.Counter(gold)
+    count = len(gold)
     right = sum(found == wanted for found, wanted in zip(predicted, gold, strict=True))
     covariance = right * count - sum(ours[label] * theirs[label] for label in ours)
     variances = [count**2 - sum(number**2 for number in side.values()) for side in (ours, theirs)]
@@ -65,7 +73,7 @@ def _matthews(predicted: Sequence[Hashable], gold: Sequence[Hashable]) -> float:
 
 
 def score_values(predicted: Sequence[float], gold: Sequence[float]) -> dict[str, float]:
-    """A correlation with something constant counts as 0."""
+    """The correlations of a regression. One with something constant counts as 0."""
     from scipy import stats
 
     measures = {"pearson": stats.pearsonr, "spearman": stats.spearmanr}

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from tfbert.scoring.intervals import Interval, of_ratio
 
-CONTINUING, OPEN = "IMEL", "BIM"  # Places that may continue an entity, and those after which it may go on.
+CONTINUING = "IMEL"  # The places in an entity that may continue one.
+OPEN = "BIM"  # The places after which it may go on.
 _SPLIT = {"S": "BE", "U": "BL", "E": "IE", "L": "IL"}  # The first and last part of a word that ends an entity.
 
 
@@ -52,9 +53,8 @@ def to_iob2(tags: Sequence[str]) -> list[str]:
 
 def holds_iob2(labels: Collection[str]) -> bool:
     """Whether a model with these labels could have been trained on IOB2."""
-    return all(tag in labels for label in labels for tag in to_iob2([label])) and all(
-        split_tag(label)[1] == label or label[0] in "BI" for label in labels
-    )
+    has_beginnings = all(tag in labels for label in labels for tag in to_iob2([label]))
+    return has_beginnings and all(split_tag(label)[1] == label or label[0] in "BI" for label in labels)
 
 
 def tags_of_parts(tag: str, count: int) -> list[str]:
@@ -68,9 +68,10 @@ def tags_of_parts(tag: str, count: int) -> list[str]:
 
 
 def score_entities(found: Sequence[Set[object]], wanted: Sequence[Set[object]]) -> dict[str, float]:
-    """Each has a set for each text. An entity is right if its label and both its ends are."""
+    """Precision, recall and F1, from each text's sets of entities. One is right if its label and both its ends are."""
     right = sum(len(ours & theirs) for ours, theirs in zip(found, wanted, strict=True))
-    predicted, gold = sum(map(len, found)), sum(map(len, wanted))
+    predicted = sum(map(len, found))
+    gold = sum(map(len, wanted))
     return {
         "precision": 100 * right / max(predicted, 1),
         "recall": 100 * right / max(gold, 1),

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tfbert.scoring import intervals
-from tfbert.scoring.cross_fitting import folds
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -19,7 +18,7 @@ _FEWEST_FOR_OWN = 30  # Held-out texts that a label needs for a threshold of its
 
 
 def as_matrix(labels: Sequence[Any], width: int, values: Sequence[np.ndarray] | None = None) -> "csr_array":
-    """From each text's labels, and their `values` where those are not just true."""
+    """The matrix that has each text's `values` at its labels, or without values, True."""
     from scipy.sparse import csr_array
 
     columns = np.concatenate([np.asarray(own, np.int32) for own in labels])
@@ -28,6 +27,7 @@ def as_matrix(labels: Sequence[Any], width: int, values: Sequence[np.ndarray] | 
 
 
 def reaching(probabilities: "csr_array", thresholds: Sequence[float]) -> "csr_array":
+    """The labels whose probabilities reach their thresholds."""
     given = probabilities.astype(bool)
     given.data = probabilities.data >= np.asarray(thresholds)[probabilities.indices]
     given.eliminate_zeros()
@@ -35,8 +35,9 @@ def reaching(probabilities: "csr_array", thresholds: Sequence[float]) -> "csr_ar
 
 
 def score_label_sets(predicted: "csr_array", gold: "csr_array") -> dict[str, float]:
-    """`macro_f1` is the mean over the labels that were wanted or predicted."""
-    right, named = (predicted * gold).sum(0), predicted.sum(0) + gold.sum(0)
+    """Scores over all texts' labels. `macro_f1` is the mean over the labels that were wanted or predicted."""
+    right = (predicted * gold).sum(0)
+    named = predicted.sum(0) + gold.sum(0)
     each = 200 * right[named > 0] / named[named > 0]
     return {
         "micro_f1": float(200 * right.sum() / max(named.sum(), 1)),
@@ -51,7 +52,7 @@ def micro_f1_interval(predicted: "csr_array", gold: "csr_array") -> intervals.In
 
 
 def guessing_micro_f1(gold: "csr_array") -> float:
-    """That of the best set of labels to give to every text."""
+    """The micro F1 of the best set of labels to give to every text."""
     counts = np.sort(gold.sum(0))[::-1]
     return float(np.max(200 * np.cumsum(counts) / (np.arange(1, len(counts) + 1) * gold.shape[0] + counts.sum())))
 
@@ -60,19 +61,22 @@ def cross_fitted(probabilities: "csr_array", gold: "csr_array", lowest: float = 
     """Each text's labels by the `best_thresholds` of other texts."""
     from scipy.sparse import vstack
 
-    parts = [
-        (answered, reaching(probabilities[answered], best_thresholds(probabilities[others], gold[others], lowest)))
-        for others, answered in folds(gold.shape[0])
-    ]
-    return vstack([given for _, given in parts], "csr")[np.argsort(np.concatenate([rows for rows, _ in parts]))]
+    rows = []
+    given = []
+    for others, own in intervals.folds(gold.shape[0]):
+        rows.append(own)
+        given.append(reaching(probabilities[own], best_thresholds(probabilities[others], gold[others], lowest)))
+    return vstack(given, "csr")[np.argsort(np.concatenate(rows))]
 
 
 def best_thresholds(probabilities: "csr_array", gold: "csr_array", lowest: float = 0) -> list[float]:
-    """For each label, that of its best F1. Rare labels share that of the best micro F1, as their own would be noise.
+    """For each label, the threshold of its best F1.
 
-    They are above `lowest`, which must be as high as any probability that the matrix lacks.
+    Rare labels share that of the best micro F1, as their own would be noise. All are above `lowest`, which must be as
+    high as any probability that the matrix lacks.
     """
-    found, wanted = probabilities.tocsc(), gold.sum(0)
+    found = probabilities.tocsc()
+    wanted = gold.sum(0)
     labels = np.repeat(np.arange(len(wanted)), np.diff(found.indptr))
     is_right = gold[found.indices, labels] if len(labels) else np.zeros(0, bool)
     thresholds = [_best_threshold(found.data, is_right, wanted.sum(), lowest)] * len(wanted)
@@ -83,8 +87,9 @@ def best_thresholds(probabilities: "csr_array", gold: "csr_array", lowest: float
 
 
 def _best_threshold(probabilities: np.ndarray, is_right: np.ndarray, wanted: int, lowest: float) -> float:
-    """It lies midway between two probabilities, so that rounding elsewhere does not change an answer."""
-    probabilities, is_right = probabilities[probabilities > lowest], is_right[probabilities > lowest]
+    """The threshold of the best F1. It lies midway between two probabilities, so that rounding changes no answer."""
+    is_right = is_right[probabilities > lowest]
+    probabilities = probabilities[probabilities > lowest]
     if not is_right.any():
         return USUAL_THRESHOLD
     order = np.argsort(-probabilities, kind="stable")

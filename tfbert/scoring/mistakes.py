@@ -8,7 +8,7 @@ _LISTED = 20
 
 
 class Judged(NamedTuple):
-    """A held-out text with its labels and the predicted ones, of which a model with one label a text has one."""
+    """A held-out text, with the labels that it should have got and those that it got."""
 
     where: str
     texts: Mapping[str, str]
@@ -22,13 +22,13 @@ class Judged(NamedTuple):
 
 
 def mistakes_of(judged: Sequence[Judged]) -> list[Judged]:
-    """The most confident first."""
+    """The texts that got wrong labels, the most confident first."""
     wrong = (found for found in judged if set(found.wanted) != set(found.predicted))
     return sorted(wrong, key=lambda found: -found.confidence)
 
 
 def analyse(judged: Sequence[Judged], labels: Sequence[str]) -> dict[str, Any]:
-    """A class that was neither wanted nor predicted has no scores."""
+    """The scores of each class that was wanted or predicted, the commonest confusions, and the worst mistakes."""
     wanted = collections.Counter(label for found in judged for label in found.wanted)
     predicted = collections.Counter(label for found in judged for label in found.predicted)
     right = collections.Counter(label for found in judged for label in found.wanted if label in found.predicted)

@@ -6,15 +6,17 @@ import numpy as np
 
 DEPTH = 100  # So many results of a query are scored.
 _TOP = 10
+_DISCOUNTS = 1 / np.log2(np.arange(_TOP) + 2)
 
 
 def score_each(rankings: Sequence[Sequence[int]], relevant: Sequence[Mapping[int, float]]) -> dict[str, np.ndarray]:
-    """From 0 to 1 for each query. Each has its documents, the best first, and the relevant ones' grades."""
-    discounts, found = 1 / np.log2(np.arange(_TOP) + 2), []
+    """Each query's scores from 0 to 1, given its documents, the best first, and the relevant ones' grades."""
+    found = []
     for ranking, grades in zip(rankings, relevant, strict=True):
         gains = np.array([grades.get(document, 0) for document in ranking[:DEPTH]], float)
-        top, ideal = gains[:_TOP], np.sort([*grades.values()])[::-1][:_TOP]
-        ndcg = top @ discounts[: len(top)] / (ideal @ discounts[: len(ideal)])
+        top = gains[:_TOP]
+        ideal = np.sort(list(grades.values()))[::-1][:_TOP]
+        ndcg = top @ _DISCOUNTS[: len(top)] / (ideal @ _DISCOUNTS[: len(ideal)])
         reciprocal_rank = 1 / (np.flatnonzero(top)[0] + 1) if top.any() else 0
         found.append((ndcg, reciprocal_rank, np.count_nonzero(gains) / len(grades)))
     return dict(zip(("ndcg_at_10", "mrr_at_10", "recall_at_100"), np.transpose(found), strict=True))
@@ -22,4 +24,4 @@ def score_each(rankings: Sequence[Sequence[int]], relevant: Sequence[Mapping[int
 
 def chance_ndcg(documents: int) -> float:
     """What a random order gets on average, for a query with one relevant document."""
-    return float(np.sum(1 / np.log2(np.arange(min(documents, _TOP)) + 2)) / documents)
+    return float(_DISCOUNTS[:documents].sum() / documents)

@@ -208,8 +208,8 @@ def wordpiece_content(ids: Mapping[str, int], normalization: Normalization, name
         "normalizer": {
             "type": "BertNormalizer",
             "clean_text": True,
-            "handle_chinese_chars": normalization.split_chinese,
-            "strip_accents": normalization.strip_accents,
+            "handle_chinese_chars": bool(normalization.split_chinese),
+            "strip_accents": bool(normalization.strip_accents),
             "lowercase": normalization.lowercase,
         },
         "pre_tokenizer": {"type": "BertPreTokenizer"},
