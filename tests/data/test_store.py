@@ -171,6 +171,7 @@ def test_pitfall_12_preparing_streams_into_shards_that_do_not_depend_on_the_core
     monkeypatch.setattr(cutting, "_BATCH_CHARACTERS", 2_500)
     monkeypatch.setattr(cutting, "_BATCHES_A_PIECE", 2)
     monkeypatch.setattr("tfbert.readers.lines.SAMPLE_BYTES", 2**14)
+    monkeypatch.setattr("sys.intern", str)  # pathlib interns names, and that table may grow by megabytes at any one.
 
     def prepare(documents, cores):
         monkeypatch.setattr(streams, "usable_cores", lambda: cores)
