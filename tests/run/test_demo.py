@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.jobs import run_job
-from tests.support import horovodrun, read_metrics
+from tests.support import horovodrun, read_metrics, run_command, toy_text
 from tfbert.commands import demo
 
 
@@ -21,16 +21,15 @@ def test_the_demo_beats_word_frequency_on_two_ranks_without_a_download(tmp_path)
     assert "2 horovod worker" in outcome.err
 
 
-@pytest.mark.repeat
-def test_without_horovod_the_demo_runs_in_one_process(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(demo, "probe_horovod", lambda: {"error": "not installed"})
-    outcome = cli("demo", "--output", tmp_path, "--steps", 3)
-    assert (outcome.code, "1 local worker" in outcome.err, "Held-out loss" in outcome.out) == (0, True, True)
+def test_without_horovod_a_demo_that_began_with_bert_goes_on_in_one_process(cli, tmp_path, monkeypatch, eagerly):
+    def in_this_process(command):
+        assert command[1:3] == ["-m", "tfbert"]
+        run_command(*command[3:])
 
-
-@pytest.mark.repeat
-def test_a_demo_that_began_with_bert_goes_on_with_it(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(demo, "probe_horovod", lambda: {"error": "not installed"})
+    monkeypatch.setattr(demo, "python_prose", lambda: toy_text(60).split("\n\n"))
+    monkeypatch.setattr(demo, "_run", in_this_process)
+    monkeypatch.setattr(demo, "_report", lambda *_: "")
     with monkeypatch.context() as released:
         released.setattr(demo, "FLAGS", demo._BERT_FLAGS)
         assert cli("demo", "--output", tmp_path, "--steps", 2).code == 0

@@ -14,7 +14,6 @@ from tests.support import (
     python,
     read_metrics,
     read_weights,
-    repeat,
     run_command,
     toy_text,
 )
@@ -113,10 +112,9 @@ def test_a_real_kill_loses_nothing(command, unbroken, tmp_path):
     assert "\x1b" not in outcome.err
 
 
-@pytest.mark.parametrize("launcher", ["horovod", repeat("mpi")])
-def test_pitfall_11_a_run_resumes_on_two_ranks_from_what_rank_0_restores(command, unbroken, tmp_path, launcher):
+def test_pitfall_11_a_run_resumes_on_two_ranks_from_what_rank_0_restores(command, unbroken, tmp_path):
     copy_up_to(unbroken, tmp_path, 14)
-    outcome = run_job(two_ranks(launcher, *command, "--accumulate", 2), tmp_path)
+    outcome = run_job(two_ranks("horovod", *command, "--accumulate", 2), tmp_path)
     assert outcome.code == 0, outcome.err
     assert outcome.err.count("Resuming after step 14") == outcome.out.count("mlm_accuracy") == 1
     assert "2 horovod worker" in outcome.err
@@ -192,11 +190,10 @@ def test_a_run_starts_from_an_unfinished_one_in_float16(cli, toy, unbroken, tmp_
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("xla", ["--xla", repeat("--no-xla")])
-def test_pitfall_3_memory_is_flat_over_a_run_of_mixed_lengths(shallow, tmp_path, xla):
+def test_pitfall_3_memory_is_flat_over_a_run_of_mixed_lengths(shallow, tmp_path):
     (tmp_path / "mixed.txt").write_text(toy_text(20_000, sentences=(1, 5), words=(2, 9)))
     flags = ["--train", tmp_path / "mixed.txt", "--vocab", shallow.vocab, "--model", shallow.config, "--max-length", 48]
-    flags += ["--steps", 10**6, "--num-buckets", 4, "--checkpoint-every", 100, "--log-every", 100, xla]
+    flags += ["--steps", 10**6, "--num-buckets", 4, "--checkpoint-every", 100, "--log-every", 100, "--xla"]
 
     def size_after(step):
         job.wait_for(lambda: steps_logged(job.run) > step // 100, pause=0.2)

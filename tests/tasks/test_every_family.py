@@ -32,12 +32,6 @@ def back_to_step(run, step):
         shutil.rmtree(checkpoint)
 
 
-def families(*first, mark):
-    """All but the `first` get the mark."""
-    cases = [name if name in first else pytest.param(name, marks=mark) for name in FAMILIES]
-    return pytest.mark.parametrize("family", cases)
-
-
 @pytest.fixture
 def start(family, toy, made_once):
     """Pre-trained from scratch."""
@@ -50,16 +44,13 @@ def start(family, toy, made_once):
     return made_once(f"family-{family}", train) / "run"
 
 
-def pairs_of_task_and_family():
-    """ModernBERT has every task, and another family one. The other pairs are repeats."""
-    second = {"pretrain": "distilbert", "classify": "xlm-roberta", "tag": "roberta", "qa": "mpnet"}
-    for task, other in second.items():
-        marks = {"modernbert": (), other: pytest.mark.slow}
-        for family in FAMILIES:
-            yield pytest.param(task, family, marks=marks.get(family, pytest.mark.repeat))
+# ModernBERT has every task, and each other family one. tests/modeling checks the gradients of every family and head.
+SECOND = {"pretrain": "distilbert", "classify": "xlm-roberta", "tag": "roberta", "qa": "mpnet"}
+PAIRS = [(task, "modernbert") for task in SECOND]
+PAIRS += [pytest.param(task, family, marks=pytest.mark.slow) for task, family in SECOND.items()]
 
 
-@pytest.mark.parametrize(("task", "family"), [*pairs_of_task_and_family()])
+@pytest.mark.parametrize(("task", "family"), PAIRS)
 def test_a_task(family, start, task, toy, labelled, tmp_path):
     data = toy.held_out if task == "pretrain" else labelled[task].held_out
     shutil.copytree(start / "model", origin := tmp_path / "origin")
@@ -96,7 +87,7 @@ def test_a_task(family, start, task, toy, labelled, tmp_path):
 
 
 @pytest.mark.peer
-@families("modernbert", mark=pytest.mark.repeat)
+@pytest.mark.parametrize("family", ["modernbert"])
 def test_an_embedding_model_resumes_and_loads_in_sentence_transformers(family, start, labelled, tmp_path):
     from sentence_transformers import SentenceTransformer
 
@@ -115,8 +106,7 @@ def test_an_embedding_model_resumes_and_loads_in_sentence_transformers(family, s
 
 
 @pytest.mark.slow
-@families("modernbert", mark=pytest.mark.repeat)
-@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+@pytest.mark.parametrize(("family", "precision"), [*((name, "bfloat16") for name in FAMILIES), ("modernbert", "float16")])
 def test_mixed_precision_follows_float32(family, start, precision, labelled, tmp_path, eagerly):
     flags = {"init_from": start, "train": labelled["classify"].held_out, **SHORT, "steps": 2, "learning_rate": 1e-4}
     for name in ("float32", precision):
@@ -126,7 +116,7 @@ def test_mixed_precision_follows_float32(family, start, precision, labelled, tmp
 
 
 @pytest.mark.slow
-@families("modernbert", "mpnet", mark=pytest.mark.repeat)
+@pytest.mark.parametrize("family", ["modernbert", "mpnet"])  # The others have the layers of BERT.
 def test_compiled_steps_are_the_eager_ones(family, start, toy, tmp_path):
     new = start.parent / "new"
     flags = {"model": new / "config.json", "vocab": new, "train": toy.train, **SHORT, "num_buckets": 1}
@@ -137,7 +127,7 @@ def test_compiled_steps_are_the_eager_ones(family, start, toy, tmp_path):
 
 
 @pytest.mark.slow
-@families("xlm-roberta", mark=pytest.mark.repeat)
+@pytest.mark.parametrize("family", ["xlm-roberta"])
 def test_an_export_answers_when_it_is_loaded_again(family, start, tmp_path):
     model, texts = tfbert.load(start), ["ba [MASK]  bé", "漢 😀"]
     signatures = tf.saved_model.load(model.export(tmp_path)).signatures

@@ -20,7 +20,7 @@ import tfbert
 from tests.families import write_start
 from tests.labelled import write_lines
 from tests.serving import client
-from tests.support import CONFIG, VOCABULARY, WORDS, assert_alike, repeat, without_graphs
+from tests.support import CONFIG, VOCABULARY, WORDS, assert_alike, without_graphs
 from tfbert.serving import saved_model
 from tfbert.text import Normalization, Vocabulary, learn_byte_pairs
 
@@ -196,13 +196,11 @@ TASKS = {
     "qa": (qa, score_qa, compare_qa),
     "embed": (embed, score_embed, compare_embed),
 }
-# The other pairs are repeats: their tokenizers and their tasks meet only in token ids.
-FIRST = {"wordpiece": ["several", "tag"], "bpe": ["tag", "qa", "embed"], "unigram": ["classify", "tag"]}
+# A tagger depends most on its tokenizer's offsets. Other tasks meet their tokenizer mostly in token ids.
+PAIRS = {"wordpiece": ["several", "tag"], "bpe": ["tag", "qa", "embed"], "unigram": ["classify", "tag"]}
 
 
-@pytest.mark.parametrize(
-    ("task", "kind"), [(task, kind) if task in FIRST[kind] else repeat(task, kind) for task in TASKS for kind in FIRST]
-)
+@pytest.mark.parametrize(("task", "kind"), [(task, kind) for kind, tasks in PAIRS.items() for task in tasks])
 def test_every_way_to_an_answer_gives_the_same(task, kind, tmp_path, monkeypatch):
     (make, score, compare), draw = TASKS[task], random.Random(0)
     train, records = [make(draw, n) for n in range(96)], [make(draw, n) for n in range(96, 128)]
