@@ -19,7 +19,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell hides it fro
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("seeded")
 
-NEED_ALL = ("slow", "peer", "cluster", "repeat")
+NEED_ALL = ("slow", "peer", "cluster")
 LONGEST = (
     "test_demo",
     "test_every_family",
@@ -35,7 +35,7 @@ LONGEST = (
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="Also run the slow, peer, cluster and repeat tests.")
+    parser.addoption("--all", action="store_true", help="Also run the slow, peer and cluster tests.")
 
 
 def pytest_collection_modifyitems(config, items):

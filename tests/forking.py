@@ -14,7 +14,8 @@ import signal
 import sys
 import traceback
 
-multiprocessing.set_forkserver_preload(["tensorflow", "tensorflow_text", "chardet", "tfbert.tasks", "tfbert.cli.root"])
+OURS = ["tfbert.cli.root", "tfbert.run.train", "tfbert.tasks.pretraining.task"]
+multiprocessing.set_forkserver_preload(["tensorflow", "tensorflow_text", "chardet", *OURS])
 
 
 class Forked:

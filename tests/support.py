@@ -36,11 +36,6 @@ VOCABULARY = Vocabulary([*SPECIAL_TOKENS, ".", ",", *WORDS, "##x", "##y"], Norma
 CONFIG = BertConfig(len(VOCABULARY), 16, 2, 2, 32, max_position_embeddings=48, initializer_range=0.1)
 
 
-def repeat(*values):
-    """A case that only repeats another, with another launcher, back end, model or setting."""
-    return pytest.param(*values, marks=pytest.mark.repeat)
-
-
 def toy_text(documents, seed=0, sentences=(1, 6), words=(2, 9)):
     """Documents of one sentence a line, in which each word tends to follow the one before it in WORDS."""
     draw = random.Random(seed)

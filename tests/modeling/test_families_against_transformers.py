@@ -111,6 +111,7 @@ def test_long_rows(family, tmp_path):
     [
         "answerdotai/ModernBERT-base",
         "distilbert/distilroberta-base",
+        "FacebookAI/xlm-roberta-base",
         "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
     ],
 )

@@ -1,6 +1,7 @@
 """What earlier versions stored keeps opening. `make.py` made the folders beside this file."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -33,7 +34,8 @@ def test_a_run_resumes_from_its_store_to_the_same_losses(cli, expected, name, ea
     outcome = cli(*expected["runs"][name]["command"].split())
     assert outcome.code == 0, outcome.err
     assert "Resuming after step 3" in outcome.err
-    assert "Preparing" not in outcome.err
+    # Held-out items are parsed anew at each start, so their rows must come from today's code too.
+    assert re.findall("Preparing (.*)", outcome.err) == {"pretrain": [], "classify": ["b.jsonl"]}[name]
     assert_alike([line["loss"] for line in read_metrics(Path(name))], expected["runs"][name]["losses"])
     assert cli("report", name).code == 0
 

@@ -54,6 +54,17 @@ def test_pitfall_8_clipping_and_the_schedule_act_once_an_update(dataset, eagerly
     assert int(trainer.optimizer.iterations.numpy()) == 2
 
 
+def test_an_optimizers_own_update_step_is_called(dataset, eagerly):
+    class Frozen(AdamW):
+        def update_step(self, gradient, variable, learning_rate):
+            pass
+
+    trainer = make_trainer(optimizer=Frozen(1.0))
+    before = flat(trainer.objective.get_weights())
+    fit(trainer, dataset.take(1))
+    np.testing.assert_array_equal(flat(trainer.objective.get_weights()), before)
+
+
 def test_pitfall_2_no_labels_give_loss_0_and_a_finite_gradient(dataset):
     data = {name: values * 0 if name.endswith("weights") else values for name, values in next(iter(dataset)).items()}
     gradients, logs = make_trainer().compute_gradients(data)

@@ -14,6 +14,8 @@ import tensorflow as tf
 
 from tfbert.errors import UserError, suggestion
 
+__all__ = ["Loss", "Target"]
+
 
 class Target(enum.Enum):
     """What a loss learns from. That decides the arguments of its function, all of whose floats are float32."""

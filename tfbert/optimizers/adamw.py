@@ -4,7 +4,7 @@ import math
 import re
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, final
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
@@ -149,9 +149,8 @@ class AdamW(keras.optimizers.Optimizer):
 
         return Corrections(correction(self.beta_1), correction(self.beta_2))
 
-    @final
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
-        """Keras's way in. The Trainer calls `update_variable` itself, so a subclass overrides that one."""
+        """Keras's way in to `update_variable`."""
         gradient = tf.convert_to_tensor(gradient)  # An embedding's is sparse, but its moments decay in every row.
         self.update_variable(gradient, self.state_of(variable), learning_rate, self.bias_corrections(variable.dtype))
 

@@ -39,7 +39,6 @@ class Question(NamedTuple):
     context: str  # Exactly as given: stripping it would shift the answers.
     answers: Sequence[Answer]  # Empty for an unanswerable question.
     error: Complaint
-    answer_tokens: int = 0  # In the first answer, where they have been counted.
 
 
 def read_questions(

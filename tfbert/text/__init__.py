@@ -7,16 +7,4 @@ from tfbert.text.new_tokens import add_tokens, read_new_tokens
 from tfbert.text.tokenizer import Tokenizer, Tokens, as_tensor
 from tfbert.text.vocabulary import Normalization, Vocabulary
 
-__all__ = [
-    "Normalization",
-    "Template",
-    "Tokenizer",
-    "Tokens",
-    "Vocabulary",
-    "add_tokens",
-    "as_tensor",
-    "learn_byte_pairs",
-    "learn_vocabulary",
-    "read_new_tokens",
-    "read_vocabulary",
-]
+__all__ = ["Normalization", "Tokenizer", "Tokens", "Vocabulary", "learn_vocabulary"]

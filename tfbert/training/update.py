@@ -100,11 +100,12 @@ def choose_update(optimizer: Any, variables: Sequence[keras.Variable], xla: bool
 
 
 def _needs_keras(optimizer: AdamW, variables: Sequence[keras.Variable]) -> bool:
-    """Whether anything is asked for that Keras's `apply` does around the update itself."""
+    """Whether anything is asked for that only Keras's `apply` does, such as calling a subclass's `update_step`."""
     clips = optimizer.clipnorm or optimizer.global_clipnorm or optimizer.clipvalue
     keeps_more = optimizer.gradient_accumulation_steps or optimizer.use_ema or optimizer.loss_scale_factor
     constrains = any(variable.constraint or variable.overwrite_with_gradient for variable in variables)
-    return bool(clips or keeps_more or constrains)
+    has_own_step = type(optimizer).update_step is not AdamW.update_step
+    return bool(clips or keeps_more or constrains or has_own_step)
 
 
 class SharedMuon:
