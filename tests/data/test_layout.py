@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tfbert.config import BatchSettings
 from tfbert.data import Buckets, Plan, make_dataset
 from tfbert.data.dataset import make_layout
-from tfbert.data.packed_layout import fit_into_rows, partition
+from tfbert.data.layout import fit_into_rows, partition
 
 LENGTHS = st.lists(st.integers(1, 32), min_size=1, max_size=120).map(np.array)
 

@@ -21,7 +21,7 @@ from tfbert.config import ExportSettings
 from tfbert.errors import TfbertError
 from tfbert.modeling import BertEncoder, save_model
 from tfbert.modeling.sentence_modules import SentenceModules
-from tfbert.serving import Served, replay, saved_model, versions
+from tfbert.serving import Served, replay, saved_model
 from tfbert.serving.embedding import Embedding
 from tfbert.serving.signatures import make_signatures
 
@@ -136,9 +136,9 @@ def test_a_watching_server_sees_nothing_before_the_checks_have_passed(tmp_path, 
 
 def test_exports_at_once_get_a_number_each_and_clear_only_old_leftovers(tmp_path):
     def export(index):
-        with versions.unnumbered(tmp_path) as folder:
+        with saved_model.unnumbered(tmp_path) as folder:
             (folder / "saved_model.pb").write_text(str(index))
-            return versions.publish(folder)
+            return saved_model.publish(folder)
 
     for name in (".version.0000001d.partial", ".version.0000011e.partial", "notes"):
         (tmp_path / name).mkdir()

@@ -10,7 +10,7 @@ import tfbert
 from tests.labelled import write_beir
 from tests.support import assert_alike, read_lines
 from tfbert.errors import StorageError
-from tfbert.serving import versions
+from tfbert.serving import saved_model
 
 
 def test_a_classifier_answers_from_a_bucket_into_a_bucket(s3, cli, labelled, trained, tmp_path):
@@ -94,7 +94,7 @@ def test_exports_at_once_get_a_number_each_and_a_failed_one_none(s3, impatient, 
         (folder := tmp_path / str(number)).mkdir()
         for name in ("saved_model.pb", "variables"):
             (folder / name).write_text(str(number))
-        return versions.upload(folder, s3 / "serving")
+        return saved_model.upload(folder, s3 / "serving")
 
     with ThreadPoolExecutor(4) as pool:
         published = [url.removeprefix(s3 / "") for url in pool.map(export, range(4))]

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import VOCABULARY, toy_text
 from tfbert import urls
-from tfbert.data import Store, remote_cache
+from tfbert.data import Store, shared_work
 from tfbert.data.store import Shard
 from tfbert.distributed import launcher
 from tfbert.tasks import Pretraining
@@ -46,7 +46,7 @@ def test_hosts_split_the_work_and_a_late_one_fetches_the_store(s3, prepare_on, t
 
 
 def test_the_share_of_a_host_that_never_comes_is_made_by_another(prepare_on, monkeypatch):
-    monkeypatch.setattr(remote_cache, "_PATIENCE", 0.2)
+    monkeypatch.setattr(shared_work, "_PATIENCE", 0.2)
     examples, made = prepare_on(0)
     assert examples == sorted(made) == [*range(12)]
 

@@ -106,7 +106,9 @@ def test_an_embedding_model_resumes_and_loads_in_sentence_transformers(family, s
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("family", "precision"), [*((name, "bfloat16") for name in FAMILIES), ("modernbert", "float16")])
+@pytest.mark.parametrize(
+    ("family", "precision"), [*((name, "bfloat16") for name in FAMILIES), ("modernbert", "float16")]
+)
 def test_mixed_precision_follows_float32(family, start, precision, labelled, tmp_path, eagerly):
     flags = {"init_from": start, "train": labelled["classify"].held_out, **SHORT, "steps": 2, "learning_rate": 1e-4}
     for name in ("float32", precision):

@@ -9,7 +9,7 @@ from tfbert.config import PretrainSettings
 from tfbert.errors import UserError
 from tfbert.tasks import Pretraining
 from tfbert.tasks.pretraining import cutting
-from tfbert.tasks.pretraining.masking import Masker, blind_loss
+from tfbert.tasks.pretraining.examples import Masker, blind_loss
 from tfbert.text import Tokenizer
 
 CLS, SEP, MASK, PAD = VOCABULARY.cls_id, VOCABULARY.sep_id, VOCABULARY.mask_id, VOCABULARY.pad_id

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from tfbert import files, urls
 from tfbert.api.calls import lasting_name, like_a_command
 from tfbert.api.tables import as_files, json_lines
 from tfbert.commands import flags
-from tfbert.commands.answers import Answered
 from tfbert.config import JobSettings
 from tfbert.distributed import LocalCommunicator
 from tfbert.errors import UserError
@@ -19,6 +18,9 @@ from tfbert.readers.lines import Line
 from tfbert.remote_run import fetch_history
 from tfbert.run_folder import RunFolder, checkpoint_folders
 from tfbert.storage import on_disk
+
+if TYPE_CHECKING:
+    from tfbert.commands.predict import Answered
 
 _NO_PROMPT = {"prompt": "", "prompt_name": None}
 
@@ -66,7 +68,7 @@ class Model:
         """For strings, dicts, a table's rows or the `Path` of a file, the dicts that `tfbert predict` prints."""
         return [found.as_json() for found in self._answers(inputs, keywords)]
 
-    def _answers(self, inputs: Any, keywords: Mapping[str, Any]) -> list[Answered]:
+    def _answers(self, inputs: Any, keywords: Mapping[str, Any]) -> "list[Answered]":
         with like_a_command():
             given = self._given("predict", keywords, without=("input", "output"))
             flags.check_values("predict", self.name, given)

@@ -59,8 +59,7 @@ def predict(model: str, given: Given) -> None:
     source = flags.check_predict(model, given)
     output = given.get("output", "")
     ranks = job.join(config.JobSettings.pick(given))
-    from tfbert.commands.answers import write_answers
-    from tfbert.commands.predict import open_predictor, predict
+    from tfbert.commands.predict import open_predictor, predict, write_answers
 
     with ranks.together(patient=True):
         if source is None and ranks.size > 1:

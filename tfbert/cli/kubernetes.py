@@ -11,7 +11,7 @@ import click
 from more_itertools import collapse
 
 from tfbert import urls
-from tfbert.cli import inference, machine, training
+from tfbert.cli import inference, tools, training
 from tfbert.cli.options import given_in, options
 from tfbert.commands.flags import Given, recipes
 from tfbert.commands.train import make_request
@@ -56,7 +56,7 @@ def k8s(command: tuple[str, ...], given: Given) -> None:
 def _find(words: list[str]) -> tuple[click.Command, list[str]]:
     """The command that the first words name, and its arguments."""
     found: click.Command = click.Group(
-        commands=[training.pretrain, training.finetune, inference.evaluate, machine.doctor]
+        commands=[training.pretrain, training.finetune, inference.evaluate, tools.doctor]
     )
     while isinstance(found, click.Group):
         word, *words = words or [""]

@@ -8,8 +8,8 @@ from tfbert import urls
 from tfbert.cli import job
 from tfbert.cli.options import Command, options
 from tfbert.commands import train as training
-from tfbert.commands.compile_cache import use_compile_cache
 from tfbert.commands.flags import Given, recipes, training_flags
+from tfbert.commands.process import use_compile_cache
 from tfbert.config import TrainSettings
 from tfbert.distributed import Communicator
 from tfbert.distributed.launcher import launched_rank

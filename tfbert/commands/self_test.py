@@ -22,7 +22,7 @@ from tfbert.modeling.families import preset_config
 from tfbert.optimizers import LAMB
 from tfbert.run import file_systems
 from tfbert.run.file_systems import Finding
-from tfbert.tasks.pretraining.masking import Masker
+from tfbert.tasks.pretraining.examples import Masker
 from tfbert.tasks.pretraining.model import PretrainingModel
 from tfbert.text import Vocabulary
 from tfbert.training import Trainer

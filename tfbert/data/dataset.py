@@ -9,8 +9,7 @@ from tfbert.config import BatchSettings
 from tfbert.data.buckets import Buckets
 from tfbert.data.examples import Examples, Features
 from tfbert.data.groups import GroupedExamples, GroupedLayout
-from tfbert.data.layout import Division, Layout, PaddedLayout
-from tfbert.data.packed_layout import PackedLayout
+from tfbert.data.layout import Division, Layout, PackedLayout, PaddedLayout
 from tfbert.data.plan import Cursor, Plan
 from tfbert.distributed import Communicator, LocalCommunicator
 

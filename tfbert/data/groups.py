@@ -8,8 +8,7 @@ import numpy as np
 
 from tfbert.data.buckets import Buckets
 from tfbert.data.examples import Examples, Features, StoredExamples
-from tfbert.data.layout import Division, Layout
-from tfbert.data.packed_layout import PackedLayout
+from tfbert.data.layout import Division, Layout, PackedLayout
 from tfbert.data.plan import PlannedBatch
 
 OF_BATCH = "batch_"  # How the names start of features that describe the whole batch. Every rank has all of them.

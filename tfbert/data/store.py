@@ -15,8 +15,7 @@ import safetensors.numpy
 
 from tfbert import files, locks, migrations, urls
 from tfbert.console import log
-from tfbert.data.remote_cache import MANIFEST, RemoteStore
-from tfbert.data.shared_work import SharedWork, build_once
+from tfbert.data.shared_work import MANIFEST, RemoteStore, SharedWork, build_once
 from tfbert.errors import UserError
 from tfbert.readers.lines import suffix
 from tfbert.storage import copies

@@ -1,29 +1,97 @@
-"""The third stage of a run: its batches, its steps and its evaluations."""
+"""The third stage of a run: its batches, its steps and its evaluations, chosen by estimates of their cost.
+
+The estimates go by the whole run and by constants for a small CPU, so that a resumed run chooses alike.
+"""
 
 import dataclasses
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
+from tfbert import resources
 from tfbert.backends import for_cpu
-from tfbert.config import RunSettings, TrainSettings
+from tfbert.config import BatchSettings, RunSettings, TrainSettings
 from tfbert.config.defaults import MANY_EPOCHS
 from tfbert.config.run import MAX_STEPS
 from tfbert.data import Buckets, Plan
 from tfbert.data.dataset import held_out_dataset
-from tfbert.data.examples import StoredExamples
+from tfbert.data.examples import Examples, Features, StoredExamples
 from tfbert.data.groups import GroupedExamples
-from tfbert.data.layout import Layout
+from tfbert.data.layout import Division, Layout, PackedLayout
 from tfbert.distributed import Communicator
 from tfbert.errors import UserError
+from tfbert.modeling.architecture import EncoderConfig
+from tfbert.modeling.segments import LONG, WIDE
 from tfbert.modeling.starting_point import StartingPoint
-from tfbert.run.costs import Costs
 from tfbert.run.optimizer import Phases
 from tfbert.run.prepare import PreparedData
 from tfbert.run.resolve import Resolved, require_same_run
 from tfbert.run_folder import first_total_steps
 from tfbert.tasks.base import Task
+
+_SHAPE_FLOPS = 4e11  # What a CPU could compute in the time that it takes to compile one shape.
+_XLA_GAIN = 0.4  # The share of a step's time that compiling saves, for a model so small that the choice is open.
+_FEWEST_SHAPES = 3
+_ATTENTION_SLOWNESS = 2  # Its small products and its softmax take so many times as long for a FLOP.
+_ROUNDING = 1.2  # Attention within a sequence pads it to one of a few widths.
+_CLEAR_GAIN = 0.98
+_LARGEST_TRIAL = 256  # Sequences. Larger batches pack better still.
+
+
+class Costs(NamedTuple):
+    config: EncoderConfig
+    mask_prob: float = 0.0
+
+    @property
+    def of_token(self) -> float:
+        """FLOPs forward and backward, without attention."""
+        config = self.config
+        layer = config.hidden_size * (4 * config.hidden_size + 2 * config.intermediate_size)
+        return 6 * (config.num_hidden_layers * layer + self.mask_prob * config.vocab_size * config.hidden_size)
+
+    @property
+    def of_score(self) -> float:
+        """As much for a query and a key, weighted by their time."""
+        return 12 * _ATTENTION_SLOWNESS * self.config.num_hidden_layers * self.config.hidden_size
+
+    def xla_pays(self, buckets: Buckets, steps: int) -> bool:
+        """Whether the run is long enough to win back the time of compiling a few shapes."""
+        tokens = sum(buckets.tokens) * steps / buckets.steps_per_epoch
+        return _XLA_GAIN * tokens * self.of_token > _FEWEST_SHAPES * _SHAPE_FLOPS
+
+    def shape_price(self, steps: int) -> float:
+        """By how many positions a further shape must cut the mean padding of a rank's step, to earn its compiling."""
+        return _SHAPE_FLOPS / self.of_token / steps
+
+    def packing_pays(self, examples: Examples, buckets: Buckets, steps: int) -> bool:
+        """Whether packing is clearly faster than these buckets. It depends on no worker, accumulation or device."""
+        width = buckets.keys[-1]
+        histogram = examples.histogram
+        if width > LONG or not self.xla_pays(buckets, steps):
+            return False
+        keys = np.array(buckets.keys, float)
+        rows = np.multiply(buckets.steps, buckets.batch_sizes)
+        padded = rows @ (keys * self.of_token + keys**2 * self.of_score)
+        trial = BatchSettings(batching="pack", total_batch_size=min(buckets.batch_sizes[0], _LARGEST_TRIAL))
+        whole = Division(ranks=1, accumulate=1, budget=0, shape_price=0)
+        padding = PackedLayout(examples, Buckets.for_lengths(histogram, trial, width), whole).padding_fraction()
+        positions = sum(buckets.tokens) / (1 - padding)
+        lengths = np.arange(len(histogram), dtype=float)
+        scores = positions * width if width <= WIDE else _ROUNDING * (histogram @ np.maximum(lengths, 64) ** 2)
+        return bool(positions * self.of_token + scores * self.of_score < _CLEAR_GAIN * padded)
+
+    def plainly_fits(self, blank: Features, parameters: int, ranks_on_host: int) -> bool:
+        """Whether a step in stages on such a share needs less than half of this rank's part of the free memory."""
+        config = self.config
+        rows, length = blank["input_ids"].shape[1:]
+        positions = blank["packed_tokens"].shape[1] if "packed_tokens" in blank else rows * length
+        layer = 8 * config.hidden_size + 2 * config.intermediate_size + config.num_attention_heads * min(length, LONG)
+        slots = blank.get("packed_slots", blank.get("masked_lm_positions", np.zeros((1, 0))))
+        logits = math.prod(slots.shape[1:]) * config.vocab_size
+        floats = positions * (config.num_hidden_layers + 4) * layer + 3 * logits + 4 * parameters
+        return 2 * 4 * floats * ranks_on_host < resources.free_memory()
 
 
 class Evaluations(NamedTuple):

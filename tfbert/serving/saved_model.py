@@ -1,11 +1,14 @@
 """Writes a SavedModel with its warm-up requests, checks it, and only then gives it a version number."""
 
+import contextlib
 import dataclasses
+import itertools
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +20,20 @@ from tfbert import files, urls
 from tfbert.console import log
 from tfbert.errors import TfbertError, UserError
 from tfbert.modeling.writer import save_tokenizer
-from tfbert.serving import replay, versions
+from tfbert.serving import replay
 from tfbert.serving.replay import WARM_UP
 from tfbert.serving.served import Served
 from tfbert.serving.signatures import Signatures, WarmUpRequest, input_names, make_signatures, sample_requests
+from tfbert.storage import Bucket, uploads
+from tfbert.storage.bucket import in_parallel
 from tfbert.tf_internals import saved_graph
 from tfbert.version import __version__
 
 FORMAT_VERSION = 1
 TOLERANCE = 1e-4  # As a share of an output's largest value, or of 1.
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+UNNUMBERED = "version"
+_GRAPH = "saved_model.pb"
 
 
 def export_model(
@@ -36,10 +43,10 @@ def export_model(
 
     `add` may write more files into it once the SavedModel has passed its checks, and gives their part of tfbert.json.
     """
-    versions.check_base(output)
+    check_base(output)
     signatures = make_signatures(served)
     requests = list(sample_requests(signatures, served.vocabulary, served.max_length))
-    with versions.unnumbered(output) as folder:
+    with unnumbered(output) as folder:
         try:
             _write(folder, served, signatures, requests)
         except tf.errors.OpError as error:
@@ -47,7 +54,7 @@ def export_model(
         check_ops(folder)
         difference = check_reload(folder, signatures, requests)
         files.write_json((folder / WARM_UP).with_name("tfbert.json"), {**_description(served), **add(folder)})
-        version = versions.upload(folder, output) if urls.is_url(output) else versions.publish(folder)
+        version = upload(folder, output) if urls.is_url(output) else publish(folder)
     for name, signature in signatures.items():
         log.info(f"{name}: {', '.join(input_names(signature))} -> {', '.join(sorted(signature.structured_outputs))}")
     log.info(
@@ -134,3 +141,75 @@ def _difference(found: np.ndarray, expected: np.ndarray) -> float:
     if not np.isfinite(expected).all():
         return np.nan
     return float(np.abs(found - expected).max(initial=0) / np.abs(expected).max(initial=1))
+
+
+def check_base(output: str | Path) -> None:
+    """Refuses an --output that cannot hold versions."""
+    if urls.is_url(output):
+        is_file = Bucket(output).entry() is not None
+        is_model = Bucket(output).entry(_GRAPH) is not None
+    else:
+        folder = files.free_of_wildcards(Path(output).expanduser())
+        is_file = folder.is_file()
+        is_model = (folder / _GRAPH).exists()
+    if is_file:
+        raise UserError(f"--output must be a folder, and {output} is a file.")
+    if is_model:
+        raise UserError(f"{output} is itself a SavedModel. Give --output the folder that holds the versions.")
+    uploads.check_target(output, is_folder=True)
+
+
+@contextlib.contextmanager
+def unnumbered(output: str | Path) -> Iterator[Path]:
+    """A hidden folder on a disk, for a new version."""
+    base = files.free_of_wildcards(urls.copies_folder() if urls.is_url(output) else Path(output).expanduser())
+    base.mkdir(parents=True, exist_ok=True)
+    files.remove_abandoned(base, UNNUMBERED)
+    with files.hidden_folder(base / UNNUMBERED) as folder:
+        yield folder
+
+
+def publish(folder: Path) -> Path:
+    """Renames a finished folder to the number after the highest beside it."""
+    newest = max((int(path.name) for path in folder.parent.iterdir() if path.name.isdecimal()), default=0)
+    versions = (folder.with_name(str(number)) for number in itertools.count(newest + 1))
+    return next(version for version in versions if files.publish_once(folder, version))
+
+
+def upload(folder: Path, output: str | Path) -> str:
+    """Gives a finished folder the next number in a bucket, and returns its URL.
+
+    A bucket cannot rename. So the files go to a hidden name, and are copied within the store, the graph last.
+    """
+    bucket = Bucket(output)
+    names = uploads.names_in(folder)
+    hidden = f".{UNNUMBERED}.{uuid.uuid4().hex[:8]}{files.PARTIAL_SUFFIX}"
+
+    def place(name: str, target: str) -> None:
+        if bucket.can_copy:
+            bucket.copy(f"{hidden}/{name}", target)
+        else:
+            bucket.upload(folder / name, target)
+
+    try:
+        in_parallel(lambda name: bucket.upload(folder / name, f"{hidden}/{name}"), names if bucket.can_copy else ())
+        newest = max((int(name) for name in bucket.children() if name.isdecimal()), default=0)
+        claim = hidden.encode()
+        number = next(n for n in itertools.count(newest + 1) if bucket.create(f".claims/{n}", claim) == claim)
+        _fill_version(bucket, str(number), names, place)
+    finally:
+        with contextlib.suppress(TfbertError):
+            uploads.delete_folder(Bucket(urls.join(output, hidden)))
+    return urls.join(output, str(number))
+
+
+def _fill_version(bucket: Bucket, version: str, names: list[str], place: Callable[[str, str], None]) -> None:
+    """Places a version's files. A server loads it once the graph is there, so that comes last and goes first."""
+    try:
+        for group in ([name for name in names if name != _GRAPH], [_GRAPH]):
+            in_parallel(lambda name: place(name, f"{version}/{name}"), group)
+    except BaseException:
+        with contextlib.suppress(TfbertError):
+            bucket.delete(f"{version}/{_GRAPH}")
+            uploads.delete_folder(Bucket(urls.join(bucket.url, version)))
+        raise

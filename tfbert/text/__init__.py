@@ -1,9 +1,8 @@
 """The tokenizer and its vocabulary."""
 
 from tfbert.text.framing import Template
-from tfbert.text.learners import learn_byte_pairs, learn_vocabulary
+from tfbert.text.learners import add_tokens, learn_byte_pairs, learn_vocabulary, read_new_tokens
 from tfbert.text.loader import read_vocabulary
-from tfbert.text.new_tokens import add_tokens, read_new_tokens
 from tfbert.text.tokenizer import Tokenizer, Tokens, as_tensor
 from tfbert.text.vocabulary import Normalization, Vocabulary
 

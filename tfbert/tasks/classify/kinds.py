@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfbert.data.examples import Features
 from tfbert.readers.labelled import LabelledText
 from tfbert.scoring import classes, label_sets
-from tfbert.scoring.mistakes import Judged, analyse, mistakes_of
+from tfbert.scoring.classes import Judged, analyse, mistakes_of
 from tfbert.tasks.classify.head import ClassifyHead
 from tfbert.tasks.evaluation import Evaluation, Result
 from tfbert.tasks.labels import Labels
