@@ -86,7 +86,7 @@ def cause(fault, rank):
         case "dies-in-its-second-evaluation", 1:
             before(Trainer, "evaluate", lambda: next(calls) == 2 and signal.raise_signal(signal.SIGKILL))
         case "prepares-slowly", 1:
-            before(Pretraining, "examples", lambda: next(calls) == 1 and prepare_slowly())
+            before(Pretraining, "prepare", prepare_slowly)
 
 
 def drift_at_steps(amounts):

@@ -25,11 +25,12 @@ DOCKERFILE = (ROOT / "k8s/Dockerfile").read_text()
 RUNTIME = re.search(r"AS runtime\n(.*?)\nFROM", DOCKERFILE, re.S)[1]
 USER = int(re.search(r"useradd --uid (\d+)", RUNTIME)[1])
 ENVIRONMENT = dict(pair.split("=") for pair in re.search("^ENV (.*)", RUNTIME, re.M)[1].split()) | {
-    "HOME": "/home/tfbert"
+    "HOME": "/home/tfbert",
+    "PYTHONPATH": "/opt/source",  # This checkout, whichever one the environment has installed.
 }
 SYSTEM = [Path("/", name) for name in ("usr", "bin", "sbin", "lib", "lib64", "etc/alternatives")]
 _SWITCH = "192.0.2.254"
-PYTHON = sorted({Path(sys.base_prefix), Path(sys.prefix), ROOT / "tfbert", ROOT / "scripts"})
+PYTHON = sorted({Path(sys.base_prefix), Path(sys.prefix), ROOT / "scripts"})
 
 
 def _enter_network(namespace):
@@ -186,7 +187,7 @@ class Cluster:
         for source in described.get("envFrom", []):
             variables = self.secrets[source["secretRef"]["name"]] | variables
         mounts = [("ro", path, path) for path in SYSTEM + PYTHON if path.exists()]
-        mounts += [("rw", "/dev", "/dev"), ("ro", "/sys", "/sys")]
+        mounts += [("rw", "/dev", "/dev"), ("ro", "/sys", "/sys"), ("ro", ROOT / "tfbert", "/opt/source/tfbert")]
         if "emptyDir" in pod_spec(self._job, role)["volumes"][0]:
             mounts += [("rw", self._empty_folder(host, path), f"/{path}") for path in ("data", "home/tfbert", "tmp")]
         else:
