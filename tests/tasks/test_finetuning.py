@@ -62,7 +62,7 @@ def test_gold_spans_decode_to_the_gold_answers_or_are_counted(real_data, languag
     task, counts = QuestionAnswering(QASettings(max_answer_length=100)), Counts()
     questions = list(task.read([real_data / f"xquad/xquad.{language}.json"]))
     encoded = task.encode(questions, tokenizer, 384, counts)
-    arrays, condensed = to_shard([row for rows in encoded for row in rows]).arrays, []
+    arrays, condensed = to_shard([row for rows in encoded for row in rows], {}).arrays, []
     for indices in np.array_split(np.arange(len(arrays["lengths"])), 40):
         batch = to_features(arrays, indices, 384)
         gold = np.stack([batch["answer_first"], batch["answer_last"]], 1)

@@ -16,7 +16,6 @@ from tfbert.errors import UserError
 from tfbert.readers.json_files import read_object
 from tfbert.readers.reading import Reading
 from tfbert.readers.squad import read_questions
-from tfbert.scoring.answers import as_scored, score_answers
 from tfbert.storage import on_disk
 from tfbert.storage.paths import find_files
 
@@ -140,6 +139,8 @@ def score_qa(data: str, predictions: Path, given: Given) -> None:
     \b
     tfbert score qa --data dev-v2.0.json --predictions runs/qa/predictions.json
     """
+    from tfbert.scoring.answers import as_scored, score_answers  # It loads NumPy, which --help should not wait for.
+
     reading = Reading(config.ReadingSettings(**given))
     predicted = read_object(on_disk(predictions), reading, limits.JSON_CHARACTERS)
     questions = list(read_questions(find_files(data), unique_ids=True, reading=reading))
