@@ -32,16 +32,18 @@ def manifest_of(folder: str) -> str:
 
 
 def is_manifest(name: str) -> bool:
-    return bool((found := _WHOLE.fullmatch(name)) and name == manifest_of(found[1]))
+    found = _WHOLE.fullmatch(name)
+    return bool(found and name == manifest_of(found[1]))
 
 
 def whole_only(entries: Mapping[str, Entry]) -> dict[str, Entry]:
     """The entries without those of folders whose manifest, which is written last, has not arrived."""
-    return {
-        name: entry
-        for name, entry in entries.items()
-        if not (found := _WHOLE.fullmatch(name)) or manifest_of(found[1]) in entries
-    }
+
+    def is_whole(name: str) -> bool:
+        found = _WHOLE.fullmatch(name)
+        return not found or manifest_of(found[1]) in entries
+
+    return {name: entry for name, entry in entries.items() if is_whole(name)}
 
 
 def fetch_model(url: str) -> None:
@@ -109,7 +111,7 @@ class RemoteRun(RunFolder):
             raise UserError(f"{self._url} holds {taken[0]} but no run.json. Choose another --output.")
 
     def start_checking(self) -> None:
-        """The checkpoints are not here yet."""
+        """Does nothing, as the checkpoints have not been fetched yet."""
 
     def claim(self, wait_seconds: float = 0) -> None:
         super().claim(wait_seconds)  # So no process that has used this copy is alive.
@@ -171,7 +173,7 @@ class RemoteRun(RunFolder):
             raise StorageError(f"{error} {remedy}") from None
 
     def release(self) -> None:
-        """What a failed run has written goes too, but the error that is on its way matters more."""
+        """Uploads what is left and gives up the lease. After a failure, that error matters more than an upload's."""
         try:
             if self._mirror and self._mirror.has_sent and not (self._mirror.is_failing or self.is_taken_over):
                 with contextlib.suppress(TfbertError, OSError):

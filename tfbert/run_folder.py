@@ -57,13 +57,19 @@ def first_total_steps(record: Mapping[str, Any], default: int = 0) -> int:
 
 
 def is_score(name: str) -> bool:
-    """An evaluation also holds counts, details, a verdict, its time and its data's fingerprint."""
+    """Whether an evaluation's entry is a score.
+
+    It also holds counts, details, a verdict, its time and its data's fingerprint.
+    """
     others = ("seconds", "sequences", "labels", "total", "data_fingerprint", "step", "_rows", "positive_label")
     return not name.endswith((*others, "is_training_score", "interval", "verdict", *DETAILS))
 
 
 class RunFolder:
-    """A URL stands for the copy that has been fetched of it. `tfbert.remote_run` fetches and writes such runs."""
+    """The files of a run.
+
+    A URL stands for the copy that has been fetched of it. `tfbert.remote_run` fetches and writes such runs.
+    """
 
     def __init__(self, path: str | Path) -> None:
         self.path = urls.fetched_copy(path) if urls.is_url(path) else Path(path).expanduser()
@@ -85,7 +91,8 @@ class RunFolder:
     @classmethod
     def holding(cls, model: Path) -> "RunFolder | None":
         """The run whose model or checkpoint that folder is."""
-        runs = map(RunFolder, (model := model.resolve()).parents[:2])
+        model = model.resolve()
+        runs = map(RunFolder, model.parents[:2])
         return next(
             (run for run in runs if run.is_run and (model == run.model or model.parent == run.checkpoints)), None
         )
@@ -97,7 +104,7 @@ class RunFolder:
 
     @property
     def finished(self) -> bool:
-        """The model is the last thing that a run writes, unless the run has been made longer since."""
+        """Whether the model, which a run writes last, is there, and the run has not been made longer since."""
         return self.model.is_dir() and not self.read_record().get(_OUTDATED)
 
     @property
@@ -105,16 +112,16 @@ class RunFolder:
         return self.model.is_dir() or bool(checkpoint_folders(self.checkpoints))
 
     def may_resume(self) -> bool:
-        """It can be asked before the folder is claimed."""
+        """Whether there may be progress to resume. It can be asked before the folder is claimed."""
         return self.has_progress
 
     def saved_steps(self) -> tuple[int, ...]:
-        """Any rank may ask."""
+        """The steps that have a checkpoint. Any rank may ask."""
         return tuple(map(step_of, checkpoint_folders(self.checkpoints)))
 
     @property
     def is_run(self) -> bool:
-        """A model folder may hold another tool's run.json."""
+        """Whether this is a run's folder. A model folder may hold another tool's run.json."""
         return self.record.is_file() and (self.has_progress or not (self.path / "config.json").is_file())
 
     def read_record(self) -> dict[str, Any]:
@@ -164,7 +171,8 @@ class RunFolder:
             self._take_lease(RecordsOnDisk(self.path / ".lease"), wait_seconds)
 
     def _take_lease(self, records: Records, wait_seconds: float, lineage: Lineage | None = None) -> None:
-        if not (lease := Lease(records, str(self.path))).acquire(wait_seconds, lineage):
+        lease = Lease(records, str(self.path))
+        if not lease.acquire(wait_seconds, lineage):
             raise self._is_taken()
         self._lease = lease
         self._held.callback(lease.release)
@@ -217,7 +225,10 @@ class RunFolder:
         return self.finished
 
     def require_same_reading(self, lengths: list[int] | None) -> None:
-        """`lengths` says how many training examples have each length."""
+        """Refuses to resume on files that now read otherwise.
+
+        `lengths` says how many training examples have each length.
+        """
         if self.read_record().get("lengths") not in (None, lengths):
             raise UserError(
                 f"This tfbert reads the training files otherwise than the one that began {self.path}, whose prepared "
@@ -235,7 +246,7 @@ class RunFolder:
         files.write_json(self.record, record)
 
     def note_starting_scores(self, scores: Mapping[str, Mapping[str, float]]) -> None:
-        """They go by the fingerprint of their held-out data."""
+        """Records the starting model's scores, under the fingerprint of their held-out data."""
         files.write_json(self.record, self.read_record() | {"starting_scores": scores})
 
     def note_new_model(self) -> None:

@@ -39,10 +39,9 @@ def load(model: str | os.PathLike[str], cased: bool | None = None) -> "Model":
 
 
 class Model:
-    """Each method takes the flags of its command as keywords, and works in this process alone.
+    """A trained model. Each method takes the flags of its command as keywords, and works in this process alone.
 
-    Attributes:
-        name: The model's folder, or its Hugging Face name.
+    Attributes:     name: The model's folder, or its Hugging Face name.
     """
 
     def __init__(self, name: str, cased: bool | None = None) -> None:
@@ -54,12 +53,12 @@ class Model:
         return f"tfbert.load({self.name!r})"
 
     def __fspath__(self) -> str:
-        """So that a model can be another run's `init_from`."""
+        """The model's path, so that it can be another run's `init_from`."""
         return self.name
 
     @property
     def scores(self) -> dict[str, Any] | None:
-        """Those with which its run ended, if that had held-out data."""
+        """The scores with which the model's run ended, if that had held-out data."""
         with like_a_command():
             path = (fetch_history(self.name) if urls.is_url(self.name) else RunFolder(self.name)).scores
         return files.read_json(path) if path.is_file() else None

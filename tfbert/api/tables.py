@@ -28,7 +28,7 @@ def json_lines(data: Any, name: str) -> Iterator[str]:
 
 
 def _rows(data: Any, name: str) -> Iterable[Any]:
-    """pandas and datasets are known by their looks, since neither need be installed."""
+    """A table's rows. pandas and datasets are known by their methods, since neither need be installed."""
     if hasattr(data, "columns") and hasattr(data, "notna"):
         if not data.columns.is_unique:
             raise UserError(f"{name} has two columns named {data.columns[data.columns.duplicated()][0]!r}.")
@@ -44,7 +44,7 @@ def _rows(data: Any, name: str) -> Iterable[Any]:
 
 
 def _named(value: Any, feature: Any) -> Any:
-    """A dataset's class numbers become their names. -1 means that there is no label."""
+    """A dataset's rows, with the names of its classes in place of their numbers. -1 means that there is no label."""
     if isinstance(value, list) and hasattr(getattr(feature, "feature", None), "names"):
         return [_named(item, feature.feature) for item in value]
     if isinstance(value, int) and hasattr(feature, "names"):
@@ -93,7 +93,10 @@ def as_files(keywords: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
 
 @contextlib.contextmanager
 def _private_folder(parent: Path) -> Iterator[Path]:
-    """Only this user can enter it. If this process is killed, the next one that comes here deletes it."""
+    """A temporary folder that only this user can enter.
+
+    If this process is killed, the next one that comes here deletes it.
+    """
     parent.mkdir(parents=True, exist_ok=True)
     prefix = f"{files.digest(socket.gethostname())[:8]}-"  # A shared disk's locks may hold on one host only.
     if locks.has_flock(parent):

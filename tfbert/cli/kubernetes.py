@@ -80,7 +80,8 @@ def _check(command: click.Command, arguments: list[str]) -> Mapping[str, Any]:
     for url in filter(urls.is_url, collapse(given.get(name) for name in (*_PATHS, *_MODELS))):
         check_url(url, installed=False)
     for name in ("output", "predictions", "mistakes"):
-        if urls.is_url(path := str(given.get(name) or "")):
+        path = str(given.get(name) or "")
+        if urls.is_url(path):
             continue
         path = path if path.startswith("~") else posixpath.normpath(posixpath.join(MOUNT, path))  # The pod's own home.
         if not PurePosixPath(path).is_relative_to(MOUNT):

@@ -69,10 +69,9 @@ def doctor(self_test: bool, output: str | None, cache_dir: str | None, given: Gi
 
         findings = tests.self_test(ranks, settings.compress_allreduce, output, cache_dir)
         speaks = ranks.rank == 0
-    elif idle := [
-        name for name, value in {**given, "output": output, "cache_dir": cache_dir}.items() if value is not None
-    ]:
-        raise UserError(f"{config.flag(min(idle))} needs --self-test.")
+    elif given or output or cache_dir:
+        idle = min(given, default="output" if output else "cache_dir")
+        raise UserError(f"{config.flag(idle)} needs --self-test.")
     broken = False
     for finding in findings:
         broken |= finding.status == "broken"

@@ -39,7 +39,8 @@ def probe_horovod() -> dict[str, Any]:
 
 
 def examine() -> Iterator[Finding]:
-    if urls.is_url(cache := os.environ.get("TFBERT_CACHE", "")):
+    cache = os.environ.get("TFBERT_CACHE", "")
+    if urls.is_url(cache):
         check_url(cache)
     yield Finding("ok", "tfbert", f"{__version__} on Python {platform.python_version()}, {usable_cores()} cores")
     yield Finding("ok", "Cache", urls.as_urls(str(files.cache_folder())))

@@ -49,7 +49,10 @@ class Answered(NamedTuple):
         return self._replace(answer=self.answer | {"probabilities": dict(likeliest)})
 
     def as_json(self) -> dict[str, Any]:
-        """A table's row keeps all its cells. A JSON object keeps its `id`, and the plain values beside its texts."""
+        """The answer as a JSON object.
+
+        A table's row keeps all its cells. A JSON object keeps its `id`, and the plain values beside its texts.
+        """
         fields = self.record.fields
         if self.record.is_row:
             cells = json.loads(json.dumps(files.json_safe(fields), default=str))  # Parquet has dates, for one.
@@ -112,13 +115,13 @@ class _Input(NamedTuple):
     columns: Mapping[str, str]  # The record's own name for each of the model's inputs.
 
     def for_model(self) -> Record:
-        """A null, as Parquet and pandas have for an empty cell, is an empty text."""
+        """The record as the model takes it. A null, as Parquet and pandas have for an empty cell, is an empty text."""
         cells = {name: self.record.get(column) for name, column in self.columns.items()}
         texts = {name: "" if cell is None else self.record.text(self.columns[name]) for name, cell in cells.items()}
         return self.record._replace(fields=self.record.fields | texts)
 
     def weight(self) -> int:
-        """A long text takes the place of several short ones."""
+        """How much of a group the record fills. A long text takes the place of several short ones."""
         cells = (len(cell) for cell in self.record.fields.values() if isinstance(cell, str))
         return 1 + max(len(self.record.line.text), sum(cells)) // _LONG_LINE
 

@@ -37,7 +37,10 @@ _DECISIVE_VARIABLES = ("XLA_FLAGS", "TF_NUM_INTRAOP_THREADS", "HOROVOD_LOCAL_SIZ
 
 
 def prepare_for_tensorflow(hidden: Sequence[str] = ()) -> None:
-    """Call before importing TensorFlow. Setting TF_CPP_MIN_LOG_LEVEL yourself brings its messages back."""
+    """Quiets TensorFlow, so call it before the import.
+
+    Setting TF_CPP_MIN_LOG_LEVEL yourself brings its messages back.
+    """
     os.environ["KERAS_BACKEND"] = "tensorflow"
     # malloc hands each step's large buffers back to the kernel, and the next step pays for their pages again.
     # TensorFlow's pooling allocator keeps them, but would stop at 64 GB unless told what the machine has.
@@ -136,8 +139,12 @@ def _sifting_stderr() -> Iterator[None]:
 
 
 def use_compile_cache(settings: TrainSettings) -> None:
-    """Call before importing TensorFlow. It does nothing where the cache cannot be written, or has been set already."""
-    if "tensorflow" in sys.modules or _FLAG in (flags := os.environ.get("TF_XLA_FLAGS", "")):
+    """Has XLA keep its compiled programs on disk.
+
+    Call it before importing TensorFlow. It does nothing where the cache cannot be written, or has been set already.
+    """
+    flags = os.environ.get("TF_XLA_FLAGS", "")
+    if "tensorflow" in sys.modules or _FLAG in flags:
         return
     cache = files.cache_folder(settings.data.cache_dir)
     root = (urls.local_cache() if urls.url_of(cache) else cache).absolute() / "xla"
@@ -170,7 +177,10 @@ def _remove_old(root: Path) -> None:
 
 
 def _remove_damaged(folder: Path) -> None:
-    """TensorFlow would fail on such an entry, or run it. One that is missing is compiled again."""
+    """Deletes the cache's damaged entries, which TensorFlow would fail on, or run.
+
+    One that is missing is compiled again.
+    """
     _note_checksums(folder)  # A process that was killed has left its entries without.
     for entry in folder.glob("*.pb"):
         if not _is_sound(entry):
@@ -190,7 +200,7 @@ def _is_sound(entry: Path) -> bool:
 
 
 def _note_checksums(folder: Path) -> None:
-    """Of the entries that have none yet, unless a loss of power has cut them short."""
+    """Records the checksums of the entries that have none yet, unless a loss of power has cut them short."""
     for entry in folder.glob("*.pb"):
         with contextlib.suppress(OSError, message.DecodeError):
             if not _checksum_of(entry).exists():

@@ -36,7 +36,10 @@ _FLOATS = 2**24  # 64 MiB.
 def self_test(
     ranks: Communicator, compressed: bool = False, output: str | None = None, cache: str | None = None
 ) -> Iterator[Finding]:
-    """Every rank must go through all findings. Their statuses are the same on all."""
+    """Checks that the ranks can train together.
+
+    Every rank must go through all findings. Their statuses are the same on all.
+    """
     tolerance = _COMPRESSED_TOLERANCE if compressed else _TOLERANCE
     yield _devices(ranks)
     yield _collectives(ranks, tolerance)

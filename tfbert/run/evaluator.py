@@ -18,7 +18,7 @@ _OF_THE_START = ("mlm_loss", "mlm_accuracy")  # Kept of the starting model, besi
 
 
 class Evaluator:
-    """Every rank has one, and all of them see the same scores."""
+    """Scores a run as it trains, and keeps its best model. Every rank has one, and all of them see the same scores."""
 
     def __init__(self, run: Run, trainer: Trainer, best: BestScore) -> None:
         assert run.evaluations
@@ -75,7 +75,7 @@ class Evaluator:
             self._trainer.stop_training = True
 
     def needs_checkpoint(self, step: int) -> bool:
-        """The best model is kept as a checkpoint, and so is the step at which a run stopped."""
+        """Whether the step must be saved: it has the best model so far, or the run stops at it."""
         return self._trainer.stop_training or (self._settings.keep_best and step == self.best.best_step)
 
     def conclude(self, checkpoints: Checkpoints, losses: Sequence[float]) -> tuple[int, Evaluation]:

@@ -45,7 +45,10 @@ def check_folders(ranks: Communicator, run: Path, cache: Path) -> None:
 
 
 def probe(ranks: Communicator, subject: str, folder: Path) -> Finding:
-    """Rank 0 writes in the folder, and the others try its lock. Every rank must call it, and gets the same."""
+    """Tries out a folder's file system.
+
+    Rank 0 writes in the folder, and the others try its lock. Every rank must call it, and gets the same.
+    """
     with contextlib.ExitStack() as stack:
         name, finding = ranks.on_rank_zero(lambda: _probe_alone(subject, folder, stack))
         takers = ranks.gather(bool(name and ranks.rank and _can_take(folder / name)))
@@ -106,10 +109,11 @@ def _can_take(path: Path) -> bool:
 
 
 def probe_bucket(ranks: Communicator, subject: str, url: str) -> Finding:
-    """Every rank must call it, and each tries the bucket for itself."""
+    """Tries out a bucket. Every rank must call it, and each tries the bucket for itself."""
     try:
         place = Bucket(urls.join(url, f".probe-{uuid.uuid4().hex}"))
-        (lease := Lease(place, url)).acquire()
+        lease = Lease(place, url)
+        lease.acquire()
         lease.release()
         delete_folder(place)
         own = Finding("ok", subject, f"{url} takes writes, lists and deletes, and holds a lease")

@@ -45,7 +45,7 @@ class Inputs:
                     raise UserError(f"{named} would replace a part of the model in {folder}. {remedy}")
 
     def check_run_folder(self, output: Name, start: Name | None, others: Iterable[Name | None]) -> None:
-        """For a run that begins from the model `start`, and reads `others`, such as a vocabulary."""
+        """Refuses a run folder that would mix with the data, the model `start`, or `others` such as a vocabulary."""
         folder = _place(output)
         remedy = "Choose another --output."
         if start and _place(start) == folder:
@@ -69,7 +69,10 @@ class Inputs:
 
 
 def check_answers(source: Path | None, output: Path | None) -> None:
-    """For a command that answers a file's records. None stands for standard input, and for standard output."""
+    """Refuses an output that would overwrite the file whose records are answered.
+
+    None stands for standard input, and for standard output.
+    """
     source = source or stream_path(sys.stdin)
     if output:
         Inputs([source] if source.is_file() else []).check_output("--output", output)
@@ -78,10 +81,11 @@ def check_answers(source: Path | None, output: Path | None) -> None:
 
 
 def _files_of(patterns: Sequence[Name]) -> Iterator[Path]:
-    """A table of BEIR's judgements brings its corpus and its queries."""
+    """The files that an input stands for. A table of BEIR's judgements brings its corpus and its queries."""
     for path in find_files(patterns, fetch=False):
         yield path
-        if (qrels := path.absolute().parent).name == "qrels":
+        qrels = path.absolute().parent
+        if qrels.name == "qrels":
             folder = urls.url_of(qrels.parent) or glob.escape(str(qrels.parent))
             for stem in ("corpus", "queries"):
                 with contextlib.suppress(UserError):  # Their reader tells what is missing.
@@ -90,7 +94,8 @@ def _files_of(patterns: Sequence[Name]) -> Iterator[Path]:
 
 def _place(name: Name) -> Path:
     """One path for all spellings of a name. That of a URL is its copy's, under one scheme for each kind of store."""
-    if not (url := name if urls.is_url(name) else urls.url_of(name)):
+    url = name if urls.is_url(name) else urls.url_of(name)
+    if not url:
         return Path(name).expanduser().resolve()
     scheme, key = urls.split(url)
     alike = (other for other, kind in urls.EXTRAS.items() if kind == urls.EXTRAS.get(scheme))
@@ -98,13 +103,16 @@ def _place(name: Name) -> Path:
 
 
 def _places(name: Name) -> list[Path]:
-    """Where a link lies counts as well as where it leads."""
+    """The places that a name stands for: where a link lies, and where it leads."""
     path = Path(name).expanduser()
     return [_place(name), *([path.parent.resolve() / path.name] if path.is_symlink() else [])]
 
 
 def _is_same_file(one: Name, other: Name) -> bool:
-    """Also under a hard link's name. Terminals and pipes do not count, as writing them replaces nothing."""
+    """Whether both are one file, also under a hard link's name.
+
+    Terminals and pipes do not count, as writing them replaces nothing.
+    """
     return os.path.isfile(one) and os.path.isfile(other) and os.path.samefile(one, other)
 
 

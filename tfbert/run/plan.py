@@ -46,14 +46,14 @@ class Costs(NamedTuple):
 
     @property
     def of_token(self) -> float:
-        """FLOPs forward and backward, without attention."""
+        """The FLOPs of one token, forward and backward, without attention."""
         config = self.config
         layer = config.hidden_size * (4 * config.hidden_size + 2 * config.intermediate_size)
         return 6 * (config.num_hidden_layers * layer + self.mask_prob * config.vocab_size * config.hidden_size)
 
     @property
     def of_score(self) -> float:
-        """As much for a query and a key, weighted by their time."""
+        """The FLOPs of one attention score, weighted by how much longer they take."""
         return 12 * _ATTENTION_SLOWNESS * self.config.num_hidden_layers * self.config.hidden_size
 
     def xla_pays(self, buckets: Buckets, steps: int) -> bool:
@@ -181,7 +181,7 @@ def _with_first_warmup(settings: TrainSettings, first_steps: int, steps: int) ->
 
 
 def _evaluation_interval(run: RunSettings, steps_per_epoch: int, epochs: float) -> int:
-    """It is an epoch, or several if the run has chosen very many for itself."""
+    """The steps between evaluations: an epoch, or several if the run has chosen very many for itself."""
     if run.eval_every is not None:
         return run.eval_every
     if not run.chooses_by_score:

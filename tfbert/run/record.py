@@ -119,7 +119,7 @@ def _lengthen_if_asked(run: Run, folder: RunFolder) -> None:
 def _fewest_steps(folder: RunFolder) -> int:
     """Steps that were added to a run can be taken back for as long as it has not taken them."""
     record = folder.read_record()
-    done = [*map(step_of, checkpoint_folders(folder.checkpoints))]
+    done = [step_of(path) for path in checkpoint_folders(folder.checkpoints)]
     return record["total_steps"] if folder.finished else max([first_total_steps(record), *done])
 
 
@@ -132,7 +132,8 @@ def _checkpoint_to_go_on_from(run: Run, steps: int, folder: RunFolder, advice: s
     last_shared = Phases.of(settings, steps).hold_end if decays else steps
     shared = [path for path in newest_first if step_of(path) <= last_shared]
     for path in [*shared, *newest_first] if is_wsd else newest_first:
-        if not (index := sound_index(path)):
+        index = sound_index(path)
+        if not index:
             continue
         if path not in shared:
             log.warning(

@@ -89,7 +89,7 @@ def _regroup(ranks: Communicator) -> None:
 
 
 def _run_stages(task: Task, request: Request, ranks: Communicator, folder: RunFolder) -> dict[str, Any] | None:
-    """Every rank goes through every stage, and rank 0 alone touches the run folder."""
+    """A run from start to end. Every rank goes through every stage, and rank 0 alone touches the run folder."""
     resolved = resolve(task, request, ranks, folder)
     data = prepare_on_ranks(resolved, ranks)
     with ranks.together(patient=True):

@@ -41,7 +41,7 @@ def hashes_of(task: Task, examples: StoredExamples) -> np.ndarray:
 
 
 def hashes_of_model(model: ModelFolder) -> np.ndarray:
-    """Those of the run whose model or checkpoint this is, if any."""
+    """The hashes of the rows of the run whose model or checkpoint this is, if any."""
     run = RunFolder.holding(model.path)
     return _read(run.trained_rows) if run else _NONE
 
@@ -56,7 +56,10 @@ def _read(path: Path) -> np.ndarray:
 def find_trained_rows(
     data: PreparedData, start: ModelFolder | None, record: Mapping[str, Any], folder: RunFolder
 ) -> TrainedRows:
-    """A run that has begun, and so has a `record`, goes by its own list, as its ancestors may be gone."""
+    """The rows that the run and its ancestors train on.
+
+    A run that has begun, and so has a `record`, goes by its own list, as its ancestors may be gone.
+    """
     if record:
         return TrainedRows(_read(folder.trained_rows), record.get(LISTS_ALL_ROWS, False))
     ancestors = filter(None, [start, data.task.teacher.folder if data.task.teacher else None])

@@ -110,7 +110,8 @@ class EmbeddingPredictor(Predictor):
 
 def outputs_of_texts(served: Served) -> Callable[[Sequence[Sequence[str]]], np.ndarray]:
     """A function from items' texts to the logits or the vector of each."""
-    tokenizer, signature = Tokenizer(served.vocabulary), [tf.TensorSpec([None], tf.string)]
+    tokenizer = Tokenizer(served.vocabulary)
+    signature = [tf.TensorSpec([None], tf.string)]
 
     @tf.function(input_signature=signature * len(served.pipeline.inputs), autograph=False)
     def graph(*columns: tf.Tensor) -> tf.Tensor:

@@ -40,7 +40,7 @@ class Result(NamedTuple):
 def score_rows(
     task: "Task", trainer: Trainer, examples: RowExamples, dataset: tf.data.Dataset, tune: bool
 ) -> Evaluation:
-    """Every rank must call it, and gets the same."""
+    """Runs the model over held-out rows. Every rank must call it, and gets the same."""
     own_rows: list[tuple[int, int, Any]] = []  # Each row's number, its item's, and what is kept of its logits.
 
     def collect(batch: Features, logits: np.ndarray) -> None:

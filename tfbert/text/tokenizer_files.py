@@ -13,7 +13,10 @@ NAMES = (
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
     *("vocab.txt", "vocab.json", "merges.txt"),
 )
-BERT, MPNET, ROBERTA, XLM_ROBERTA = "BertTokenizer", "MPNetTokenizer", "RobertaTokenizer", "XLMRobertaTokenizer"
+BERT = "BertTokenizer"
+MPNET = "MPNetTokenizer"
+ROBERTA = "RobertaTokenizer"
+XLM_ROBERTA = "XLMRobertaTokenizer"
 PLAIN = "PreTrainedTokenizerFast"  # It runs a tokenizer.json as it is.
 ROLES = ("pad_token", "unk_token", "cls_token", "sep_token", "mask_token", "bos_token", "eos_token")
 _CLASSES = {  # transformers' classes, by one that tokenizes as they do.

@@ -82,7 +82,9 @@ class OneClass(LabelKind):
         return names if len(names) == 2 else []
 
     def _positive(self, gold: Sequence[int]) -> int | None:
-        """Of two classes, that which was named, or the rarer in training, or for a model from elsewhere in `gold`."""
+        """The positive one of two classes: that which was named, or the rarer in training, or for a model from
+        elsewhere in `gold`.
+        """
         if not self.two_classes:
             return None
         ids = self.labels.ids
@@ -190,7 +192,10 @@ class SeveralClasses(LabelKind):
 
 
 def _judged(result: Result, wanted: list[int], given: list[int], names: Sequence[str]) -> Judged:
-    """A text with several labels. Its mistake is as confident as the worst of the wrong labels' probabilities."""
+    """The result for a text with several labels.
+
+    Its mistake is as confident as the worst of the wrong labels' probabilities.
+    """
     labels, values, _ = result.answer
     probability = dict(zip(labels.tolist(), values.tolist(), strict=True))
     errors = [abs(probability.get(label, 0.0) - (label in wanted)) for label in set(wanted) ^ set(given)]

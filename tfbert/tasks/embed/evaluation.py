@@ -28,7 +28,7 @@ class Embedder:
     rows: int  # The most texts at once on each rank.
 
     def stream(self, examples: StoredExamples, take: Callable[[np.ndarray, np.ndarray], None]) -> None:
-        """`take` gets the ids and the vectors of this rank's share, a few at a time. They have length 1."""
+        """Gives `take` the ids and the vectors of this rank's share, a few at a time. They have length 1."""
         ranks = self.trainer.communicator
         is_sound = True
 

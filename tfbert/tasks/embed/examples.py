@@ -74,7 +74,8 @@ class _Encoded(RowExamples):
     scored: np.ndarray | slice = slice(None)  # The held-out pairs or queries that count.
 
     def only(self, kept: np.ndarray) -> Self:
-        (some := copy.copy(self)).scored = kept
+        some = copy.copy(self)
+        some.scored = kept
         return some
 
     def load(self, ids: np.ndarray, length: int, epoch: int) -> dict[str, np.ndarray]:
@@ -99,7 +100,7 @@ class PairExamples(GroupedExamples):
         self.lengths = lambda ids: longest[ids]
 
     def row_hashes(self) -> np.ndarray:
-        """A query stands for all its pairs, as it is what a search is scored by."""
+        """A hash for each query. A query stands for all its pairs, as it is what a search is scored by."""
         keys = _text_hashes(self._rows)
         firsts = self._starts[self._sizes > 1]
         return keys[firsts] + keys[firsts + 1] if self.store.totals.get("scored pairs") else keys[firsts]

@@ -19,7 +19,10 @@ BLOCK = 256  # Texts that are compared with all others at once.
 
 
 class EmbedModel(CoupledObjective):
-    """Only the encoder learns. A starting model's Dense modules stay as they are."""
+    """An encoder whose tokens are pooled into a text's vector.
+
+    Only the encoder learns. A starting model's Dense modules stay as they are.
+    """
 
     def __init__(
         self,

@@ -18,7 +18,7 @@ QUERIES_AT_ONCE = 1024
 
 
 def text_key(text: str) -> bytes:
-    """Equal for texts that differ only in case or spacing."""
+    """A key that is equal for texts that differ only in case or spacing."""
     return hashlib.blake2b(plain_text(text).encode(errors="surrogatepass"), digest_size=8).digest()
 
 
@@ -32,7 +32,10 @@ class Collection(NamedTuple):
 
 
 def from_pairs(pairs: Iterable[Pair], more: Iterable[str] = ()) -> Collection:
-    """Anchors are the queries. Positives, negatives and any `more` are the documents. Equal texts count once."""
+    """A collection whose queries are the anchors.
+
+    Positives, negatives and any `more` are the documents. Equal texts count once.
+    """
     queries: dict[bytes, tuple[str, dict[int, float]]] = {}
     documents: dict[bytes, tuple[int, str]] = {}
 
@@ -104,7 +107,10 @@ class Found(NamedTuple):
 
     @classmethod
     def merged(cls, parts: Sequence["Found"]) -> "Found":
-        """The best come first, and of equal ones the earlier document, however the documents were split."""
+        """The findings of several searches as one.
+
+        The best come first, and of equal ones the earlier document, however the documents were split.
+        """
         documents = np.concatenate([part.documents for part in parts], 1)
         cosines = np.concatenate([part.cosines for part in parts], 1)
         best = np.lexsort((documents, -cosines))[:, :DEPTH]
@@ -153,7 +159,7 @@ class Search:
         self._found = Found.merged([self._found, Found(*map(np.concatenate, zip(*parts, strict=True)))])
 
     def _compare(self, start: int, documents: np.ndarray, vectors: np.ndarray) -> Found:
-        """For the queries from `start` on. The documents ascend."""
+        """Compares documents, whose ids ascend, with the queries from `start` on."""
         cosines = self._queries[start : start + QUERIES_AT_ONCE] @ vectors.T
 
         def places_of(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -43,7 +43,10 @@ from tfbert.training import Objective, Trainer
 
 
 class Embed(Task):
-    """Its items are pairs. Its head is the pooling, which a folder keeps as sentence-transformers' `modules`."""
+    """Text embeddings.
+
+    Its items are pairs. Its head is the pooling, which a folder keeps as sentence-transformers' `modules`.
+    """
 
     name = "embed"
     settings_type = EmbedSettings
@@ -54,7 +57,7 @@ class Embed(Task):
     modules = SentenceModules()
 
     def read(self, paths: Sequence[Path]) -> Iterator[Pair]:
-        """A student also learns from texts that stand alone."""
+        """The pairs of the files. A student also learns from texts that stand alone."""
         return self._read(paths, allow_alone=bool(self.teacher))
 
     def read_held_out(self, paths: Sequence[Path]) -> Iterator[Pair]:
@@ -99,7 +102,7 @@ class Embed(Task):
         return score_pairs(embedder, examples, self.settings.scale)
 
     def hold_out_key(self, item: Pair) -> tuple[Sequence[str], Hashable]:
-        """All pairs of an anchor are on one side."""
+        """A pair's anchor, so that all pairs of an anchor are on one side of the split."""
         return [item.anchor], None if item.positive else UNSCORED
 
     def show_example(self, examples: Any, vocabulary: Vocabulary, number: int = 0) -> str:
@@ -148,14 +151,14 @@ class Embed(Task):
         return find_with_splits(patterns, "test" if held_out else "train")
 
     def items(self, paths: Sequence[Path], cache: str | None, held_out: bool = False) -> Items:
-        """A BEIR folder is named by its judgements, and its items come from three files."""
+        """The pairs of one input. A BEIR folder is named by its judgements, and its items come from three files."""
         read = self.read_held_out if held_out else self.read
         return Items(
             [file for path in paths for file in Beir.of(path) or [path]], lambda: read(paths), self.reading, cache
         )
 
     def glance_at(self, held_out: Sequence[Path]) -> None:
-        """Held-out files are read first anyway, as the training files need no survey."""
+        """Does nothing: held-out files are read first anyway, as the training files need no survey."""
 
     def survey(self, paths: Sequence[Path], start: StartingPoint, preparation: Preparation) -> tuple[Self, Items]:
         task = self.with_head(self.signed(Head(), start, preparation))
@@ -182,7 +185,10 @@ class Embed(Task):
     def examples(
         self, files: Files, vocabulary: Vocabulary, max_length: int, seed: int | None = 0, cache: str | None = None
     ) -> StoredExamples:
-        """A held-out BEIR folder is searched whole, and not only the documents of its pairs."""
+        """The examples of the files.
+
+        A held-out BEIR folder is searched whole, and not only the documents of its pairs.
+        """
         paths = self.find_files(files, held_out=seed is None)
         if seed is not None or not any(map(Beir.of, paths)):
             return super().examples(paths, vocabulary, max_length, seed, cache)
@@ -211,7 +217,10 @@ class Embed(Task):
         return PairExamples(self._store(items, kind, rows, preparation, shared=bool(teacher)))
 
     def held_out_examples(self, items: Items, preparation: Preparation) -> StoredExamples:
-        """Pairs without scores are searched: each anchor must find its positives among all positives and negatives."""
+        """What a score is measured on.
+
+        Pairs without scores are searched: each anchor must find its positives among all positives and negatives.
+        """
         pairs = items.load()
         if pairs[0].score is None:
             return self.searched(from_pairs(pairs), items, preparation)
@@ -264,7 +273,10 @@ class Embed(Task):
         return {"max_length": min(length, folder.config.max_length)}
 
     def for_model(self, folder: ModelFolder | None) -> Self:
-        """It embeds as the folder says, unless its settings overrule that, but always to vectors of length 1."""
+        """The task for a saved model.
+
+        It embeds as the folder says, unless its settings overrule that, but always to vectors of length 1.
+        """
         settings = self.settings
         if folder:
             flags = InferenceSettings(normalize=True, pooling=settings.pooling, dimensions=settings.dimensions)

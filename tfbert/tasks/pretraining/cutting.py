@@ -63,7 +63,7 @@ def cut_corpus(
         sentences, opens = zip(*(_sentences(batch, vocabulary.keeps_spaces) for batch in batches), strict=True)
         texts = list(itertools.chain.from_iterable(sentences))
         ids = to_ids(as_tensor(texts))
-        edges = np.cumsum([*map(len, sentences)])[:-1]
+        edges = np.cumsum([len(own) for own in sentences])[:-1]
         splits = ids.row_splits.numpy()
         tokens = np.split(ids.values.numpy().astype(dtype), splits[edges])
         joined = joined_characters(texts, splits, tokenizer) if settings.whole_word_mask else np.zeros(0, np.uint8)

@@ -25,7 +25,10 @@ class FillMaskPipeline(Pipeline):
         self._top_k = min(top_k, len(vocabulary))
 
     def frame(self, max_length: int, *texts: Texts) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
-        """`mask` is the mask's place in its row, or 0. A text that is too long is read through a window around it."""
+        """A row for each text.
+
+        `mask` is the mask's place in its row, or 0. A text that is too long is read through a window around it.
+        """
         [text] = texts
         template = self._vocabulary.template
         own = self._vocabulary.tokens[self._vocabulary.mask_id]

@@ -20,7 +20,10 @@ Arrays = dict[str, np.ndarray]
 
 
 def to_shards(paths: Sequence[Path], vocabulary: Vocabulary, max_length: int) -> Iterator[Shard]:
-    """Example i has `lengths[i]` tokens from `starts[i]` on, and `mask_counts[i]` masks from `mask_starts[i]` on."""
+    """Turns records into a store's shards.
+
+    Example i has `lengths[i]` tokens from `starts[i]` on, and `mask_counts[i]` masks from `mask_starts[i]` on.
+    """
     parts = (_strip(records, max_length, vocabulary) for path in paths for records in read_records(path, vocabulary))
     for group in in_groups(parts, SHARD_TOKENS, lambda part: len(part["tokens"])):
         arrays = {name: np.concatenate([part[name] for part in group]) for name in group[0]}
@@ -68,7 +71,7 @@ def _strip(records: Records, max_length: int, vocabulary: Vocabulary) -> Arrays:
 
 
 class RecordExamples(MaskedExamples):
-    """Their pairs are fixed, and their masks are kept or drawn anew."""
+    """The examples of Google's TFRecords. Their pairs are fixed, and their masks are kept or drawn anew."""
 
     def __init__(self, store: Store, vocabulary: Vocabulary, settings: PretrainSettings, seed: int) -> None:
         super().__init__(store, vocabulary, settings, seed)

@@ -45,7 +45,10 @@ _MASKING = ("whole_word_mask", "max_predictions", "mask_prob", "final_mask_prob"
 
 
 class Pretraining(Task):
-    """Its data is a stream of text rather than labelled items, so it prepares and scores that by itself."""
+    """Masked-language modelling.
+
+    Its data is a stream of text rather than labelled items, so it prepares and scores that by itself.
+    """
 
     name = "pretrain"
     settings_type = PretrainSettings
@@ -75,7 +78,10 @@ class Pretraining(Task):
         return {**preset_defaults(given), **self.defaults}
 
     def defaults_from(self, start: StartingPoint, values: Mapping[str, Any]) -> dict[str, Any]:
-        """There are none. Only a new run comes here, so one that has begun is never refused its starting model."""
+        """Checks the starting model, which sets no defaults.
+
+        Only a new run comes here, so one that has begun is never refused its starting model.
+        """
         if start.folder and not values["bare_encoder"]:
             _refuse_fine_tuned(start.folder)
         return {}
@@ -95,7 +101,7 @@ class Pretraining(Task):
     # From files to examples.
 
     def find_files(self, patterns: Files, held_out: bool) -> list[Path]:
-        """A corpus in a bucket is fetched only if its store must be built."""
+        """The corpus's files. A corpus in a bucket is fetched only if its store must be built."""
         return find_files(patterns, fetch=False)
 
     def prepare(
@@ -186,7 +192,7 @@ class Pretraining(Task):
             return with_skipped(warn_early(shards), self.reading, lambda: self.reading.skipped - before)
 
         def warn_early(shards: Iterator[Shard]) -> Iterator[Shard]:
-            """A refusal needs the whole corpus, which may take hours, so its first shard gives a warning."""
+            """Warns from the first shard, since a refusal needs the whole corpus, which may take hours."""
             for number, shard in enumerate(shards):
                 if settings.nsp and number == 0 and len(shard.arrays["tokens"]) >= cutting.SHARD_TOKENS:
                     problem = pairing_problem(shard.totals, len(shard.arrays["lengths"]), sample)
@@ -230,7 +236,10 @@ class Pretraining(Task):
 
 
 def _refuse_fine_tuned(folder: ModelFolder) -> None:
-    """Pre-training would drop such a model's head or modules, and move the encoder away from what they need."""
+    """Refuses a fine-tuned model.
+
+    Pre-training would drop its head or modules, and move the encoder away from what they need.
+    """
     if has_modules(folder.path):
         skill = "is an embedding model, and pre-training would spoil its vectors"
         way = f"tfbert finetune embed --init-from {folder.name}` pairs from them, such as titles with their bodies"
@@ -259,7 +268,7 @@ def _are_records(paths: Sequence[Path], cache: str | None) -> bool:
 
 
 def _report_degenerate(message: str, is_held_out: bool) -> None:
-    """Refuses such training data, and warns of such held-out data."""
+    """Refuses training text that the tokenizer cannot make use of, and warns of such held-out text."""
     if not is_held_out:
         raise UserError(message)
     log.warning(message)

@@ -18,7 +18,10 @@ _NO_SPAN_DOUBT = 1e4
 
 
 class AnswerPipeline(Pipeline):
-    """A question is left unanswered if its doubt, log P(no answer) - log P(best span), is above the `threshold`."""
+    """From questions and contexts to answers.
+
+    A question is left unanswered if its doubt, log P(no answer) - log P(best span), is above the `threshold`.
+    """
 
     task = "qa"
     inputs = ("question", "context")
@@ -32,7 +35,9 @@ class AnswerPipeline(Pipeline):
         }
 
     def frame(self, max_length: int, *texts: Texts) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
-        """`token_starts` and `token_ends` are a context token's characters, and 0 for a space and all other tokens.
+        """A row for each window of a context.
+
+        `token_starts` and `token_ends` are a context token's characters, and 0 for a space and all other tokens.
 
         A context's token number i stands in a row at i + `shift`.
         """
@@ -75,7 +80,7 @@ class AnswerPipeline(Pipeline):
         }
 
     def decode(self, reduced: Tensors, items: tf.Tensor, count: tf.Tensor | int) -> Tensors:
-        """There is no answer only if no window has one."""
+        """Each question's best answers over all its windows. It has none only if no window has one."""
         span, start, end = self._best_spans(reduced, items, count)
         no_answer = tf.math.unsorted_segment_min(reduced["no_answer"], items, count)
         has_span = end[:, 0] > 0

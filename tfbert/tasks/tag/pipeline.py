@@ -17,7 +17,7 @@ _FIELDS = ("label", "start", "end", "text", "score")
 
 
 class Unit(enum.StrEnum):
-    """At what a tagger is read. transformers calls the first two the aggregation strategies `simple` and `first`."""
+    """The tokens whose tags count. transformers calls the first two the aggregation strategies `simple` and `first`."""
 
     TOKEN = "token"
     WORD = "word"  # At its first token. Spaces and signs part words.
@@ -25,7 +25,7 @@ class Unit(enum.StrEnum):
 
 
 class TagPipeline(Pipeline):
-    """Each unit is read in the window where it has the most context.
+    """From texts to entities. Each unit is read in the window where it has the most context.
 
     With a `width`, results always have so many columns, and a text with more entities counts as truncated.
     """
@@ -40,7 +40,9 @@ class TagPipeline(Pipeline):
         self.details = {"labels": list(tags), "overlap": overlap, "unit": unit.value}
 
     def frame(self, max_length: int, *texts: Texts) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
-        """A token is `in_share` in just one window. There `word_is_unit` marks it if it is read.
+        """A row for each window of a text.
+
+        A token is `in_share` in just one window. There `word_is_unit` marks it if it is read.
 
         `word_starts` and `word_ends` are the characters of its unit. They are 0 for a space and for all other tokens.
         """
@@ -82,7 +84,10 @@ class TagPipeline(Pipeline):
         }
 
     def _entities(self, units: Tensors, owners: tf.Tensor) -> dict[str, tf.Tensor]:
-        """Those of all texts, in order. None is only spaces, and none comes twice, as a character's bytes might."""
+        """The entities of all texts, in order.
+
+        None is only spaces, and none comes twice, as a character's bytes might.
+        """
         begins, inside = self._group(units["tag"], owners)
         members = indices_of(inside)
         firsts = indices_of(begins)
@@ -91,7 +96,7 @@ class TagPipeline(Pipeline):
         starts = tf.where(units["word_ends"] > 0, units["word_starts"], tf.int32.max)
         found = {
             "owner": tf.gather(owners, firsts),
-            "label": tf.gather([*map(labels.index, labels)], tf.gather(units["tag"], firsts)),
+            "label": tf.gather([labels.index(label) for label in labels], tf.gather(units["tag"], firsts)),
             "start": tf.math.segment_min(tf.gather(starts, members), entity),
             "end": tf.math.segment_max(tf.gather(units["word_ends"], members), entity),
         }
@@ -122,7 +127,8 @@ class TagPipeline(Pipeline):
 
 def word_offsets(starts: Runs, ends: Runs, begins_word: Runs) -> tuple[Runs, Runs]:
     """For a token that begins a word, that word's first character and the one after its last. For others, 0."""
-    word = tf.cumsum(begins := begins_word.values)
+    begins = begins_word.values
+    word = tf.cumsum(begins)
     word_ends = tf.gather(tf.math.segment_max(ends.values, word), word)
     return starts._replace(values=starts.values * begins), ends._replace(values=word_ends * begins)
 

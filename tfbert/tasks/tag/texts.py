@@ -57,7 +57,7 @@ def joined(words: Sequence[str]) -> str:
 
 
 def joined_either_way(words: Sequence[str]) -> str:
-    """Half of all sentences are punctuated as prose is: `(Paris),` for `( Paris ) ,`.
+    """As `joined`, but half of all sentences are punctuated as prose is: `(Paris),` for `( Paris ) ,`.
 
     BPE and unigram tokenizers give the two other tokens, and a tagger must know both.
     """
@@ -107,7 +107,8 @@ def without_overlaps(spans: Iterable[Span]) -> list[Span]:
     kept = []
     taken = set[int]()
     for span in sorted(spans, key=lambda span: (span.start - span.end, span)):
-        if taken.isdisjoint(places := range(span.start, span.end)):
+        places = range(span.start, span.end)
+        if taken.isdisjoint(places):
             taken.update(places)
             kept.append(span)
     return sorted(kept)
