@@ -10,7 +10,7 @@ from sklearn import metrics
 
 from tests.labelled import classify, embed, filler, write_lines
 from tests.support import read_lines
-from tfbert.run.verdict import Standing
+from tfbert.run.verdict import Evidence
 from tfbert.tasks import Evaluation
 from tfbert.training.checkpoints import BestScore
 
@@ -184,8 +184,8 @@ def test_the_one_thing_to_change(known, advice):
     found = found._replace(guessing={"accuracy": known.get("guess", 50)})
     starting = {"starting_accuracy": known["start"]} if "start" in known else {}
     losses = (0.7, known.get("last_loss", 0.6))
-    standing = Standing(found, "accuracy", "accuracy", starting, best, losses, clipped_to=known.get("clipped_to"))
-    assert advice in standing.verdict().text
+    evidence = Evidence(found, "accuracy", "accuracy", starting, best, losses, clipped_to=known.get("clipped_to"))
+    assert advice in evidence.verdict().text
 
 
 def test_a_run_that_ends_below_its_starting_model_fails(finetune, labelled, trained, tmp_path):

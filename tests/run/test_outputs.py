@@ -10,7 +10,7 @@ import pytest
 import tfbert
 from tests.labelled import write_beir, write_lines
 from tfbert.modeling import sentence_modules
-from tfbert.run.outputs import Inputs
+from tfbert.run.overwriting import Inputs
 from tfbert.text import tokenizer_files
 
 PAIRS = [{"anchor": "ba", "positive": "be", "text": "bi", "label": "good"}]

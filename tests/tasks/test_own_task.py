@@ -3,9 +3,11 @@
 import json
 import re
 import sys
+import types
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import scipy.special
 import tensorflow as tf
 
@@ -13,6 +15,7 @@ import tfbert
 from tests.labelled import write_lines
 from tests.support import ROOT, read_metrics
 from tfbert import losses
+from tfbert.tasks import TASKS
 
 LOSS, TASK = re.findall(r"```python\n(.*?)```", (ROOT / "docs/tasks.md").read_text(), re.S)
 
@@ -46,6 +49,87 @@ def test_an_installed_task_is_trained_scored_and_served_by_the_commands(cli, lab
     cli("predict", run, "--input", data).assert_refused("'count'", "not installed")
 
 
+# The docs' task, with a setting, a head whose size follows the data, and a function that makes its rows.
+RICHER = """
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ScaledSettings(tfbert.config.ReadingSettings):
+    scale: "float" = tfbert.config.option(1.0, "Multiplies the answers.", commands=["predict"])
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SizedHead(tfbert.tasks.Head):
+    most: int = 0
+
+class ScaledPipeline(Pipeline):
+    def __init__(self, scale):
+        self.scale = scale
+
+    def decode(self, logits, items, count):
+        return {"count": self.scale * tf.exp(logits)}
+
+EXTRA = {"count": 0}
+
+def label_of(item):
+    return float(item["count"] + EXTRA["count"])
+
+class Scaled(Count):
+    name = "scaled"
+    settings_type = ScaledSettings
+    head_type = SizedHead
+
+    def describe_head(self, items, start):
+        return SizedHead(most=max(item["count"] for item in items))
+
+    def add_labels(self, item, rows, counts):
+        rows[0]["count"] = label_of(item)
+
+    def model(self, config, seed=0, dtype="float32"):
+        return CountModel(config, seed, dtype, self.name, self.head.most, self.head)
+
+    def pipeline(self):
+        return ScaledPipeline(self.settings.scale)
+"""
+
+
+@pytest.fixture
+def train_scaled(labelled, tmp_path, monkeypatch, eagerly):
+    """Trains the richer task for a step, after replacing a piece of its code."""
+
+    def train(output, edit=("", ""), most=3, **own):
+        module = types.ModuleType("scaling")
+        monkeypatch.setitem(sys.modules, "scaling", module)
+        source = "import dataclasses\n" + TASK.partition('TASKS["count"]')[0] + RICHER
+        exec(source.replace(*edit), vars(module))
+        TASKS["scaled"] = module.Scaled
+        data = write_lines(tmp_path / f"{most}.jsonl", [{"text": "ba " * n, "count": n} for n in range(1, most + 1)])
+        own = {"init_from": labelled["tag"].held_out.with_name("start"), "steps": 1, "batching": "pad"} | own
+        return tfbert.finetune("scaled", train=data, max_length=16, output=tmp_path / output, **own)
+
+    yield train
+    del TASKS["scaled"]
+
+
+def test_a_model_folder_remembers_its_tasks_settings_and_predict_can_overrule_them(train_scaled, tmp_path):
+    [answer] = train_scaled("run", scale=10).predict("ba")
+    alone = tfbert.load(tmp_path / "run/model")
+    assert alone.predict("ba") == [answer]
+    assert alone.predict("ba", scale=1)[0]["count"] == pytest.approx(answer["count"] / 10)
+
+
+def test_a_model_gets_a_new_head_for_data_that_calls_for_another_size(train_scaled, tmp_path):
+    train_scaled("second", most=2, init_from=train_scaled("first"))
+    assert safetensors.numpy.load_file(tmp_path / "second/model/model.safetensors")["scaled.weight"].shape[0] == 2
+
+
+@pytest.mark.parametrize("edit", [('{"count": 0}', '{"count": 50}'), ("] + EXTRA", "] + 50 + EXTRA")])
+def test_edited_code_neither_resumes_a_run_nor_reuses_its_rows(train_scaled, tmp_path, edit):
+    train_scaled("run")
+    train_scaled("run", ("\nEXTRA", "\n\n# A comment.\nEXTRA"))
+    with pytest.raises(tfbert.UserError, match=r"task's code .* changed"):
+        train_scaled("run", edit)
+    train_scaled("other", edit)
+    assert read_metrics(tmp_path / "other")[0]["loss"] != read_metrics(tmp_path / "run")[0]["loss"]
+
+
 def test_a_file_in_the_folder_of_losses_is_all_that_a_loss_needs(labelled, trained, tmp_path, monkeypatch, eagerly):
     (tmp_path / "label_smoothing.py").write_text(LOSS)
     monkeypatch.setattr(losses, "__path__", [*losses.__path__, str(tmp_path)])
@@ -58,7 +142,7 @@ def test_a_file_in_the_folder_of_losses_is_all_that_a_loss_needs(labelled, train
         own = {"steps": 1, "dropout": 0, "batching": "pad", "max_length": 32, "loss": loss, "output": tmp_path / "run"}
         tfbert.finetune("classify", init_from=model, train=rows, **own)
 
-    with pytest.raises(tfbert.UserError, match=r"cosent is for pairs with scores.*cross_entropy or label_smoothing"):
+    with pytest.raises(tfbert.UserError, match=r"cosent is for pairs with scores.*cross_entropy.*label_smoothing"):
         train("cosent")
     train("label_smoothing")
     expected = -(wanted * scipy.special.log_softmax(logs, 1)).sum(1).mean()

@@ -18,6 +18,7 @@ from tfbert.readers.lines import Line
 from tfbert.remote_run import fetch_history
 from tfbert.run_folder import RunFolder, checkpoint_folders
 from tfbert.storage import on_disk
+from tfbert.tasks import TASKS
 
 if TYPE_CHECKING:
     from tfbert.commands.predict import Answered
@@ -41,7 +42,8 @@ def load(model: str | os.PathLike[str], cased: bool | None = None) -> "Model":
 class Model:
     """A trained model. Each method takes the flags of its command as keywords, and works in this process alone.
 
-    Attributes:     name: The model's folder, or its Hugging Face name.
+    Attributes:
+        name: The model's folder, or its Hugging Face name.
     """
 
     def __init__(self, name: str, cased: bool | None = None) -> None:
@@ -130,7 +132,7 @@ class Model:
 
     def _given(self, command: str, keywords: Mapping[str, Any], without: tuple[str, ...] = ()) -> dict[str, Any]:
         left_out = {*without, *JobSettings.fields()}
-        known = {name: setting for name, setting in flags.model_flags(command).items() if name not in left_out}
+        known = {name: setting for name, setting in flags.model_flags(command, TASKS).items() if name not in left_out}
         return flags.from_keywords(known, {"cased": self._cased, **keywords})
 
 

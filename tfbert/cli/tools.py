@@ -15,7 +15,7 @@ from tfbert.distributed.launcher import launched_rank
 from tfbert.errors import UserError
 from tfbert.readers.reading import Reading
 from tfbert.remote_run import fetch_history
-from tfbert.run.outputs import Inputs, check_answers
+from tfbert.run.overwriting import Inputs, check_answers
 from tfbert.run.request import check_model
 from tfbert.run_folder import RunFolder
 from tfbert.storage import Bucket, destination

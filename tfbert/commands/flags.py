@@ -4,7 +4,7 @@ Nothing here loads TensorFlow, so a mistake is told at once.
 """
 
 import importlib.util
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from tfbert.config.options import Option, Setting
 from tfbert.distributed.launcher import launched_rank
 from tfbert.errors import UserError, suggestion
 from tfbert.readers.lines import read_text
-from tfbert.run.outputs import Inputs, check_answers
+from tfbert.run.overwriting import Inputs, check_answers
 from tfbert.run.request import Request
 from tfbert.run_folder import RunFolder
 from tfbert.storage import check_url, hub, on_disk
@@ -59,13 +59,13 @@ def training_flags(task: str) -> Flags:
     return flags | {"config": Setting("config", str, None, Option(_CONFIG_HELP, metavar="FILE.yaml"))}
 
 
-def model_flags(command: str) -> Flags:
-    """The flags of a command that uses a trained model."""
+def model_flags(command: str, tasks: Iterable[str] = BUILT_IN) -> Flags:
+    """The flags of a command that uses a trained model of one of the tasks."""
     flags: dict[str, Setting] = {}
     for group in _OWN_GROUPS[command]:
         flags |= group.fields()
     flags |= config.ModelOverrides.fields()
-    for fields in [*(TASKS.settings_type(task).fields() for task in BUILT_IN), config.ComputeSettings.fields()]:
+    for fields in [*(TASKS.settings_type(task).fields() for task in tasks), config.ComputeSettings.fields()]:
         for name, setting in fields.items():
             if command in setting.option.commands:
                 flags.setdefault(name, setting)
@@ -228,7 +228,8 @@ def check_mine(model: str, given: Given) -> None:
 def check_export(model: str, given: Given) -> None:
     check_values("export", model, given)
     target = config.ExportTarget.pick(given)
-    for_reading = sorted(overrides_in("export", given).keys() - overrides_in("predict", model_flags("predict")).keys())
+    only_for_eval = overrides_in("export", model_flags("export")).keys() - model_flags("predict").keys()
+    for_reading = sorted(only_for_eval & given.keys())
     if for_reading and not find_files(target.eval, fetch=False):
         raise UserError(f"{flag(for_reading[0])} says how to read the files of --eval, and there are none.")
     Inputs(target.eval).check_output("--output", target.output)

@@ -2,17 +2,19 @@
 
 import dataclasses
 import enum
+import functools
 import math
 import numbers
 import os
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 from tfbert.errors import UserError, suggestion
 
 _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True)
 _BOOLEANS |= dict.fromkeys(("false", "f", "no", "n", "off", "0"), False)
+_type_hints: Callable[[Any], dict[str, Any]] = functools.cache(typing.get_type_hints)
 
 
 class Role(enum.Enum):
@@ -148,9 +150,10 @@ class Settings:
     @classmethod
     def fields(cls) -> dict[str, Setting]:
         found = {}
+        types = _type_hints(cls)
         for field in dataclasses.fields(cls):
             # It is str for `str | None` and for `Sequence[str]`.
-            inner_types: Any = typing.get_args(field.type) or [field.type]
+            inner_types: Any = typing.get_args(types[field.name]) or [types[field.name]]
             found[field.name] = Setting(field.name, inner_types[0], field.default, field.metadata["option"])
         return found
 

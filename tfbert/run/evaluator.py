@@ -7,7 +7,7 @@ from typing import Any
 from tfbert.console import log
 from tfbert.migrations import Rules
 from tfbert.run.plan import Run
-from tfbert.run.verdict import Standing, tell_mistakes
+from tfbert.run.verdict import Evidence, tell_mistakes
 from tfbert.run_folder import RunFolder
 from tfbert.tasks.evaluation import Evaluation
 from tfbert.tf_internals import deterministic_ops
@@ -94,20 +94,20 @@ class Evaluator:
             self._trainer.synchronize()
             found = self._score(step)
         tell_mistakes(found.details)
-        standing = self._standing(found, losses)
-        verdict = standing.verdict()
+        evidence = self._evidence(found, losses)
+        verdict = evidence.verdict()
         scores = found.scores | self._starting
-        scores |= {"seen_rows": standing.seen_rows, "is_training_score": standing.is_training_score}
+        scores |= {"seen_rows": evidence.seen_rows, "is_training_score": evidence.is_training_score}
         if verdict.interval:
             scores["interval"] = verdict.interval
         return step, found._replace(scores=scores | {"verdict": verdict.text})
 
-    def _standing(self, found: Evaluation, losses: Sequence[float]) -> Standing:
+    def _evidence(self, found: Evaluation, losses: Sequence[float]) -> Evidence:
         run = self._run
         store = run.data.train.store
         length = run.settings.data.max_length
         clipped = sum(count for name, count in store.totals.items() if "clipped" in name)
-        return Standing(
+        return Evidence(
             found,
             metric=self._metric,
             usual_metric=self._task.choosing_score(self._held_out),

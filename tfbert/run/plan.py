@@ -38,6 +38,8 @@ _ATTENTION_SLOWNESS = 2  # Its small products and its softmax take so many times
 _ROUNDING = 1.2  # Attention within a sequence pads it to one of a few widths.
 _CLEAR_GAIN = 0.98
 _LARGEST_TRIAL = 256  # Sequences. Larger batches pack better still.
+# A key of a run's identity, worded for the message "the ... changed".
+_CHOICE_OF_MODEL = "held-out data or --eval-every, which choose the model,"
 
 
 class Costs(NamedTuple):
@@ -87,11 +89,13 @@ class Costs(NamedTuple):
         config = self.config
         rows, length = blank["input_ids"].shape[1:]
         positions = blank["packed_tokens"].shape[1] if "packed_tokens" in blank else rows * length
+        # The floats that a position keeps for the backward pass of one layer.
         layer = 8 * config.hidden_size + 2 * config.intermediate_size + config.num_attention_heads * min(length, LONG)
         slots = blank.get("packed_slots", blank.get("masked_lm_positions", np.zeros((1, 0))))
         logits = math.prod(slots.shape[1:]) * config.vocab_size
-        floats = positions * (config.num_hidden_layers + 4) * layer + 3 * logits + 4 * parameters
-        return 2 * 4 * floats * ranks_on_host < resources.free_memory()
+        activations = positions * (config.num_hidden_layers + 4) * layer  # The backward pass needs a few layers' room.
+        floats = activations + 3 * logits + 4 * parameters  # With their gradients, and the optimizer's moments.
+        return 4 * floats * ranks_on_host < resources.free_memory() / 2
 
 
 class Evaluations(NamedTuple):
@@ -166,7 +170,7 @@ def plan_run(resolved: Resolved, data: PreparedData, ranks: Communicator) -> Run
     held_out = data.held_out.store.fingerprint if data.held_out else None
     require_same_run(ranks, {"training data": data.train.store.fingerprint, "held-out data": held_out})
     choice = [held_out, evaluations.interval] if evaluations and run.chooses_by_score else None
-    identity["held-out data or --eval-every, which choose the model,"] = choice
+    identity[_CHOICE_OF_MODEL] = choice
     identity["training data"] = data.train.store.fingerprint
     plan = Plan(data.train.lengths, data.buckets, run.seed)
     return Run(settings, resolved.given, resolved.start, data, plan, layout, phases, evaluations, identity, xla, costs)

@@ -11,7 +11,7 @@ from tfbert.config import MODEL_CHOICES, DataSettings, ModelSettings, TrainSetti
 from tfbert.distributed import launcher
 from tfbert.errors import UserError, reading_errors
 from tfbert.remote_run import run_to_write
-from tfbert.run.outputs import Inputs
+from tfbert.run.overwriting import Inputs
 from tfbert.storage import Bucket, check_url, hub, on_disk
 from tfbert.storage.paths import find_files, find_model_config
 

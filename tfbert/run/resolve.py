@@ -1,7 +1,7 @@
 """The first stage of a run: every default is filled in, and the starting model is found.
 
-A setting's value is the first of: the user's; that with which the run began; the default for the starting model; that
-of the preset or the task; and its field's own.
+A setting's value is the first of: the user's; that with which the run began; the task's default, which may depend on
+the preset or the starting model; and its field's own.
 """
 
 import functools
@@ -63,11 +63,11 @@ def resolve(task: Task, request: Request, ranks: Communicator, folder: RunFolder
         if ranks.rank == 0:  # What can be refused now should not wait until the data is prepared.
             folder.resumes(identity)
     _tell_defaults(task, settings, {name: value for name, value in defaults.items() if name not in request.given})
-    is_told = request.given.keys() & {"batching", "num_buckets", "bucket_ratio"}
-    may_pack = not (is_told or record or "batching" in defaults)
+    chosen_by_user = request.given.keys() & {"batching", "num_buckets", "bucket_ratio"}
+    may_pack = not (chosen_by_user or record or "batching" in defaults)
     values = all_settings(task, settings)
     require_same_run(
-        ranks, identity | {flag(name): values[name] for name in _ALIKE_ON_ALL_RANKS} | {"batching": may_pack}
+        ranks, identity | {flag(name): values[name] for name in _ALIKE_ON_ALL_RANKS} | {"choice of batching": may_pack}
     )
     return Resolved(task, settings, frozenset(request.given), defaults, start, identity, may_pack, record)
 

@@ -23,7 +23,7 @@ class Verdict(NamedTuple):
     interval: tuple[float, float] | None = None  # Of the score that the text names.
 
 
-class Standing(NamedTuple):
+class Evidence(NamedTuple):
     """All that a verdict rests on."""
 
     found: Evaluation
@@ -88,7 +88,7 @@ class Standing(NamedTuple):
         elif self.found.doubt or (guess is not None and score >= guess):
             advice = f"{self.found.doubt} {self._other_rate}".strip()
         else:
-            advice = "More data would most likely help."
+            advice = "For a better one, train for longer or on more data."
         return Verdict(f"{told} {advice}")
 
     def _for_a_poor_model(self, is_uncertain: bool) -> str:

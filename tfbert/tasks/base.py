@@ -29,10 +29,11 @@ from tfbert.storage.copies import size_of
 from tfbert.storage.paths import Files, find_files
 from tfbert.streams import in_groups
 from tfbert.tasks.evaluation import Evaluation, Result, score_rows
-from tfbert.tasks.head import Head
+from tfbert.tasks.head import Head, HeadModel
 from tfbert.tasks.labels import OldRow, copy_rows, inherit_labels, matching_rows
+from tfbert.tasks.outside import code_identity, code_of, own_settings
 from tfbert.tasks.rows import Counts, Row, RowExamples, decode_items, frame_items, reduce_rows
-from tfbert.tasks.stores import Items, Preparation, code_of, row_examples, split_items
+from tfbert.tasks.stores import Items, Preparation, row_examples, split_items
 from tfbert.tasks.teacher import Teacher
 from tfbert.text import Tokenizer, Vocabulary
 from tfbert.training import Objective, Trainer
@@ -149,7 +150,8 @@ class Task:
 
     def identity(self, cache: str | None) -> dict[str, Any]:
         """What decides a run's result besides its settings, its starting model and its data."""
-        return self.teacher.identity(cache) if self.teacher else {"teacher": None}
+        teacher = self.teacher.identity(cache) if self.teacher else {"teacher": None}
+        return {**teacher, **code_identity(self)}
 
     def epochs(self, defaults: Mapping[str, Any], steps_per_epoch: int) -> int:
         """The length of a run that names none."""
@@ -205,20 +207,24 @@ class Task:
         take(_GLANCE, quiet.read_held_out(held_out))
 
     def survey(self, paths: Sequence[Path], start: StartingPoint, preparation: Preparation) -> tuple[Self, Items]:
-        """The task with the head that the training files call for, and their items."""
+        """Reads the training files once. Returns the task with the head that they call for, and their items."""
         items = self.items(paths, preparation.cache)
         before = self.starting_head(start)
         recipe = [code_of(self), self.settings.values(), start.vocabulary.digest, before and before.to_config()]
         found = items.survey(recipe, lambda each: self.describe_head(each, start).to_config())
-        task = self.with_head(self.signed(self.head_type.from_config(found), start, preparation))
+        task = self.with_head(self.complete_head(self.head_type.from_config(found), start, preparation))
         if before and before.labels and len(task.head.labels) > 1 and self.rules.inherits_labels:
             task = inherit_labels(task, before, start)
         return task, items
 
-    def signed(self, head: Head, start: StartingPoint, preparation: Preparation) -> Head:
-        """The head with what every model of ours says: its task, its class in transformers and its length."""
-        architecture = self.layout(start.family).architecture
-        return head.replace(task=self.name, architectures=[architecture], max_length=preparation.max_length)
+    def complete_head(self, head: Head, start: StartingPoint, preparation: Preparation) -> Head:
+        """The head with what every model of ours says: its task, class in transformers, length and settings."""
+        return head.replace(
+            task=self.name,
+            architectures=[self.layout(start.family).architecture],
+            max_length=preparation.max_length,
+            settings={**own_settings(self.settings), **(head.settings or {})} or None,
+        )
 
     def training_examples(self, items: Items, preparation: Preparation) -> StoredExamples:
         return row_examples(self, items, preparation, is_held_out=False)
@@ -270,8 +276,9 @@ class Task:
     def initialize(self, model: Objective, start: StartingPoint) -> None:
         """Gives a new model the weights with which a run starts."""
         before = self.starting_head(start)
-        is_whole = before is not None and self.head.continues(before)
-        start.initialize(model, () if is_whole else (f"{self.layout(start.family).name}.",))
+        name = self.layout(start.family).name
+        is_whole = before is not None and self.head.continues(before) and _is_same_size(model, start.folder, name)
+        start.initialize(model, () if is_whole else (f"{name}.",))
         if self.head.known_labels and start.folder and not start.begun_from:
             copy_rows(self.inherited_rows(before), start.folder, model.head)
 
@@ -363,3 +370,11 @@ class Task:
     def texts_in(self, record: Record, inputs: Sequence[str]) -> Sequence[str]:
         """The texts of a record to predict. `inputs` are the pipeline's."""
         return [record.text(name) for name in inputs]
+
+
+def _is_same_size(model: Objective, folder: ModelFolder | None, head_name: str) -> bool:
+    """Whether the model's head has the shape of the folder's."""
+    stored = folder and folder.weight_shape(f"{head_name}.weight")
+    if not (stored and isinstance(model, HeadModel)):
+        return True
+    return list(model.head.weight.shape) == list(stored)

@@ -2,9 +2,7 @@
 
 import contextlib
 import copy
-import inspect
 import itertools
-import marshal
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -22,6 +20,7 @@ from tfbert.errors import UserError
 from tfbert.readers.reading import SKIPPED, Reading
 from tfbert.storage.paths import name_files
 from tfbert.streams import Spool, in_groups
+from tfbert.tasks.outside import code_of
 from tfbert.tasks.rows import ROW_HASH, Counts, Row, RowExamples, to_shard
 from tfbert.text import Tokenizer, Vocabulary
 
@@ -207,10 +206,3 @@ def row_examples(task: "Task", items: Items, preparation: Preparation, is_held_o
     recipe += [teacher.digest(preparation.cache)] if teacher else []
     recipe += task.labels_in_paths(items.paths)
     return RowExamples(store_rows(items, recipe, make_rows, preparation, code_of(task), bool(teacher)), in_memory)
-
-
-def code_of(task: "Task") -> str:
-    """A digest of a task's name and of its methods that are not tfbert's, so that an edit prepares its data anew."""
-    classes = [base for base in type(task).__mro__ if not base.__module__.startswith("tfbert.")]
-    methods = [method for base in classes for method in vars(base).values() if inspect.isfunction(method)]
-    return files.digest([task.name, *(marshal.dumps(method.__code__, 2).hex() for method in methods)])

@@ -18,7 +18,7 @@ INITIAL_SCALE = 2.0**15
 GROWTH_INTERVAL = 2000
 
 
-class Counts(NamedTuple):
+class BatchTotals(NamedTuple):
     """The size of a whole batch, over all ranks and micro-batches."""
 
     tokens: tf.Tensor
@@ -94,7 +94,7 @@ class Accumulator:
     backend: Backend
     loss_scale: LossScale | None
 
-    def sum(self, data: Batch, counts: Counts) -> Gradient:
+    def sum(self, data: Batch, counts: BatchTotals) -> Gradient:
         """This rank's part, such that the average of all ranks' parts is the whole batch's loss and gradient."""
         variables = self._variables()
         ranks = float(self.communicator.size)
@@ -161,7 +161,7 @@ class CachedGradient(Accumulator):
 
     objective: CoupledObjective
 
-    def sum(self, data: Batch, counts: Counts) -> Gradient:
+    def sum(self, data: Batch, counts: BatchTotals) -> Gradient:
         """`data` is a share of `tfbert.data.groups.GroupedLayout`: a row's `slot` is its place in the whole batch."""
         whole = {name.removeprefix(OF_BATCH): values[0] for name, values in data.items() if name.startswith(OF_BATCH)}
         rows = {name: values for name, values in data.items() if not name.startswith(OF_BATCH)}

@@ -9,7 +9,7 @@ from tfbert.backends import Backend, Compiled, Staged, for_cpu
 from tfbert.distributed import Communicator, LocalCommunicator
 from tfbert.modeling.dropout import fold
 from tfbert.modeling.encoder import Encoder
-from tfbert.training.accumulation import Accumulator, CachedGradient, Counts, Gradient, LossScale
+from tfbert.training.accumulation import Accumulator, BatchTotals, CachedGradient, Gradient, LossScale
 from tfbert.training.keras_loop import KerasLoop, Logs
 from tfbert.training.objective import Batch, CoupledObjective, Objective
 from tfbert.training.update import choose_update
@@ -69,10 +69,10 @@ class Trainer(KerasLoop):
         outcome = self._apply(gradient, clipping, counts)
         return gradient.logs() | counts.logs() | outcome
 
-    def _accumulate(self, data: Batch) -> tuple[Gradient, Counts]:
+    def _accumulate(self, data: Batch) -> tuple[Gradient, BatchTotals]:
         """Sums the gradient over this rank's micro-batches."""
         # A loss is a mean over the labels of the whole batch, so all ranks count theirs first.
-        counts = Counts.of(data, self.objective, self.communicator)
+        counts = BatchTotals.of(data, self.objective, self.communicator)
         # Dropout is a hash of the seed, the step and the example, and so the same on whichever rank that is.
         dropout_keys = fold(fold(self.seed, self.steps_done), data["example_id"])
         with self.backend.attached_to(self.objective):
@@ -90,11 +90,11 @@ class Trainer(KerasLoop):
             return Clipping(norm, tf.ones([]))
         return Clipping(norm, self.max_grad_norm / tf.maximum(norm, self.max_grad_norm))
 
-    def _apply(self, gradient: Gradient, clipping: Clipping, counts: Counts) -> Logs:
+    def _apply(self, gradient: Gradient, clipping: Clipping, counts: BatchTotals) -> Logs:
         """Has the optimizer move the weights, unless the gradient is not finite, and counts the step."""
         logs = {"learning_rate": tf.cast(self.optimizer.learning_rate, tf.float32)}
         is_finite = tf.math.is_finite(clipping.norm) & tf.math.is_finite(gradient.loss)
-        is_real = counts.sequences > 0  # A rehearsal has only filler, and changes nothing.
+        is_real = counts.sequences > 0  # A batch of filler alone, which tries out the memory, changes nothing.
         applied = self.update.apply(gradient.tensors, clipping.factor, only_if=is_finite & is_real)
         if self.loss_scale is not None:
             logs["loss_scale"] = tf.identity(self.loss_scale.scale)

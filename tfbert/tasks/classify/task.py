@@ -188,7 +188,7 @@ class Classify(Task):
 
     def survey(self, paths: Sequence[Path], start: StartingPoint, preparation: Preparation) -> tuple[Self, Items]:
         if self.teacher:
-            task = self.with_head(self.signed(self._students_head(paths), start, preparation))
+            task = self.with_head(self.complete_head(self._students_head(paths), start, preparation))
             return task._with_positive_label(), task.items(paths, preparation.cache)
         try:
             task, items = super().survey(paths, start, preparation)

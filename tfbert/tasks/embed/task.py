@@ -161,7 +161,7 @@ class Embed(Task):
         """Does nothing: held-out files are read first anyway, as the training files need no survey."""
 
     def survey(self, paths: Sequence[Path], start: StartingPoint, preparation: Preparation) -> tuple[Self, Items]:
-        task = self.with_head(self.signed(Head(), start, preparation))
+        task = self.with_head(self.complete_head(Head(), start, preparation))
         task.modules = self.modules._replace(max_length=preparation.max_length)
         return task, self.items(paths, preparation.cache)
 
