@@ -190,6 +190,7 @@ PYTHON_EXAMPLES = [
     for page in PAGES
     if page.name != "families.md"  # The tests of the families run its example.
     for _, code in blocks(page, "python")
+    if "LOSS = " not in code  # A module, which tests/tasks/test_own_task.py trains with.
 ]
 
 
@@ -203,8 +204,9 @@ def test_python_examples_train(page, code):
         published(BERT_TINY)
     names = {}
     exec(code, names)
-    if "scores" in names:
-        assert names["scores"]["step"] > 0 < names["scores"]["absolute_loss"]
+    if "Count" in names:
+        del names["TASKS"]["count"]
+        assert names["model"].scores["step"] > 0 < names["model"].scores["absolute_loss"]
     elif isinstance(names["model"], tfbert.Model):
         assert Path("serving/topics/1/saved_model.pb").is_file()
     else:

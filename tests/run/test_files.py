@@ -102,7 +102,7 @@ SCHEMES = {
 def test_every_scheme_of_tags_is_read_as_iob2_unless_the_model_has_another(tmp_path, scheme):
     (path := tmp_path / "a.conll").write_text("".join(f"ba {tag}\n" for tag in SCHEMES[scheme].split()))
     for keep, expected in ((False, "IOB2"), (True, scheme)):
-        task, _ = surveyed(Tag(TagSettings(keep_tags=keep)), path)
+        task, _ = surveyed(Tag(TagSettings(keep_tags=keep, label_word_parts=False)), path)
         assert set(task.head.labels) == set(SCHEMES[expected].split())
         elsewhere = Tag().with_head(Tag.head_type(labels=task.head.labels))
         for reader in (task, elsewhere):

@@ -76,7 +76,7 @@ def test_under_wsd_it_gives_the_bits_of_a_run_that_was_so_long_from_the_start(ag
 
 
 @pytest.mark.parametrize(
-    ("owner", "name"), [(RunFolder, "lengthen"), (train, "fit"), (train, "save"), (RunFolder, "note_new_model")]
+    ("owner", "name"), [(RunFolder, "lengthen"), (train, "fit"), (train, "_save"), (RunFolder, "note_new_model")]
 )
 def test_a_kill_at_any_stage_leaves_a_finished_model_and_the_same_command_goes_on(
     again, short, runs, monkeypatch, owner, name

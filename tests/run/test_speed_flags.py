@@ -41,11 +41,12 @@ def test_accumulate_takes_a_number_or_auto(cli, toy, tmp_path):
 @pytest.mark.slow
 def test_a_run_whose_largest_shape_cannot_fit_fails_before_its_first_step(toy, tmp_path):
     (corpus := tmp_path / "corpus.txt").write_text("ba be.\n\n" * 5000 + ("ba " * 500 + "\n\n") * 64)
-    flags = "--model tiny --no-nsp --max-length 512 --total-batch-size 64 --learning-rate 1e-3 --steps 2 --no-xla"
+    flags = "--model tiny --no-nsp --max-length 512 --total-batch-size 64 --batching bucket --steps 2 --no-xla"
     command = ["-m", "tfbert", "pretrain", "--train", corpus, "--vocab", toy.vocab, *flags.split()]
     # Where oneDNN is on, TensorFlow may crash on an allocation that is refused, and then raises nothing.
     small = {"TF_CPU_BFC_MEM_LIMIT_IN_MB": "256", "TF_ENABLE_ONEDNN_OPTS": "0"}
-    outcome = python(*command, "--output", tmp_path / "run", environment=small)  # A fork has oneDNN set already.
+    # In a process of its own, as a fork has oneDNN set already.
+    outcome = python(*command, "--accumulate", 1, "--output", tmp_path / "run", environment=small)
     assert outcome.code == 1
     assert "Error: A micro-batch does not fit in memory. Raise --accumulate, or add --recompute" in outcome.err
     assert "Traceback" not in outcome.err
