@@ -24,7 +24,7 @@ import numpy as np
 import serving_race
 
 from tfbert.commands.process import prepare_for_tensorflow
-from tfbert.readers.squad import Question, read_questions
+from tfbert.items.questions import Question, read_questions
 
 
 def measure(folder: Path, questions: list[Question], batch_sizes: list[int], seconds: float) -> Iterator[str]:

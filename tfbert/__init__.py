@@ -10,15 +10,16 @@ from tfbert.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from tfbert import config, data, distributed, errors, losses, modeling, optimizers, tasks, text, training
+    from tfbert.api.inspection import inspect
     from tfbert.api.model import Model, load
     from tfbert.api.training import finetune, pretrain
     from tfbert.errors import UserError
     from tfbert.run.train import train
 
-__all__ = ["Model", "UserError", "finetune", "load", "pretrain", "train"]
+__all__ = ["Model", "UserError", "finetune", "inspect", "load", "pretrain", "train"]
 __all__ += ["config", "data", "distributed", "errors", "losses", "modeling", "optimizers", "tasks", "text", "training"]
 _HOMES = {"Model": "api.model", "load": "api.model", "finetune": "api.training", "pretrain": "api.training"}
-_HOMES |= {"UserError": "errors", "train": "run.train"}
+_HOMES |= {"UserError": "errors", "inspect": "api.inspection", "train": "run.train"}
 
 
 def __getattr__(name: str) -> Any:

@@ -9,22 +9,27 @@ from tfbert.console import log
 class Rules(NamedTuple):
     """How a run's data decides its labels, its split, its length and its score. A run keeps the rules it began with.
 
-    run.json holds their `version`. Under version 1, all the others are off.
+    run.json holds their `version`. Under version 1, all the others are off, and under version 2 the last.
     """
 
-    version: int = 2
+    version: int = 3
     inherits_labels: bool = True  # A new head keeps the labels of the starting model's.
     spares_rare_labels: bool = True  # --hold-out leaves each label a text to train on.
     trains_little_data_longer: bool = True
     judges_skewed_data_by_f1: bool = True
     moves_thresholds_into_biases: bool = True
     refuses_unfit_records: bool = True  # TFRecords that are too long, or that come with flags for masking.
+    # Without it, no file is refused as a whole, and these stay as they are written: Parquet's numbers, B-O, a list of
+    # one label and a text that was annotated twice. A search then scores only the queries that can find something.
+    reads_by_format: bool = True
 
 
 def rules_of(record: Mapping[str, Any]) -> Rules:
     """Those of the run whose run.json is `record`. An empty record stands for a new run."""
-    if not record or record.get("rules", 1) > 1:
+    if not record or record.get("rules", 1) > 2:
         return Rules()
+    if record.get("rules") == 2:
+        return Rules(2, reads_by_format=False)
     return Rules(1, *[False] * (len(Rules._fields) - 1))
 
 

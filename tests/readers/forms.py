@@ -5,11 +5,11 @@ import json
 import openpyxl
 
 from tfbert.config import ClassifySettings, CorpusSettings, ReadingSettings, TagSettings
+from tfbert.items.labelled import read_labelled
+from tfbert.items.questions import read_questions
+from tfbert.items.tagged import read_tagged
 from tfbert.readers.corpus import read_corpus
-from tfbert.readers.labelled import read_labelled
 from tfbert.readers.reading import Reading
-from tfbert.readers.squad import read_questions
-from tfbert.readers.tagged import read_tagged
 
 TEXT = "Zoë’s café is in the old town – she calls it “naïve” and the others agree"
 
@@ -23,7 +23,7 @@ def read(kind, path, **settings):
         reading = Reading(settings := ClassifySettings(regression=kind == "regress", **settings))
         found = [item[1:4] for item in read_labelled([path], settings, reading)]
     elif kind == "tag":
-        reading = Reading(settings := TagSettings(**settings))
+        reading = Reading(settings := TagSettings(keep_tags=True, **settings))
         found = [item[1:] for item in read_tagged([path], settings, reading)]
     else:
         reading = Reading(ReadingSettings(**settings))

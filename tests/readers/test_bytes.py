@@ -90,6 +90,8 @@ def test_beyond_a_sample_of_ascii_a_file_is_utf_8_or_needs_its_encoding(tmp_path
         ("shift_jis", "とても良い映画でした。"),
         ("gbk", "这是一部很好的电影。"),
         ("windows-1250", "Był to bardzo ładny film, mogą państwo."),
+        ("mac-roman", "Le café était très bon, mais le thé était déjà froid à côté de la fenêtre."),
+        ("cp850", "Die Größe der Äpfel ist schön, aber für Käufer wäre es früher günstiger gewesen."),
         ("windows-1254", "Bugün dışarı çıktık."),
     ],
 )
@@ -101,7 +103,9 @@ def test_other_encodings_are_read_with_a_warning_unless_they_are_given(tmp_path,
     assert read("corpus", path, encoding="latin-1")[0][1][0] == text.encode(encoding).decode("latin-1")
     assert read("corpus", path, encoding=encoding)[0][1] == (text, False)
     path.write_text(text)
-    assert read("corpus", path, encoding=encoding)[0] == [(text, True)]
+    with recording() as messages:
+        assert read("corpus", path, encoding="latin-1")[0] == [(text.encode().decode("latin-1"), True)]
+    assert "looks like UTF-8" in messages[0][1]
 
 
 @pytest.mark.parametrize("content", [f"{TEXT}\n".encode("cp1252") * 9 + "café\n".encode(), TEXT.encode() + b"\xe9\n"])
@@ -114,7 +118,7 @@ def test_a_file_of_mixed_encodings_never_passes_silently(tmp_path, content):
         read("corpus", path, encoding="utf-8")
 
 
-@pytest.mark.parametrize("name", ["utf-16", "utf-7", "hex", "unicode_escape", "nonsense", "a\0"])
+@pytest.mark.parametrize("name", ["utf-7", "hex", "unicode_escape", "nonsense", "a\0"])
 def test_an_encoding_that_cannot_work_is_refused(name):
     with pytest.raises(UserError, match="--encoding must"):
         ReadingSettings(encoding=name)

@@ -10,7 +10,7 @@ from tests.support import surveyed
 from tfbert.config import ClassifySettings
 from tfbert.console import recording
 from tfbert.errors import UserError
-from tfbert.readers.labelled import read_labelled
+from tfbert.items.labelled import read_labelled
 from tfbert.storage.paths import find_files
 from tfbert.tasks import Classify
 
@@ -80,7 +80,7 @@ def test_unused_columns_are_named_and_prose_gets_a_warning(tmp_path, prose):
     (path := tmp_path / "a.csv").write_text(f"id,text,reply,when,label\n7,a,{prose},2020-01-01 10:00,x\n")
     with recording() as messages:
         read("classify", path)
-    [(_, columns), (level, warning)] = messages
+    [_, (_, columns), (level, warning)] = messages
     assert columns == "Columns: text 'text', label 'label'. Not used: 'id', 'reply', 'when'."
     assert (level, warning.startswith("The text in 'reply' is not used.")) == (logging.WARNING, True)
 

@@ -7,8 +7,8 @@ import pytest
 from tests.labelled import write_lines
 from tfbert.config import ClassifySettings
 from tfbert.errors import UserError
-from tfbert.readers.labelled import read_labelled
-from tfbert.readers.labels import ListedLabels
+from tfbert.items.labelled import read_labelled
+from tfbert.items.labels import ListedLabels
 
 
 def labels_in(path, **settings):

@@ -6,9 +6,9 @@ import pytest
 
 from tfbert.config import ClassifySettings, TagSettings
 from tfbert.errors import UserError
-from tfbert.readers.labelled import read_labelled
-from tfbert.readers.squad import read_questions
-from tfbert.readers.tagged import read_tagged
+from tfbert.items.labelled import read_labelled
+from tfbert.items.questions import read_questions
+from tfbert.items.tagged import read_tagged
 
 
 @pytest.fixture

@@ -4,14 +4,14 @@ import pytest
 
 from tfbert.config import EmbedSettings
 from tfbert.errors import UserError
-from tfbert.readers.pairs import read_pairs
+from tfbert.items.pairs import read_pairs
 from tfbert.readers.reading import Reading
 
 
 def read(tmp_path, name, content, allow_alone=False, **flags):
     (path := tmp_path / name).write_text(content)
     settings = EmbedSettings(**flags)
-    return [(*pair.texts, pair.score) for pair in read_pairs(path, settings, Reading(settings), allow_alone)]
+    return [(*pair.texts, pair.score) for pair in read_pairs([path], settings, Reading(settings), allow_alone)]
 
 
 @pytest.mark.parametrize(

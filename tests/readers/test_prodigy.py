@@ -5,7 +5,7 @@ import logging
 from tests.labelled import write_lines
 from tests.readers.forms import read
 from tfbert.config import ClassifySettings
-from tfbert.readers.labelled import read_labelled
+from tfbert.items.labelled import read_labelled
 
 
 def export(path, *rows):
@@ -16,7 +16,7 @@ def test_among_several_labels_only_the_accepted_count(tmp_path, caplog):
     caplog.set_level(logging.INFO, "tfbert")
     path = export(tmp_path / "a.jsonl", "a X reject", "b X accept", "c Y accept", "d Y ignore")
     assert read("classify", path)[0] == [("b", None, "X"), ("c", None, "Y")]
-    assert "2 text(s) were rejected or ignored" in caplog.text
+    assert "2 text(s) are left out: 1 rejected, 1 ignored" in caplog.text
     assert [label for *_, label in read("classify", path, label_column="answer")[0]][:2] == ["reject", "accept"]
 
 

@@ -11,11 +11,11 @@ from tests.labelled import write_lines
 from tests.support import BERT_TINY, CONFIG, VOCABULARY, published
 from tfbert.config import QASettings, TagSettings
 from tfbert.errors import UserError
-from tfbert.readers.conll import TaggedSentence
+from tfbert.formats.conll import TaggedSentence
+from tfbert.items.labels import count_labels, in_order
+from tfbert.items.questions import Answer, Question
 from tfbert.readers.lines import Line
-from tfbert.readers.squad import Answer, Question
 from tfbert.tasks import QuestionAnswering, Tag
-from tfbert.tasks.labels import collect_labels
 from tfbert.tasks.qa.model import SpanHead
 from tfbert.tasks.rows import Counts, to_features, to_shard
 from tfbert.text import Tokenizer
@@ -125,11 +125,11 @@ def test_each_word_of_a_long_sentence_is_labelled_once_at_its_first_piece(word_p
 
 
 def test_labels_are_ordered_and_near_duplicates_refused():
-    assert list(collect_labels([(LINE, label) for label in ("10", "2", "-1")])) == ["-1", "2", "10"]
+    assert list(in_order(count_labels([(LINE, label) for label in ("10", "2", "-1")]))) == ["-1", "2", "10"]
     with pytest.raises(UserError, match="'Good' differs only in case or spaces from 'good'"):
-        collect_labels([(LINE, "good"), (LINE, "Good")])
+        in_order(count_labels([(LINE, "good"), (LINE, "Good")]))
     with pytest.raises(UserError, match="nothing to learn"):
-        collect_labels([(LINE, "good")])
+        in_order(count_labels([(LINE, "good")]))
 
 
 @pytest.mark.peer

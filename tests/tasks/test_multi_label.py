@@ -13,7 +13,7 @@ from sklearn import metrics
 import tfbert
 from tests.labelled import write_lines
 from tests.support import assert_same_weights, read_lines, read_weights
-from tfbert.readers.labelled import LabelledText
+from tfbert.items.labelled import LabelledText
 from tfbert.readers.lines import Line
 from tfbert.scoring.label_sets import best_thresholds, cross_fitted, reaching, score_label_sets
 from tfbert.tasks.classify.head import ClassifyHead

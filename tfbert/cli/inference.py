@@ -13,9 +13,9 @@ from tfbert.commands.flags import Given, model_flags
 from tfbert.console import log
 from tfbert.distributed.launcher import launched_rank
 from tfbert.errors import UserError
+from tfbert.items.questions import read_questions
 from tfbert.readers.json_files import read_object
 from tfbert.readers.reading import Reading
-from tfbert.readers.squad import read_questions
 from tfbert.storage import on_disk
 from tfbert.storage.paths import find_files
 

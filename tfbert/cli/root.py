@@ -40,6 +40,7 @@ def completion(context: click.Context, shell: str) -> None:
         *(tools.vocab, tools.tokenize, tools.report, completion),
         *(inference.evaluate, inference.predict, inference.export, inference.score, inference.mine),
         *(training.pretrain, training.prepare, training.buckets, training.finetune, training.show_recipes),
+        training.inspect_files,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )

@@ -1,6 +1,7 @@
 """The commands that prepare data and train."""
 
 import dataclasses
+import sys
 
 import click
 
@@ -8,13 +9,15 @@ from tfbert import urls
 from tfbert.cli import job
 from tfbert.cli.options import Command, options
 from tfbert.commands import train as training
-from tfbert.commands.flags import Given, recipes, training_flags
+from tfbert.commands.flags import INSPECTED, Given, inspect_flags, recipes, training_flags
 from tfbert.commands.process import use_compile_cache
 from tfbert.config import TrainSettings
 from tfbert.distributed import Communicator
 from tfbert.distributed.launcher import launched_rank
 from tfbert.run_folder import DETAILS
 from tfbert.tasks import BUILT_IN, TASKS
+
+_AS_JSON = "Print one JSON object instead of a table."
 
 
 def _training_command(task: str) -> click.Command:
@@ -59,6 +62,34 @@ def finetune() -> None:
     """
 
 
+def _inspect_command(task: str) -> click.Command:
+    described = f"Show what `finetune {task}` would read.\n\n\b\ntfbert inspect {task} --train train.jsonl"
+
+    @click.command(task, cls=Command, help=described)
+    @options(inspect_flags(task))
+    @click.option("--json", "as_json", is_flag=True, help=_AS_JSON)
+    def command(given: Given, as_json: bool) -> None:
+        from tfbert.commands.inspect import describe, inspect
+
+        summary = inspect(task, given)
+        if as_json:
+            job.print_json(summary)
+        else:
+            encoding = sys.stdout.encoding or "ascii"
+            click.echo(describe(summary).encode(encoding, "backslashreplace").decode(encoding))
+
+    return command
+
+
+@click.group("inspect", commands=[_inspect_command(task) for task in INSPECTED])
+def inspect_files() -> None:
+    """Show what fine-tuning would read from files: format, counts, labels, lengths, repeats and examples.
+
+    \b
+    tfbert inspect classify --train train.csv
+    """
+
+
 @click.command("recipes")
 @click.argument("name", required=False, type=click.Choice(list(recipes())), metavar="[NAME]")
 def show_recipes(name: str | None) -> None:
@@ -93,7 +124,7 @@ def prepare(given: Given) -> None:
 
 @click.command(cls=Command)
 @options(training_flags("pretrain"))
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of a table.")
+@click.option("--json", "as_json", is_flag=True, help=_AS_JSON)
 def buckets(given: Given, as_json: bool) -> None:
     """Show bucket keys, counts, batch sizes and padding, without training.
 

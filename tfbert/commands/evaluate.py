@@ -16,9 +16,9 @@ from tfbert.data.dataset import held_out_dataset
 from tfbert.data.examples import StoredExamples
 from tfbert.distributed import Communicator
 from tfbert.errors import UserError
+from tfbert.formats.beir import is_beir
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.layers import keras_policy
-from tfbert.readers.beir import is_beir
 from tfbert.run import trained_rows
 from tfbert.run.verdict import tell_mistakes
 from tfbert.run_folder import is_score

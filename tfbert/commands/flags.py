@@ -34,6 +34,11 @@ _OWN_GROUPS: dict[str, tuple[type[Settings], ...]] = {
     "export": (config.ExportTarget, config.ExportSettings),
     "mine": (config.MineSettings,),
 }
+INSPECTED = ("classify", "tag", "qa", "embed")
+_OF_READING = (
+    *("header", "decimal_comma", "regression", "multi_label", "label_names"),
+    *("tag_names", "keep_tags", "respell_tags", "ignore_scores", "max_negatives"),
+)
 _CONFIG_HELP = "Holds any of these flags, as `learning-rate: 1e-4`. A flag wins over the file. Or a recipe's name."
 # Two ways to say one thing: a flag of one side also overrules the other side's keys in a config.
 _ALTERNATIVES = (
@@ -57,6 +62,14 @@ def training_flags(task: str) -> Flags:
     if task != "pretrain" and "max_length" not in defaults:
         flags["max_length"] = config.ModelOverrides.fields()["max_length"]
     return flags | {"config": Setting("config", str, None, Option(_CONFIG_HELP, metavar="FILE.yaml"))}
+
+
+def inspect_flags(task: str) -> Flags:
+    """The flags of `inspect TASK`: those of training that say how its files are read."""
+    own = TASKS.settings_type(task).fields()
+    reads = {*config.FormatSettings.fields(), *_OF_READING}
+    flags = {name: setting for name, setting in own.items() if name in reads or name.endswith("_column")}
+    return {"train": config.DataSettings.fields()["train"], **flags}
 
 
 def model_flags(command: str, tasks: Iterable[str] = BUILT_IN) -> Flags:

@@ -16,14 +16,14 @@ from tfbert.config.tasks import MOST_NEGATIVES
 from tfbert.console import log
 from tfbert.distributed import Communicator
 from tfbert.errors import UserError
+from tfbert.formats.beir import Beir, find_corpus
+from tfbert.items.pairs import Pair, rows_of_pairs
 from tfbert.modeling.layers import keras_policy
-from tfbert.readers.beir import Beir, find_corpus
 from tfbert.readers.corpus import read_documents
-from tfbert.readers.pairs import Pair, rows_of_pairs
 from tfbert.readers.records import name_key
 from tfbert.storage.paths import name_files, watching
 from tfbert.tasks.embed.evaluation import Embedder
-from tfbert.tasks.embed.search import Collection, beir_pairs, from_pairs, text_key
+from tfbert.tasks.embed.search import Collection, from_pairs, text_key
 from tfbert.tasks.embed.task import Embed
 from tfbert.tasks.stores import Preparation
 from tfbert.training import Trainer
@@ -60,14 +60,7 @@ def mine(name: str, given: Mapping[str, Any], ranks: Communicator) -> None:
 
 
 def _read(task: Embed, paths: Sequence[Path]) -> Rows:
-    rows: Rows = []
-    for path in paths:
-        if beir := Beir.of(path):
-            rows += [
-                ({"anchor": pair.anchor, "positive": pair.positive}, [pair]) for pair in beir_pairs(beir, task.reading)
-            ]
-        else:
-            rows += [(record.fields, pairs) for record, pairs in rows_of_pairs(path, task.settings, task.reading)]
+    rows: Rows = [(record.fields, pairs) for record, pairs in rows_of_pairs(paths, task.settings, task.reading)]
     if not rows:
         raise UserError(f"There are no examples in {name_files(paths)}.")
     if scored := [pair for _, [pair, *_] in rows if pair.score is not None]:

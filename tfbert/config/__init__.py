@@ -31,6 +31,7 @@ from tfbert.config.tasks import (
     ClassifySettings,
     CorpusSettings,
     EmbedSettings,
+    FormatSettings,
     PretrainSettings,
     QASettings,
     ReadingSettings,

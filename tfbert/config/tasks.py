@@ -4,6 +4,7 @@ The docstring of a task's settings is the help of its command. They are apart fr
 checks of a command, need no TensorFlow.
 """
 
+import codecs
 import dataclasses
 import re
 from collections.abc import Mapping
@@ -41,7 +42,7 @@ class ReadingSettings(Settings):
 
     encoding: str | None = option(
         None,
-        "Of files that are not UTF-8.  [default: as the text shows]",
+        "Of all the text files.  [default: as the text shows]",
         role=Role.READING,
         commands=_ANY_FILES,
         metavar="NAME",
@@ -57,13 +58,14 @@ class ReadingSettings(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         try:
-            extends_ascii = self.encoding is None or b"a,\n+\\u".decode(self.encoding) == "a,\n+\\u"
+            sample = "a,\n+\\u"
+            is_wide = codecs.lookup(self.encoding or "ascii").name.startswith(("utf-16", "utf-32"))
+            is_known = is_wide or sample.encode().decode(self.encoding or "ascii") == sample
         except (LookupError, ValueError):
-            extends_ascii = False
-        if not extends_ascii:
+            is_known = False
+        if not is_known:
             raise UserError(
-                f"--encoding must extend ASCII, as windows-1251 and shift_jis do, and {self.encoding!r} is none such. "
-                "UTF-16 is known by its byte-order mark."
+                f"--encoding must be one such as windows-1251, mac-roman, cp850 or utf-16, not {self.encoding!r}."
             )
 
 
@@ -79,6 +81,32 @@ class TableSettings(ReadingSettings):
     quoted_tsv: bool | None = option(
         None,
         "Whether quotes in TSV enclose cells, as in CSV.  [default: as the file shows]",
+        role=Role.READING,
+        commands=_ANY_FILES,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FormatSettings(TableSettings):
+    """How labelled files are told apart and checked."""
+
+    format: str | None = option(
+        None,
+        "Such as table, prodigy, doccano or label-studio.  [default: as each file shows]",
+        role=Role.READING,
+        commands=_ANY_FILES,
+        metavar="NAME",
+    )
+    ignore_columns: str | None = option(
+        None,
+        "Fields that look like a verdict, a label or spans, and mean nothing here: A,B.",
+        role=Role.READING,
+        commands=_ANY_FILES,
+        metavar="NAMES",
+    )
+    check_data: bool = option(
+        True,
+        "Refuse files whose texts are ids or paths, whose labels are sentences, or whose spans cut words.",
         role=Role.READING,
         commands=_ANY_FILES,
     )
@@ -135,7 +163,7 @@ class PretrainSettings(CorpusSettings):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TeacherSettings(TableSettings):
+class TeacherSettings(FormatSettings):
     """The settings of distilling. They are `FREE` here, and `Teacher.identity` holds a run with a teacher to them."""
 
     teacher: str | None = option(
@@ -176,6 +204,13 @@ class ClassifySettings(TeacherSettings):
         "A name, or a number from 1; for a column a label, A,B,C.  [default: by its usual name]",
         commands=_HELD_OUT,
         metavar="C",
+    )
+    label_names: str | None = option(
+        None,
+        "Names for labels that are numbers, in order from 0: bad,good.",
+        role=Role.READING,
+        commands=_HELD_OUT,
+        metavar="NAMES",
     )
     header: bool | None = option(None, _HEADER, commands=_HELD_OUT)
     regression: bool = option(False, "Labels are numbers to predict, not classes.")
@@ -248,6 +283,13 @@ class EmbedSettings(TeacherSettings):
         minimum=0,
         maximum=MOST_NEGATIVES,
     )
+    keep_same_ids: bool = option(
+        False,
+        "In a BEIR folder, let a query find the document that has its own id, which BEIR does not.",
+        role=Role.READING,
+        commands=_EVALUATING,
+        flags="--keep-same-ids",
+    )
     header: bool | None = option(None, _HEADER, role=Role.READING, commands=_PAIRS)
     decimal_comma: bool | None = option(
         None, _DECIMAL_COMMA, role=Role.READING, commands=_EVALUATING, flags="--decimal-comma"
@@ -289,7 +331,7 @@ class EmbedSettings(TeacherSettings):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class WindowSettings(ReadingSettings):
+class WindowSettings(FormatSettings):
     overlap: int = option(
         128, "Tokens shared by two windows over a long text; at most half a window.", commands=_ANSWERING, minimum=0
     )

@@ -4,11 +4,12 @@ import array
 import collections
 import hashlib
 import json
-import unicodedata
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+
+from tfbert.readers.records import plain_text
 
 UNSCORED = object()  # As an item's class: it is held out only with an equal text that has another, and takes no share.
 
@@ -75,11 +76,6 @@ class HoldOut(NamedTuple):
                 trained |= labels_of[lot]
                 is_held[places_of[lot]] = False
         return is_held
-
-
-def plain_text(text: str) -> str:
-    """A form of the text that is equal for texts that differ only in case or spacing."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def hash_of(texts: Sequence[str], seed: int = 0) -> int:

@@ -30,6 +30,8 @@ _DTYPES = {"U8": "<u1", "U16": "<u2", "I32": "<i4", "I64": "<i8", "F32": "<f4"}
 # The folders and files of the package that decide what a store holds.
 _PREPARING_CODE = (
     "readers",
+    "formats",
+    "items",
     "text",
     "tasks",
     "hashing.py",

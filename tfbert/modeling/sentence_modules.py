@@ -49,6 +49,7 @@ class SentenceModules(NamedTuple):
     default_prompt: str = ""
     dimensions: int | None = None  # So many are kept.
     rescales: bool = False  # Whether those are scaled to length 1.
+    compares_by_dot: bool = False  # Otherwise by cosine.
 
     @property
     def normalizes(self) -> bool:
@@ -59,7 +60,9 @@ class SentenceModules(NamedTuple):
         dense = [
             step and [step.weight.tolist(), np.asarray(step.bias).tolist(), step.activation] for step in self.steps
         ]
-        return files.digest(self._replace(steps=(), prompts=dict(self.prompts))._asdict() | {"steps": dense})
+        fields = self._asdict() | {"steps": dense, "prompts": dict(self.prompts)}
+        del fields["compares_by_dot"]  # It changes no vector.
+        return files.digest(fields)
 
     def size(self, hidden_size: int) -> int:
         """The dimensions of its vectors."""
@@ -118,7 +121,7 @@ def write_modules(folder: Path, modules: SentenceModules, hidden_size: int) -> N
     files.write_json(folder / _OWN, {"max_seq_length": modules.max_length, "do_lower_case": modules.lowercase})
     default = next((name for name, prompt in modules.prompts.items() if prompt == modules.default_prompt != ""), None)
     general: dict[str, Any] = {"prompts": dict(modules.prompts), "default_prompt_name": default}
-    general["similarity_fn_name"] = "cosine"
+    general["similarity_fn_name"] = "dot" if modules.compares_by_dot else "cosine"
     if modules.dimensions:
         general["truncate_dim"] = modules.dimensions
     files.write_json(folder / _GENERAL, general)
@@ -188,6 +191,7 @@ def read_modules(folder: Path, source: str, hidden_size: int) -> SentenceModules
         prompts,
         prompts.get(default, ""),
         general.get("truncate_dim"),
+        compares_by_dot=general.get("similarity_fn_name") in ("dot", "dot_product"),
     )
 
 

@@ -5,17 +5,16 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from more_itertools import spy
+from more_itertools import spy, take
 
 from tfbert.config import CorpusSettings, TableSettings
 from tfbert.errors import UserError
-from tfbert.readers.beir import titled_text
+from tfbert.readers.delimited import IsHeader
 from tfbert.readers.json_files import is_json, json_records
-from tfbert.readers.lines import Line, first_piece, is_binary_table, suffix
+from tfbert.readers.lines import Line, first_piece, is_binary_table, read_lines, suffix
 from tfbert.readers.reading import Reading
-from tfbert.readers.records import Record, find_name, tell_columns
+from tfbert.readers.records import SAMPLE_RECORDS, Record, find_name, tell_columns, titled_text
 from tfbert.readers.tables import Header, header_with, read_table
-from tfbert.readers.texts import is_plain_text, plain_records
 
 PASSAGE_CHARACTERS = 2**16
 # A stop, with any closing marks, unless it follows an initial or comes before a lower-case letter; or a Chinese stop.
@@ -112,3 +111,24 @@ def read_documents(path: Path, settings: TableSettings, reading: Reading) -> Ite
     else:
         records = read_table(path, settings, reading, header)
     return filter(None, reading.sift(titled_text, records))
+
+
+def is_plain_text(path: Path, reading: Reading, is_header: IsHeader) -> bool:
+    """Whether the file is a .txt with a text on each line, and holds no table or JSON."""
+    if suffix(path) != ".txt":
+        return False
+    first, pieces = first_piece(path, Reading(reading.settings, quiet=True))
+    if first is None:
+        return True
+    if is_json(path, first) or is_header(re.split("[\t;,|]", first.text)):
+        return False
+    lines = [line.text for line in take(SAMPLE_RECORDS, pieces) if line.text.strip()]
+    delimiters = "\t;,|" if len(lines) > 4 else "\t"  # A few sentences may well have as many commas each.
+    counts = ({line.count(delimiter) for line in lines} for delimiter in delimiters)
+    return not any(len(found) == 1 and found != {0} for found in counts)
+
+
+def plain_records(path: Path, reading: Reading) -> Iterator[Record]:
+    reading.tell("plain", f"Each line of {path} is read as one text.")
+    lines = (line for line in read_lines(path, reading) if line.text.strip())
+    return reading.sift(lambda line: Record(line, {"text": line.sound_text().strip()}, is_row=True), lines)

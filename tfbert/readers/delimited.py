@@ -28,6 +28,7 @@ class Row(NamedTuple):
 
     line: Line  # Where it begins. It carries the flaw of a row that could not be read.
     cells: list[str]
+    line_count: int = 1
 
     @property
     def filled(self) -> int:
@@ -42,7 +43,7 @@ def delimited_rows(
     sample = list(itertools.islice(lines, SAMPLE_ROWS))
     ours = _our_delimiter(sample[0].text)
     if ours and quoted_tsv is not False:
-        for row, _ in _quoted_rows(_of_bounded_width(itertools.chain(sample, lines), ours), ours):
+        for row in _quoted_rows(_of_bounded_width(itertools.chain(sample, lines), ours), ours):
             yield row._replace(cells=[_unescaped(cell) for cell in row.cells])
         return
     if stated := re.fullmatch(r'"?sep=([^"\w]|\\t)"?[,;\t]*', sample[0].text.strip(" "), re.IGNORECASE):
@@ -65,7 +66,7 @@ def delimited_rows(
                 message = f"The quotes in {path} are read as text. With --quoted-tsv they enclose cells."
             reading.tell("quotes", message)
         if delimiter != "\t" or quoted_tsv:
-            yield from (row for row, _ in _quoted_rows(itertools.chain([line], lines), delimiter, fit.is_spaced))
+            yield from _quoted_rows(itertools.chain([line], lines), delimiter, fit.is_spaced)
         else:
             yield Row(line, line.text.split("\t") if line.text else [])
 
@@ -141,10 +142,10 @@ def _quotes_explain_misfits(path: Path, reading: Reading, width: int, misfits: i
     remaining = 0
     is_multiline = False
     doubtful = None  # A row that would make two sound rows of plain TSV.
-    for row, line_count in _quoted_rows(read_lines(path, reading), "\t"):
+    for row in _quoted_rows(read_lines(path, reading), "\t"):
         if row.line.flaw or (row.filled and len(row.cells) != width):
-            remaining += line_count
-        is_multiline |= line_count > 1
+            remaining += row.line_count
+        is_multiline |= row.line_count > 1
         if not doubtful and any("\t" in cell and "\n" in cell for cell in row.cells):
             doubtful = row
     if remaining < misfits and doubtful and not has_doubled:
@@ -156,11 +157,8 @@ def _quotes_explain_misfits(path: Path, reading: Reading, width: int, misfits: i
     return None
 
 
-def _quoted_rows(lines: Iterable[Line], delimiter: str, is_spaced: bool = False) -> Iterator[tuple[Row, int]]:
-    """Rows by CSV's rules, each with the number of lines that it took.
-
-    The lines that a stray quote has swallowed are read again, as rows of their own.
-    """
+def _quoted_rows(lines: Iterable[Line], delimiter: str, is_spaced: bool = False) -> Iterator[Row]:
+    """Rows by CSV's rules. The lines that a stray quote has swallowed are read again, as rows of their own."""
     lines = iter(lines)
     again: collections.deque[Line] = collections.deque()
     taken: list[Line] = []
@@ -180,13 +178,15 @@ def _quoted_rows(lines: Iterable[Line], delimiter: str, is_spaced: bool = False)
         return csv.reader(feed(), delimiter=delimiter, strict=True, skipinitialspace=is_spaced)
 
     reader = begin()
-    while True:
+    while (first := again.popleft() if again else next(lines, None)) is not None:
+        if first.text and '"' not in first.text and not is_spaced:
+            yield Row(first, first.text.split(delimiter))
+            continue
+        again.appendleft(first)
         taken.clear()
         size = 0
         try:
             cells = next(reader)
-        except StopIteration:
-            return
         except csv.Error as error:
             cells = [taken[0].text]
             flaw = f'not valid CSV ({error}). Inside a quoted cell, write a quote as "".'
@@ -199,8 +199,8 @@ def _quoted_rows(lines: Iterable[Line], delimiter: str, is_spaced: bool = False)
                 flaw += f" It spoils the lines up to {taken[-1].number}."
             reader = begin()
         else:
-            flaw = next((line.flaw for line in taken if line.flaw), "")
-        yield Row(taken[0]._replace(text="", flaw=flaw, ending=taken[-1].ending), cells), len(taken)
+            flaw = max(line.flaw for line in taken) if taken[1:] else first.flaw
+        yield Row(Line(first.source, first.number, "", first.unit, flaw, False, taken[-1].ending), cells, len(taken))
 
 
 _FORMULA = re.compile(r"\s*[-+=@]|[\t\r]")

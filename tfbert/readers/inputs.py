@@ -7,7 +7,6 @@ from pathlib import Path
 
 from tfbert.config import InputSettings
 from tfbert.errors import BadRecord
-from tfbert.readers.beir import title_column
 from tfbert.readers.json_files import is_json, parse_record
 from tfbert.readers.lines import Line, first_piece, is_binary_table, read_lines
 from tfbert.readers.reading import Reading
@@ -19,6 +18,7 @@ from tfbert.readers.records import (
     named_column,
     prose_columns,
     tell_columns,
+    title_column,
     usual_columns,
 )
 from tfbert.readers.tables import Header, header_with, read_table

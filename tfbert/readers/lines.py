@@ -1,5 +1,6 @@
 """A file's bytes, unpacked and decoded, as numbered lines."""
 
+import codecs
 import io
 import itertools
 import re
@@ -22,6 +23,7 @@ _NOT_TEXT = {  # By a pattern for the first bytes.
     rb"(?s).{257}ustar(\x00|  \x00)": "is a tar archive. Unpack it, and give its folder.",
     rb"\xd0\xcf\x11\xe0": "is an old or a locked Office file. Save it as .xlsx without a password, or as CSV.",
     _PARQUET: "is a Parquet file, where text is needed.",
+    b"x\x9c": "is packed as spaCy's .spacy files are. Write each Doc's to_json() on a line of its own.",
     b"%PDF-": "is a PDF file. Export it as text.",
     rb"\{\\rtf1": "is an RTF file. Save it as plain text.",
     rb"(?s).{3}\0{5}.{4}\n": "holds TFRecords, which only pre-training reads, plain or as gzip. Give text.",
@@ -97,17 +99,22 @@ def _decoded(file: Any, source: str, reading: Reading) -> io.TextIOWrapper:
     for magic, problem in _NOT_TEXT.items():
         if re.match(magic, sample):
             raise UserError(f"{source} {problem}")
-    era = chardet.EncodingEra.MODERN_WEB
+    era = chardet.EncodingEra.ALL
     guess = chardet.detect(sample, encoding_era=era, max_bytes=SAMPLE_BYTES, compat_names=False)["encoding"]
-    if guess in ("utf-8", "utf-8-sig", "utf-16", "utf-32"):  # The bytes prove these, so --encoding is for other files.
-        encoding = guess
-    elif reading.settings.encoding or guess in ("ascii", None):
-        encoding = reading.settings.encoding or "utf-8"
+    is_proven = guess in ("utf-8", "utf-8-sig", "utf-16", "utf-32")
+    given = reading.settings.encoding
+    if given and (reading.rules.reads_by_format or not is_proven):
+        encoding = codecs.lookup(given).name
+        if is_proven and not str(guess).startswith(encoding):
+            reading.warn("encoding", f"{source} looks like {str(guess).upper()}, but is read as --encoding says.")
     else:
-        encoding = guess
+        encoding = "utf-8" if guess in ("ascii", None) else str(guess)
+    if not (given or encoding.startswith("utf-")):
         words = dict.fromkeys(re.findall(r"\w{0,12}[^\0-\x7f]\w{0,12}", sample.decode(encoding, "replace")))
         shown = ", ".join(repr(word) for word in list(words)[:3]) or "no word beyond ASCII"
         reading.warn("encoding", f"{source} is read as {encoding.upper()}: {shown}. If that is wrong, give --encoding.")
+    if encoding == "utf-8" and sample.startswith(codecs.BOM_UTF8):
+        encoding = "utf-8-sig"
     return io.TextIOWrapper(file, encoding, newline="")
 
 
@@ -194,7 +201,7 @@ def whole_lines(pieces: Iterable[Line]) -> Iterator[Line]:
             line = line._replace(text="".join(part.text for part in parts), flaw=max(part.flaw for part in parts))
             parts = []
             size = 0
-        yield line._replace(text=line.text[1:]) if line.text.startswith("\ufeff") else line
+        yield line._replace(text=line.text[1:]) if line.text[:1] == "\ufeff" else line
 
 
 def read_lines(path: Path | None, reading: Reading) -> Iterator[Line]:

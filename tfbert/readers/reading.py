@@ -1,5 +1,6 @@
 """What becomes of bad records, and of what a reader has to tell."""
 
+import collections
 import contextlib
 import copy
 import itertools
@@ -10,6 +11,7 @@ from typing import TypeVar
 from tfbert.config import ReadingSettings
 from tfbert.console import log
 from tfbert.errors import BadRecord, UserError
+from tfbert.migrations import Rules
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -21,14 +23,24 @@ _LOOK_AHEAD = 100
 class Reading:
     """A command's reading of its files, which skips or refuses bad records and tells the user what it finds.
 
-    All passes over the files share one, so that nothing is told twice. `skipped` counts over all of them.
+    All passes over the files share one, so that nothing is told twice. The counts are over all of them.
+
+    Attributes:
+        skipped: How many bad records there were.
+        left_out: How many sound records a format's rules have left out, by the reason.
+        formats: The names of the files' formats.
     """
 
     keeps_places = False  # Whether a table's empty rows and repeated headers are records too.
 
-    def __init__(self, settings: ReadingSettings | None = None, quiet: bool = False) -> None:
+    def __init__(
+        self, settings: ReadingSettings | None = None, quiet: bool = False, rules: Rules | None = None
+    ) -> None:
         self.settings = settings or ReadingSettings()
+        self.rules = rules or Rules()
         self.skipped = 0
+        self.left_out = collections.Counter[str]()
+        self.formats: list[str] = []
         self._quiet = quiet
         self._told: dict[str, str] = {}  # Each message's kind.
 
@@ -48,6 +60,11 @@ class Reading:
             raise UserError(f"{error} --skip-bad-records would count it and go on.") from error
         self.skipped += 1
         self.warn("skipped", f"Skipped {error}")
+
+    def doubt(self, problem: str) -> None:
+        """Stops at a problem that shows only in a file as a whole, unless the user vouches for the data."""
+        if getattr(self.settings, "check_data", True) and self.rules.reads_by_format:
+            raise UserError(f"{problem} If the data is as you mean it, give --no-check-data.")
 
     def tell_total(self) -> None:
         """Logs how many records were skipped, at the end of a command that makes one pass."""
@@ -70,7 +87,9 @@ class Reading:
 
     def aside(self) -> "Reading":
         """A copy for a pass in the middle of another, which must not add to that one's count."""
-        return copy.copy(self)
+        other = copy.copy(self)
+        other.left_out = collections.Counter()
+        return other
 
 
 def _any_is_sound(convert: Callable[[A], object], items: Iterator[A]) -> bool:

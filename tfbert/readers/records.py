@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -19,6 +20,11 @@ _PROSE = re.compile(r"[^\W\d]\S*( +\S+){2}|[\u0e00-\u0e7f\u3040-\u9fff]{8}")  # 
 def name_key(name: str) -> str:
     """What is left of a column's name without its case and its spacing."""
     return re.sub(r"[\s_-]+", "", name.casefold())
+
+
+def plain_text(text: str) -> str:
+    """A form of the text that is equal for texts that differ only in case or spacing."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def name_keys(cells: Iterable[str]) -> set[str]:
@@ -47,6 +53,10 @@ class Record(NamedTuple):
     fields: dict[str, Any]
     is_row: bool = False
 
+    def changed(self, **fields: Any) -> "Record":
+        """The record with these fields, in place of any of the same names."""
+        return Record(self.line, self.fields | fields, self.is_row)
+
     def lacking(self, problem: str) -> UserError:
         """The error for a missing field. A table lacks it in all rows, while the next JSON record may have it."""
         return self.line.refusal(problem) if self.is_row else self.line.error(problem)
@@ -70,6 +80,17 @@ class Record(NamedTuple):
 def show(value: Any) -> str:
     """The start of a value, for a message."""
     return json.dumps(value, default=str)[:40]
+
+
+def title_column(record: Record) -> str | None:
+    return "title" if "title" in record.fields else find_name("title", record.fields)
+
+
+def titled_text(record: Record) -> str:
+    """A record's text, after its title if it has one."""
+    column = title_column(record)
+    title = record.text(column) if column and record.fields[column] else ""
+    return f"{title} {record.text('text')}".strip()
 
 
 def tell_columns(reading: Reading, used: Mapping[str, str | None], names: Iterable[str]) -> None:
@@ -102,6 +123,10 @@ PAIRS = (
     ("sentence_a", "sentence_b"),
 )
 SINGLES = tuple((name,) for name in ("text", "sentence", "review", "content", "comment", "tweet", "message"))
+LABELS = (
+    *("gold_label", "label", "labels", "is_duplicate", "quality"),
+    *("class", "category", "sentiment", "target", "score"),
+)
 TEXT_KEYS = {name_key(name) for names in (*PAIRS, *SINGLES) for name in names}
 _SECOND = ("pair", "b", "2")  # After the text's own name, as in text_b.
 

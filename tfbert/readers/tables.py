@@ -69,7 +69,7 @@ def text_table(
         return json_records(first, pieces, reading)
     rows = delimited_rows(path, whole_lines(pieces), reading, header.is_known, settings.quoted_tsv)
     above = (Row(first._replace(number=number, text="", flaw=""), []) for number in range(1, first.number))
-    return _below_header(itertools.chain(above, _without_double_breaks(rows)), reading, header, is_grid=False)
+    return _below_header(itertools.chain(above, rows), reading, header, is_grid=False)
 
 
 def _without_double_breaks(rows: Iterable[Row]) -> Iterator[Row]:
@@ -83,7 +83,10 @@ def _without_double_breaks(rows: Iterable[Row]) -> Iterator[Row]:
 
 def _below_header(rows: Iterable[Row], reading: Reading, header: Header, is_grid: bool) -> Iterator[Record]:
     """The rows as records. In a workbook's grid no cell can have slipped into another column, so any width will do."""
-    rows = _up_to_the_last(rows, is_grid) if reading.keeps_places else (row for row in rows if row.filled)
+    if reading.keeps_places:
+        rows = _up_to_the_last(_without_double_breaks(rows), is_grid)
+    else:
+        rows = (row for row in rows if "".join(row.cells).strip())
     start = _start(rows)
     sample = [row for row in start if row.filled]
     if not sample:
@@ -94,9 +97,11 @@ def _below_header(rows: Iterable[Row], reading: Reading, header: Header, is_grid
         width = max(widths) if is_grid else widths.most_common(1)[0][0]
         names = [str(number + 1) for number in range(width)]
         keys = []
+        initial = None
     else:
         names = _names(sample[place])
         keys = [name_key(cell) for cell in sample[place].cells]
+        initial = sample[place].cells[-1].lstrip()[:1].lower()
         if place:
             reading.tell("title", f"{sample[place].line.where} is the header. What stands above it is passed over.")
         start = start[start.index(sample[place]) + 1 :]
@@ -111,6 +116,8 @@ def _below_header(rows: Iterable[Row], reading: Reading, header: Header, is_grid
             reading.warn("wide", f"{message}; check that no cell holds the delimiter without quotes.")
 
     def record(row: Row) -> Record:
+        if len(row.cells) == width == len(names) and not row.line.flaw:
+            return Record(row.line, dict(zip(names, row.cells, strict=False)), True)
         row.line.sound_text()
         if not is_grid and row.filled and (len(row.cells) != width or "".join(row.cells[len(names) :]).strip()):
             remedy = " Put quotes around a cell that holds the delimiter." if len(row.cells) > width else ""
@@ -119,7 +126,9 @@ def _below_header(rows: Iterable[Row], reading: Reading, header: Header, is_grid
         return Record(row.line, dict(zip(names, cells, strict=False)), is_row=True)
 
     def is_header_again(row: Row) -> bool:
-        """Files that were joined have their header more than once."""
+        """Files that were joined have their header more than once. One letter tells most rows from it."""
+        if row.cells[-1].lstrip()[:1].lower() != initial:
+            return False
         pairs = zip(row.cells, keys, strict=False)
         return len(row.cells) == len(keys) > 1 and all(name_key(cell[:200]) == key for cell, key in pairs)
 

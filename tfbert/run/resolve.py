@@ -49,7 +49,7 @@ def resolve(task: Task, request: Request, ranks: Communicator, folder: RunFolder
         if not has_begun:
             defaults |= task.defaults_from(start, field_defaults(task) | request.values(defaults))
         task, settings = with_defaults(task, request, defaults | kept)
-        task.rules = migrations.rules_of(record)
+        task.reading.rules = migrations.rules_of(record)
         start.config.check_length(settings.data.max_length)
         task = task.for_run(start, settings)
         refuse_own_files_as_data(settings)

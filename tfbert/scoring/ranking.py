@@ -10,15 +10,18 @@ _DISCOUNTS = 1 / np.log2(np.arange(_TOP) + 2)
 
 
 def score_each(rankings: Sequence[Sequence[int]], relevant: Sequence[Mapping[int, float]]) -> dict[str, np.ndarray]:
-    """Each query's scores from 0 to 1, given its documents, the best first, and the relevant ones' grades."""
+    """Each query's scores from 0 to 1, given its documents, the best first, and the relevant ones' grades.
+
+    A query without a relevant document scores 0.
+    """
     found = []
     for ranking, grades in zip(rankings, relevant, strict=True):
         gains = np.array([grades.get(document, 0) for document in ranking[:DEPTH]], float)
         top = gains[:_TOP]
         ideal = np.sort(list(grades.values()))[::-1][:_TOP]
-        ndcg = top @ _DISCOUNTS[: len(top)] / (ideal @ _DISCOUNTS[: len(ideal)])
+        ndcg = top @ _DISCOUNTS[: len(top)] / (ideal @ _DISCOUNTS[: len(ideal)] or 1)
         reciprocal_rank = 1 / (np.flatnonzero(top)[0] + 1) if top.any() else 0
-        found.append((ndcg, reciprocal_rank, np.count_nonzero(gains) / len(grades)))
+        found.append((ndcg, reciprocal_rank, np.count_nonzero(gains) / max(len(grades), 1)))
     return dict(zip(("ndcg_at_10", "mrr_at_10", "recall_at_100"), np.transpose(found), strict=True))
 
 

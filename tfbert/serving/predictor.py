@@ -11,8 +11,8 @@ import tensorflow as tf
 
 from tfbert.console import log
 from tfbert.errors import UserError
-from tfbert.readers.beir import role_in_file, title_column, titled_text
-from tfbert.readers.records import Record
+from tfbert.formats.beir import role_in_file
+from tfbert.readers.records import Record, title_column, titled_text
 from tfbert.serving.embedding import Embedding
 from tfbert.serving.pipeline import Pipeline, by_item
 from tfbert.serving.served import Served

@@ -72,7 +72,10 @@ class Task:
         self.reading = Reading(self.settings)
         self.head: Any = self.head_type()
         self.teacher: Teacher | None = None
-        self.rules = Rules()
+
+    @property
+    def rules(self) -> Rules:
+        return self.reading.rules
 
     # What every task writes.
 
@@ -136,7 +139,7 @@ class Task:
     def with_settings(self, settings: ReadingSettings) -> Self:
         task = copy.copy(self)
         task.settings = settings
-        task.reading = Reading(settings)
+        task.reading = Reading(settings, rules=self.rules)
         return task
 
     def with_head(self, head: Head) -> Self:
@@ -203,7 +206,7 @@ class Task:
     def glance_at(self, held_out: Sequence[Path]) -> None:
         """Raises a fault in the first held-out records now, rather than after all the training files have been read."""
         quiet = copy.copy(self)
-        quiet.reading = Reading(self.settings, quiet=True)
+        quiet.reading = Reading(self.settings, quiet=True, rules=self.rules)
         take(_GLANCE, quiet.read_held_out(held_out))
 
     def survey(self, paths: Sequence[Path], start: StartingPoint, preparation: Preparation) -> tuple[Self, Items]:

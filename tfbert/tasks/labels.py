@@ -1,19 +1,17 @@
-"""Label names and their numbers: as the training data has them, and as a new head takes them over from an old one."""
+"""A head's labels and their numbers, and how a new head takes them over from an old one."""
 
-import collections
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
-from tfbert.console import log, printable
-from tfbert.data.hold_out import plain_text
-from tfbert.errors import UserError, suggestion
+from tfbert.console import log
+from tfbert.errors import suggestion
+from tfbert.items.labels import class_name, listed, spelling
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.layers import Dense
 from tfbert.modeling.starting_point import StartingPoint
-from tfbert.readers.labels import class_name
 from tfbert.readers.lines import Line
 from tfbert.tasks.head import Head
 
@@ -21,51 +19,8 @@ if TYPE_CHECKING:
     from tfbert.tasks.base import Task
 
 AnyTask = TypeVar("AnyTask", bound="Task")
-MAX_LABELS = 50_000
-_SHOWN = 20
 _SUGGESTIONS = 10  # Each takes a search through all labels.
 _OUTSIDE = "O"  # Every tagger has this label, whatever it is for.
-
-
-def collect_labels(found: Iterable[tuple[Line, str]], before: Sequence[str] = ()) -> dict[str, int]:
-    """How often each label occurs, in the order of the head: sorted, or as `before` if that has the same labels."""
-    first_of_spelling: dict[str, tuple[str, Line]] = {}
-    counts = collections.Counter[str]()
-    for line, label in found:
-        counts[label] += 1
-        if counts[label] > 1:
-            continue
-        first, first_line = first_of_spelling.setdefault(spelling(label), (label, line))
-        if first != label:
-            raise line.refusal(
-                f"the label {label!r} differs only in case or spaces from {first!r} ({first_line.where}). Use one."
-            )
-        if len(counts) > MAX_LABELS:
-            raise line.refusal(f"there are more than {MAX_LABELS:,} different labels. Is this the right column?")
-    if not counts:
-        raise UserError("No training text has a label, so there is nothing to learn.")
-    log.info(f"{len(counts):,} labels: {listed([f'{label} ({count:,})' for label, count in counts.most_common()])}")
-    placeholders = counts.keys() & {"-", "-1"}
-    if placeholders and len(counts) > 2:
-        log.warning(f"{min(placeholders)!r} is trained as a class. If it means no label, take those rows out.")
-    names = sorted(counts)
-    if len(names) < 2:
-        raise UserError(f"Every training label is {names[0]!r}, so there is nothing to learn.")
-    if all(name.removeprefix("-").isdecimal() for name in names):
-        names.sort(key=int)
-    if sorted(before) == sorted(names):
-        names = list(before)
-    return {name: counts[name] for name in names}
-
-
-def listed(names: Sequence[str], most: int = _SHOWN) -> str:
-    """The first few, for a message."""
-    return printable(", ".join(names[:most])) + (", ..." if len(names) > most else "")
-
-
-def spelling(label: str) -> str:
-    """Equal for labels that differ only in case or spaces."""
-    return plain_text(label).replace(" ", "")
 
 
 def as_users_write(names: Sequence[str]) -> Sequence[str]:
@@ -88,6 +43,8 @@ class Labels:
         if label not in self.ids:
             self._refused += 1
             hint = suggestion(label, self.names) if self._refused <= _SUGGESTIONS else ""
+            if label.isdecimal() and not any(map(str.isdecimal, self.ids)):
+                hint = " Give the numbers' names, from 0 on, with --label-names."
             raise line.error(f"the label {label!r} {self._problem} ({listed(self.names)}).{hint}")
 
     def refuse_misspelt(self, label: str, line: Line) -> None:

@@ -1,26 +1,20 @@
 """A classifier's head, and what the training labels say of it: its classes, or the scale of its scores."""
 
-import collections
 import dataclasses
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Self
 
 import numpy as np
 
 from tfbert.console import log
-from tfbert.readers.labelled import LabelledText
-from tfbert.readers.labels import GROUPED_DIGITS, SEVERAL_LABELS
-from tfbert.readers.lines import Line
+from tfbert.items.labelled import LabelledText, count_classes, count_label_sets
 from tfbert.tasks.head import Head
-from tfbert.tasks.labels import collect_labels
 
 # The values of `problem_type`, as transformers calls them.
 SINGLE_LABEL = "single_label_classification"
 MULTI_LABEL = "multi_label_classification"
 REGRESSION = "regression"
 _USUAL_SIZE = 10  # A head that starts near 0 reaches scores up to this size.
-_EARLY_CHECK = 1000  # Rows after which the labels are first checked.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -68,24 +62,17 @@ class ClassifyHead(Head):
 
 
 def head_for_classes(items: Iterable[LabelledText], before: ClassifyHead) -> ClassifyHead:
-    counts = collect_labels(_checked_classes(items), before.labels)
+    counts = count_classes(items, before.labels)
     return ClassifyHead(problem_type=SINGLE_LABEL, labels=tuple(counts), label_counts=dict(sorted(counts.items())))
 
 
 def head_for_label_sets(items: Iterable[LabelledText], before: ClassifyHead) -> ClassifyHead:
-    seen = collections.Counter[str]()
-
-    def labels() -> Iterator[tuple[Line, str]]:
-        for item in items:
-            seen["texts"] += 1
-            yield from ((item.line, label) for label in item.labels or ())
-
-    counts = collect_labels(labels(), before.labels)
+    counts, texts = count_label_sets(items, before.labels)
     return ClassifyHead(
         problem_type=MULTI_LABEL,
         labels=tuple(counts),
         label_counts=dict(sorted(counts.items())),
-        label_shares=[count / (seen["texts"] + 1) for count in counts.values()],
+        label_shares=[count / (texts + 1) for count in counts.values()],
     )
 
 
@@ -106,36 +93,3 @@ def head_for_scores(items: Iterable[LabelledText], before: ClassifyHead, may_sca
         f"The training loss is that of (score - {mean:.6g}) / {spread:.6g}. The model gives the scores themselves."
     )
     return head.replace(label_scale=[mean, spread])
-
-
-def _checked_classes(items: Iterable[LabelledText]) -> Iterator[tuple[Line, str]]:
-    """Each item's line and label. It refuses labels that are scores, or lists of other labels."""
-    first_lines: dict[str, Line] = {}
-    for number, item in enumerate(items):
-        assert item.label is not None
-        if re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", item.label):
-            several = f" If it lists several labels, {SEVERAL_LABELS}" if "," in item.label else ""
-            raise item.line.refusal(
-                f"the label {item.label!r} looks like a score, not a class. Give --regression for scores.{several}"
-            )
-        first_lines.setdefault(item.label, item.line)
-        if number == _EARLY_CHECK:
-            _refuse_joined(first_lines)
-        yield item.line, item.label
-    if doubtful := _refuse_joined(first_lines):
-        log.warning(f"{doubtful[0]!r} is trained as one class. If it lists several labels, {SEVERAL_LABELS}")
-
-
-def _refuse_joined(labels: dict[str, Line]) -> list[str]:
-    """Refuses a label that is made of others. Returns those that may be, such as "North East" or "sport|tennis"."""
-    doubtful = []
-    for label, line in labels.items():
-        if GROUPED_DIGITS.fullmatch(label):
-            continue
-        parts = re.split(r"\s*[,;|]\s*|(?<=\w)#(?=[^\W\d])|(?<=\d)\s+(?=\d)", label.strip("[]"))
-        if len(parts) > 1 and (labels.keys() >= set(parts) or all(map(str.isdecimal, parts))):
-            raise line.refusal(f"{label[:40]!r} is a list of several labels: {SEVERAL_LABELS}")
-        words = re.split(r"[\s/+&]+", label)
-        if (len(parts) > 1 and labels.keys() & set(parts)) or (len(words) > 1 and labels.keys() >= set(words)):
-            doubtful.append(label)
-    return doubtful

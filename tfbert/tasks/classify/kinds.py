@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfbert.data.examples import Features
-from tfbert.readers.labelled import LabelledText
+from tfbert.items.labelled import LabelledText
 from tfbert.scoring import classes, label_sets
 from tfbert.scoring.classes import Judged, analyse, mistakes_of
 from tfbert.tasks.classify.head import ClassifyHead

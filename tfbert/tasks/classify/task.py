@@ -17,11 +17,11 @@ from tfbert.data.examples import Features, StoredExamples
 from tfbert.data.hold_out import UNSCORED
 from tfbert.data.shared_work import SharedWork
 from tfbert.errors import UserError, suggestion
+from tfbert.items.labelled import LabelledText, as_labels_show, in_class_folders, read_labelled
+from tfbert.items.labels import ListedLabels
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.starting_point import StartingPoint
-from tfbert.readers.labelled import LabelledText, in_class_folders, read_labelled
-from tfbert.readers.labels import ListedLabels
 from tfbert.readers.records import Record
 from tfbert.scoring.label_sets import USUAL_THRESHOLD
 from tfbert.serving import Served
@@ -104,7 +104,10 @@ class Classify(Task):
         settings = dataclasses.replace(
             settings, regression=self.head.is_regression, multi_label=self.head.is_multi_label
         )
-        return self.reading.sift(checked, read_labelled(paths, settings, self.reading))
+        # A model from elsewhere numbers its labels as its data set does. Ours sort their names, which tells nothing.
+        has_ids = not (self.head.label_counts or any(map(str.isdecimal, self.kind.labels.ids)))
+        items = read_labelled(paths, settings, self.reading, self.head.labels, has_ids)
+        return self.reading.sift(checked, items)
 
     def texts_of(self, item: LabelledText) -> Sequence[str]:
         is_pair = item.text_pair is not None
@@ -190,15 +193,13 @@ class Classify(Task):
         if self.teacher:
             task = self.with_head(self.complete_head(self._students_head(paths), start, preparation))
             return task._with_positive_label(), task.items(paths, preparation.cache)
-        try:
-            task, items = super().survey(paths, start, preparation)
-        except ListedLabels:
-            if self.settings.regression or self.settings.multi_label is not None:
-                raise
-            log.info("The labels are lists, so a text may have any number of them, as with --multi-label.")
-            several = self.with_head(self.head)
-            several.settings = dataclasses.replace(self.settings, multi_label=True)
-            return several.survey(paths, start, preparation)
+
+        def surveyed(settings: ClassifySettings) -> tuple[Self, Items]:
+            task = self.with_head(self.head)
+            task.settings = settings
+            return super(Classify, task).survey(paths, start, preparation)
+
+        task, items = as_labels_show(surveyed, self.settings)
         return task._with_positive_label(), items
 
     def for_model(self, folder: ModelFolder) -> Self:

@@ -28,7 +28,11 @@ class Embedder:
     rows: int  # The most texts at once on each rank.
 
     def stream(self, examples: StoredExamples, take: Callable[[np.ndarray, np.ndarray], None]) -> None:
-        """Gives `take` the ids and the vectors of this rank's share, a few at a time. They have length 1."""
+        """Gives `take` the ids and the vectors of this rank's share, a few at a time.
+
+        Their products are the model's similarities: unless it compares by dot products, they have length 1.
+        """
+        by_dot = self.trainer.objective.sentence_modules().compares_by_dot
         ranks = self.trainer.communicator
         is_sound = True
 
@@ -36,7 +40,8 @@ class Embedder:
             nonlocal is_sound
             real = batch["example_id"] >= 0
             is_sound &= bool(np.isfinite(vectors[real]).all())
-            take(batch["example_id"][real], tf.math.l2_normalize(vectors[real], 1, epsilon=1e-24).numpy())
+            own = vectors[real] if by_dot else tf.math.l2_normalize(vectors[real], 1, epsilon=1e-24).numpy()
+            take(batch["example_id"][real], own)
 
         longest = len(examples.histogram) - 1
         rows = min(self.rows, max(CHUNK_POSITIONS // longest, 1))
@@ -67,7 +72,7 @@ def score_search(embedder: Embedder, examples: Searched, scale: float) -> Evalua
     relevant_mass = found.relevant_mass[examples.scored]
     all_mass = found.all_mass[examples.scored]
     loss = float(np.log(all_mass[relevant_mass > 0] / relevant_mass[relevant_mass > 0]).mean())
-    ranked = score_each(found.documents.tolist(), examples.collection.relevant)
+    ranked = score_each(found.rankings(), examples.collection.relevant)
     each = {name: values[examples.scored] for name, values in ranked.items()}
     scores = {name: 100 * float(values.mean()) for name, values in each.items()}
     at_random = 100 * chance_ndcg(len(examples.store))
@@ -79,7 +84,7 @@ def score_search(embedder: Embedder, examples: Searched, scale: float) -> Evalua
 
 
 def score_pairs(embedder: Embedder, examples: ScoredPairs, scale: float) -> Evaluation:
-    """The correlations of cosines and scores. The loss is CoSENT's, with all pairs as one batch."""
+    """The correlations of similarities and scores. The loss is CoSENT's, with all pairs as one batch."""
     vectors = embedder.all(examples).reshape(len(examples.scores), 2, -1)[examples.scored]
     gold = np.array(examples.scores)[examples.scored]
     whole = {"score": tf.constant(gold, tf.float32), "has_text": tf.ones(vectors.shape[:2], tf.int32)}

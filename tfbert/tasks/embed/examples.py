@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from tfbert.data.groups import GroupedExamples, Members
 from tfbert.data.store import Store
+from tfbert.items.pairs import Pair
 from tfbert.modeling.sentence_modules import SentenceModules
-from tfbert.readers.pairs import Pair
 from tfbert.serving.embedding import Embedding
 from tfbert.serving.predictor import describe_counts, in_requests
 from tfbert.serving.texts import Texts

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfbert.data.hold_out import plain_text
 from tfbert.errors import UserError
-from tfbert.readers.beir import Beir, Text, read_texts
-from tfbert.readers.pairs import Pair
+from tfbert.formats.beir import Beir, read_texts
+from tfbert.items.pairs import Pair
 from tfbert.readers.reading import Reading
+from tfbert.readers.records import plain_text
 from tfbert.scoring.ranking import DEPTH
 
 DOCUMENTS_AT_ONCE = 2048
@@ -28,7 +28,7 @@ class Collection(NamedTuple):
     queries: list[str]
     documents: Callable[[], Iterable[str]]  # There may be more than memory holds.
     relevant: list[dict[int, float]]  # Each query's documents, with their grades. Those below 0 are not in the corpus.
-    itself: dict[int, int]  # For a query that is among the documents, and not as its own answer: that document.
+    itself: dict[int, int]  # For a query that is among the documents: that document, which it cannot find.
 
 
 def from_pairs(pairs: Iterable[Pair], more: Iterable[str] = ()) -> Collection:
@@ -54,8 +54,11 @@ def from_pairs(pairs: Iterable[Pair], more: Iterable[str] = ()) -> Collection:
     return Collection([text for text, _ in queries.values()], lambda: texts, relevant, itself)
 
 
-def from_beir(beir: Beir, reading: Reading) -> Collection:
+def from_beir(beir: Beir, reading: Reading, keeps_same_ids: bool = False) -> Collection:
+    """As in BEIR, every judged query counts, and none finds the document that has its own id."""
     judgements = beir.judgements(reading)
+    if not reading.rules.reads_by_format:
+        judgements = {query: grades for query, grades in judgements.items() if grades}
     queries = beir.judged_queries(judgements, reading)
     wanted = {name for grades in judgements.values() for name in grades}
     places = {query.id: place for place, query in enumerate(queries)}
@@ -64,10 +67,8 @@ def from_beir(beir: Beir, reading: Reading) -> Collection:
     for number, document in enumerate(read_texts(beir.corpus, reading)):
         if document.id in wanted and numbers.setdefault(document.id, number) != number:
             raise document.line.refusal(f"an earlier document has the id {document.id!r} too.")
-        place = places.get(document.id)  # Two ids may also be equal by chance.
-        is_copy = place is not None and _is_copy(document, queries[place])
-        if place is not None and is_copy and document.id not in judgements[document.id]:
-            itself[place] = number
+        if document.id in places and not keeps_same_ids:
+            itself[places[document.id]] = number
     if not numbers:
         raise UserError(f"{beir.corpus} has none of the documents that {beir.qrels} names.")
     if missing := sorted(wanted - numbers.keys()):
@@ -75,6 +76,14 @@ def from_beir(beir: Beir, reading: Reading) -> Collection:
         reading.warn("missing", f"{lacking} They count as not found.")
         numbers |= {name: -number for number, name in enumerate(missing, 1)}
     relevant = [{numbers[name]: grade for name, grade in judgements[query.id].items()} for query in queries]
+    hidden = [query for query, document in itself.items() if document in relevant[query]]
+    problem = f"In {beir.qrels}, {len(hidden):,} queries have the id of a relevant document, which BEIR never finds."
+    if not reading.rules.reads_by_format:
+        itself = {query: document for query, document in itself.items() if query not in hidden}
+    elif 2 * len(hidden) > len(queries):
+        raise UserError(f"{problem} Give --keep-same-ids.")
+    elif hidden:
+        reading.warn("same ids", f"{problem} --keep-same-ids lets them.")
 
     def documents() -> Iterator[str]:
         return (document.text for document in read_texts(beir.corpus, reading.aside()))
@@ -82,28 +91,19 @@ def from_beir(beir: Beir, reading: Reading) -> Collection:
     return Collection([query.text for query in queries], documents, relevant, itself)
 
 
-def _is_copy(document: Text, query: Text) -> bool:
-    return text_key(query.text) in (text_key(document.text), text_key(document.untitled))
-
-
-def beir_pairs(beir: Beir, reading: Reading) -> Iterator[Pair]:
-    """Each query with each of its relevant documents."""
-    judgements = beir.judgements(reading)
-    wanted = {name for grades in judgements.values() for name in grades}
-    texts = {document.id: document.text for document in read_texts(beir.corpus, reading) if document.id in wanted}
-    if missing := sorted(wanted - texts.keys()):
-        reading.warn("missing", f"{beir.corpus} lacks {len(missing):,} relevant document(s), such as {missing[0]!r}.")
-    for query in beir.judged_queries(judgements, reading):
-        yield from (Pair(query.line, query.text, texts[name]) for name in judgements[query.id] if name in texts)
-
-
 class Found(NamedTuple):
     """What each query has found among some documents."""
 
     documents: np.ndarray  # [queries, at most DEPTH]
-    cosines: np.ndarray
+    similarities: np.ndarray
     all_mass: np.ndarray  # [queries]: the sum of exp(scale x cosine), for the loss.
     relevant_mass: np.ndarray
+
+    def rankings(self) -> list[list[int]]:
+        """Each query's documents, the best first, without one that it cannot find."""
+        return [
+            own[np.isfinite(values)].tolist() for own, values in zip(self.documents, self.similarities, strict=True)
+        ]
 
     @classmethod
     def merged(cls, parts: Sequence["Found"]) -> "Found":
@@ -112,21 +112,18 @@ class Found(NamedTuple):
         The best come first, and of equal ones the earlier document, however the documents were split.
         """
         documents = np.concatenate([part.documents for part in parts], 1)
-        cosines = np.concatenate([part.cosines for part in parts], 1)
-        best = np.lexsort((documents, -cosines))[:, :DEPTH]
+        similarities = np.concatenate([part.similarities for part in parts], 1)
+        best = np.lexsort((documents, -similarities))[:, :DEPTH]
         return cls(
             np.take_along_axis(documents, best, 1),
-            np.take_along_axis(cosines, best, 1),
+            np.take_along_axis(similarities, best, 1),
             np.sum([part.all_mass for part in parts], 0),
             np.sum([part.relevant_mass for part in parts], 0),
         )
 
 
 class Search:
-    """Exact search by cosine, over documents that come a few at a time, so that memory follows the queries alone.
-
-    Vectors have length 1.
-    """
+    """Exact search by dot product, over documents that come a few at a time, so that memory follows the queries."""
 
     def __init__(self, queries: np.ndarray, collection: Collection, scale: float) -> None:
         self._queries = queries
@@ -160,19 +157,21 @@ class Search:
 
     def _compare(self, start: int, documents: np.ndarray, vectors: np.ndarray) -> Found:
         """Compares documents, whose ids ascend, with the queries from `start` on."""
-        cosines = self._queries[start : start + QUERIES_AT_ONCE] @ vectors.T
+        queries = self._queries[start : start + QUERIES_AT_ONCE]
+        products = queries @ vectors.T
+        lengths = np.outer(np.linalg.norm(queries, axis=1), np.linalg.norm(vectors, axis=1))
 
         def places_of(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            pairs = pairs[(pairs[:, 0] >= start) & (pairs[:, 0] < start + len(cosines))]
+            pairs = pairs[(pairs[:, 0] >= start) & (pairs[:, 0] < start + len(queries))]
             pairs = pairs[np.isin(pairs[:, 1], documents)]
             return pairs[:, 0] - start, np.searchsorted(documents, pairs[:, 1])
 
-        cosines[places_of(self._itself)] = -np.inf
-        mass = np.exp(self._scale * cosines, dtype=np.float64)
+        products[places_of(self._itself)] = -np.inf
+        mass = np.exp(self._scale * products / np.maximum(lengths, 1e-12), dtype=np.float64)
         rows, columns = places_of(self._relevant)
-        best = np.argsort(-cosines, 1, kind="stable")[:, :DEPTH]
-        relevant_mass = np.bincount(rows, mass[rows, columns], len(cosines))
-        return Found(documents[best], np.take_along_axis(cosines, best, 1), mass.sum(1), relevant_mass)
+        best = np.argsort(-products, 1, kind="stable")[:, :DEPTH]
+        relevant_mass = np.bincount(rows, mass[rows, columns], len(queries))
+        return Found(documents[best], np.take_along_axis(products, best, 1), mass.sum(1), relevant_mass)
 
 
 def _as_array(pairs: Iterable[tuple[int, int]]) -> np.ndarray:

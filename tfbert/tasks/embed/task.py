@@ -1,6 +1,5 @@
 """The embedding task."""
 
-import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -16,13 +15,13 @@ from tfbert.data.hold_out import UNSCORED
 from tfbert.data.shared_work import SharedWork
 from tfbert.data.store import Store
 from tfbert.errors import UserError
+from tfbert.formats.beir import Beir, find_with_splits
+from tfbert.items.pairs import Pair, read_pairs
 from tfbert.losses import Target, find_loss
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.sentence_modules import SentenceModules, has_modules
 from tfbert.modeling.starting_point import StartingPoint
-from tfbert.readers.beir import Beir, find_with_splits
-from tfbert.readers.pairs import Pair, read_pairs
 from tfbert.serving import Served
 from tfbert.serving.embedding import ROLES, Embedding
 from tfbert.serving.predictor import outputs_of_texts
@@ -32,7 +31,7 @@ from tfbert.tasks.base import DataFiles, Task
 from tfbert.tasks.embed.evaluation import Embedder, score_pairs, score_search
 from tfbert.tasks.embed.examples import Framer, PairExamples, ScoredPairs, Searched, roles_of
 from tfbert.tasks.embed.model import EmbedModel
-from tfbert.tasks.embed.search import Collection, beir_pairs, from_beir, from_pairs
+from tfbert.tasks.embed.search import Collection, from_beir, from_pairs
 from tfbert.tasks.evaluation import Evaluation
 from tfbert.tasks.head import Head
 from tfbert.tasks.rows import Counts, PerRow, Row
@@ -64,23 +63,15 @@ class Embed(Task):
         return self._read(paths, allow_alone=False)
 
     def _read(self, paths: Sequence[Path], allow_alone: bool) -> Iterator[Pair]:
-        def pairs_in(path: Path) -> Iterator[Pair]:
-            if beir := Beir.of(path):
-                return beir_pairs(beir, self.reading)
-            return read_pairs(path, self.settings, self.reading, allow_alone)
-
-        first: Pair | None = None  # The first that is no text alone.
         is_empty = True
-        for pair in itertools.chain.from_iterable(map(pairs_in, paths)):
+        has_pairs = False
+        for pair in read_pairs(paths, self.settings, self.reading, allow_alone):
             is_empty = False
-            if pair.positive:
-                first = first or pair
-                if (pair.score is None) != (first.score is None):
-                    raise pair.line.refusal(f"only one of this pair and that of {first.line.where} has a score.")
+            has_pairs |= bool(pair.positive)
             yield pair
         if is_empty:
             raise no_examples(paths)
-        if self.settings.positive_column and not first:
+        if self.settings.positive_column and not has_pairs:
             raise UserError(f"No training file has the column {self.settings.positive_column!r}.")
 
     def model(self, config: EncoderConfig, seed: int = 0, dtype: str = "float32") -> EmbedModel:
@@ -126,7 +117,7 @@ class Embed(Task):
             )
         if settings.batch.total_batch_size < 2:
             raise UserError("An embedding model learns from the other pairs of a batch. Raise --total-batch-size.")
-        task = self.for_model(start.folder)
+        task = self._embedding_as(start.folder, by_cosine=True)
         if any(task.modules.steps):
             log.info("The starting model's Dense modules are kept as they are, and the encoder learns through them.")
         size = task.modules.size(start.config.hidden_size)
@@ -197,7 +188,7 @@ class Embed(Task):
             raise UserError("A BEIR folder is scored by itself. Give --eval nothing else beside it.")
         items = self.items(paths, cache)
         before = self.reading.skipped
-        collection = from_beir(beir, self.reading)
+        collection = from_beir(beir, self.reading, self.settings.keep_same_ids)
         items.skipped = self.reading.skipped - before
         return self.searched(collection, items, Preparation(vocabulary, max_length, cache))
 
@@ -272,14 +263,16 @@ class Embed(Task):
         length = folder.modules.max_length or super().settings_of(folder)["max_length"]
         return {"max_length": min(length, folder.config.max_length)}
 
-    def for_model(self, folder: ModelFolder | None) -> Self:
-        """The task for a saved model.
+    def for_model(self, folder: ModelFolder) -> Self:
+        return self._embedding_as(folder, by_cosine=not folder.modules.compares_by_dot)
 
-        It embeds as the folder says, unless its settings overrule that, but always to vectors of length 1.
-        """
+    def _embedding_as(self, folder: ModelFolder | None, by_cosine: bool) -> Self:
+        """The task that embeds as the folder and its own settings say. For cosines, its vectors have length 1."""
         settings = self.settings
         if folder:
-            flags = InferenceSettings(normalize=True, pooling=settings.pooling, dimensions=settings.dimensions)
+            flags = InferenceSettings(
+                normalize=by_cosine or None, pooling=settings.pooling, dimensions=settings.dimensions
+            )
             modules = folder.modules.overruled_by(flags, folder.name, folder.config.hidden_size)
         else:
             modules = SentenceModules(poolings=(settings.pooling or "mean",), steps=(None,))
@@ -287,7 +280,7 @@ class Embed(Task):
         for role, given in (("query", settings.query_prompt), ("document", settings.document_prompt)):
             prompts[role] = modules.as_role(role).default_prompt if given is None else given
         task = self.with_head(self.head)
-        task.modules = modules._replace(prompts=prompts)
+        task.modules = modules._replace(prompts=prompts, compares_by_dot=not by_cosine)
         return task
 
     def served(self, folder: ModelFolder, max_length: int, settings: ExportSettings) -> Served:
@@ -302,7 +295,7 @@ def _with_roles(pairs: Sequence[Pair]) -> list[tuple[str, str]]:
 
 def _embedding_by(folder: ModelFolder) -> Callable[[Sequence[Pair]], np.ndarray]:
     """A function from pairs to their texts' vectors, by a model with its own tokenizer, length and prompts."""
-    task = Embed().for_model(folder)
+    task = Embed()._embedding_as(folder, by_cosine=True)
     modules = task.modules
     served = task.served(folder, task.settings_of(folder)["max_length"], ExportSettings())
     embed = {role: outputs_of_texts(served._replace(pipeline=Embedding(modules.as_role(role)))) for role in ROLES}

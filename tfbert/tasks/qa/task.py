@@ -12,10 +12,10 @@ from tfbert.config import QASettings
 from tfbert.config.tasks import USUAL_ANSWER_LENGTH
 from tfbert.console import log
 from tfbert.data.examples import Features, StoredExamples
-from tfbert.errors import BadRecord, UserError
+from tfbert.errors import UserError
+from tfbert.items.questions import Question, answerable_questions, however_spaced, with_findable_answer
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.starting_point import StartingPoint
-from tfbert.readers.squad import Question, read_questions
 from tfbert.scoring.answers import as_scored, best_threshold, cross_fitted_thresholds, score_answer, score_answers
 from tfbert.scoring.intervals import of_ratio
 from tfbert.streams import in_groups
@@ -26,8 +26,6 @@ from tfbert.tasks.qa.pipeline import AnswerPipeline
 from tfbert.tasks.rows import Counts, Row
 from tfbert.tasks.stores import ITEMS_AT_ONCE
 from tfbert.text import Tokenizer
-
-_SPACE = r"[\s\u00ad\u200b-\u200f\ufeff]"  # Also those that have no width.
 
 
 class QuestionAnswering(Task):
@@ -53,11 +51,11 @@ class QuestionAnswering(Task):
         return self.settings.max_answer_length or trained
 
     def read(self, paths: Sequence[Path]) -> Iterator[Question]:
-        return self.reading.sift(with_findable_answer, read_questions(paths, False, self.reading))
+        return answerable_questions(paths, self.reading)
 
     def read_held_out(self, paths: Sequence[Path]) -> Iterator[Question]:
         """Here ids must be unique, as the predictions go by them."""
-        return self.reading.sift(with_findable_answer, read_questions(paths, True, self.reading))
+        return answerable_questions(paths, self.reading, unique_ids=True)
 
     def texts_of(self, item: Question) -> Sequence[str]:
         return [item.question, item.context]
@@ -170,14 +168,6 @@ def add_answer(question: Question, rows: Sequence[Row], longest: int, counts: Co
         counts["answers that fit no window and are left out of the span loss"] += 1
 
 
-def with_findable_answer(question: Question) -> Question:
-    """Passes a question on, unless its context lacks its first answer."""
-    text = question.answers[0].text.strip() if question.answers else ""
-    if text not in question.context and not _however_spaced(text).search(question.context):
-        raise question.error(f"the answer {text[:80]!r} is not in its context.")
-    return question._replace(error=BadRecord)  # Its own holds on to the whole file.
-
-
 def _answer_tokens(question: Question, starts: np.ndarray, ends: np.ndarray, counts: Counts) -> tuple[int, int]:
     """The first and last token of the first answer, which is checked against the context; (-1, -1) without one."""
     if not question.answers:
@@ -199,18 +189,14 @@ def _locate(question: Question, counts: Counts) -> tuple[str, int]:
     if is_placed and context.startswith(text, stated):
         return text, stated
     text = text.strip()
-    here = _however_spaced(text).match(context, stated) if is_placed else None
+    here = however_spaced(text).match(context, stated) if is_placed else None
     if here and here[0] != text:
         matches = [here]
     else:
-        matches = list(re.finditer(re.escape(text), context)) or list(_however_spaced(text).finditer(context))
+        matches = list(re.finditer(re.escape(text), context)) or list(however_spaced(text).finditer(context))
     found = min(matches, key=lambda match: abs(match.start() - stated))
     if found[0] == text:
         counts["answers found at another place than their answer_start"] += 1
     else:
         counts["answers mended, whose spaces differed from their context's"] += 1
     return found[0], found.start()
-
-
-def _however_spaced(text: str) -> re.Pattern[str]:
-    return re.compile(f"{_SPACE}*+".join(map(re.escape, re.sub(_SPACE, "", text) or text)))

@@ -12,8 +12,8 @@ from collections.abc import Iterable, Iterator, Sequence, Set
 
 import numpy as np
 
-from tfbert.readers.spans import Span
-from tfbert.readers.tagged import Tagged
+from tfbert.items.spans import Span
+from tfbert.items.tagged import Tagged
 from tfbert.scoring.entities import CONTINUING, split_tag, tags_of_parts
 from tfbert.tasks.labels import Labels
 from tfbert.tasks.rows import Counts, Row

@@ -5,12 +5,12 @@ Its spans are widened to whole words, and its words have spaces between them.
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from tfbert.readers.conll import TaggedSentence
-from tfbert.readers.spans import Span, SpannedText
-from tfbert.readers.tagged import Tagged
+from tfbert.formats.conll import TaggedSentence
+from tfbert.items.spans import Span, SpannedText, without_overlaps
+from tfbert.items.tagged import Tagged
 from tfbert.scoring.entities import tags_of_parts
 from tfbert.streams import in_groups
-from tfbert.tasks.tag.texts import TaggedText, as_text, is_within_word, without_overlaps, words_around
+from tfbert.tasks.tag.texts import TaggedText, as_text, is_within_word, words_around
 from tfbert.text import Tokenizer, Vocabulary, as_tensor
 
 

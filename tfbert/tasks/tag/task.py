@@ -1,6 +1,6 @@
 """The tagging task."""
 
-import collections
+import dataclasses
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,29 +9,26 @@ from tfbert.config import ExportSettings, TagSettings
 from tfbert.console import printable
 from tfbert.data.examples import Features, StoredExamples
 from tfbert.data.shared_work import SharedWork
+from tfbert.items.labels import count_labels, in_order
+from tfbert.items.spans import Span, SpannedText
+from tfbert.items.tagged import Tagged, read_tagged
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.starting_point import StartingPoint
 from tfbert.readers.lines import Line
-from tfbert.readers.spans import Span, SpannedText
-from tfbert.readers.tagged import Tagged, read_tagged, tags_in
-from tfbert.scoring.entities import entity_f1_interval, holds_iob2, score_entities, split_tag, to_iob2
+from tfbert.scoring.entities import entity_f1_interval, holds_iob2, score_entities, split_tag
 from tfbert.serving import Served
-from tfbert.streams import look_ahead
 from tfbert.tasks.base import Task
 from tfbert.tasks.evaluation import Evaluation, Result
-from tfbert.tasks.labels import Labels, collect_labels
 from tfbert.tasks.rows import Counts, Row
 from tfbert.tasks.tag import alignment, spaced
 from tfbert.tasks.tag.alignment import Labelled
 from tfbert.tasks.tag.model import TagHead, TagModel
 from tfbert.tasks.tag.pipeline import TagPipeline, Unit
-from tfbert.tasks.tag.schemes import respelling
-from tfbert.tasks.tag.texts import TaggedText, as_text, joined_either_way, report_lost_spans
+from tfbert.tasks.tag.texts import TaggedText, as_text, joined_either_way
 from tfbert.text import Tokenizer
 
 _MOST_CUT = 0.01  # The share of entities that may end within a word, if a tagger is to be read at words.
-_SAMPLE_SENTENCES = 1000
 
 
 class Tag(Task):
@@ -52,16 +49,13 @@ class Tag(Task):
         """Tags become IOB2, whatever their scheme, unless the user or a trained model wants another."""
         head = self.head
         has_other_scheme = head.labels and not head.label_word_parts and not holds_iob2(head.labels)
-        keeps_tags = self.settings.keep_tags or head.keep_tags or has_other_scheme
+        keeps_tags = bool(self.settings.keep_tags or head.keep_tags or has_other_scheme)
+        settings = dataclasses.replace(self.settings, keep_tags=keeps_tags)
         known_kinds = alignment.kinds_of(head.labels) | {"O"}
-        for path in paths:
-            items = report_lost_spans(read_tagged([path], self.settings, self.reading), self.reading)
-            if self.settings.respell_tags and not keeps_tags:
-                items = self._respelt(items, path)
-            for item in items:
-                if head.labels:
-                    self._report_unseen(item, known_kinds)
-                yield item if keeps_tags or isinstance(item, SpannedText) else item._replace(tags=to_iob2(item.tags))
+        for item in read_tagged(paths, settings, self.reading, head.labels):
+            if head.labels:
+                self._report_unseen(item, known_kinds)
+            yield item
 
     def _report_unseen(self, item: Tagged, known: set[str]) -> None:
         """Warns of each kind of entity that is not `known`, and adds it to those."""
@@ -73,18 +67,6 @@ class Tag(Task):
             if kind not in known:
                 self.reading.warn("unseen", f"{line.where}: {kind!r} was not seen in training, and counts as missed.")
                 known.add(kind)
-
-    def _respelt(self, items: Iterator[Any], path: Path) -> Iterator[Any]:
-        """One file's items with their tags in the form of B-PER, unless the model knows them as they are written."""
-        sample, items = look_ahead(items, _SAMPLE_SENTENCES)
-        tags = collections.Counter(tags_in(sample))
-        respell = respelling(tags, str(path))
-        known = Labels(self.head.labels).ids
-        if not respell or any(tag in known for tag in tags if respell(tag) not in (tag, "O")):
-            return items
-        shown = ", ".join(f"{tag!r} as {respell(tag)!r}" for tag in sorted(tags) if respell(tag) != tag)
-        self.reading.tell("scheme", f"Tags are read as entities: {shown[:100]}. --keep-tags takes them as they are.")
-        return (item._replace(tags=[respell(tag) for tag in item.tags]) for item in items)
 
     def texts_of(self, item: Tagged | TaggedText) -> Sequence[str]:
         return [as_text(item).text]
@@ -141,7 +123,7 @@ class Tag(Task):
                 entities.update(all=len(text.entities), whole=text.whole_words)
                 yield from ((word.line, word.tag) for word in text.words)
 
-        labels = collect_labels(tags(), (self.starting_head(start) or TagHead()).labels)
+        labels = in_order(count_labels(tags()), (self.starting_head(start) or TagHead()).labels)
         at_words = entities["whole"] >= (1 - _MOST_CUT) * entities["all"] or not settings.label_word_parts
         unit = Unit.WORD if at_words else Unit.TOKEN
         return TagHead(

@@ -1,6 +1,5 @@
 """A tagged text as it is served, whether its file has words with tags or a text with spans."""
 
-import collections
 import functools
 import itertools
 import re
@@ -8,16 +7,13 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from tfbert.items.spans import Span, SpannedText, trimmed, without_overlaps
+from tfbert.items.tagged import Tagged, WrittenSentence
 from tfbert.readers.lines import Line
-from tfbert.readers.reading import Reading
-from tfbert.readers.spans import Span, SpannedText
-from tfbert.readers.tagged import Tagged, WrittenSentence
 from tfbert.scoring.answers import UNSPACED
 from tfbert.scoring.entities import find_entities
 from tfbert.text import characters
 
-_OVERLAPPING = "overlap a longer one, so that a tagger cannot give both"
-_BLANK = "are blank, and are left out"
 _BLANKS = "\\s\u200b\ufeff"
 _HANGUL = re.compile("[\uac00-\ud7a3]")
 _OPENING = tuple("([{“‘«¿¡$#@/-")
@@ -80,7 +76,7 @@ def as_text(item: Tagged | TaggedText, join: Callable[[Sequence[str]], str] = jo
     if isinstance(item, TaggedText):
         return item
     if isinstance(item, SpannedText):
-        entities = _marked(item)
+        entities = item.entities
         return TaggedText(item.text, words_around(item, without_overlaps(entities)), frozenset(entities))
     text = item.text if isinstance(item, WrittenSentence) else join(item.words)
     words = []
@@ -90,28 +86,7 @@ def as_text(item: Tagged | TaggedText, join: Callable[[Sequence[str]], str] = jo
         end = start + len(word)
         words.append(Word(start, end, tag, line))
     spans = (Span(words[first].start, words[last].end, label) for label, first, last in find_entities(item.tags))
-    return TaggedText(text, words, frozenset(_trimmed(text, span) for span in spans))
-
-
-def _trimmed(text: str, span: Span) -> Span:
-    inner = text[span.start : span.end]
-    return Span(span.end - len(inner.lstrip()), span.start + len(inner.rstrip()), span.label)
-
-
-def _marked(item: SpannedText) -> set[Span]:
-    return {span for span in (_trimmed(item.text, span) for span in item.spans) if span.start < span.end}
-
-
-def without_overlaps(spans: Iterable[Span]) -> list[Span]:
-    """The spans in order, with only the longest of any that overlap."""
-    kept = []
-    taken = set[int]()
-    for span in sorted(spans, key=lambda span: (span.start - span.end, span)):
-        places = range(span.start, span.end)
-        if taken.isdisjoint(places):
-            taken.update(places)
-            kept.append(span)
-    return sorted(kept)
+    return TaggedText(text, words, frozenset(trimmed(text, span) for span in spans))
 
 
 def words_around(item: SpannedText, spans: Sequence[Span]) -> list[Word]:
@@ -140,23 +115,3 @@ def is_within_word(text: str, place: int) -> bool:
 @functools.cache
 def _solitary() -> frozenset[str]:
     return frozenset(map(chr, characters.solitary()))
-
-
-def report_lost_spans(items: Iterable[Tagged], reading: Reading) -> Iterator[Tagged]:
-    """Passes on one file's items. It names the first spans that cannot be trained on, and counts them all."""
-    counts = collections.Counter[str]()
-    source = ""
-    for item in items:
-        if isinstance(item, SpannedText):
-            source = item.line.source
-            marked = _marked(item)
-            lost = [(_BLANK, span) for span in item.spans if not item.text[span.start : span.end].strip()]
-            lost += [(_OVERLAPPING, span) for span in sorted(marked.difference(without_overlaps(marked)))]
-            for problem, span in lost:
-                counts[problem] += 1
-                shown = f"{item.text[span.start : span.end][:40]!r} ({span.label!r})"
-                reading.warn(problem, f"{item.line.where}: {shown} is among the spans that {problem}.")
-        yield item
-    if counts:
-        told = "; ".join(f"{count:,} {problem}" for problem, count in counts.items())
-        reading.warn("spans", f"Of the spans in {source}, {told}.")

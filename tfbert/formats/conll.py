@@ -1,4 +1,7 @@
-"""CoNLL's columns: a word on each line with its tag, and a blank line or a new id between sentences."""
+"""CoNLL's columns: a word on each line or row with its tag, and a blank line or a new id between sentences.
+
+The columns have no fixed order, so a header or else their content tells which is which.
+"""
 
 import itertools
 import re
@@ -10,12 +13,15 @@ from more_itertools import spy, take
 
 from tfbert import limits
 from tfbert.config import TagSettings
-from tfbert.readers.lines import Line
+from tfbert.formats.base import Format, Source
+from tfbert.readers.delimited import SAMPLE_ROWS, Row, delimited_rows
+from tfbert.readers.lines import Line, is_parquet, is_workbook, suffix
 from tfbert.readers.reading import Reading
 from tfbert.readers.records import find_name, name_key, tell_columns
+from tfbert.readers.tables import sheet_rows
 
 TAG = re.compile(r"O$|[BIESLUM][-_].")
-SENTENCE_NAME = re.compile(r"(sentence|sent|doc|document)(id|idx|index|#|no|num|number)|sentence")
+_SENTENCE_NAME = re.compile(r"(sentence|sent|doc|document)(id|idx|index|#|no|num|number)|sentence")
 _WORD_NAME = re.compile("(word|token|form|text)s?", re.IGNORECASE)
 _TAG_NAME = re.compile("(tag|label|ner|nertag)s?")
 _CHUNK = re.compile(r"[BIES]-(NP|VP|PP)")
@@ -33,10 +39,10 @@ class _Columns(NamedTuple):
     prefixed: bool  # The tags are such as B-PER.
 
 
-def is_header(cells: Sequence[str]) -> bool:
+def _is_header(cells: Sequence[str]) -> bool:
     """Whether a row names the words' column, and that of the tags or of the sentences."""
     names = [name_key(cell[:100]).strip('"') for cell in cells]
-    has_words, has_tags, has_ids = (any(map(name.fullmatch, names)) for name in (_WORD_NAME, _TAG_NAME, SENTENCE_NAME))
+    has_words, has_tags, has_ids = (any(map(name.fullmatch, names)) for name in (_WORD_NAME, _TAG_NAME, _SENTENCE_NAME))
     return has_words and (has_tags or has_ids)
 
 
@@ -71,7 +77,7 @@ def _find_columns(
         return int(column) - 1
 
     word = given(settings.word_column) if settings.word_column else _word_column(first, names, columns)
-    ids = [index for index, name in enumerate(names) if SENTENCE_NAME.fullmatch(name_key(name))]
+    ids = [index for index, name in enumerate(names) if _SENTENCE_NAME.fullmatch(name_key(name))]
     if not (ids or has_breaks) and width > 2:
         ids = [index for index, cells in enumerate(columns) if _holds_ids(cells) and not _holds_tags(cells)][:1]
     others = {index: cells for index, cells in enumerate(columns) if index not in (word, *ids)}
@@ -146,6 +152,9 @@ _LONG_SENTENCE = 500
 _REMARK = re.compile(r"# (\S+ = |newdoc|newpar)")
 _MARKED = re.compile(r"#+(\s|\d*$)|#[^\t]* [^\t]*\t")  # As a comment may be, and a word such as #tag is not.
 _CONLLU_SPAN = re.compile(r"\d+[-.]\d+(\t[^\t]*){9}$")  # Such as "del", which the lines of "de" and "el" follow.
+_NESTED = re.compile(
+    r"""["']start(_offset)?["']+\s*:|\[\s*[\[(]\d+,\s*\d+,|\[["'].*["']\].*\[.*\]"""
+)  # Spans, or two lists.
 _QUOTED = re.compile(r'"(?:[^"]|"")++"')
 
 
@@ -157,14 +166,14 @@ class TaggedSentence(NamedTuple):
     tags: Sequence[str]
 
 
-def read_conll(lines: Iterable[Line], settings: TagSettings, reading: Reading) -> Iterator[TaggedSentence]:
+def _sentences(lines: Iterable[Line], settings: TagSettings, reading: Reading) -> Iterator[TaggedSentence]:
     """The sentences of these lines. The first few thousand show which columns hold the words and the tags."""
     lines = (line._replace(text="") if line.text.startswith("-DOCSTART-") else line for line in lines)
     lines = (line for line in lines if not (_REMARK.match(line.text) or _CONLLU_SPAN.match(line.text)))
     sample, lines = spy(itertools.dropwhile(_is_blank, lines), _SAMPLE_LINES)
     filled = [line for line in sample if not _is_blank(line)]
     plain = [line for line in filled if not _MARKED.match(line.text)]
-    header = next((line for line in filled[:1] + plain[:1] if is_header(_split_cells(line))), None)
+    header = next((line for line in filled[:1] + plain[:1] if _is_header(_split_cells(line))), None)
     plain = [line for line in plain if line is not header] or [line for line in filled if line is not header]
     if not plain:
         return
@@ -207,12 +216,18 @@ def _groups(lines: Iterable[Line], columns: _Columns) -> Iterator[list[Line]]:
 
     for key, group in itertools.groupby(lines, sentence_of):
         words = itertools.dropwhile(lambda line: _is_comment(line, columns), group)
-        kept = [] if key is None else take(limits.SENTENCE_WORDS + 1, words)
-        if len(kept) > limits.SENTENCE_WORDS:
-            limit = f"the limit of {limits.SENTENCE_WORDS:,} words"
-            raise kept[0].refusal(f"this sentence is longer than {limit}. Put a blank line between sentences.")
+        kept = [] if key is None else bounded(words)
         if kept:
             yield kept
+
+
+def bounded(words: Iterable[Line]) -> list[Line]:
+    """The lines of one sentence, unless they are more than any sentence has."""
+    kept = take(limits.SENTENCE_WORDS + 1, words)
+    if len(kept) > limits.SENTENCE_WORDS:
+        limit = f"the limit of {limits.SENTENCE_WORDS:,} words"
+        raise kept[0].refusal(f"this sentence is longer than {limit}. Put a blank line between sentences.")
+    return kept
 
 
 def _is_comment(line: Line, columns: _Columns) -> bool:
@@ -234,3 +249,58 @@ def _is_blank(line: Line) -> bool:
 
 def _unquoted(cell: str) -> str:
     return cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell
+
+
+def _recognises(source: Source) -> bool:
+    """Whether the file has a row for each word, and not one for each text, with lists or spans in its cells."""
+    if not (source.is_json or is_parquet(source.path)):
+        return not any(_NESTED.search(line.text[:10_000]) for line in source.start)
+    fields = source.sample[0].fields if source.sample else {}
+    has_lists = any(isinstance(value, list) for value in fields.values())
+    return _names_sentences(fields) and _is_header(list(fields)) and not has_lists
+
+
+def _read(source: Source) -> Iterator[TaggedSentence]:
+    settings = source.settings
+    if is_workbook(source.path):
+        lines = _as_lines(sheet_rows(source.path, settings.sheet, _is_header))
+    elif source.is_json or is_parquet(source.path):
+        lines = _as_lines(_rows_of_records(source))
+    elif _is_csv(source):
+        lines = _as_lines(delimited_rows(source.path, source.lines(), source.reading, _is_header, None))
+    else:
+        lines = source.lines()
+    return _sentences(lines, settings, source.reading)
+
+
+def _is_csv(source: Source) -> bool:
+    """Whether a file's first lines are CSV. CoNLL's columns are sometimes saved under that name."""
+    start = [line.text for line in source.start[:SAMPLE_ROWS] if line.text.strip()]
+    delimited = sum("\t" not in text and bool(re.search("[,;]", text)) for text in start)
+    is_named_so = suffix(source.path) == ".csv" and delimited > len(start) / 2
+    return is_named_so or any("\t" not in text and _is_header(re.split("[,;|]", text)) for text in start[:1])
+
+
+def _names_sentences(names: Iterable[str]) -> bool:
+    return any(_SENTENCE_NAME.fullmatch(key) and key.startswith("sent") for key in map(name_key, names))
+
+
+def _rows_of_records(source: Source) -> Iterator[Row]:
+    for first in source.sample[:1]:
+        yield Row(first.line, list(first.fields))
+        for record in source.records():
+            values = map(record.fields.get, first.fields)
+            yield Row(record.line, ["" if value is None else str(value) for value in values])
+
+
+def _as_lines(rows: Iterable[Row]) -> Iterator[Line]:
+    """A table's rows from its header on, with tabs between their cells."""
+    sample, rows = spy(rows, SAMPLE_ROWS)
+    place = next((place for place, row in enumerate(sample) if _is_header(row.cells)), 0)  # It may have a title.
+    rows = itertools.islice(rows, place, None)
+    if sample and _names_sentences(sample[place].cells):  # Then an empty row ends none.
+        rows = (row for row in rows if row.filled)
+    return (row.line._replace(text="\t".join(" ".join(cell.split()) for cell in row.cells)) for row in rows)
+
+
+CONLL = Format("conll", ("tag",), _recognises, _read)

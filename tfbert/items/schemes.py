@@ -5,9 +5,10 @@ import re
 from collections.abc import Callable
 
 from tfbert.errors import UserError
-from tfbert.readers.conll import TAG
+from tfbert.formats.conll import TAG
 
 _OUTSIDE = ("O", "o", "-", "_", "OUT", "Outside", "Other", "OTHER", "other", "NONE", "None")  # The first that occurs.
+_PREFIXED_OUTSIDE = {"B-O", "I-O"}  # Some data sets give every tag a prefix.
 _FEWEST_OUTSIDE = 0.15  # As a share of the words. Some sets of parts of speech have an O for pronouns.
 _PLACE = "(?P<place>[BIMESLUW]|Begin|Inside|End|Single)"
 _SPELLINGS = [
@@ -16,10 +17,12 @@ _SPELLINGS = [
 ]
 
 
-def respelling(tags: collections.Counter[str], source: str) -> Callable[[str], str] | None:
+def respelling(tags: collections.Counter[str], source: str, mends_outside: bool = True) -> Callable[[str], str] | None:
     """What turns each of a file's tags into the form of B-PER. None if they have it, or mark no entities."""
     if "*" in tags and any(tag.startswith("(") for tag in tags):
         raise UserError(f"{source} marks its entities with brackets, as in (PERSON*. Write them as B-PERSON, I-PERSON.")
+    if mends_outside and "O" not in tags and tags.keys() & _PREFIXED_OUTSIDE:
+        return lambda tag: "O" if tag in _PREFIXED_OUTSIDE else tag
     if tags.keys() <= {"B", "I", "O"} or all(map(TAG.match, tags)):
         return None
     outside = next((tag for tag in _OUTSIDE if tag in tags), "O")

@@ -1,21 +1,21 @@
-"""From what a label's cell holds to a class's name, a score, or a list of labels."""
+"""From what a label's cell holds to a class's name or a list of labels, and the labels of all texts together."""
 
-import ast
 import collections
 import contextlib
-import math
 import re
-import unicodedata
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from tfbert.console import log, printable
 from tfbert.errors import BadRecord, UserError
+from tfbert.formats.base import Chosen
+from tfbert.readers.cells import LONGEST_LIST, as_list, one_label, quoted_items, unpacked
 from tfbert.readers.lines import Line
-from tfbert.readers.records import Record, show
+from tfbert.readers.records import Record, plain_text, show
 
-_FORMULA_ERROR = re.compile(r"#(N/A|VALUE!|REF!|DIV/0!|NUM!|NAME\?|NULL!|SPILL!|CALC!)")
-_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
+MAX_LABELS = 50_000
+_SHOWN = 20
+_EARLY_CHECK = 1000  # Rows after which the classes are first checked.
 GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
 _LIST = re.compile(
     r"""\[.*(,|\d\.?\s+\d|['"]\s+['"]).*\]  # As JSON, Python or NumPy write one.
@@ -24,42 +24,33 @@ _LIST = re.compile(
     re.DOTALL | re.VERBOSE,
 )
 SEVERAL_LABELS = "train with --multi-label."
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
 class ListedLabels(UserError):
     """A column holds lists, where one label is read."""
 
 
-def label_of(record: Record, column: str, among_lists: bool = False) -> str:
-    """The one label in a record's column. `among_lists` says that the first cells of that column are lists."""
+def label_of(record: Record, column: str, among_lists: bool = False, unwraps: bool = False) -> str:
+    """The one label in a record's column.
+
+    `among_lists` says that the first cells of that column are lists, and `unwraps` that a list of one will do.
+    """
     value = record.get(column)
+    if unwraps or isinstance(value, Chosen):
+        match unpacked(value):
+            case [str() | int() | float() as only]:
+                return one_label(only, record.line, column)
     text = value.strip() if isinstance(value, str) else ""
     is_spelt_list = _LIST.fullmatch(text[:200] + text[200:][-1:]) and not GROUPED_DIGITS.fullmatch(text)
     if among_lists and (value is None or (isinstance(value, str) and not text)):
         raise ListedLabels(f"{record.line.where}: {column!r} is empty, among lists of several labels.")
-    if isinstance(value, list) or is_spelt_list:
+    if isinstance(value, list | Chosen) or is_spelt_list:
         problem = f"{record.line.where}: {column!r} holds a list of several labels, {show(value)}, where one is read."
-        # A list in a row is Parquet's, whose whole column has them, or one of fastText's.
-        if among_lists or (record.is_row and isinstance(value, list)):
-            raise ListedLabels(problem)
+        # A list in a row is Parquet's, whose whole column has them.
+        if among_lists or isinstance(value, Chosen) or (record.is_row and isinstance(value, list)):
+            raise ListedLabels(f"{problem} Keep one, or {SEVERAL_LABELS}")
         raise UserError(f"{problem} Keep one, or {SEVERAL_LABELS}")
     return one_label(value, record.line, column)
-
-
-def one_label(value: Any, line: Line, column: str) -> str:
-    """A cell's value as a label's text. An empty cell, or a formula's error, makes a bad record."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    label = unicodedata.normalize("NFC", str(value).strip())
-    if (
-        not isinstance(value, str | int | float)
-        or (isinstance(value, float) and not math.isfinite(value))
-        or not label
-        or _FORMULA_ERROR.fullmatch(label)
-    ):
-        raise line.error(f"{column!r} must hold one label, not {show(value)}.")
-    return label
 
 
 def class_name(label: str) -> str:
@@ -68,48 +59,11 @@ def class_name(label: str) -> str:
     return whole[1] if whole else label
 
 
-class Numbers:
-    """Reads the scores of one file, which has decimal points or decimal commas but not both.
-
-    Args:
-        has_commas: What the user says of it.
-        all_labels: Reads the file's labels again, to settle what 1,250 means.
-    """
-
-    def __init__(self, has_commas: bool | None, all_labels: Callable[[], Iterable[str]] = list) -> None:
-        self._has_commas = has_commas
-        self._all_labels = all_labels
-
-    def __call__(self, line: Line, label: str) -> float:
-        text = label.replace("−", "-")
-        has_comma = bool(_COMMA.fullmatch(text))
-        try:
-            value = float(text.replace(",", ".") if has_comma else text)
-        except ValueError:
-            value = math.nan
-        if not abs(value) < 1e38 or "_" in text:  # It must fit float32.
-            raise line.error(f"expected a number such as 3.5, not {label[:40]!r}.")
-        if self._has_commas is None and _THOUSANDS.fullmatch(text):
-            others = (other.replace("−", "-") for other in self._all_labels())
-            if not any(_COMMA.fullmatch(other) and not _THOUSANDS.fullmatch(other) for other in others):
-                raise line.refusal(
-                    f"the comma in {label!r} may mark decimals or thousands. Give --decimal-comma, or take it out."
-                )
-        if has_comma or "." in text:
-            if self._has_commas == (not has_comma):
-                marks = "points" if has_comma else "commas"
-                raise line.refusal(f"the score {label[:40]!r} is among scores with decimal {marks}. Use one mark.")
-            self._has_commas = has_comma
-        return value
-
-
 _BRACKETED = re.compile(r"\[.*\]|\{.*\}|\(.*\)", re.DOTALL)
 _PLAINLY_A_LIST = re.compile(r"""\s*[\[{(]\s*(['"\d\]]|[^\]})]*,)""")
 _CHOICES = re.compile(r'\{\s*"choices"\s*:\s*(\[.*\])\s*\}', re.DOTALL)  # Label Studio's.
-_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
 _SEPARATOR = re.compile(r"[,;|\r\n]|(?<=\w)#(?=[^\W\d])")  # doccano joins by #, which also ends C# and begins #1.
 _MARKS = {"0": False, "1": True, "false": False, "true": True}
-_LONGEST = 2**18  # Characters in a cell.
 
 
 class LabelLists:
@@ -144,19 +98,12 @@ class LabelLists:
     def _parts(self, record: Record) -> list[str]:
         cell = values = record.get(self._column)
         if isinstance(cell, str):
-            if len(cell) > _LONGEST:
-                raise record.line.error(f"{self._column!r} is longer than the limit of {_LONGEST:,} characters.")
+            if len(cell) > LONGEST_LIST:
+                raise record.line.error(f"{self._column!r} is longer than the limit of {LONGEST_LIST:,} characters.")
             values = _split(cell.strip())
             if values is None:
                 raise record.line.error(f"{self._column!r} must hold a list of labels, not {show(cell)}.")
         return [class_name(one_label(value, record.line, self._column)) for value in as_list(values)]
-
-
-def as_list(cell: Any) -> list[Any]:
-    """The values of a cell that holds a list of them, one, or none."""
-    if cell is None:
-        return []
-    return cell if isinstance(cell, list) else [cell]
 
 
 def marked_columns(record: Record, columns: Sequence[str]) -> tuple[str, ...]:
@@ -195,14 +142,75 @@ def _split(cell: str) -> list[Any] | None:
     return [part for part in _SEPARATOR.split(cell) if part.strip()]
 
 
-def quoted_items(inside: str) -> list[str] | None:
-    """The strings between a list's brackets, which NumPy parts by spaces alone. None if anything else is there."""
-    with contextlib.suppress(ValueError, SyntaxError), warnings.catch_warnings(action="ignore"):
-        if not _QUOTED.sub("", inside).strip(", \r\n"):
-            return [_unquoted(item) for item in _QUOTED.findall(inside)]
-    return None
+def listed(names: Sequence[str], most: int = _SHOWN) -> str:
+    """The first few, for a message."""
+    return printable(", ".join(names[:most])) + (", ..." if len(names) > most else "")
 
 
-def _unquoted(text: str) -> str:
-    """A string literal's text. JSON writes a character beyond 16 bits as two halves, which are joined."""
-    return ast.literal_eval(text).encode("utf-16", "surrogatepass").decode("utf-16")
+def spelling(label: str) -> str:
+    """Equal for labels that differ only in case or spaces."""
+    return plain_text(label).replace(" ", "")
+
+
+def count_labels(
+    found: Iterable[tuple[Line, str]], check: Callable[[dict[str, Line]], object] = lambda _: None
+) -> dict[str, int]:
+    """How often each label occurs. `check` sees the labels with their first lines, early on and again at the end."""
+    by_spelling: dict[str, str] = {}
+    first_lines: dict[str, Line] = {}
+    counts: dict[str, int] = {}
+    for number, (line, label) in enumerate(found):
+        if number == _EARLY_CHECK:
+            check(first_lines)
+        if label in counts:
+            counts[label] += 1
+            continue
+        counts[label] = 1
+        first_lines[label] = line
+        first = by_spelling.setdefault(spelling(label), label)
+        if first != label:
+            where = first_lines[first].where
+            raise line.refusal(f"the label {label!r} differs only in case or spaces from {first!r} ({where}). Use one.")
+        if len(counts) > MAX_LABELS:
+            raise line.refusal(f"there are more than {MAX_LABELS:,} different labels. Is this the right column?")
+    check(first_lines)
+    return counts
+
+
+def in_order(counts: dict[str, int], before: Sequence[str] = ()) -> dict[str, int]:
+    """The labels' counts in the order of a head: sorted, or as `before` if that has the same labels."""
+    if not counts:
+        raise UserError("No training text has a label, so there is nothing to learn.")
+    commonest = collections.Counter(counts).most_common()
+    log.info(f"{len(counts):,} labels: {listed([f'{label} ({count:,})' for label, count in commonest])}")
+    placeholders = counts.keys() & {"-", "-1"}
+    if placeholders and len(counts) > 2:
+        log.warning(f"{min(placeholders)!r} is trained as a class. If it means no label, take those rows out.")
+    names = sorted(counts)
+    if len(names) < 2:
+        raise UserError(f"Every training label is {names[0]!r}, so there is nothing to learn.")
+    if all(name.removeprefix("-").isdecimal() for name in names):
+        names.sort(key=int)
+    if sorted(before) == sorted(names):
+        names = list(before)
+    return {name: counts[name] for name in names}
+
+
+def refuse_scores_and_lists(labels: dict[str, Line]) -> list[str]:
+    """Refuses a class that is a score, or made of others. Returns those that may be, such as "North East"."""
+    doubtful = []
+    for label, line in labels.items():
+        if re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", label):
+            several = f" If it lists several labels, {SEVERAL_LABELS}" if "," in label else ""
+            raise line.refusal(
+                f"the label {label!r} looks like a score, not a class. Give --regression for scores.{several}"
+            )
+        if GROUPED_DIGITS.fullmatch(label):
+            continue
+        parts = re.split(r"\s*[,;|]\s*|(?<=\w)#(?=[^\W\d])|(?<=\d)\s+(?=\d)", label.strip("[]"))
+        if len(parts) > 1 and (labels.keys() >= set(parts) or all(map(str.isdecimal, parts))):
+            raise line.refusal(f"{label[:40]!r} is a list of several labels: {SEVERAL_LABELS}")
+        words = re.split(r"[\s/+&]+", label)
+        if (len(parts) > 1 and labels.keys() & set(parts)) or (len(words) > 1 and labels.keys() >= set(words)):
+            doubtful.append(label)
+    return doubtful

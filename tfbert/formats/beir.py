@@ -1,7 +1,12 @@
-"""BEIR's layout: corpus.jsonl, queries.jsonl, and in qrels/ a table for each split that says what answers what."""
+"""BEIR's layout: corpus.jsonl, queries.jsonl, and in qrels/ a table for each split that says what answers what.
+
+BEIR's own tables have a header: `query-id`, `corpus-id` and `score`. TREC's have none, and a column between the two
+ids that means nothing. A grade above 0 makes a document relevant.
+"""
 
 import collections
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -10,14 +15,16 @@ from more_itertools import always_iterable
 
 from tfbert.config import TableSettings
 from tfbert.errors import UserError
-from tfbert.readers.labels import Numbers, one_label
-from tfbert.readers.lines import Line
+from tfbert.formats.base import Format, Source
+from tfbert.readers.cells import Numbers, one_label
+from tfbert.readers.lines import Line, is_binary_table, read_lines
 from tfbert.readers.reading import Reading
-from tfbert.readers.records import Record, find_name
-from tfbert.readers.tables import header_with, read_table
+from tfbert.readers.records import Record, titled_text
+from tfbert.readers.tables import Header, header_with, read_table
 from tfbert.storage.paths import Files, fetch_folder_with, find_files
 
 _JUDGEMENT = ("query-id", "corpus-id", "score")
+_TREC_LINE = re.compile(r"\s*(\S+?)[\s,;]+Q?\d+[\s,;]+(\S+)[\s,;]+(-?[\d.]+)\s*")
 _ROLES = {"corpus": "document", "queries": "query"}
 
 
@@ -27,7 +34,6 @@ class Text(NamedTuple):
     line: Line
     id: str
     text: str  # With its title.
-    untitled: str
 
 
 class Beir(NamedTuple):
@@ -46,7 +52,7 @@ class Beir(NamedTuple):
         return cls(path, _only_file(folder, "queries"), _only_file(folder, "corpus"))
 
     def judgements(self, reading: Reading) -> dict[str, dict[str, float]]:
-        """For each query's id, the ids of its relevant documents with their grades."""
+        """For each query's id, the ids of its relevant documents with their grades. A query may have none."""
         number = Numbers(has_commas=False)
 
         def judgement(record: Record) -> tuple[str, str, float]:
@@ -54,17 +60,18 @@ class Beir(NamedTuple):
             return query, document, number(record.line, grade)
 
         found = collections.defaultdict[str, dict[str, float]](dict)
-        for query, document, grade in reading.sift(judgement, _records(self.qrels, _JUDGEMENT, reading)):
-            if grade > 0:
-                found[query][document] = grade
-        if not found:
+        for query, document, grade in reading.sift(judgement, _judgement_records(self.qrels, reading)):
+            found[query][document] = grade
+            if grade <= 0:
+                del found[query][document]
+        if not any(found.values()):
             raise UserError(f"{self.qrels} calls no document relevant.")
         return dict(found)
 
     def judged_queries(self, judgements: dict[str, dict[str, float]], reading: Reading) -> list[Text]:
         """The queries that have judgements, in their file's order."""
         texts = {query.id: query for query in read_texts(self.queries, reading) if query.id in judgements}
-        if missing := [name for name in judgements if name not in texts]:
+        if missing := [name for name, grades in judgements.items() if grades and name not in texts]:
             raise UserError(f"{self.queries} lacks {len(missing):,} queries of {self.qrels}, such as {missing[0]!r}.")
         return list(texts.values())
 
@@ -108,20 +115,9 @@ def read_texts(path: Path, reading: Reading) -> Iterator[Text]:
     def text(record: Record) -> Text:
         column = "_id" if "_id" in record.fields else "id"
         text_id = one_label(record.get(column), record.line, column)
-        return Text(record.line, text_id, titled_text(record), record.text("text"))
+        return Text(record.line, text_id, titled_text(record))
 
-    return reading.sift(text, _records(path, ("text",), reading))
-
-
-def title_column(record: Record) -> str | None:
-    return "title" if "title" in record.fields else find_name("title", record.fields)
-
-
-def titled_text(record: Record) -> str:
-    """A record's text, after its title if it has one."""
-    column = title_column(record)
-    title = record.text(column) if column and record.fields[column] else ""
-    return f"{title} {record.text('text')}".strip()
+    return reading.sift(text, _records(path, ("_id", "text"), reading))
 
 
 def role_in_file(name: str) -> str | None:
@@ -130,7 +126,28 @@ def role_in_file(name: str) -> str | None:
 
 
 def _records(path: Path, names: tuple[str, ...], reading: Reading) -> Iterator[Record]:
-    return read_table(path, TableSettings(), reading, header_with(names))
+    """A table's records. One without a header has just these columns, as MS MARCO's have."""
+    header = Header(header_with(names[-1:]).is_known, lambda cells: len(cells) != len(names))
+    for record in read_table(path, TableSettings(), reading, header):
+        is_unnamed = "1" in record.fields and len(record.fields) == len(names)
+        yield record._replace(fields=dict(zip(names, record.fields.values(), strict=True))) if is_unnamed else record
+
+
+def _is_trec(path: Path, reading: Reading) -> bool:
+    lines = () if is_binary_table(path) else read_lines(path, Reading(reading.settings, quiet=True))
+    return bool(_TREC_LINE.fullmatch(next((line.text[:1000] for line in lines if line.text.strip()), "")))
+
+
+def _judgement_records(path: Path, reading: Reading) -> Iterator[Record]:
+    def record(line: Line) -> Record:
+        found = _TREC_LINE.fullmatch(line.sound_text()[:1000])
+        if not found:
+            raise line.error("not one of TREC's judgements: a query's id, 0, a document's id and a grade.")
+        return Record(line, dict(zip(_JUDGEMENT, found.groups(), strict=True)))
+
+    if not _is_trec(path, reading):
+        return _records(path, _JUDGEMENT, reading)
+    return reading.sift(record, (line for line in read_lines(path, reading) if line.text.strip()))
 
 
 def _only_file(folder: Path, stem: str) -> Path:
@@ -139,3 +156,30 @@ def _only_file(folder: Path, stem: str) -> Path:
         has = " and ".join(path.name for path in found) or "none"
         raise UserError(f"{folder} must have one {stem}.jsonl beside qrels/, and has {has}.")
     return found[0]
+
+
+def _read(source: Source) -> Iterator[Record]:
+    """Each query with each of its relevant documents."""
+    reading = source.reading
+    beir = Beir.of(source.path)
+    if not beir:
+        raise UserError(f"{source.path} lies in no folder named qrels, as BEIR's and TREC's judgements must.")
+    judgements = beir.judgements(reading)
+    wanted = {name for grades in judgements.values() for name in grades}
+    texts = {document.id: document.text for document in read_texts(beir.corpus, reading) if document.id in wanted}
+    if missing := sorted(wanted - texts.keys()):
+        reading.warn("missing", f"{beir.corpus} lacks {len(missing):,} relevant document(s), such as {missing[0]!r}.")
+    for query in beir.judged_queries(judgements, reading):
+        if not judgements[query.id]:
+            source.leave_out(query.line, "without a positive")
+        for name in judgements[query.id]:
+            if name in texts:
+                yield Record(query.line, {"anchor": query.text, "positive": texts[name]})
+            else:
+                source.leave_out(query.line, "with a document that the corpus lacks")
+
+
+BEIR = Format("beir", ("embed",), lambda source: bool(Beir.of(source.path)), _read)
+TREC = Format(
+    "trec", ("embed",), lambda source: BEIR.recognises(source) and _is_trec(source.path, source.reading), _read
+)

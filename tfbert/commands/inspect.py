@@ -1,0 +1,239 @@
+"""Shows what training would read from some files. It reads them as training does, and loads no TensorFlow."""
+
+import collections
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from more_itertools import chunked, minmax
+
+from tfbert.commands.flags import Given
+from tfbert.config import ClassifySettings, EmbedSettings, QASettings, TagSettings
+from tfbert.console import printable
+from tfbert.errors import UserError
+from tfbert.formats.beir import find_with_splits
+from tfbert.items.labelled import LabelledText, as_labels_show, count_classes, count_label_sets, read_labelled
+from tfbert.items.labels import count_labels
+from tfbert.items.pairs import Pair, read_pairs
+from tfbert.items.questions import Question, answerable_questions
+from tfbert.items.spans import Span, SpannedText, without_overlaps
+from tfbert.items.tagged import Tagged, read_tagged
+from tfbert.readers.lines import Line
+from tfbert.readers.reading import Reading
+from tfbert.scoring.entities import find_entities
+from tfbert.storage.paths import find_files, name_files, watching
+from tfbert.streams import Spool
+from tfbert.tasks import TASKS
+
+Item = TypeVar("Item")
+_EXAMPLES = 3
+_SHOWN = 300  # Characters of an example.
+_LABELS_SHOWN = 20
+_AT_ONCE = 256  # Items. So few stay in the processor's cache.
+_HASHES_HELD = 2**16
+_PARTS = 32
+
+
+class Tally:
+    """Counts items, their lengths and their repeats. Their hashes go to temporary files, so memory stays flat."""
+
+    def __init__(self, paths: Sequence[Path], reading: Reading) -> None:
+        self._paths = paths
+        self._reading = reading
+        self._lengths = collections.Counter[int]()
+        self._examples: list[str] = []
+        self._hashes: list[np.ndarray] = []  # Each is [items, 2], for their texts and their answers.
+        self._parts = [Spool() for _ in range(_PARTS)]
+
+    def passing(
+        self, items: Iterable[Item], parts: Callable[[Item], tuple[str, Any]], show: Callable[[Item], str]
+    ) -> Iterator[Item]:
+        """The items, counted as they pass. `parts` gives an item's texts as one, and what it is to be answered with."""
+
+        def counted(group: list[Item]) -> list[Item]:
+            texts, answers = zip(*map(parts, group), strict=True)
+            self._lengths.update(map(len, texts))
+            self._hashes.append(np.array([list(map(hash, texts)), list(map(hash, answers))]).T)
+            if len(self._hashes) * _AT_ONCE >= _HASHES_HELD:
+                self._put_hashes_away()
+            self._examples += [show(item)[:_SHOWN] for item in group[: _EXAMPLES - len(self._examples)]]
+            return group
+
+        groups = map(counted, chunked(items, _AT_ONCE))
+        first = next(groups, None)
+        if not first:
+            raise UserError(f"There are no examples in {name_files(self._paths)}.")
+        return itertools.chain(first, itertools.chain.from_iterable(groups))
+
+    def summary(self, **own: Any) -> dict[str, Any]:
+        """All that was counted, with the task's `own` figures."""
+        reading = self._reading
+        left_out = reading.left_out + collections.Counter(bad=reading.skipped)
+        lengths = sorted(self._lengths)
+        ranks = np.cumsum([self._lengths[length] for length in lengths])
+        shares = {"least": 0, "median": 0.5, "p95": 0.95, "most": 1}
+        return {
+            "format": ", ".join(reading.formats),
+            "records": self._lengths.total(),
+            "left_out": left_out.total(),
+            "left_out_as": dict(left_out),
+            **own,
+            "characters": {name: lengths[ranks.searchsorted(share * ranks[-1])] for name, share in shares.items()},
+            **self._repeats(),
+            "examples": self._examples,
+        }
+
+    def _put_hashes_away(self) -> None:
+        hashes = np.concatenate([np.zeros((0, 2), np.int64), *self._hashes])
+        self._hashes = []
+        numbers = hashes[:, 0] % _PARTS
+        for number, part in enumerate(self._parts):
+            part.keep(hashes[numbers == number])
+
+    def _repeats(self) -> dict[str, int]:
+        """How many items equal an earlier one, and how many texts have several answers."""
+        self._put_hashes_away()
+        repeated = 0
+        contradictory = 0
+        for part in self._parts:
+            hashes = np.concatenate(list(part))
+            _, firsts = np.unique(hashes[:, 0] ^ (3 * hashes[:, 1]), return_index=True)
+            repeated += len(hashes) - len(firsts)
+            contradictory += int((np.unique(hashes[firsts, 0], return_counts=True)[1] > 1).sum())
+        return {"repeated": repeated, "contradictory": contradictory}
+
+
+def inspect(task: str, given: Given) -> dict[str, Any]:
+    """The summary of the files of --train."""
+    settings = TASKS.settings_type(task).pick(given)
+    patterns = given.get("train", ())
+    paths = find_with_splits(patterns, "train") if task == "embed" else find_files(patterns)
+    if not paths:
+        raise UserError("Give --train FILES.")
+    with watching(paths):
+        return _SUMMARIES[task](paths, settings)
+
+
+def describe(summary: dict[str, Any]) -> str:
+    """A summary for people, with a line for each figure."""
+    lines = []
+    for name, value in summary.items():
+        if name == "examples":
+            lines += ["Examples", *(f"  {printable(example)}" for example in value)]
+            continue
+        if isinstance(value, dict):
+            counts = [f"{printable(key)} {count:,}" for key, count in value.items()]
+            value = ", ".join(counts[:_LABELS_SHOWN]) + (f", ... ({len(counts):,})" if counts[_LABELS_SHOWN:] else "")
+        if value != "":
+            shown = f"{value:,}" if type(value) is int else value
+            lines.append(f"{name.replace('_', ' ').capitalize():15}{shown}")
+    return "\n".join(lines)
+
+
+def _commonest_first(counts: dict[str, int]) -> dict[str, int]:
+    return dict(collections.Counter(counts).most_common())
+
+
+def _of_labelled(paths: Sequence[Path], settings: ClassifySettings) -> dict[str, Any]:
+    reading = Reading(settings)
+
+    def parts(item: LabelledText) -> tuple[str, Any]:
+        text = item.text if item.text_pair is None else f"{item.text}\n{item.text_pair}"
+        return text, item.label or frozenset(item.labels or ())
+
+    def show(item: LabelledText) -> str:
+        texts = " | ".join(text[: _SHOWN // 3] for text in item.texts.values())
+        return f"{texts} -> {item.label or ', '.join(item.labels or ['no label'])}"
+
+    def summary(settings: ClassifySettings) -> dict[str, Any]:
+        reading.skipped = 0
+        reading.left_out.clear()
+        tally = Tally(paths, reading)
+        items = tally.passing(read_labelled(paths, settings, reading), parts, show)
+        if settings.regression:
+            least, most = minmax(float(item.label or 0) for item in items)
+            return tally.summary(scores={"least": least, "most": most})
+        counts = count_label_sets(items)[0] if settings.multi_label else count_classes(items)
+        return tally.summary(multi_label=bool(settings.multi_label), labels=_commonest_first(counts))
+
+    return as_labels_show(summary, settings)
+
+
+def _with_spans(item: Tagged) -> SpannedText:
+    """An item as a text with the entities that are trained on."""
+    if isinstance(item, SpannedText):
+        return SpannedText(item.line, item.text, without_overlaps(item.entities))
+    starts = list(itertools.accumulate((len(word) + 1 for word in item.words), initial=0))
+    spans = [Span(starts[first], starts[last + 1] - 1, label) for label, first, last in find_entities(item.tags)]
+    return SpannedText(item.lines[0], " ".join(item.words), spans)
+
+
+def _marked(item: SpannedText) -> str:
+    """The text from shortly before its first span, with each as [Oslo](LOC)."""
+    done = max(item.spans[0].start - _SHOWN // 5, 0) if item.spans else 0
+    shown = "..." if done else ""
+    for start, end, label in item.spans:
+        shown += f"{item.text[done:start]}[{item.text[start:end]}]({label})"
+        done = end
+    return shown + item.text[done:]
+
+
+def _of_tagged(paths: Sequence[Path], settings: TagSettings) -> dict[str, Any]:
+    reading = Reading(settings)
+    tally = Tally(paths, reading)
+    texts = map(_with_spans, read_tagged(paths, settings, reading))
+    marked: list[str] = []  # Most texts may have no span to show.
+
+    def kinds() -> Iterator[tuple[Line, str]]:
+        for item in tally.passing(texts, lambda item: (item.text, tuple(item.spans)), _marked):
+            if item.spans and len(marked) < _EXAMPLES:
+                marked.append(_marked(item)[:_SHOWN])
+            yield from ((item.line, span.label) for span in item.spans)
+
+    counts = count_labels(kinds())
+    if not counts:
+        raise UserError(f"No text in {name_files(paths)} has an entity, so there is nothing to learn.")
+    return tally.summary(labels=_commonest_first(counts)) | {"examples": marked}
+
+
+def _of_questions(paths: Sequence[Path], settings: QASettings) -> dict[str, Any]:
+    def answer(item: Question) -> str:
+        return item.answers[0].text if item.answers else "no answer"
+
+    reading = Reading(settings)
+    tally = Tally(paths, reading)
+    questions = tally.passing(
+        answerable_questions(paths, reading),
+        lambda item: (f"{item.question}\n{item.context}", answer(item)),
+        lambda item: f"{item.question} -> {answer(item)}",
+    )
+    answered = sum(bool(question.answers) for question in questions)
+    summary = tally.summary(labels={})
+    return summary | {"labels": {"answerable": answered, "unanswerable": summary["records"] - answered}}
+
+
+def _of_pairs(paths: Sequence[Path], settings: EmbedSettings) -> dict[str, Any]:
+    def show(pair: Pair) -> str:
+        texts = [text[: _SHOWN // 4] for text in pair.texts]
+        shown = " | ".join([*texts[:2], *(f"not: {text}" for text in texts[2:3])])
+        return shown if pair.score is None else f"{shown} -> {pair.score:g}"
+
+    reading = Reading(settings)
+    tally = Tally(paths, reading)
+    pairs = 0
+    negatives = 0
+    found = read_pairs(paths, settings, reading)
+    for pair in tally.passing(found, lambda pair: (f"{pair.anchor}\n{pair.positive}", str(pair.score)), show):
+        pairs += 1
+        negatives += len(pair.negatives)
+    return tally.summary(pairs=pairs, negatives=negatives)
+
+
+_SUMMARIES: dict[str, Callable[[Sequence[Path], Any], dict[str, Any]]] = {
+    "classify": _of_labelled,
+    "tag": _of_tagged,
+    "qa": _of_questions,
+    "embed": _of_pairs,
+}

@@ -1,0 +1,125 @@
+"""What a format is, and the file that it reads."""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tfbert import limits
+from tfbert.readers.json_files import is_json
+from tfbert.readers.lines import Line, first_piece, is_binary_table, whole_lines, whole_text
+from tfbert.readers.reading import Reading
+from tfbert.readers.records import Record
+from tfbert.readers.tables import Header, read_table, text_table
+from tfbert.streams import look_ahead
+
+SAMPLE = 1000  # A format is told from so many of a file's first lines or records.
+
+
+class Offsets(NamedTuple):
+    """A way to count a span's offsets: how far two things move them."""
+
+    emoji: int  # Or any other character beyond 16 bits.
+    crlf: int
+
+
+CHARACTERS = Offsets(emoji=1, crlf=2)
+UTF_16 = Offsets(emoji=2, crlf=2)
+
+
+class Chosen(tuple[Any, ...]):
+    """The labels that an annotator has chosen. Unlike a list of one, a choice of one is a plain class."""
+
+
+@dataclasses.dataclass
+class Source:
+    """One of the files that a task reads. A look at its `start` or its `sample` takes nothing from what is read."""
+
+    task: str
+    paths: Sequence[Path]
+    settings: Any  # The task's.
+    reading: Reading
+    header: Header
+    given: Sequence[str] = ()  # The columns that flags name.
+    known_labels: Sequence[str] = ()  # Those of a trained model.
+    may_lack_labels: bool = False  # A teacher stands in for them.
+    index: int = 0
+
+    def __post_init__(self) -> None:
+        self._left_out = collections.Counter[str]()
+        self._first_left_out: Line | None = None
+
+    @property
+    def path(self) -> Path:
+        return self.paths[self.index]
+
+    @property
+    def start(self) -> list[Line]:
+        """The first lines, from the first that is not blank. Parquet and workbooks have none."""
+        return [] if is_binary_table(self.path) else self._pieces[0]
+
+    @property
+    def is_json(self) -> bool:
+        return bool(self.start) and is_json(self.path, self.start[0])
+
+    @property
+    def sample(self) -> list[Record]:
+        """The first records. Only they and the others can be read after this, and the lines no more."""
+        return self._records[0]
+
+    def has(self, *names: str) -> bool:
+        """Whether one of the first records has all these fields."""
+        return any(record.fields.keys() >= set(names) for record in self.sample)
+
+    def lines(self) -> Iterator[Line]:
+        return whole_lines(self._pieces[1])
+
+    def text(self) -> str:
+        """The whole of a file that is one JSON value."""
+        return whole_text(self._pieces[1], limits.JSON_CHARACTERS)
+
+    def records(self) -> Iterator[Record]:
+        return self._records[1]
+
+    def aside(self, index: int) -> "Source":
+        """One of the files, opened anew for a pass that adds to no count."""
+        return dataclasses.replace(self, index=index, reading=self.reading.aside())
+
+    def leave_out(self, line: Line, reason: str) -> None:
+        """Counts a text that its tool's rules keep from training. The `reason` is a word such as "rejected"."""
+        self._left_out[reason] += 1
+        self._first_left_out = self._first_left_out or line
+
+    def tell_left_out(self) -> None:
+        if self._first_left_out:
+            self.reading.left_out += self._left_out
+            counts = ", ".join(f"{count:,} {reason}" for reason, count in self._left_out.items())
+            first = f"The first is at {self._first_left_out.where}."
+            self.reading.tell("left out", f"{self._left_out.total():,} text(s) are left out: {counts}. {first}")
+
+    @functools.cached_property
+    def _pieces(self) -> tuple[list[Line], Iterator[Line]]:
+        return look_ahead(first_piece(self.path, self.reading)[1], SAMPLE)
+
+    @functools.cached_property
+    def _records(self) -> tuple[list[Record], Iterator[Record]]:
+        records: Iterable[Record] = ()
+        if is_binary_table(self.path):
+            records = read_table(self.path, self.settings, self.reading, self.header)
+        elif self.start:
+            records = text_table(self.path, self.start[0], self._pieces[1], self.settings, self.reading, self.header)
+        return look_ahead(records, SAMPLE)
+
+
+class Format(NamedTuple):
+    """A tool's way to write its files."""
+
+    name: str
+    tasks: Collection[str]
+    recognises: Callable[[Source], bool]
+    read: Callable[[Source], Iterator[Any]]  # It gives records, or finished items where there is no column to choose.
+    explains: Collection[str] = ()  # Fields that look like a verdict, a label or spans, and that `read` has dealt with.
+    offsets: Offsets = CHARACTERS  # Unless the file's spans show that they count otherwise.
+    takes_all_files: bool = False  # Whether `read` goes through all of the source's `paths`.

@@ -1,0 +1,129 @@
+"""Label Studio's JSON, JSON-MIN and CSV.
+
+In JSON, a task has its texts in `data`, and any number of `annotations` (once `completions`), of which the ground truth
+counts, or else the last. Each `result` is what one control of the form, its `from_name`, was given. `predictions` and
+`drafts` are nobody's answer. JSON-MIN and CSV have a row for each annotation, with a field for each control, and no
+`annotation_id` where there is none. A span quotes its text, which settles how its version has counted the offsets.
+"""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from tfbert.formats.base import Chosen, Format, Source
+from tfbert.readers.cells import as_list, unpacked
+from tfbert.readers.records import LABELS, Record, find_name, show
+
+_ANNOTATIONS = ("annotations", "completions", "predictions")
+
+
+def _is_task(record: Record) -> bool:
+    return isinstance(record.fields.get("data"), dict) and any(name in record.fields for name in _ANNOTATIONS)
+
+
+def _recognises(source: Source) -> bool:
+    is_minimal = source.has("annotation_id", "annotator") or (source.is_json and source.has("id", "annotator"))
+    return any(map(_is_task, source.sample)) or (is_minimal and source.reading.rules.reads_by_format)
+
+
+def _read(source: Source) -> Iterator[Record]:
+    return _tasks(source) if any(map(_is_task, source.sample)) else _rows(source)
+
+
+def _tasks(source: Source) -> Iterator[Record]:
+    controls: dict[str, None] = {}  # Those with classes, so far.
+
+    def annotated(record: Record) -> Record | None:
+        if not _is_task(record):
+            raise record.line.error("a task of Label Studio's needs `data` and `annotations`.")
+        results = _results(record, source)
+        if results is None:
+            return None
+        data = {name: value for name, value in record.fields["data"].items() if not isinstance(value, list | dict)}
+        texts = [value for value in data.values() if isinstance(value, str)]
+        if len(texts) == 1 and not any(find_name(name, data) for name in source.given):
+            data = {"text": texts[0]}
+        if source.task == "tag":
+            return Record(record.line, data | _spans(results, source.settings.tag_column))
+        classes = [(name, label) for name, value in results if "start" not in value for label in _labels(value)]
+        column = source.settings.label_column
+        controls.update((name, None) for name, _ in classes)
+        if len(controls) > 1 and not column:
+            raise record.line.refusal(f"the form has classes in {', '.join(controls)}. Give --label-column with one.")
+        if column in data and column not in controls:
+            return Record(record.line, data)
+        chosen = Chosen(label for name, label in classes if column in (None, name))
+        return Record(record.line, data | {column or "label": chosen})
+
+    return filter(None, source.reading.sift(annotated, source.records()))
+
+
+def _results(record: Record, source: Source) -> list[tuple[str, dict[str, Any]]] | None:
+    """The controls' names and values in the annotation that counts, or None if there is none."""
+    listed = as_list(record.fields.get("annotations", record.fields.get("completions")))
+    done = [one for one in listed if isinstance(one, dict) and not (one.get("was_cancelled") or one.get("skipped"))]
+    if not done:
+        source.leave_out(record.line, "skipped" if listed else "not annotated")
+        return None
+    for _ in done[1:]:
+        source.leave_out(record.line, "annotated again")
+    results = ([one for one in done if one.get("ground_truth")] or done)[-1].get("result") or []
+    if not isinstance(results, list):
+        raise record.line.error(f"'result' must be a list, not {show(results)}.")
+    valued = (result for result in results if isinstance(result, dict) and isinstance(result.get("value"), dict))
+    return [(str(result.get("from_name")), result["value"]) for result in valued]  # A relation has no value.
+
+
+def _spans(results: list[tuple[str, dict[str, Any]]], column: str | None) -> dict[str, list[Any]]:
+    """The spans of the control that --tag-column names, or else of all."""
+    spans = [value for name, value in results if column in (None, "annotations", name) and _is_span(value)]
+    return {column or "spans": spans}
+
+
+def _is_span(value: dict[str, Any]) -> bool:
+    return any(name.endswith("labels") for name in value)
+
+
+def _labels(value: Any) -> list[Any]:
+    """The classes or the score in a control's value. A taxonomy's class is the whole path to it."""
+    match value:
+        case {"choices": labels} | {"rating": labels} | {"number": labels}:
+            return as_list(labels)
+        case {"taxonomy": list(paths)}:
+            return [" > ".join(map(str, as_list(path))) for path in paths]
+        case list():
+            return [label for inner in value for label in _labels(inner)]
+        case dict() | None | "":
+            return []
+    return [value]
+
+
+def _rows(source: Source) -> Iterator[Record]:
+    names = {name for record in source.sample for name in record.fields}
+    column = None
+    if source.task == "classify":
+        wanted = [source.settings.label_column] if source.settings.label_column else LABELS
+        column = next(filter(None, (find_name(name, names) for name in wanted)), None)
+    for _, rows in itertools.groupby(source.records(), _task_of):
+        *earlier, record = sorted(rows, key=_age)
+        for other in earlier:
+            source.leave_out(other.line, "annotated again")
+        if record.fields.get("annotation_id", record.fields.get("annotator")) in (None, ""):
+            source.leave_out(record.line, "not annotated")
+        elif column:
+            yield record.changed(**{column: Chosen(_labels(unpacked(record.fields.get(column))))})
+        else:
+            yield record
+
+
+def _task_of(record: Record) -> Any:
+    """What the rows of one task have in common."""
+    return (record.fields.get("id", record.line.number), record.fields.get("text"))
+
+
+def _age(record: Record) -> int:
+    number = str(record.fields.get("annotation_id")).removesuffix(".0")
+    return int(number) if number.isdecimal() else 0
+
+
+LABEL_STUDIO = Format("label-studio", ("classify", "tag"), _recognises, _read)

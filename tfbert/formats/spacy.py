@@ -1,0 +1,82 @@
+"""spaCy's JSON: records as `Doc.to_json` writes them, or pairs of a text and its annotations, as in its demos.
+
+`cats` gives each class a 1 or a 0. Spans are in `entities`, in `ents`, or in the groups of `spans`, and count
+characters. Annotation tools for spaCy list the pairs in `annotations`.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from tfbert.formats.base import Chosen, Format, Source
+from tfbert.readers.json_files import json_values
+from tfbert.readers.lines import Line
+from tfbert.readers.records import Record, show
+
+_PAIR = r'\s*\[\s*"(?:[^"\\]|\\.)*+"\s*,\s*\{'
+_PAIR_ON_A_LINE = re.compile(_PAIR)
+_LIST_OF_PAIRS = re.compile(rf'\s*(\[|\{{\s*"classes".*?"annotations"\s*:\s*\[)(\s*null\s*,)*{_PAIR}', re.DOTALL)
+
+
+def _opening(source: Source) -> str:
+    return "".join(line.text for line in source.start[:100])
+
+
+def _recognises(source: Source) -> bool:
+    if _PAIR_ON_A_LINE.match(_opening(source)) or _LIST_OF_PAIRS.match(_opening(source)):
+        return True
+    if not source.is_json:
+        return False
+    grouped = "cats" if source.task == "classify" else "spans"
+    is_grouped = any(isinstance(record.fields.get(grouped), dict) for record in source.sample)
+    return is_grouped or (source.task == "tag" and source.has("text", "ents"))
+
+
+def _read(source: Source) -> Iterator[Record]:
+    reading = source.reading
+    if _PAIR_ON_A_LINE.match(_opening(source)):
+        pairs = (found for line in source.lines() for found in json_values(line, f"[{line.text}]"))
+        documents = reading.sift(_of_pair, pairs)
+    elif _LIST_OF_PAIRS.match(_opening(source)):
+        documents = reading.sift(_of_pair, _listed_pairs(source))
+    else:
+        documents = source.records()
+    if source.task == "tag":
+        return map(_with_spans, documents)
+    return reading.sift(lambda record: _with_classes(record, source), documents)
+
+
+def _listed_pairs(source: Source) -> Iterator[tuple[Line, Any]]:
+    for line, value in json_values(source.start[0], source.text()):
+        for pair in value.get("annotations", [value]) if isinstance(value, dict) else [value]:
+            if pair is None:
+                source.leave_out(line, "not annotated")
+            else:
+                yield line, pair
+
+
+def _of_pair(found: tuple[Line, Any]) -> Record:
+    line, pair = found
+    match pair:
+        case [str(text), dict(annotations)]:
+            return Record(line, annotations | {"text": text})
+    raise line.error(f'not a pair such as ["...", {{"entities": []}}], but {show(pair)}.')
+
+
+def _with_spans(record: Record) -> Record:
+    """Each group of spans becomes a field of its own."""
+    groups = record.fields.get("spans")
+    return record.changed(**{"spans": None} | groups) if isinstance(groups, dict) else record
+
+
+def _with_classes(record: Record, source: Source) -> Record:
+    cats = record.get("cats")
+    if not isinstance(cats, dict) or not all(value in (0, 1) for value in cats.values()):
+        raise record.line.error(f"'cats' must give each class a 0 or a 1, not {show(cats)}.")
+    labels: Any = Chosen(name for name, value in cats.items() if value)
+    if cats and not labels and not source.settings.multi_label:
+        labels = f"not {next(iter(cats))}" if len(cats) == 1 else []  # A list asks for --multi-label.
+    return Record(record.line, record.fields | {"cats": labels, "label": labels}, is_row=True)
+
+
+SPACY = Format("spacy", ("classify", "tag"), _recognises, _read, explains=("cats",))

@@ -1,0 +1,417 @@
+"""Labelled texts. Their columns are found by flag or by their usual names."""
+
+import collections
+import dataclasses
+import functools
+import math
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from tfbert.config import ClassifySettings
+from tfbert.console import log
+from tfbert.formats import with_formats
+from tfbert.formats.base import SAMPLE, Chosen, Format, Source
+from tfbert.formats.folders import FOLDERS
+from tfbert.formats.table import TEXT
+from tfbert.items.checks import Sign, UnreadFields, with_prose
+from tfbert.items.labels import (
+    SEVERAL_LABELS,
+    LabelLists,
+    ListedLabels,
+    are_lists,
+    class_name,
+    count_labels,
+    in_order,
+    label_of,
+    marked_columns,
+    refuse_scores_and_lists,
+)
+from tfbert.readers.cells import Numbers
+from tfbert.readers.lines import Line
+from tfbert.readers.reading import Reading
+from tfbert.readers.records import (
+    LABELS,
+    SAMPLE_RECORDS,
+    TEXT_KEYS,
+    Record,
+    find_name,
+    first_name,
+    list_columns,
+    name_key,
+    name_keys,
+    named_column,
+    prose_columns,
+    tell_columns,
+    usual_columns,
+)
+from tfbert.readers.tables import NO_HEADER, Header
+from tfbert.streams import look_ahead
+
+Result = TypeVar("Result")
+_TOTAL = re.compile(r"((grand )?total|sum):?|", re.IGNORECASE)  # Or no text at all.
+_LABEL_KEYS = name_keys(LABELS)
+_OTHER_LABEL = (
+    r"(true|correct(ed)?|final|new|human|manual|revised|fixed)(label|class|category)s?|labels?\d?|cats|accept"
+)
+_LOOSE_NAME = "class|category|sentiment|target"  # Beside a column named label, these only describe a text.
+
+
+class _Columns(NamedTuple):
+    text: str
+    text_pair: str | None
+    label: str | None
+
+    @property
+    def present(self) -> list[str]:
+        return [name for name in self if name]
+
+
+class LabelledText(NamedTuple):
+    """A text or a pair with its class or score, or with a list of labels."""
+
+    line: Line
+    text: str
+    text_pair: str | None
+    label: str | None = None
+    columns: tuple[str | None, ...] = ()  # Where the three came from.
+    labels: tuple[str, ...] | None = None  # In place of `label`, where a text has any number.
+
+    @property
+    def has_label(self) -> bool:
+        return self.label is not None or self.labels is not None
+
+    @property
+    def texts(self) -> dict[str, str]:
+        return {"text": self.text} | ({} if self.text_pair is None else {"text_pair": self.text_pair})
+
+
+def read_labelled(
+    paths: Iterable[Path],
+    settings: ClassifySettings,
+    reading: Reading | None = None,
+    known_labels: Sequence[str] = (),
+    numbers_are_ids: bool = False,
+) -> Iterator[LabelledText]:
+    """The labelled texts of these files. With a `teacher` in the settings, a text needs no label.
+
+    `known_labels` are a trained model's. With `numbers_are_ids`, a label that is a number stands for one of those.
+    """
+    first = _source(list(paths), settings, reading or Reading(settings), known_labels)
+    names = [name.strip() for name in settings.label_names.split(",")] if settings.label_names else []
+    for source, format in with_formats(first):
+        if format is TEXT:
+            yield from (LabelledText(record.line, record.text("text"), None) for record in format.read(source))
+            continue
+        items = _items(source, format)
+        if settings.regression:
+            items = _scored(items, source, format)
+        elif not settings.multi_label:
+            items = _classed(items, source)
+        if names or numbers_are_ids:
+            items = _named(items, names or known_labels, source)
+        yield from _with_short_labels(with_prose(items, lambda item: list(item.texts.values()), source), source)
+
+
+def as_labels_show(read: Callable[[ClassifySettings], Result], settings: ClassifySettings) -> Result:
+    """What `read` makes of the files with one label for a text, or else with several, if the files have lists."""
+    try:
+        return read(settings)
+    except ListedLabels:
+        if settings.regression or settings.multi_label is not None:
+            raise
+    log.info("The labels are lists, so a text may have any number of them, as with --multi-label.")
+    return read(dataclasses.replace(settings, multi_label=True))
+
+
+def count_classes(items: Iterable[LabelledText], before: Sequence[str] = ()) -> dict[str, int]:
+    """How many texts each class has, in the order of a head that follows one with the labels `before`."""
+    doubtful: list[str] = []
+    found = ((item.line, item.label or "") for item in items)
+    counts = count_labels(found, lambda labels: doubtful.extend(refuse_scores_and_lists(labels)))
+    if doubtful:
+        log.warning(f"{doubtful[0]!r} is trained as one class. If it lists several labels, {SEVERAL_LABELS}")
+    return in_order(counts, before)
+
+
+def count_label_sets(items: Iterable[LabelledText], before: Sequence[str] = ()) -> tuple[dict[str, int], int]:
+    """The same for texts with any number of labels, and the number of texts."""
+    texts = 0
+
+    def labels() -> Iterator[tuple[Line, str]]:
+        nonlocal texts
+        for item in items:
+            texts += 1
+            yield from ((item.line, label) for label in item.labels or ())
+
+    counts = in_order(count_labels(labels()), before)
+    return counts, texts
+
+
+def in_class_folders(paths: Sequence[Path], settings: ClassifySettings) -> bool:
+    """Whether each file is one text, whose folder is its label, and not a table."""
+    if settings.format or not paths:
+        return bool(paths) and settings.format == FOLDERS.name
+    return FOLDERS.recognises(_source(paths, settings, Reading(settings)))
+
+
+def _source(paths: Sequence[Path], settings: ClassifySettings, reading: Reading, known: Sequence[str] = ()) -> Source:
+    return Source(
+        "classify", paths, settings, reading, _header(settings), _given(settings), known, bool(settings.teacher)
+    )
+
+
+def _named(items: Iterable[LabelledText], names: Sequence[str], source: Source) -> Iterator[LabelledText]:
+    """The items with names in place of the labels that are numbers."""
+
+    def name(label: str, line: Line) -> str:
+        if not label.isdecimal():
+            return label
+        if len(label) > 9 or int(label) >= len(names):
+            raise line.error(f"the label {label[:40]} has no name. Give all from 0 on, as in --label-names bad,good.")
+        if not source.settings.label_names:
+            shown = ", ".join(f"{number} as {name!r}" for number, name in enumerate(names[:3]))
+            source.reading.warn(
+                "ids", f"Labels are read as the model's ids: {shown}. --label-names gives another order."
+            )
+        return names[int(label)]
+
+    def named(item: LabelledText) -> LabelledText:
+        labels = item.labels and tuple(name(label, item.line) for label in item.labels)
+        return item._replace(label=item.label and name(item.label, item.line), labels=labels)
+
+    return source.reading.sift(named, items)
+
+
+def _with_short_labels(items: Iterable[LabelledText], source: Source) -> Iterator[LabelledText]:
+    """A file's items, unless most of the first have a sentence of their own for a label."""
+    sample, items = look_ahead(items, SAMPLE)
+    labels = (label for item in sample for label in item.labels or [item.label or ""])
+    sentences = [label for label, count in collections.Counter(labels).items() if count == 1 and label.count(" ") > 2]
+    if len(sentences) > max(len(sample) / 2, 2):
+        source.reading.doubt(
+            f"The labels of {source.path} look like sentences, such as {sentences[0][:60]!r}. "
+            "Name the columns with --text-column and --label-column."
+        )
+    return items
+
+
+def _scored(items: Iterable[LabelledText], source: Source, format: Format) -> Iterator[LabelledText]:
+    """The items with their labels as scores. A spreadsheet's row of totals is a bad record."""
+
+    def all_labels() -> Iterator[str]:
+        return (item.label or "" for item in _items(source.aside(source.index), format))
+
+    number = Numbers(source.settings.decimal_comma, all_labels)
+    total = 0.0
+    count = 0
+
+    def scored(item: LabelledText) -> LabelledText:
+        nonlocal total, count
+        if not item.has_label:
+            return item
+        value = number(item.line, item.label or "")
+        texts = (text.strip() for text in (item.text, item.text_pair) if text is not None)
+        if count > 1 and total and math.isclose(value, total, rel_tol=1e-4) and any(map(_TOTAL.fullmatch, texts)):
+            raise item.line.error("this row holds the total of the scores above it. Take it out.")
+        total += value
+        count += 1
+        return item._replace(label=repr(value))
+
+    return source.reading.sift(scored, items)
+
+
+def _classed(items: Iterable[LabelledText], source: Source) -> Iterator[LabelledText]:
+    """The items of a table of classes. The counts show up a row of totals, or a header that was read as data."""
+    first = None
+    footer = None  # An item that looks like a row of totals. It is held back, in case it is the last.
+    counts: dict[str | None, int] = {}
+    for item in items:
+        if footer:
+            yield footer  # It was not the last row after all.
+            footer = None
+        if item.label in counts:
+            counts[item.label] += 1
+        elif item.label is not None:
+            first = first or item
+            counts[item.label] = 1
+            if item.label.isdecimal() and len(counts) > 2 and _TOTAL.fullmatch(item.text.strip()):
+                footer = item
+                continue
+        yield item
+    if footer:
+        problem = f"this last row looks like a total, not the class {footer.label}. Take it out."
+        source.reading.skip(footer.line.error(problem))
+    may_be_header = first and source.settings.header is None and str(first.columns[2]).isdecimal()
+    if first and may_be_header and counts[first.label] == 1 and sum(counts.values()) > 2 * len(counts):
+        raise first.line.refusal(f"no other row has the label {first.label!r}. Give --header or --no-header.")
+
+
+def _items(source: Source, format: Format) -> Iterator[LabelledText]:
+    sample, records = look_ahead(format.read(source), SAMPLE_RECORDS)
+    return filter(None, source.reading.sift(_Table(source, format, sample).item, records))
+
+
+class _Table:
+    """Makes items of one file's records. The first sound record decides the columns for all."""
+
+    def __init__(self, source: Source, format: Format, sample: Sequence[Record]) -> None:
+        self._source = source
+        self._settings: ClassifySettings = source.settings
+        self._format = format
+        self._sample = sample
+        self._columns = _Columns("", None, None)
+        self._names: Collection[str] = ()
+        self._unread = UnreadFields(source, format, ())
+        self._classes: dict[str, str] = {}  # By the cells that have named them, to spare parsing each again.
+        self._labels_of: Callable[[Record], tuple[str, ...]] | None = None
+
+    def item(self, record: Record) -> LabelledText | None:
+        """The record's item, with a score as it is written. None for a text for which nobody has chosen a class."""
+        line, fields, is_row = record
+        if not self._names or (not is_row and fields.keys() != self._names):
+            self._take_columns(record)
+        self._unread.check(record)
+        text_column, pair_column, label_column = columns = self._columns
+        text = record.text(text_column)
+        pair = pair_column and record.text(pair_column)
+        if not text.strip():
+            self._source.reading.warn("blank", f"{line.where}: {text_column!r} is empty.")
+        cell = fields.get(label_column or "")
+        if type(cell) is str and cell in self._classes:
+            return LabelledText(line, text, pair, self._classes[cell], columns)
+        settings = self._settings
+        if label_column is None or (settings.teacher and _is_unlabelled(record, label_column, settings)):
+            return LabelledText(line, text, pair, None, columns)
+        if settings.multi_label:
+            self._labels_of = self._labels_of or _labels_reader(label_column, [record, *self._sample])
+            return LabelledText(line, text, pair, None, columns, self._labels_of(record))
+        if cell == Chosen():
+            self._source.leave_out(line, "without a label")
+            return None
+        label = label_of(record, label_column, self._among_lists, unwraps=settings.multi_label is False)
+        if not settings.regression:
+            label = class_name(label)
+            if type(cell) is str:
+                self._classes[cell] = label
+        return LabelledText(line, text, pair, label, columns)
+
+    @functools.cached_property
+    def _among_lists(self) -> bool:
+        return are_lists(record.fields.get(self._columns.label or "") for record in self._sample)
+
+    def _take_columns(self, record: Record) -> None:
+        """Finds the columns in the first record, and holds any that has other fields to them."""
+        if not record.fields.keys() >= set(self._columns.present):
+            return
+        sample = [record, *self._sample]
+        found = _find_columns(record, sample, self._settings)
+        if not self._names:
+            _tell_columns(found, sample, self._source.reading)
+        elif found != self._columns._replace(label=self._columns.label or found.label):  # The first may have had none.
+            raise record.line.refusal(
+                f"this record has {found.present}, and an earlier one only {self._columns.present}. "
+                "Name the columns with --text-column, --text-pair-column and --label-column."
+            )
+        if found != self._columns:
+            used = [found.text, found.text_pair, *(found.label or "").split(",")]
+            self._unread = UnreadFields(self._source, self._format, used, _other_labels(found, self._settings))
+        self._columns = found
+        self._names = record.fields.keys()
+
+
+def _other_labels(columns: _Columns, settings: ClassifySettings) -> list[Sign]:
+    """The sign of a second label, unless a flag or the name gold_label has said which counts."""
+    key = name_key(columns.label or "")
+    if settings.label_column or key == "goldlabel":
+        return []
+    names = f"{_OTHER_LABEL}|{_LOOSE_NAME}" if re.fullmatch(_LOOSE_NAME, key) else _OTHER_LABEL
+    return [Sign(names, lambda cell: cell not in (None, "", []), "a label", "Give --label-column with the right one")]
+
+
+def _is_unlabelled(record: Record, label: str, settings: ClassifySettings) -> bool:
+    """Whether a record lacks its label. Among lists of labels, an empty cell says that none of them applies."""
+    if settings.multi_label:
+        return not record.is_row and "," not in label and record.fields.get(label) is None
+    cell = record.fields.get(label)
+    return cell in (None, Chosen()) or not str(cell).strip()
+
+
+def _labels_reader(label: str, sample: Sequence[Record]) -> Callable[[Record], tuple[str, ...]]:
+    if label in sample[0].fields:
+        return LabelLists(label, sample)
+    columns = [str(named_column(sample[0], name.strip())) for name in label.split(",")]
+    return functools.partial(marked_columns, columns=columns)
+
+
+def _tell_columns(columns: _Columns, sample: Sequence[Record], reading: Reading) -> None:
+    others = [name for name in sample[0].fields if name not in map(str.strip, (columns.label or "").split(","))]
+    tell_columns(reading, dict(zip(("text", "second text", "label"), columns, strict=True)), others)
+    if columns.label is None and others and sample[0].is_row:
+        message = f"{sample[0].line.source} has no column for the label, so its texts learn from the teacher alone."
+        reading.warn("unlabelled", f"{message} --label-column names one.")
+    if prose := ", ".join(repr(name[:40]) for name in prose_columns(sample) if name not in columns):
+        remedy = "--text-column and --text-pair-column choose the two texts that the model reads."
+        reading.warn("prose", f"The text in {prose} is not used. {remedy}")
+
+
+def _given(settings: ClassifySettings) -> list[str]:
+    """The columns that flags name."""
+    labels = (settings.label_column or "").split(",") if settings.multi_label else [settings.label_column]
+    return [name for name in (settings.text_column, settings.text_pair_column, *labels) if name]
+
+
+def _header(settings: ClassifySettings) -> Header:
+    given = _given(settings)
+    named = [name for name in given if not name.isdecimal()]
+    texts = (settings.text_column, settings.text_pair_column)
+
+    def is_known(cells: Sequence[str]) -> bool:
+        keys = name_keys(cells)
+        if given and not named:
+            return len(keys & (TEXT_KEYS | _LABEL_KEYS)) > 1
+        has_text = settings.text_column or keys & TEXT_KEYS
+        has_label = settings.label_column or keys & _LABEL_KEYS
+        if settings.teacher:
+            return bool(has_text) and keys.issuperset(name_key(name) for name in named if name in texts)
+        return bool(has_text and has_label) and keys.issuperset(map(name_key, named))
+
+    def is_assumed(cells: Sequence[str]) -> bool:
+        return bool(settings.header or named) or not (given or _is_cola(cells))
+
+    if settings.header is False:
+        return NO_HEADER
+    return Header(is_known, is_assumed, is_sure=bool(settings.header or named or not given))
+
+
+def _is_cola(cells: Sequence[object]) -> bool:
+    """Whether a row is one of GLUE's CoLA, which has no header: source, label, the author's mark, sentence."""
+    return bool(re.fullmatch(r"[\w-]+\t[01]\t[*?]*\t[^\t]+", "\t".join(map(str, cells))))
+
+
+def _find_columns(record: Record, sample: Sequence[Record], settings: ClassifySettings) -> _Columns:
+    names = list(record.fields)
+    text = named_column(record, settings.text_column)
+    pair = named_column(record, settings.text_pair_column)
+    label = settings.label_column
+    wanted = [label, *label.split(",")] if label else []
+    if settings.teacher and wanted and not any(name.isdecimal() or find_name(name.strip(), names) for name in wanted):
+        unlabelled = dataclasses.replace(settings, label_column=None)  # The flag is for other files.
+        return _find_columns(record, sample, unlabelled)._replace(label=None)
+    if not (label and settings.multi_label and "," in label and not find_name(label, names)):
+        label = named_column(record, label)
+    if names == ["1", "2", "3", "4"] and _is_cola(list(record.fields.values())):
+        text = text or "4"
+        label = label or "2"
+    if text is None:
+        text, second = usual_columns(record, sample)
+        pair = pair or second
+    label = label or first_name(LABELS, record)
+    if text is None or (label is None and not settings.teacher):
+        kind = "text" if text is None else "label"
+        raise record.lacking(
+            f"no column has a usual name for the {kind}. {list_columns(record)} Give --{kind}-column, "
+            "with a name or, for a file without a header, a number from 1."
+        )
+    return _Columns(text, pair, label)
