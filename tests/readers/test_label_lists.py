@@ -23,7 +23,7 @@ def table(path, header, *rows):
 
 SPELLINGS = {
     ("food", "é 😀"): ['["food", "\\u00e9 \\ud83d\\ude00"]', "['food' 'é 😀']", "{'food', 'é 😀'}", "[food, é 😀]"],
-    ("a", "b"): ['{"choices": ["a", "b"]}', "a#b"],
+    ("a", "b"): ["a#b"],
     ("C#", "no#1"): ["C#,no#1"],
     ("food", "air travel"): ["food,air travel", " food ; air travel;", "food|air travel|food", "food\nair travel"],
     ("4", "27"): ["4,27", "[4, 27]", "[ 4 27]", "4 27", "(4, 27)", "[4. 27.]", "4.0;27.0"],

@@ -31,7 +31,7 @@ Item = TypeVar("Item")
 _EXAMPLES = 3
 _SHOWN = 300  # Characters of an example.
 _LABELS_SHOWN = 20
-_AT_ONCE = 256  # Items. So few stay in the processor's cache.
+_AT_ONCE = 100  # Items. Many more would keep waking the garbage collector.
 _HASHES_HELD = 2**16
 _PARTS = 32
 
@@ -55,7 +55,7 @@ class Tally:
         def counted(group: list[Item]) -> list[Item]:
             texts, answers = zip(*map(parts, group), strict=True)
             self._lengths.update(map(len, texts))
-            self._hashes.append(np.array([list(map(hash, texts)), list(map(hash, answers))]).T)
+            self._hashes.append(np.stack([np.fromiter(map(hash, side), np.int64) for side in (texts, answers)], 1))
             if len(self._hashes) * _AT_ONCE >= _HASHES_HELD:
                 self._put_hashes_away()
             self._examples += [show(item)[:_SHOWN] for item in group[: _EXAMPLES - len(self._examples)]]

@@ -153,8 +153,10 @@ _REMARK = re.compile(r"# (\S+ = |newdoc|newpar)")
 _MARKED = re.compile(r"#+(\s|\d*$)|#[^\t]* [^\t]*\t")  # As a comment may be, and a word such as #tag is not.
 _CONLLU_SPAN = re.compile(r"\d+[-.]\d+(\t[^\t]*){9}$")  # Such as "del", which the lines of "de" and "el" follow.
 _NESTED = re.compile(
-    r"""["']start(_offset)?["']+\s*:|\[\s*[\[(]\d+,\s*\d+,|\[["'].*["']\].*\[.*\]"""
-)  # Spans, or two lists.
+    r"""["']start(_offset)?["']+:\ ?\d | \[[\[(]\d+,\ ?\d+,  # Spans.
+    | ["']\]"?[,;|\t]"?\[  # Two lists.""",
+    re.VERBOSE,
+)
 _QUOTED = re.compile(r'"(?:[^"]|"")++"')
 
 
@@ -254,7 +256,7 @@ def _unquoted(cell: str) -> str:
 def _recognises(source: Source) -> bool:
     """Whether the file has a row for each word, and not one for each text, with lists or spans in its cells."""
     if not (source.is_json or is_parquet(source.path)):
-        return not any(_NESTED.search(line.text[:10_000]) for line in source.start)
+        return not any(_NESTED.search(line.text) for line in source.start if not _REMARK.match(line.text))
     fields = source.sample[0].fields if source.sample else {}
     has_lists = any(isinstance(value, list) for value in fields.values())
     return _names_sentences(fields) and _is_header(list(fields)) and not has_lists

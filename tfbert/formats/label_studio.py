@@ -10,6 +10,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
+from tfbert.errors import UserError
 from tfbert.formats.base import Chosen, Format, Source
 from tfbert.readers.cells import as_list, unpacked
 from tfbert.readers.records import LABELS, Record, find_name, show
@@ -31,7 +32,8 @@ def _read(source: Source) -> Iterator[Record]:
 
 
 def _tasks(source: Source) -> Iterator[Record]:
-    controls: dict[str, None] = {}  # Those with classes, so far.
+    column = source.settings.tag_column if source.task == "tag" else source.settings.label_column
+    controls: dict[str, None] = {}  # The names that the column could have.
 
     def annotated(record: Record) -> Record | None:
         if not _is_task(record):
@@ -44,26 +46,28 @@ def _tasks(source: Source) -> Iterator[Record]:
         if len(texts) == 1 and not any(find_name(name, data) for name in source.given):
             data = {"text": texts[0]}
         if source.task == "tag":
-            return Record(record.line, data | _spans(results, source.settings.tag_column))
-        classes = [(name, label) for name, value in results if "start" not in value for label in _labels(value)]
-        column = source.settings.label_column
-        controls.update((name, None) for name, _ in classes)
+            found = [(name, value) for name, value in results if any(key.endswith("labels") for key in value)]
+        else:
+            found = [(name, label) for name, value in results if "start" not in value for label in _labels(value)]
+        controls.update((name, None) for name, _ in found)
+        chosen = [value for name, value in found if column in (None, "annotations", name)]
+        if source.task == "tag":
+            return Record(record.line, data | {column or "spans": chosen})
         if len(controls) > 1 and not column:
             raise record.line.refusal(f"the form has classes in {', '.join(controls)}. Give --label-column with one.")
-        if column in data and column not in controls:
-            return Record(record.line, data)
-        chosen = Chosen(label for name, label in classes if column in (None, name))
-        return Record(record.line, data | {column or "label": chosen})
+        return Record(record.line, data | {column or "label": Chosen(chosen)})
 
-    return filter(None, source.reading.sift(annotated, source.records()))
+    yield from filter(None, source.reading.sift(annotated, source.records()))
+    if column not in (None, "annotations", *controls):
+        raise UserError(f"No annotation in {source.path} has {column!r}. They have {', '.join(controls) or 'nothing'}.")
 
 
 def _results(record: Record, source: Source) -> list[tuple[str, dict[str, Any]]] | None:
     """The controls' names and values in the annotation that counts, or None if there is none."""
     listed = as_list(record.fields.get("annotations", record.fields.get("completions")))
-    done = [one for one in listed if isinstance(one, dict) and not (one.get("was_cancelled") or one.get("skipped"))]
+    done = [one for one in listed if isinstance(one, dict) and not _is_void(one)]
     if not done:
-        source.leave_out(record.line, "skipped" if listed else "not annotated")
+        source.leave_out(record.line, "skipped or rejected" if listed else "not annotated")
         return None
     for _ in done[1:]:
         source.leave_out(record.line, "annotated again")
@@ -74,14 +78,10 @@ def _results(record: Record, source: Source) -> list[tuple[str, dict[str, Any]]]
     return [(str(result.get("from_name")), result["value"]) for result in valued]  # A relation has no value.
 
 
-def _spans(results: list[tuple[str, dict[str, Any]]], column: str | None) -> dict[str, list[Any]]:
-    """The spans of the control that --tag-column names, or else of all."""
-    spans = [value for name, value in results if column in (None, "annotations", name) and _is_span(value)]
-    return {column or "spans": spans}
-
-
-def _is_span(value: dict[str, Any]) -> bool:
-    return any(name.endswith("labels") for name in value)
+def _is_void(annotation: dict[str, Any]) -> bool:
+    """Whether the annotator has skipped the task, or a reviewer has rejected the annotation."""
+    is_skipped = annotation.get("was_cancelled") or annotation.get("skipped")
+    return bool(is_skipped) or annotation.get("last_action") == "rejected"
 
 
 def _labels(value: Any) -> list[Any]:
@@ -99,11 +99,7 @@ def _labels(value: Any) -> list[Any]:
 
 
 def _rows(source: Source) -> Iterator[Record]:
-    names = {name for record in source.sample for name in record.fields}
-    column = None
-    if source.task == "classify":
-        wanted = [source.settings.label_column] if source.settings.label_column else LABELS
-        column = next(filter(None, (find_name(name, names) for name in wanted)), None)
+    column = _label_column(source) if source.task == "classify" else None
     for _, rows in itertools.groupby(source.records(), _task_of):
         *earlier, record = sorted(rows, key=_age)
         for other in earlier:
@@ -111,9 +107,17 @@ def _rows(source: Source) -> Iterator[Record]:
         if record.fields.get("annotation_id", record.fields.get("annotator")) in (None, ""):
             source.leave_out(record.line, "not annotated")
         elif column:
-            yield record.changed(**{column: Chosen(_labels(unpacked(record.fields.get(column))))})
+            chosen = Chosen(_labels(unpacked(record.fields.get(column))))
+            yield record.changed(**{column: chosen})
         else:
             yield record
+
+
+def _label_column(source: Source) -> str | None:
+    """The field that a flag names, or the first with a usual name that holds classes, and not spans."""
+    names = {name for record in source.sample for name, cell in record.fields.items() if _labels(unpacked(cell))}
+    wanted = [source.settings.label_column] if source.settings.label_column else LABELS
+    return next(filter(None, (find_name(name, names) for name in wanted)), None)
 
 
 def _task_of(record: Record) -> Any:

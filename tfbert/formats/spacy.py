@@ -42,7 +42,7 @@ def _read(source: Source) -> Iterator[Record]:
     else:
         documents = source.records()
     if source.task == "tag":
-        return map(_with_spans, documents)
+        return (_with_spans(record, source.settings.tag_column) for record in documents)
     return reading.sift(lambda record: _with_classes(record, source), documents)
 
 
@@ -63,10 +63,14 @@ def _of_pair(found: tuple[Line, Any]) -> Record:
     raise line.error(f'not a pair such as ["...", {{"entities": []}}], but {show(pair)}.')
 
 
-def _with_spans(record: Record) -> Record:
-    """Each group of spans becomes a field of its own."""
+def _with_spans(record: Record, column: str | None) -> Record:
+    """The record with its one group of spans in `spans`. Of several, each becomes a field for --tag-column to name."""
     groups = record.fields.get("spans")
-    return record.changed(**{"spans": None} | groups) if isinstance(groups, dict) else record
+    if not isinstance(groups, dict):
+        return record
+    if len(groups) == 1 and not column:
+        return record.changed(spans=next(iter(groups.values())))
+    return record._replace(fields=record.fields | {"spans": None} | groups)
 
 
 def _with_classes(record: Record, source: Source) -> Record:

@@ -1,5 +1,6 @@
 """The checks of any format: no field that could change the meaning goes unread, and the texts are prose."""
 
+import itertools
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -56,16 +57,16 @@ class UnreadFields:
         self._accounted = name_keys([*format.explains, *ignored, *filter(None, used)])
         self._signs = [*_VERDICTS, *signs] if source.reading.rules.reads_by_format else []
         self._names: Collection[str] = ()
-        self._watched: list[tuple[str, Sign]] = []
+        self.watched: list[tuple[str, Sign]] = []
 
     def check(self, record: Record) -> None:
         if record.fields.keys() != self._names:
             self._names = record.fields.keys()
             unread = [name for name in self._names if name_key(name) not in self._accounted]
-            self._watched = [
+            self.watched = [
                 (name, sign) for name in unread for sign in self._signs if re.fullmatch(sign.name, name_key(name))
             ]
-        for name, sign in self._watched:
+        for name, sign in self.watched:
             if sign.value(record.fields[name]):
                 remedy = sign.remedy or "Take such records out"
                 raise record.line.refusal(
@@ -77,9 +78,10 @@ class UnreadFields:
 def with_prose(items: Iterable[Item], texts_of: Callable[[Item], Sequence[str]], source: Source) -> Iterator[Item]:
     """A file's items, unless nearly all of the first have an id or a path in the place of one of their texts."""
     sample, items = look_ahead(items, SAMPLE)
-    for texts in zip(*map(texts_of, sample), strict=False):
+    for column in itertools.zip_longest(*map(texts_of, sample)):
+        texts = [text for text in column if text is not None]
         odd = [text for text in texts if len(text) < 1000 and _NO_PROSE.fullmatch(text.strip())]
-        if len(odd) > 0.9 * len(texts):
+        if len(odd) > 0.9 * len(texts) and 2 * len(texts) > len(sample):
             source.reading.doubt(
                 f"The texts of {source.path} look like ids or paths, such as {odd[0][:60]!r}. Give a file with the "
                 "texts themselves, or name their column."

@@ -4,10 +4,11 @@ import collections
 import dataclasses
 import functools
 import math
+import operator
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from tfbert.config import ClassifySettings
 from tfbert.console import log
@@ -29,7 +30,7 @@ from tfbert.items.labels import (
     refuse_scores_and_lists,
 )
 from tfbert.readers.cells import Numbers
-from tfbert.readers.lines import Line
+from tfbert.readers.lines import Line, new_tuple
 from tfbert.readers.reading import Reading
 from tfbert.readers.records import (
     LABELS,
@@ -128,7 +129,7 @@ def as_labels_show(read: Callable[[ClassifySettings], Result], settings: Classif
 def count_classes(items: Iterable[LabelledText], before: Sequence[str] = ()) -> dict[str, int]:
     """How many texts each class has, in the order of a head that follows one with the labels `before`."""
     doubtful: list[str] = []
-    found = ((item.line, item.label or "") for item in items)
+    found = map(operator.attrgetter("line", "label"), items)
     counts = count_labels(found, lambda labels: doubtful.extend(refuse_scores_and_lists(labels)))
     if doubtful:
         log.warning(f"{doubtful[0]!r} is trained as one class. If it lists several labels, {SEVERAL_LABELS}")
@@ -264,7 +265,7 @@ class _Table:
         self._columns = _Columns("", None, None)
         self._names: Collection[str] = ()
         self._unread = UnreadFields(source, format, ())
-        self._classes: dict[str, str] = {}  # By the cells that have named them, to spare parsing each again.
+        self._classes: dict[Any, str] = {}  # By the cells that have named them, to spare parsing each again.
         self._labels_of: Callable[[Record], tuple[str, ...]] | None = None
 
     def item(self, record: Record) -> LabelledText | None:
@@ -272,15 +273,19 @@ class _Table:
         line, fields, is_row = record
         if not self._names or (not is_row and fields.keys() != self._names):
             self._take_columns(record)
-        self._unread.check(record)
+            self._unread.check(record)
+        elif self._unread.watched:
+            self._unread.check(record)
         text_column, pair_column, label_column = columns = self._columns
-        text = record.text(text_column)
+        text = fields.get(text_column)
+        if type(text) is not str or not text or text.isspace():
+            text = record.text(text_column)
+            if not text.strip():
+                self._source.reading.warn("blank", f"{line.where}: {text_column!r} is empty.")
         pair = pair_column and record.text(pair_column)
-        if not text.strip():
-            self._source.reading.warn("blank", f"{line.where}: {text_column!r} is empty.")
         cell = fields.get(label_column or "")
-        if type(cell) is str and cell in self._classes:
-            return LabelledText(line, text, pair, self._classes[cell], columns)
+        if type(cell) in (str, int) and cell in self._classes:
+            return new_tuple(LabelledText, (line, text, pair, self._classes[cell], columns, None))
         settings = self._settings
         if label_column is None or (settings.teacher and _is_unlabelled(record, label_column, settings)):
             return LabelledText(line, text, pair, None, columns)
@@ -293,7 +298,7 @@ class _Table:
         label = label_of(record, label_column, self._among_lists, unwraps=settings.multi_label is False)
         if not settings.regression:
             label = class_name(label)
-            if type(cell) is str:
+            if type(cell) in (str, int):
                 self._classes[cell] = label
         return LabelledText(line, text, pair, label, columns)
 

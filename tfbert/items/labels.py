@@ -61,7 +61,6 @@ def class_name(label: str) -> str:
 
 _BRACKETED = re.compile(r"\[.*\]|\{.*\}|\(.*\)", re.DOTALL)
 _PLAINLY_A_LIST = re.compile(r"""\s*[\[{(]\s*(['"\d\]]|[^\]})]*,)""")
-_CHOICES = re.compile(r'\{\s*"choices"\s*:\s*(\[.*\])\s*\}', re.DOTALL)  # Label Studio's.
 _SEPARATOR = re.compile(r"[,;|\r\n]|(?<=\w)#(?=[^\W\d])")  # doccano joins by #, which also ends C# and begins #1.
 _MARKS = {"0": False, "1": True, "false": False, "true": True}
 
@@ -131,8 +130,6 @@ def _repeats(parts: Sequence[str]) -> bool:
 
 def _split(cell: str) -> list[Any] | None:
     """The items of a list as JSON, Python or NumPy write one, or of labels with separators between; else None."""
-    if choices := _CHOICES.fullmatch(cell):
-        cell = choices[1]
     if _BRACKETED.fullmatch(cell):
         cell = cell[1:-1].strip()
         if re.search(r"""(^|,\s*)['"]""", cell):

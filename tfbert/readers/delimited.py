@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfbert import limits
-from tfbert.readers.lines import Line, read_lines, suffix
+from tfbert.readers.lines import Line, new_tuple, read_lines, suffix
 from tfbert.readers.reading import Reading
 
 SAMPLE_ROWS = 100
@@ -43,7 +43,7 @@ def delimited_rows(
     sample = list(itertools.islice(lines, SAMPLE_ROWS))
     ours = _our_delimiter(sample[0].text)
     if ours and quoted_tsv is not False:
-        for row in _quoted_rows(_of_bounded_width(itertools.chain(sample, lines), ours), ours):
+        for row in _quoted_rows(itertools.chain(sample, lines), ours):
             yield row._replace(cells=[_unescaped(cell) for cell in row.cells])
         return
     if stated := re.fullmatch(r'"?sep=([^"\w]|\\t)"?[,;\t]*', sample[0].text.strip(" "), re.IGNORECASE):
@@ -56,7 +56,7 @@ def delimited_rows(
         fit = fits[delimiter]
         if fit.width < 2:
             delimiter = "\t" if suffix(path) == ".tsv" else ","
-    lines = _of_bounded_width(itertools.chain(sample, lines), delimiter)
+    lines = itertools.chain(sample, lines)
     for line in lines:
         if delimiter == "\t" and quoted_tsv is None and '"' in line.text:  # Up to here, both readings are the same.
             quoted_tsv = _is_quoted_tsv(path, reading, fit.width)
@@ -68,14 +68,13 @@ def delimited_rows(
         if delimiter != "\t" or quoted_tsv:
             yield from _quoted_rows(itertools.chain([line], lines), delimiter, fit.is_spaced)
         else:
-            yield Row(line, line.text.split("\t") if line.text else [])
+            yield new_tuple(Row, (line, _bounded_text(line, "\t").split("\t") if line.text else [], 1))
 
 
-def _of_bounded_width(lines: Iterable[Line], delimiter: str) -> Iterator[Line]:
-    for line in lines:
-        if len(line.text) > limits.COLUMNS and line.text.count(delimiter) > limits.COLUMNS:
-            raise line.refusal(f"more than the limit of {limits.COLUMNS:,} columns.")
-        yield line
+def _bounded_text(line: Line, delimiter: str) -> str:
+    if len(line.text) > limits.COLUMNS and line.text.count(delimiter) > limits.COLUMNS:
+        raise line.refusal(f"more than the limit of {limits.COLUMNS:,} columns.")
+    return line.text
 
 
 class _Fit(NamedTuple):
@@ -112,10 +111,10 @@ def _is_quoted_tsv(path: Path, reading: Reading, width: int) -> bool:
     has_quotes = False
     quotes_commas = True  # Just the cells with commas are quoted, as Excel does it.
     enclosed = set(range(width))  # The columns that have quotes around every cell below the first row.
-    for line in _of_bounded_width(read_lines(path, reading), "\t"):
+    for line in read_lines(path, reading):
         if not line.text.strip():
             continue
-        cells = line.text.split("\t")
+        cells = _bounded_text(line, "\t").split("\t")
         if '"' in line.text or (quotes_commas and "," in line.text):
             quoted = [cell for cell in cells if _QUOTED.fullmatch(cell)]
             if not rows and len(cells) == width > 1 and quoted == cells:
@@ -157,6 +156,19 @@ def _quotes_explain_misfits(path: Path, reading: Reading, width: int, misfits: i
     return None
 
 
+def _simple_cells(text: str, delimiter: str) -> list[str] | None:
+    """The cells of a line that quotes at most one, or else None. It takes a third of the time that `csv` does."""
+    if not 0 < len(text) <= limits.COLUMNS:
+        return None
+    if '"' not in text:
+        return text.split(delimiter)
+    before, _, rest = text.partition('"')
+    quoted, closing, after = rest.partition('"')
+    if not closing or '"' in after or before[-1:] not in delimiter or after[:1] not in delimiter:
+        return None
+    return [*before.split(delimiter)[:-1], quoted, *after.split(delimiter)[1:]]
+
+
 def _quoted_rows(lines: Iterable[Line], delimiter: str, is_spaced: bool = False) -> Iterator[Row]:
     """Rows by CSV's rules. The lines that a stray quote has swallowed are read again, as rows of their own."""
     lines = iter(lines)
@@ -172,15 +184,16 @@ def _quoted_rows(lines: Iterable[Line], delimiter: str, is_spaced: bool = False)
             size += len(line.text) + 1
             if size > limits.RECORD_CHARACTERS or len(taken) > limits.SHEET_ROWS:
                 raise taken[0].refusal("this row is longer than the limit. Is a quote left open?")
-            yield line.text + line.ending
+            yield _bounded_text(line, delimiter) + line.ending
 
     def begin() -> Iterator[list[str]]:
         return csv.reader(feed(), delimiter=delimiter, strict=True, skipinitialspace=is_spaced)
 
     reader = begin()
     while (first := again.popleft() if again else next(lines, None)) is not None:
-        if first.text and '"' not in first.text and not is_spaced:
-            yield Row(first, first.text.split(delimiter))
+        cells = None if is_spaced else _simple_cells(first.text, delimiter)
+        if cells:
+            yield new_tuple(Row, (first, cells, 1))
             continue
         again.appendleft(first)
         taken.clear()
@@ -199,8 +212,8 @@ def _quoted_rows(lines: Iterable[Line], delimiter: str, is_spaced: bool = False)
                 flaw += f" It spoils the lines up to {taken[-1].number}."
             reader = begin()
         else:
-            flaw = max(line.flaw for line in taken) if taken[1:] else first.flaw
-        yield Row(Line(first.source, first.number, "", first.unit, flaw, False, taken[-1].ending), cells, len(taken))
+            flaw = max(line.flaw for line in taken)
+        yield Row(taken[0]._replace(text="", flaw=flaw, ending=taken[-1].ending), cells, len(taken))
 
 
 _FORMULA = re.compile(r"\s*[-+=@]|[\t\r]")

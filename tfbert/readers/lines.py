@@ -16,6 +16,7 @@ from tfbert.readers.reading import Reading
 
 SAMPLE_BYTES = 2**20  # A file's encoding is told from so many of its first bytes.
 PIECE_CHARACTERS = 2**16
+new_tuple: Any = tuple.__new__  # It makes a NamedTuple in half the time, for code that runs for every row of a file.
 _PARQUET = b"PAR1\x15"
 _ZIP = b"PK\x03\x04"
 _NOT_TEXT = {  # By a pattern for the first bytes.
@@ -78,7 +79,8 @@ def read_pieces(path: Path | None, reading: Reading) -> Iterator[Line]:
                 text = piece.rstrip("\r\n")
                 ending = piece[len(text) :]
                 goes_on = len(text) == PIECE_CHARACTERS
-                yield Line(source, number, text, "line", _HOLDS_NUL if "\0" in text else "", goes_on, ending or "\n")
+                flaw = _HOLDS_NUL if "\0" in text else ""
+                yield new_tuple(Line, (source, number, text, "line", flaw, goes_on, ending or "\n"))
                 if not goes_on:
                     number += 1
         except UnicodeDecodeError as error:

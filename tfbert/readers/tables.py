@@ -16,7 +16,7 @@ from tfbert.config import TableSettings
 from tfbert.errors import UserError, reading_errors
 from tfbert.readers.delimited import SAMPLE_ROWS, IsHeader, Row, delimited_rows
 from tfbert.readers.json_files import is_json, json_records
-from tfbert.readers.lines import Line, first_piece, is_parquet, is_workbook, whole_lines
+from tfbert.readers.lines import Line, first_piece, is_parquet, is_workbook, new_tuple, whole_lines
 from tfbert.readers.reading import Reading
 from tfbert.readers.records import Record, find_name, name_key, name_keys
 
@@ -83,21 +83,18 @@ def _without_double_breaks(rows: Iterable[Row]) -> Iterator[Row]:
 
 def _below_header(rows: Iterable[Row], reading: Reading, header: Header, is_grid: bool) -> Iterator[Record]:
     """The rows as records. In a workbook's grid no cell can have slipped into another column, so any width will do."""
-    if reading.keeps_places:
-        rows = _up_to_the_last(_without_double_breaks(rows), is_grid)
-    else:
-        rows = (row for row in rows if "".join(row.cells).strip())
-    start = _start(rows)
+    rows = _up_to_the_last(_without_double_breaks(rows), is_grid) if reading.keeps_places else iter(rows)
+    start = _start(rows, reading.keeps_places)
     sample = [row for row in start if row.filled]
     if not sample:
-        return
+        return iter(())
     place = _find_header(sample, header)
     if place is None:
         widths = collections.Counter(len(row.cells) for row in sample)
         width = max(widths) if is_grid else widths.most_common(1)[0][0]
         names = [str(number + 1) for number in range(width)]
         keys = []
-        initial = None
+        initial = ""
     else:
         names = _names(sample[place])
         keys = [name_key(cell) for cell in sample[place].cells]
@@ -115,25 +112,28 @@ def _below_header(rows: Iterable[Row], reading: Reading, header: Header, is_grid
             message = f"{sample[0].line.source} has rows with more cells than its header. The last are empty"
             reading.warn("wide", f"{message}; check that no cell holds the delimiter without quotes.")
 
-    def record(row: Row) -> Record:
-        if len(row.cells) == width == len(names) and not row.line.flaw:
-            return Record(row.line, dict(zip(names, row.cells, strict=False)), True)
+    full = width if width == len(names) else -1
+    doubtful = {"", " ", "\t", initial, initial.upper()}  # How the last cell of an empty row or a header may begin.
+
+    def record(row: Row) -> Record | None:
+        line, cells, _ = row
+        if len(cells) == full and cells[-1][:1] not in doubtful and not line.flaw:
+            return new_tuple(Record, (line, dict(zip(names, cells)), True))  # noqa: B905
+        if not reading.keeps_places and (not row.filled or is_header_again(row)):
+            return None
         row.line.sound_text()
         if not is_grid and row.filled and (len(row.cells) != width or "".join(row.cells[len(names) :]).strip()):
             remedy = " Put quotes around a cell that holds the delimiter." if len(row.cells) > width else ""
             raise row.line.error(f"{len(row.cells)} columns, where the table has {len(names)}.{remedy}")
-        cells = itertools.chain(row.cells, itertools.repeat(""))
-        return Record(row.line, dict(zip(names, cells, strict=False)), is_row=True)
+        padded = itertools.chain(cells, itertools.repeat(""))
+        return Record(line, dict(zip(names, padded, strict=False)), is_row=True)
 
     def is_header_again(row: Row) -> bool:
-        """Files that were joined have their header more than once. One letter tells most rows from it."""
-        if row.cells[-1].lstrip()[:1].lower() != initial:
-            return False
+        """Files that were joined have their header more than once."""
         pairs = zip(row.cells, keys, strict=False)
         return len(row.cells) == len(keys) > 1 and all(name_key(cell[:200]) == key for cell, key in pairs)
 
-    rows = itertools.chain(start, rows)
-    yield from reading.sift(record, rows if reading.keeps_places else itertools.filterfalse(is_header_again, rows))
+    return filter(None, reading.sift(record, itertools.chain(start, rows)))
 
 
 def _up_to_the_last(rows: Iterable[Row], is_grid: bool) -> Iterator[Row]:
@@ -145,12 +145,13 @@ def _up_to_the_last(rows: Iterable[Row], is_grid: bool) -> Iterator[Row]:
     return rstrip(rows, is_blank)
 
 
-def _start(rows: Iterator[Row]) -> list[Row]:
+def _start(rows: Iterator[Row], keeps_places: bool) -> list[Row]:
     """The first rows, up to `SAMPLE_ROWS` that are not empty."""
     start: list[Row] = []
     filled = 0
     while filled < SAMPLE_ROWS and (row := next(rows, None)):
-        start.append(row)
+        if row.filled or keeps_places:
+            start.append(row)
         filled += bool(row.filled)
     return start
 
@@ -198,13 +199,15 @@ def parquet_records(path: Path) -> Iterator[Record]:
         packed = path.stat().st_size
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         limits.check_unpacking(str(path), sum(group.total_byte_size for group in groups), packed)
+        source = str(path)
         unpacked = 0
         numbers = itertools.count(1)
         for batch in file.iter_batches(64):
             unpacked += batch.nbytes  # A repeated value is stored once, and swells only here.
             limits.check_unpacking(str(path), unpacked, packed)
             for fields in batch.to_pylist():
-                yield Record(Line(str(path), next(numbers), "", unit="row"), fields, is_row=True)
+                line = new_tuple(Line, (source, next(numbers), "", "row", "", False, "\n"))
+                yield new_tuple(Record, (line, fields, True))
 
 
 class CellText(str):

@@ -1,9 +1,11 @@
 """Scoring a search, and mining negatives."""
 
 import random
+import shutil
 
 import numpy as np
 import pytest
+import pytrec_eval
 import scipy.special
 import scipy.stats
 import sklearn.metrics
@@ -12,6 +14,7 @@ import tfbert
 from tests.labelled import embed, write_beir, write_lines
 from tests.support import WORDS, read_lines
 from tfbert.commands import mine as mining
+from tfbert.modeling.sentence_modules import SentenceModules, write_modules
 from tfbert.tasks.embed import search as searching
 
 
@@ -140,3 +143,36 @@ def test_mining_replaces_no_input_and_no_column(cli, model, tmp_path, eagerly):
     cli("mine", model.name, "--train", data, "--margin", 9, "--output", tmp_path / "b.csv").assert_refused("--margin")
     assert cli("mine", model.name, "--train", data, "--margin", -1, "--output", tmp_path / "b.jsonl").code == 0
     assert all(row["negative"] == "ba" != row["negative_2"] for row in read_lines(tmp_path / "b.jsonl"))
+
+
+@pytest.mark.parametrize("similarity", ["cosine", "dot"])
+def test_scores_are_those_of_pytrec_eval_by_beirs_rules(model, tmp_path, eagerly, similarity):
+    """Queries and documents share their ids, some queries have only grades of 0, and the judgements are TREC's."""
+    pairs = distinct_pairs(30)
+    queries = [row["anchor"] for row in pairs[:12]]
+    documents = [" ".join([row["positive"], *WORDS[: 3 * (n % 7)]]) for n, row in enumerate(pairs)]
+    draw = np.random.default_rng(0)
+    grades = draw.integers(-1, 4, (12, 30)) * (draw.random((12, 30)) < 0.3)
+    grades[:2] = 0
+    grades[2, 2] = 3
+    qrels = {str(query): {str(n): int(grade) for n, grade in enumerate(row)} for query, row in enumerate(grades)}
+    (tmp_path / "qrels").mkdir()
+    lines = [f"{query} 0 {document} {grade}\n" for (query, document), grade in np.ndenumerate(grades)]
+    (tmp_path / "qrels/test.txt").write_text("".join(lines))
+    for name, texts in (("queries", queries), ("corpus", documents)):
+        write_lines(tmp_path / f"{name}.jsonl", [{"_id": str(n), "text": text} for n, text in enumerate(texts)])
+    folder = shutil.copytree(model.name, tmp_path / "model")
+    write_modules(folder, SentenceModules(("mean_sqrt_len_tokens",), compares_by_dot=similarity == "dot"), 16)
+    embedder = tfbert.load(folder)
+    unit = similarity == "cosine"
+    found = embedder.embed(queries, normalize=unit) @ embedder.embed(documents, normalize=unit).T
+
+    for keeps in (False, True):
+        run = {
+            str(query): {str(n): float(value) for n, value in enumerate(row) if keeps or n != query}
+            for query, row in enumerate(found)
+        }
+        each = pytrec_eval.RelevanceEvaluator(qrels, {"ndcg_cut.10", "recall.100"}).evaluate(run).values()
+        expected = [100 * np.mean([own[name] for own in each]) for name in ("ndcg_cut_10", "recall_100")]
+        scores = embedder.evaluate(tmp_path, keep_same_ids=keeps)
+        assert [scores["ndcg_at_10"], scores["recall_at_100"]] == pytest.approx(expected)

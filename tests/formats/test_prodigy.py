@@ -1,0 +1,53 @@
+"""A label that an annotator has turned down is never trained as true."""
+
+import logging
+
+import pytest
+
+import tfbert
+from tests.labelled import write_lines
+from tests.readers.forms import read
+from tfbert.config import ClassifySettings
+from tfbert.items.labelled import read_labelled
+
+
+def export(path, *rows):
+    return write_lines(path, [dict(zip(("text", "label", "answer"), row.split(), strict=True)) for row in rows])
+
+
+def test_among_several_labels_only_the_accepted_count(tmp_path, caplog):
+    caplog.set_level(logging.INFO, "tfbert")
+    path = export(tmp_path / "a.jsonl", "a X reject", "b X accept", "c Y accept", "d Y ignore")
+    assert read("classify", path)[0] == [("b", None, "X"), ("c", None, "Y")]
+    assert "2 text(s) are left out: 1 rejected, 1 ignored" in caplog.text
+    assert [label for *_, label in read("classify", path, label_column="answer")[0]][:2] == ["reject", "accept"]
+
+
+def test_one_label_in_all_files_makes_two_classes(tmp_path):
+    path = export(tmp_path / "a.jsonl", "a X reject", "b X accept", "c X ignore")
+    assert read("classify", path)[0] == [("a", None, "not X"), ("b", None, "X")]
+    other = export(tmp_path / "b.jsonl", "d Y accept", "e Y reject")
+    assert [item.label for item in read_labelled([path, other], ClassifySettings())] == ["X", "Y"]
+
+
+def test_the_last_answer_to_a_task_counts(tmp_path):
+    tasks = [("a", "X", "accept"), ("b", "Y", "accept"), ("a", "X", "reject"), ("a", "Z", "accept"), ("c", "Y", None)]
+    rows = [{"text": text, "label": label, "answer": answer, "_task_hash": 1} for text, label, answer in tasks]
+    found = tfbert.inspect("classify", train=write_lines(tmp_path / "a.jsonl", rows))
+    assert found["labels"] == {"Y": 1, "Z": 1}
+    assert found["left_out_as"] == {"annotated again": 1, "rejected": 1, "not annotated": 1}
+
+
+def test_the_questions_about_one_text_make_its_labels(tmp_path):
+    tasks = [("a", "X", "accept"), ("b", "X", "reject"), ("a", "Y", "accept"), ("b", "Y", "accept")]
+    rows = [{"text": text, "label": label, "answer": answer, "_input_hash": 1} for text, label, answer in tasks]
+    found = read_labelled([write_lines(tmp_path / "a.jsonl", rows)], ClassifySettings(multi_label=True))
+    assert [(item.text, item.labels) for item in found] == [("a", ("X", "Y")), ("b", ("Y",))]
+
+
+def test_a_span_has_its_own_answer_and_a_question_about_one_span_is_no_whole_text():
+    spans = [{"start": 0, "end": 1, "label": "X"}, {"start": 2, "end": 3, "label": "Y", "answer": "reject"}]
+    task = {"text": "a b", "spans": spans, "answer": "accept"}
+    assert tfbert.inspect("tag", train=[task])["labels"] == {"X": 1}
+    with pytest.raises(tfbert.UserError, match="asks about one span"):
+        tfbert.inspect("tag", train=[task | {"_view_id": "ner"}])
