@@ -58,8 +58,9 @@ def test_label_studios_rows_are_its_annotations_the_newest_first(inspect):
 
 
 def test_label_studios_choices_may_be_several(inspect):
+    spans = studio_spans("so", [(0, 2, "X")])
     cells = ["a, b", {"choices": ["a, b", "c"]}]
-    rows = [{"id": n, "text": "so", "annotator": 1, "sentiment": cell} for n, cell in enumerate(cells)]
+    rows = [{"id": n, "text": "so", "annotator": 1, "sentiment": cell, "label": spans} for n, cell in enumerate(cells)]
     assert inspect("classify", "a.json", array(rows))["labels"] == {"a, b": 2, "c": 1}
 
 

@@ -21,6 +21,8 @@ from tests.readers.forms import read
 from tfbert.errors import UserError
 from tfbert.readers.corpus import read_corpus
 import pyarrow.parquet
+import chardet
+chardet.detect(b"word")  # Its tables take 30 MB, whatever the file.
 used = int(next(line for line in open("/proc/self/status") if line.startswith("VmData")).split()[1]) * 1024
 resource.setrlimit(resource.RLIMIT_DATA, (used + int(sys.argv[3]) * 2**20,) * 2)
 resource.setrlimit(resource.RLIMIT_CPU, (120, 120))

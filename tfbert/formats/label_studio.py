@@ -108,7 +108,8 @@ def _rows(source: Source) -> Iterator[Record]:
             source.leave_out(record.line, "not annotated")
         elif column:
             chosen = Chosen(_labels(unpacked(record.fields.get(column))))
-            yield record.changed(**{column: chosen})
+            others = {name: cell for name, cell in record.fields.items() if not _holds_spans(cell)}
+            yield record._replace(fields=others | {column: chosen})
         else:
             yield record
 
@@ -118,6 +119,13 @@ def _label_column(source: Source) -> str | None:
     names = {name for record in source.sample for name, cell in record.fields.items() if _labels(unpacked(cell))}
     wanted = [source.settings.label_column] if source.settings.label_column else LABELS
     return next(filter(None, (find_name(name, names) for name in wanted)), None)
+
+
+def _holds_spans(cell: Any) -> bool:
+    match unpacked(cell):
+        case [{"start": _}, *_]:
+            return True
+    return False
 
 
 def _task_of(record: Record) -> Any:
