@@ -6,6 +6,7 @@ import pytest
 import tfbert
 from tests.labelled import write_lines
 from tests.support import VOCABULARY, WORDS, read_lines, surveyed
+from tfbert.config import TagSettings
 from tfbert.data.hold_out import HoldOut
 from tfbert.tasks import Tag
 from tfbert.tasks.rows import Counts, to_features, to_shard
@@ -36,10 +37,10 @@ def by_bytes():
     return learn_byte_pairs(UNSPACED, 275)
 
 
-def perfect(records, vocabulary, tmp_path):
+def perfect(records, vocabulary, tmp_path, **settings):
     """The scores and the answers of a model that gives every token the tag that it is trained on."""
     path = write_lines(tmp_path / "a.jsonl", records)
-    task, _ = surveyed(Tag(), path, vocabulary, 12)
+    task, _ = surveyed(Tag(TagSettings(**settings)), path, vocabulary, 12)
     items, results = list(task.read([path])), []
     for item, rows in zip(items, task.encode(items, Tokenizer(vocabulary), 12, Counts()), strict=True):
         batch = to_features(to_shard(rows, {}).arrays, np.arange(len(rows)), 12)
@@ -60,7 +61,7 @@ def test_spans_in_scripts_without_spaces_are_learnt_as_marked(tmp_path, vocabula
 
 def test_a_span_that_no_tagger_could_give_is_counted_as_missed(tmp_path):
     spans = [[0, 1, "X"], [3, 8, "X"], [6, 8, "Y"], [9, 11, "X"]]  # Half a token; two that overlap; part of a word.
-    scores, answers = perfect([{"text": "ba be bi box", "label": spans}], VOCABULARY, tmp_path)
+    scores, answers = perfect([{"text": "ba be bi box", "label": spans}], VOCABULARY, tmp_path, check_data=False)
     assert answers == [["ba", "be bi", "bo"]]
     assert (scores["precision"], scores["recall"]) == pytest.approx((200 / 3, 50))
 
