@@ -137,7 +137,7 @@ def test_the_key_follows_the_code_that_prepares_data_and_nothing_else(tmp_path):
     assert key_after("text/framing.py", "\nimport", "\n\n# It's a remark.\nimport") == usual
     assert key_after("data/plan.py", "WINDOW = ", "WINDOW = 2 * ") == usual
     assert key_after("text/tokenizer_json.py", '"##"', '"#@"') != usual
-    (package / "readers").rename(package / "formats")
+    (package / "readers").rename(package / "renamed")
     with pytest.raises(RuntimeError, match="readers is gone"):
         store.preparing_code.__wrapped__(package)
 
