@@ -55,6 +55,8 @@ def test_label_studios_rows_are_its_annotations_the_newest_first(inspect):
     unopened = {"id": 2, "text": "Bergen", "annotator": None, "annotation_id": None}
     found = inspect("tag", "a.json", array([*rows, unopened]))
     assert (found["records"], found["labels"], found["left_out"]) == (1, {"ORG": 1}, 2)
+    respelt = "ID,Text,Label,Annotator,Annotation Id\n1,so,a,1,4\n1,so,b,2,3\n2,no,c,1,5\n3,new,,,\n"
+    assert inspect("classify", "a.csv", respelt)["labels"] == {"a": 1, "c": 1}
 
 
 def test_label_studios_choices_may_be_several(inspect):

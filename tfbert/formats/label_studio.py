@@ -13,7 +13,7 @@ from typing import Any
 from tfbert.errors import UserError
 from tfbert.formats.base import Chosen, Format, Source
 from tfbert.readers.cells import as_list, unpacked
-from tfbert.readers.records import LABELS, Record, find_name, show
+from tfbert.readers.records import LABELS, Record, find_name, first_name, show
 
 _ANNOTATIONS = ("annotations", "completions", "predictions")
 
@@ -23,7 +23,10 @@ def _is_task(record: Record) -> bool:
 
 
 def _recognises(source: Source) -> bool:
-    is_minimal = source.has("annotation_id", "annotator") or (source.is_json and source.has("id", "annotator"))
+    is_minimal = any(
+        find_name("annotator", record.fields) and find_name("annotation_id" if record.is_row else "id", record.fields)
+        for record in source.sample[:1]
+    )
     return any(map(_is_task, source.sample)) or (is_minimal and source.reading.rules.reads_by_format)
 
 
@@ -104,7 +107,7 @@ def _rows(source: Source) -> Iterator[Record]:
         *earlier, record = sorted(rows, key=_age)
         for other in earlier:
             source.leave_out(other.line, "annotated again")
-        if record.fields.get("annotation_id", record.fields.get("annotator")) in (None, ""):
+        if _cell(record, "annotation_id", "annotator") in (None, ""):
             source.leave_out(record.line, "not annotated")
         elif column:
             chosen = Chosen(_labels(unpacked(record.fields.get(column))))
@@ -128,13 +131,19 @@ def _holds_spans(cell: Any) -> bool:
     return False
 
 
+def _cell(record: Record, *names: str) -> Any:
+    """The cell with the first of these names, which a spreadsheet's user may have respelt."""
+    return record.fields.get(first_name(names, record) or "")
+
+
 def _task_of(record: Record) -> Any:
     """What the rows of one task have in common."""
-    return (record.fields.get("id", record.line.number), record.fields.get("text"))
+    task = _cell(record, "id")
+    return record.line if task is None else (task, _cell(record, "text"))
 
 
 def _age(record: Record) -> int:
-    number = str(record.fields.get("annotation_id")).removesuffix(".0")
+    number = str(_cell(record, "annotation_id")).removesuffix(".0")
     return int(number) if number.isdecimal() else 0
 
 
