@@ -36,6 +36,8 @@ def test_the_last_answer_to_a_task_counts(tmp_path):
     found = tfbert.inspect("classify", train=write_lines(tmp_path / "a.jsonl", rows))
     assert found["labels"] == {"Y": 1, "Z": 1}
     assert found["left_out_as"] == {"annotated again": 1, "rejected": 1, "not annotated": 1}
+    with pytest.raises(tfbert.UserError, match="row 1: 'answer' must be accept, reject or ignore"):
+        tfbert.inspect("classify", train=[rows[0] | {"answer": "maybe"}])
 
 
 def test_the_questions_about_one_text_make_its_labels(tmp_path):

@@ -10,9 +10,10 @@ from typing import Any
 
 from tfbert.formats.base import Chosen, Format, Source
 from tfbert.readers.cells import as_list, unpacked
-from tfbert.readers.records import Record, name_key
+from tfbert.readers.records import Record, name_key, show
 
 _ANSWERS = ("accept", "reject", "ignore")
+_REASONS = {None: "not annotated", "reject": "rejected", "ignore": "ignored"}
 
 
 def _recognises(source: Source) -> bool:
@@ -27,13 +28,15 @@ def _read(source: Source) -> Iterator[Record]:
     only_label = functools.cache(lambda: _only_label(source) if has_classes else None)
     kept = []
     for record in _last_answers(source):
-        answer = record.fields.get("answer")
+        answer = record.fields.get("answer") or None
         if answer == "accept" or (answer is None and "_task_hash" not in record.fields):
             kept.append(_accepted(record, source))
         elif answer == "reject" and only_label():  # Among several labels, a rejection does not say which is right.
             kept.append(record.changed(label=f"not {only_label()}"))
+        elif answer in (None, "reject", "ignore"):
+            source.leave_out(record.line, _REASONS[answer])
         else:
-            source.leave_out(record.line, {"reject": "rejected", "ignore": "ignored"}.get(str(answer), "not annotated"))
+            source.reading.skip(record.line.error(f"'answer' must be accept, reject or ignore, not {show(answer)}."))
     yield from _merged(kept) if source.task == "classify" and source.settings.multi_label else kept
 
 
