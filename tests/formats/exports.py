@@ -162,7 +162,12 @@ EXPORTS = {
         for t, _, spans in texts
     ),
     ("tag", "doccano", "a.jsonl"): lambda texts, _: json_lines(
-        {"id": 1, "text": t, "label": [[as_browser(t, a), as_browser(t, b), kind] for a, b, kind in spans]}
+        {
+            "id": 1,
+            "text": t,
+            "label": [[as_browser(t, a), as_browser(t, b), kind] for a, b, kind in spans],
+            "Comments": [],
+        }
         for t, _, spans in texts
     ),
     ("tag", "label-studio", "a.json"): lambda texts, _: array(

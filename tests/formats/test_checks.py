@@ -4,6 +4,7 @@ import pytest
 
 import tfbert
 from tests.formats.exports import studio_result, studio_task
+from tests.labelled import write_lines
 
 CLASSES = [{"text": "cold tea", "label": "drink"}, {"text": "late bus", "label": "trip"}]
 SPANS = [{"text": "to Oslo", "spans": [[3, 7, "LOC"]]}] * 2
@@ -81,3 +82,22 @@ def test_the_format_can_be_named():
     assert (found["format"], found["records"]) == ("table", 2)
     with pytest.raises(tfbert.UserError, match=r"--format is one of .*Did you mean 'prodigy'"):
         tfbert.inspect("classify", train=rows, format="prodgy")
+
+
+def test_spans_that_do_not_show_how_an_emoji_counts_need_the_format(tmp_path):
+    path = write_lines(tmp_path / "a.jsonl", [{"id": 1, "text": "😀我在北京见朋友", "label": [[3, 5, "LOC"]]}])
+    with pytest.raises(tfbert.UserError, match=r"--format doccano.*--format table"):
+        tfbert.inspect("tag", train=path)
+    assert tfbert.inspect("tag", train=path, format="table")["examples"] == ["😀我在[北京](LOC)见朋友"]
+    assert tfbert.inspect("tag", train=path, format="doccano")["examples"] == ["😀我[在北](LOC)京见朋友"]
+
+
+@pytest.mark.parametrize(
+    "more", [{"score": 1}, {"label": "imported", "annotator": 1, "annotation_id": 1}], ids=["table", "label-studio"]
+)
+def test_a_usual_name_does_not_silently_win_over_the_real_class(tmp_path, more):
+    rows = [{"text": f"text {name}", "id": name, "intent": name} | more for name in ("pay", "ship")]
+    path = write_lines(tmp_path / "a.jsonl", rows)
+    with pytest.raises(tfbert.UserError, match=r"'intent'.*--label-column"):
+        tfbert.inspect("classify", train=path)
+    assert tfbert.inspect("classify", train=path, label_column="intent")["labels"] == {"pay": 1, "ship": 1}

@@ -53,3 +53,34 @@ def test_a_span_has_its_own_answer_and_a_question_about_one_span_is_no_whole_tex
     assert tfbert.inspect("tag", train=[task])["labels"] == {"X": 1}
     with pytest.raises(tfbert.UserError, match="asks about one span"):
         tfbert.inspect("tag", train=[task | {"_view_id": "ner"}])
+
+
+def inspected(task, tmp_path, rows, **flags):
+    return tfbert.inspect(task, train=write_lines(tmp_path / "a.jsonl", rows), **flags)
+
+
+def test_passes_over_one_text_make_its_spans_and_ignoring_undoes_nobody_elses_answer(tmp_path):
+    task = {"text": "Ada in Paris", "_input_hash": 1, "answer": "accept", "_session_id": "first"}
+    person = task | {"_task_hash": 1, "spans": [{"start": 0, "end": 3, "label": "PER"}]}
+    place = task | {"_task_hash": 2, "spans": [{"start": 7, "end": 12, "label": "LOC"}]}
+    found = inspected("tag", tmp_path, [person, place, person | {"answer": "ignore", "_session_id": "second"}])
+    assert (found["examples"], found["left_out_as"]) == (["[Ada](PER) in [Paris](LOC)"], {"ignored": 1})
+
+
+def test_two_accepted_labels_make_several_and_a_text_rejected_for_all_has_none(tmp_path):
+    answers = {"a": ("accept", "accept"), "b": ("accept", "reject"), "c": ("reject", "reject"), "d": ("reject",)}
+    rows = [
+        {"text": text, "label": label, "answer": answer, "_input_hash": 1}
+        for text, own in answers.items()
+        for label, answer in zip("XY", own, strict=False)
+    ]
+    found = inspected("classify", tmp_path, rows)
+    assert (found["multi_label"], found["records"], found["labels"]) == (True, 3, {"X": 2, "Y": 1})
+
+
+def test_a_form_of_several_choices_keeps_texts_with_none_and_numbered_options_have_names(tmp_path):
+    options = [{"id": 0, "text": "food"}, {"id": 1, "text": "travel"}]
+    task = {"options": options, "config": {"choice_style": "multiple"}, "answer": "accept"}
+    rows = [task | {"text": text, "accept": ticked} for text, ticked in (("a", [0]), ("b", [1]), ("c", []))]
+    found = inspected("classify", tmp_path, rows)
+    assert (found["multi_label"], found["records"], found["labels"]) == (True, 3, {"food": 1, "travel": 1})

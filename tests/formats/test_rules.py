@@ -14,6 +14,7 @@ from tests.formats.exports import (
     studio_spans,
     studio_task,
 )
+from tests.labelled import write_lines
 from tfbert.config import ClassifySettings, TagSettings
 from tfbert.console import recording
 from tfbert.items.labelled import read_labelled
@@ -224,3 +225,24 @@ def test_a_run_that_began_before_formats_reads_as_it_did(tmp_path, rules):
     assert read(read_tagged, TagSettings(), "a.tsv", "to\tB-O\nOslo\tB-LOC\n")[0].tags == ["B-O", "B-LOC"]
     with pytest.raises(ListedLabels):
         read(read_labelled, ClassifySettings(), "a.jsonl", '{"id": 1, "text": "so", "label": ["a"], "Comments": []}')
+
+
+@pytest.mark.parametrize("is_minimal", [False, True])
+def test_label_studios_newest_annotation_counts_wherever_it_stands(tmp_path, is_minimal):
+    marks = [("a", 9, "new"), ("b", 5, "other"), ("a", 1, "old")]
+    rows = [{"text": text, "id": text, "label": label, "annotator": 1, "annotation_id": n} for text, n, label in marks]
+
+    def annotation(row):
+        result = [{"from_name": "label", "value": {"choices": [row["label"]]}}]
+        return {"created_at": f"2024-01-0{row['annotation_id']}T00:00:00Z", "result": result}
+
+    tasks = [{"data": {"text": id}, "annotations": [annotation(row) for row in rows if row["id"] == id]} for id in "ab"]
+    path = write_lines(tmp_path / "a.jsonl", rows if is_minimal else tasks)
+    assert tfbert.inspect("classify", train=path)["labels"] == {"new": 1, "other": 1}
+
+
+def test_mrqas_answer_takes_the_case_of_its_context(tmp_path):
+    answer = {"text": "paris", "char_spans": [[7, 11]]}
+    question = {"qid": "1", "question": "Where?", "answers": ["paris"], "detected_answers": [answer]}
+    path = write_lines(tmp_path / "a.jsonl", [{"header": {}}, {"context": "Ada in Paris", "qas": [question]}])
+    assert tfbert.inspect("qa", train=path)["examples"] == ["Where? -> Paris"]

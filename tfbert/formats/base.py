@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfbert import limits
+from tfbert.errors import UserError
 from tfbert.readers.json_files import is_json
 from tfbert.readers.lines import Line, first_piece, is_binary_table, whole_lines, whole_text
 from tfbert.readers.reading import Reading
@@ -31,6 +32,10 @@ UTF_16 = Offsets(emoji=2, crlf=2)
 
 class Chosen(tuple[Any, ...]):
     """The labels that an annotator has chosen. Unlike a list of one, a choice of one is a plain class."""
+
+
+class ListedLabels(UserError):
+    """A column holds lists, where one label is read."""
 
 
 @dataclasses.dataclass
@@ -122,4 +127,5 @@ class Format(NamedTuple):
     read: Callable[[Source], Iterator[Any]]  # It gives records, or finished items where there is no column to choose.
     explains: Collection[str] = ()  # Fields that look like a verdict, a label or spans, and that `read` has dealt with.
     offsets: Offsets = CHARACTERS  # Unless the file's spans show that they count otherwise.
+    signature: Collection[str] = ()  # Fields that only the tool itself writes, and no script that imitates it.
     takes_all_files: bool = False  # Whether `read` goes through all of the source's `paths`.

@@ -17,7 +17,8 @@ def _recognises(source: Source) -> bool:
     has_triples = any(show(record.fields.get("label")).startswith("[[") for record in source.sample)
     has_entities = any(isinstance(record.fields.get("relations"), list) for record in source.sample)
     has_intents = source.has("cats", "entities")
-    return source.has("id") and (source.has("Comments") or has_triples or has_entities or has_intents)
+    has_usual_fields = source.has("Comments") or source.has("data", "label")
+    return source.has("id") and (has_usual_fields or has_triples or has_entities or has_intents)
 
 
 def _read(source: Source) -> Iterator[Record]:
@@ -40,4 +41,12 @@ def _read(source: Source) -> Iterator[Record]:
         )
 
 
-DOCCANO = Format("doccano", ("classify", "tag"), _recognises, _read, explains=("cats", "relations"), offsets=UTF_16)
+DOCCANO = Format(
+    "doccano",
+    ("classify", "tag"),
+    _recognises,
+    _read,
+    explains=("cats", "relations"),
+    offsets=UTF_16,
+    signature=("Comments",),
+)

@@ -1,19 +1,20 @@
 """Label Studio's JSON, JSON-MIN and CSV.
 
 In JSON, a task has its texts in `data`, and any number of `annotations` (once `completions`), of which the ground truth
-counts, or else the last. Each `result` is what one control of the form, its `from_name`, was given. `predictions` and
+counts, or else the newest. Each `result` is what one control of the form, its `from_name`, was given. `predictions` and
 `drafts` are nobody's answer. JSON-MIN and CSV have a row for each annotation, with a field for each control, and no
 `annotation_id` where there is none. A span quotes its text, which settles how its version has counted the offsets.
 """
 
-import itertools
 from collections.abc import Iterator
 from typing import Any
+
+from more_itertools import map_reduce
 
 from tfbert.errors import UserError
 from tfbert.formats.base import Chosen, Format, Source
 from tfbert.readers.cells import as_list, unpacked
-from tfbert.readers.records import LABELS, Record, find_name, first_name, show
+from tfbert.readers.records import LABELS, TEXT_KEYS, Record, find_name, first_name, name_key, name_keys, show
 
 _ANNOTATIONS = ("annotations", "completions", "predictions")
 
@@ -74,6 +75,8 @@ def _results(record: Record, source: Source) -> list[tuple[str, dict[str, Any]]]
         return None
     for _ in done[1:]:
         source.leave_out(record.line, "annotated again")
+    if source.reading.rules.reads_by_format:
+        done.sort(key=lambda annotation: str(annotation.get("created_at", "")))
     results = ([one for one in done if one.get("ground_truth")] or done)[-1].get("result") or []
     if not isinstance(results, list):
         raise record.line.error(f"'result' must be a list, not {show(results)}.")
@@ -103,7 +106,7 @@ def _labels(value: Any) -> list[Any]:
 
 def _rows(source: Source) -> Iterator[Record]:
     column = _label_column(source) if source.task == "classify" else None
-    for _, rows in itertools.groupby(source.records(), _task_of):
+    for rows in map_reduce(source.records(), _task_of).values():
         *earlier, record = sorted(rows, key=_age)
         for other in earlier:
             source.leave_out(other.line, "annotated again")
@@ -121,7 +124,20 @@ def _label_column(source: Source) -> str | None:
     """The field that a flag names, or the first with a usual name that holds classes, and not spans."""
     names = {name for record in source.sample for name, cell in record.fields.items() if _labels(unpacked(cell))}
     wanted = [source.settings.label_column] if source.settings.label_column else LABELS
-    return next(filter(None, (find_name(name, names) for name in wanted)), None)
+    found = next(filter(None, (find_name(name, names) for name in wanted)), None)
+    texts = TEXT_KEYS | name_keys(source.given)
+    others = [name for name in _controls(source.sample) if name in names - {found} and name_key(name) not in texts]
+    if found and others and not source.settings.label_column:  # One may have been imported with the texts.
+        raise UserError(f"{source.path} has classes in {found!r} and in {others[0]!r}. Give --label-column with one.")
+    return found
+
+
+def _controls(sample: list[Record]) -> Iterator[str]:
+    """The fields that may be the form's controls, which an export has between `id` and `annotator`."""
+    for record in sample:
+        names = list(record.fields)
+        if "id" in names and "annotator" in names:
+            yield from names[names.index("id") + 1 : names.index("annotator")]
 
 
 def _holds_spans(cell: Any) -> bool:

@@ -2,13 +2,16 @@
 
 `label` is only the question, and `accept` holds the options that were ticked. `spans` count characters, and may have
 answers of their own. Tasks with one `_task_hash` are the same task, of which the last answer counts.
+Those with one `_input_hash` are about the same text.
 """
 
 import functools
 from collections.abc import Iterator
 from typing import Any
 
-from tfbert.formats.base import Chosen, Format, Source
+from more_itertools import map_reduce, unique_everseen
+
+from tfbert.formats.base import Chosen, Format, ListedLabels, Source
 from tfbert.readers.cells import as_list, unpacked
 from tfbert.readers.records import Record, name_key, show
 
@@ -26,18 +29,38 @@ def _recognises(source: Source) -> bool:
 def _read(source: Source) -> Iterator[Record]:
     has_classes = source.task == "classify" and not (source.settings.multi_label or source.settings.regression)
     only_label = functools.cache(lambda: _only_label(source) if has_classes else None)
+    tasks = _last_answers(source)
+    negatives = _rejected_for_all(tasks) if _merges_labels(source) and source.reading.rules.reads_by_format else ()
     kept = []
-    for record in _last_answers(source):
+    for record in tasks:
         answer = record.fields.get("answer") or None
         if answer == "accept" or (answer is None and "_task_hash" not in record.fields):
             kept.append(_accepted(record, source))
         elif answer == "reject" and only_label():  # Among several labels, a rejection does not say which is right.
             kept.append(record.changed(label=f"not {only_label()}"))
+        elif answer == "reject" and _input_of(record) in negatives:
+            kept.append(record.changed(label=Chosen()))
         elif answer in (None, "reject", "ignore"):
             source.leave_out(record.line, _REASONS[answer])
         else:
             source.reading.skip(record.line.error(f"'answer' must be accept, reject or ignore, not {show(answer)}."))
-    yield from _merged(kept) if source.task == "classify" and source.settings.multi_label else kept
+    if source.reading.rules.reads_by_format and has_classes and source.settings.multi_label is None:
+        _require_one_class(kept)
+    if _merges_labels(source):
+        kept = _merged(kept, "label", Chosen)
+    elif source.task == "tag" and source.reading.rules.reads_by_format:
+        kept = _merged(kept, "spans", list)
+    yield from kept
+
+
+def _merges_labels(source: Source) -> bool:
+    return source.task == "classify" and bool(source.settings.multi_label)
+
+
+def _input_of(record: Record) -> str | int:
+    """What the tasks about one text have in common."""
+    fields = record.fields
+    return str([fields["_input_hash"], fields.get("text")]) if "_input_hash" in fields else id(fields)
 
 
 def _last_answers(source: Source) -> list[Record]:
@@ -47,11 +70,35 @@ def _last_answers(source: Source) -> list[Record]:
         is_known = "_task_hash" in fields and source.reading.rules.reads_by_format
         key = str([fields.get(name) for name in ("_task_hash", "text", "label")]) if is_known else len(tasks)
         if key in tasks:
+            is_anothers = fields.get("_session_id") != tasks[key].fields.get("_session_id")
+            if is_anothers and fields.get("answer") == "ignore":  # To pass over a task undoes nobody else's answer.
+                source.leave_out(record.line, "ignored")
+                continue
             source.leave_out(tasks[key].line, "annotated again")
         if "_task_hash" in fields:
             fields.pop("tokens", None)  # They are most of a task's size.
         tasks[key] = Record(record.line._replace(text=""), fields, record.is_row)
     return list(tasks.values())
+
+
+def _rejected_for_all(tasks: list[Record]) -> set[str | int]:
+    """The texts for which every label of the file has been rejected."""
+    questions = [task for task in tasks if isinstance(task.fields.get("label"), str)]
+    labels = {task.fields["label"] for task in questions}
+    rejections = (task for task in questions if task.fields.get("answer") == "reject")
+    rejected = map_reduce(rejections, _input_of, lambda task: task.fields["label"], set)
+    return {text for text, own in rejected.items() if own == labels}
+
+
+def _require_one_class(records: list[Record]) -> None:
+    """Raises ListedLabels if the form allowed several labels, or if two were accepted for one text."""
+    first: dict[str | int, Any] = {}
+    for record in records:
+        label = record.fields.get("label")
+        config = record.fields.get("config")
+        has_two = isinstance(label, str) and first.setdefault(_input_of(record), label) != label
+        if has_two or (isinstance(config, dict) and config.get("choice_style") == "multiple"):
+            raise ListedLabels(f"{record.line.where}: this text may have several labels, and the model gives one.")
 
 
 def _only_label(source: Source) -> str | None:
@@ -70,7 +117,7 @@ def _accepted(record: Record, source: Source) -> Record:
     fields = record.fields
     if source.task == "classify":
         has_options = "accept" in fields and ("options" in fields or "label" not in fields)
-        return record.changed(label=Chosen(as_list(unpacked(fields["accept"])))) if has_options else record
+        return record.changed(label=_ticked(record, source)) if has_options else record
     if fields.get("_view_id") in ("ner", "spans"):
         source.reading.doubt(f"{record.line.where}: this task asks about one span, and leaves the others unmarked.")
     spans = fields.get("spans")
@@ -79,22 +126,29 @@ def _accepted(record: Record, source: Source) -> Record:
     return record.changed(spans=[span for span in spans if not _is_turned_down(span)])
 
 
+def _ticked(record: Record, source: Source) -> Chosen:
+    """The ids of the options that were ticked. An option whose id is a number goes by its text."""
+    options = as_list(record.fields.get("options")) if source.reading.rules.reads_by_format else []
+    numbered = (one for one in options if isinstance(one, dict) and isinstance(one.get("id"), int))
+    names = {option["id"]: option.get("text", option["id"]) for option in numbered}
+    ticked = as_list(unpacked(record.fields["accept"]))
+    return Chosen(names.get(one, one) if isinstance(one, int) else one for one in ticked)
+
+
 def _is_turned_down(span: Any) -> bool:
     return isinstance(span, dict) and span.get("answer") in ("reject", "ignore")
 
 
-def _merged(records: list[Record]) -> list[Record]:
-    """One record for each text, with all its labels. Prodigy may ask about each in a task of its own."""
-    texts: dict[Any, Record] = {}
-    for record in records:
-        label = record.fields.get("label")
-        if "_input_hash" not in record.fields or not isinstance(label, str):
-            texts[len(texts)] = record
-            continue
-        key = str([record.fields["_input_hash"], record.fields.get("text")])
-        before = texts[key].fields["label"] if key in texts else ()
-        texts[key] = record.changed(label=Chosen([*before, label]))
-    return list(texts.values())
+def _merged(records: list[Record], field: str, kind: type) -> list[Record]:
+    """One record for each text, with all its labels or spans. Prodigy may ask about each in a task of its own."""
+    merged = []
+    for first, *others in map_reduce(records, _input_of).values():
+        if others or ("_input_hash" in first.fields and isinstance(first.fields.get(field), str) and kind is Chosen):
+            cells = (record.fields.get(field) or () for record in (first, *others))
+            found = (one for cell in cells for one in (cell if isinstance(cell, list | tuple) else [cell]))
+            first = first.changed(**{field: kind(unique_everseen(found, repr))})
+        merged.append(first)
+    return merged
 
 
 PRODIGY = Format("prodigy", ("classify", "tag"), _recognises, _read, explains=("answer", "accept", "versions"))

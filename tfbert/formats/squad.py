@@ -83,12 +83,17 @@ def _questions(entry: Any, line: Line, context: Any = None) -> list[Record]:
     fields = entry if context is None else entry | {"context": context}
     detected = fields.get("detected_answers")
     if isinstance(detected, list) and isinstance(fields.get("answers"), list):
-        fields["answers"] = [_placed(answer) for answer in detected] + fields["answers"]
+        fields["answers"] = [_placed(answer, str(fields.get("context"))) for answer in detected] + fields["answers"]
     return [] if fields.keys() == {"header"} else [Record(line, fields)]
 
 
-def _placed(answer: Any) -> Any:
+def _placed(answer: Any, context: str) -> Any:
+    """A detected answer with its start. It was found whatever its case, so it takes that of the context."""
     match answer:
+        case {"char_spans": [[int(start), int(last)], *_], "text": str(text)} if (
+            context[start : last + 1].lower() == text.lower()
+        ):
+            return answer | {"answer_start": start, "text": context[start : last + 1]}
         case {"char_spans": [[start, _], *_]}:
             return answer | {"answer_start": start}
     return answer

@@ -27,7 +27,7 @@ class Sign(NamedTuple):
     name: str  # A pattern for the key of the field's name.
     value: Callable[[Any], Any]
     meaning: str
-    remedy: str = ""  # One besides ignoring the field.
+    remedy: str = "Take such records out if it says that their labels are wrong"  # One besides ignoring the field.
 
 
 def says_no(value: Any) -> bool:
@@ -68,10 +68,9 @@ class UnreadFields:
             ]
         for name, sign in self.watched:
             if sign.value(record.fields[name]):
-                remedy = sign.remedy or "Take such records out"
                 raise record.line.refusal(
                     f"{name!r} holds {show(record.fields[name])}, which looks like {sign.meaning} and would not be "
-                    f"read. {remedy}, or give --ignore-columns {name!r}."
+                    f"read. {sign.remedy}, or give --ignore-columns {name!r}."
                 )
 
 

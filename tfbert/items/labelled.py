@@ -13,14 +13,13 @@ from typing import Any, NamedTuple, TypeVar
 from tfbert.config import ClassifySettings
 from tfbert.console import log
 from tfbert.formats import with_formats
-from tfbert.formats.base import SAMPLE, Chosen, Format, Source
+from tfbert.formats.base import SAMPLE, Chosen, Format, ListedLabels, Source
 from tfbert.formats.folders import FOLDERS
 from tfbert.formats.table import TEXT
 from tfbert.items.checks import Sign, UnreadFields, with_prose
 from tfbert.items.labels import (
     SEVERAL_LABELS,
     LabelLists,
-    ListedLabels,
     are_lists,
     class_name,
     count_labels,
@@ -332,6 +331,8 @@ def _other_labels(columns: _Columns, settings: ClassifySettings) -> list[Sign]:
     if settings.label_column or key == "goldlabel":
         return []
     names = f"{_OTHER_LABEL}|{_LOOSE_NAME}" if re.fullmatch(_LOOSE_NAME, key) else _OTHER_LABEL
+    if key == "score" and not settings.regression:  # As a class, it is the last resort.
+        names += "|intent|topic|tags?"
     return [Sign(names, lambda cell: cell not in (None, "", []), "a label", "Give --label-column with the right one")]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from tfbert.console import log, printable
 from tfbert.errors import BadRecord, UserError
-from tfbert.formats.base import Chosen
+from tfbert.formats.base import Chosen, ListedLabels
 from tfbert.readers.cells import LONGEST_LIST, as_list, one_label, quoted_items, unpacked
 from tfbert.readers.lines import Line
 from tfbert.readers.records import Record, plain_text, show
@@ -24,10 +24,6 @@ _LIST = re.compile(
     re.DOTALL | re.VERBOSE,
 )
 SEVERAL_LABELS = "train with --multi-label."
-
-
-class ListedLabels(UserError):
-    """A column holds lists, where one label is read."""
 
 
 def label_of(record: Record, column: str, among_lists: bool = False, unwraps: bool = False) -> str:
@@ -199,9 +195,8 @@ def refuse_scores_and_lists(labels: dict[str, Line]) -> list[str]:
     for label, line in labels.items():
         if re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", label):
             several = f" If it lists several labels, {SEVERAL_LABELS}" if "," in label else ""
-            raise line.refusal(
-                f"the label {label!r} looks like a score, not a class. Give --regression for scores.{several}"
-            )
+            remedy = f"Give --regression for scores, or write classes with a letter, as in c{label}."
+            raise line.refusal(f"the label {label!r} looks like a score, not a class. {remedy}{several}")
         if GROUPED_DIGITS.fullmatch(label):
             continue
         parts = re.split(r"\s*[,;|]\s*|(?<=\w)#(?=[^\W\d])|(?<=\d)\s+(?=\d)", label.strip("[]"))

@@ -76,6 +76,7 @@ def read_spans(source: Source, format: Format, records: Iterable[Record]) -> Ite
     tally = collections.Counter[str]()
     waiting = Spool()
     cut = ""
+    after_emoji: Line | None = None  # The first text whose spans depend on how an emoji is counted.
 
     def placed(written: _Written, ways: Sequence[Offsets] = (CHARACTERS,)) -> SpannedText:
         nonlocal cut
@@ -88,8 +89,11 @@ def read_spans(source: Source, format: Format, records: Iterable[Record]) -> Ite
         return item
 
     def unless_in_doubt(written: _Written) -> SpannedText | None:
+        nonlocal after_emoji
         if written.quotes and _COUNTED_TWO_WAYS.search(written.item.text):
             misfits.update({way: written.misfits(way) for way in _WAYS})
+            if not after_emoji and written.counted(CHARACTERS) != written.counted(UTF_16):
+                after_emoji = written.item.line
         if not misfits:
             return placed(written)
         waiting.keep(written)
@@ -97,6 +101,13 @@ def read_spans(source: Source, format: Format, records: Iterable[Record]) -> Ite
 
     yield from filter(None, reading.sift(unless_in_doubt, _written(source, format, records)))
     ways = sorted(_WAYS, key=lambda way: (misfits[way], way.crlf != 2, way.emoji != format.offsets.emoji))
+    is_tie = misfits[ways[0]] == misfits[ways[0]._replace(emoji=1)]
+    if after_emoji and ways[0].emoji == 2 and is_tie and not (source.settings.format or source.has(*format.signature)):
+        # Scripts write such files too, and a text without spaces has no edges of words that would tell.
+        raise after_emoji.refusal(
+            f"the spans do not show how an emoji is counted. Give --format {format.name} if they were marked in that "
+            "tool, which counts two characters, or --format table if they count one, as Python does."
+        )
     yield from reading.sift(lambda written: placed(written, ways), waiting)
     if tally["cut"] > max(_MOST_CUT * tally["spans"], 1):
         reading.doubt(
