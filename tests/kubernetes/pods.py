@@ -186,13 +186,14 @@ class Cluster:
         arguments, variables = as_started(described)
         for source in described.get("envFrom", []):
             variables = self.secrets[source["secretRef"]["name"]] | variables
-        mounts = [("ro", path, path) for path in SYSTEM + PYTHON if path.exists()]
+        mounts = [("ro", path, path) for path in SYSTEM if path.exists()]
         mounts += [("rw", "/dev", "/dev"), ("ro", "/sys", "/sys"), ("ro", ROOT / "tfbert", "/opt/source/tfbert")]
         if "emptyDir" in pod_spec(self._job, role)["volumes"][0]:
             mounts += [("rw", self._empty_folder(host, path), f"/{path}") for path in ("data", "home/tfbert", "tmp")]
         else:
             mounts += [("rw", self.volume, described["volumeMounts"][0]["mountPath"])]
         mounts += [("ro", self._folder / "keys", self._job["spec"]["sshAuthMountPath"])]
+        mounts += [("ro", path, path) for path in PYTHON]  # Last, as the checkout may lie in /tmp or /data.
         user = pod_spec(self._job, role)["securityContext"]["runAsUser"]
         words = [
             *("nsenter", f"--net=/run/netns/{self._prefix}-{host}"),

@@ -39,11 +39,11 @@ def test_any_run_may_go_on_with_it_and_it_holds_for_steps_alone(cli, command, sh
         original = getattr(owner, name)
         monkeypatch.setattr(owner, name, watched)
 
-    for owner, name in ((Pretraining, "examples"), (Trainer, "train_step"), (Pretraining, "score")):
+    for owner, name in ((Pretraining, "prepare"), (Trainer, "train_step"), (Pretraining, "score")):
         watch(owner, name)
     assert "Resuming after step 1." in cli(*command, "--deterministic", "--eval", shallow.held_out).err
     assert_same_weights(read_weights(tmp_path), finished, 1e-5)
-    assert (seen, is_op_determinism_enabled()) == ({"examples": False, "train_step": True, "score": False}, False)
+    assert (seen, is_op_determinism_enabled()) == ({"prepare": False, "train_step": True, "score": False}, False)
     assert not tf.config.experimental.tensor_float_32_execution_enabled()
     assert os.environ["XLA_FLAGS"].split().count("--xla_gpu_deterministic_ops=true") == 1
 
