@@ -6,7 +6,7 @@ Those with one `_input_hash` are about the same text.
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from more_itertools import map_reduce, unique_everseen
@@ -28,9 +28,11 @@ def _recognises(source: Source) -> bool:
 
 def _read(source: Source) -> Iterator[Record]:
     has_classes = source.task == "classify" and not (source.settings.multi_label or source.settings.regression)
+    has_several = source.task == "classify" and source.settings.multi_label
+    by_format = source.reading.rules.reads_by_format
     only_label = functools.cache(lambda: _only_label(source) if has_classes else None)
     tasks = _last_answers(source)
-    negatives = _rejected_for_all(tasks) if _merges_labels(source) and source.reading.rules.reads_by_format else ()
+    negatives = _rejected_for_all(tasks) if has_several and by_format else ()
     kept = []
     for record in tasks:
         answer = record.fields.get("answer") or None
@@ -44,17 +46,14 @@ def _read(source: Source) -> Iterator[Record]:
             source.leave_out(record.line, _REASONS[answer])
         else:
             source.reading.skip(record.line.error(f"'answer' must be accept, reject or ignore, not {show(answer)}."))
-    if source.reading.rules.reads_by_format and has_classes and source.settings.multi_label is None:
+    if by_format and has_classes and source.settings.multi_label is None:
         _require_one_class(kept)
-    if _merges_labels(source):
-        kept = _merged(kept, "label", Chosen)
-    elif source.task == "tag" and source.reading.rules.reads_by_format:
-        kept = _merged(kept, "spans", list)
-    yield from kept
-
-
-def _merges_labels(source: Source) -> bool:
-    return source.task == "classify" and bool(source.settings.multi_label)
+    if has_several:
+        yield from map(_with_all_labels, _by_text(kept))
+    elif source.task == "tag" and by_format:
+        yield from map(_with_all_spans, _by_text(kept))
+    else:
+        yield from kept
 
 
 def _input_of(record: Record) -> str | int:
@@ -139,16 +138,26 @@ def _is_turned_down(span: Any) -> bool:
     return isinstance(span, dict) and span.get("answer") in ("reject", "ignore")
 
 
-def _merged(records: list[Record], field: str, kind: type) -> list[Record]:
-    """One record for each text, with all its labels or spans. Prodigy may ask about each in a task of its own."""
-    merged = []
-    for first, *others in map_reduce(records, _input_of).values():
-        if others or ("_input_hash" in first.fields and isinstance(first.fields.get(field), str) and kind is Chosen):
-            cells = (record.fields.get(field) or () for record in (first, *others))
-            found = (one for cell in cells for one in (cell if isinstance(cell, list | tuple) else [cell]))
-            first = first.changed(**{field: kind(unique_everseen(found, repr))})
-        merged.append(first)
-    return merged
+def _by_text(records: list[Record]) -> Iterable[list[Record]]:
+    """The tasks about each text. Prodigy may ask about each label or span in a task of its own."""
+    return map_reduce(records, _input_of).values()
+
+
+def _with_all_labels(tasks: list[Record]) -> Record:
+    first = tasks[0]
+    is_question = "_input_hash" in first.fields and isinstance(first.fields.get("label"), str)
+    return first.changed(label=Chosen(_gathered(tasks, "label"))) if tasks[1:] or is_question else first
+
+
+def _with_all_spans(tasks: list[Record]) -> Record:
+    return tasks[0].changed(spans=_gathered(tasks, "spans")) if tasks[1:] else tasks[0]
+
+
+def _gathered(tasks: list[Record], field: str) -> list[Any]:
+    """The values that the tasks have in a field, each once."""
+    cells = (task.fields.get(field) or () for task in tasks)
+    values = (one for cell in cells for one in (cell if isinstance(cell, list | tuple) else [cell]))
+    return list(unique_everseen(values, repr))
 
 
 PRODIGY = Format("prodigy", ("classify", "tag"), _recognises, _read, explains=("answer", "accept", "versions"))
