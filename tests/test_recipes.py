@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests import labelled
-from tests.support import ROOT, assert_same_weights, read_weights
-from tests.tasks.test_every_family import back_to_step
+from tests.support import ROOT
 from tfbert.commands.flags import recipes
 
 SMALL = ["--steps", "1", "--total-batch-size", "4", "--max-length", "32"]
@@ -28,34 +27,6 @@ SCRIPTS = {
 def test_every_recipe_has_a_script(cli):
     listed = {line.split()[0] for line in cli("recipes").out.splitlines()}
     assert listed == set(recipes()) == {*SCRIPTS, "pretrain-phase2", "small-from-scratch"}
-
-
-def test_recipes_for_gpus_use_bfloat16():
-    in_float32 = {name for name, path in recipes().items() if "\nprecision: bfloat16\n" not in path.read_text()}
-    assert in_float32 == {"small-from-scratch"}
-
-
-@pytest.mark.usefixtures("eagerly")
-def test_a_run_keeps_the_precision_of_the_recipe_that_it_began_with(cli, shallow, shallow_model, tmp_path, monkeypatch):
-    run = tmp_path / "run"
-    today = recipes()["continue-pretraining"]
-    older = tmp_path / "older.yaml"
-    older.write_text(today.read_text().replace("precision: bfloat16\n", ""))
-    flags = ["--init-from", shallow_model, "--train", shallow.train, *SMALL, "--steps", 2, "--checkpoint-every", 1]
-    command = ["pretrain", "--config", "continue-pretraining", *flags, "--output", run]
-    with monkeypatch.context() as patch:
-        patch.setattr("tfbert.commands.flags.recipes", lambda: {"continue-pretraining": older})
-        assert ", float32, " in cli(*command).err
-    finished = read_weights(run)
-    back_to_step(run, 1)
-    cli(*command, "--precision", "bfloat16").assert_refused("--precision was float32")
-    cli(*command, "--config", today).assert_refused("--precision was float32")  # A file is the user's own word.
-    assert "Resuming after step 1." in cli(*command).err
-    assert_same_weights(read_weights(run), finished, 0)
-    new = cli(*command, "--steps", 1, "--output", tmp_path / "new")
-    assert new.code == 0
-    assert ", bfloat16, " in new.err
-    assert "bfloat16 is for GPUs" in new.err
 
 
 @pytest.mark.slow

@@ -39,11 +39,11 @@ def muon():
     return Muon(WarmupDecay(1e-2, 10, 2), exclude_from_muon=["embeddings", "cls"], fallback="lamb")
 
 
-def train_in_layout(toy, total, accumulate, ranks=None, xla=False, optimizer=None):
+def train_in_layout(toy, total, accumulate, ranks=None, xla=False, optimizer=None, dtype="float32"):
     """Masking and dropout are on. The ten updates cross an epoch's end, with its joined and short batches."""
     ranks = ranks or LocalCommunicator()
     # Ranks start unlike: the trainer must see to that.
-    trainer = make_trainer(ranks, xla, optimizer=optimizer, model_seed=ranks.rank)
+    trainer = make_trainer(ranks, xla, dtype, optimizer, model_seed=ranks.rank)
     examples = toy.examples()
     dataset = dataset_of(examples, ranks, 10, total_batch_size=total, accumulate=accumulate, num_buckets=2)
     momenta = []
@@ -102,5 +102,7 @@ if __name__ == "__main__":
     results = {"lamb": train_in_layout(toy, 11, 3, communicator)}  # Neither the ranks nor the micro-batches divide 11.
     update._ON_CPUS = 0  # The toy's matrices are too small to be worth an allreduce.
     results["muon"] = train_in_layout(toy, 12, 3, communicator, xla=True, optimizer=muon())
+    with without_graphs():
+        results["bfloat16"] = train_in_layout(toy, 11, 3, communicator, dtype="mixed_bfloat16")
     results["overflow"] = overflow_on_the_last_rank(toy, communicator)
     (output / f"{communicator.rank}.pickle").write_bytes(pickle.dumps(results))

@@ -58,6 +58,20 @@ def test_pitfall_10_two_ranks_of_three_micro_batches_equal_one_batch(two_ranks, 
     assert_same_weights(two_ranks[1]["lamb"]["weights"], two_ranks[0]["lamb"]["weights"], 0)
 
 
+def test_in_bfloat16_layouts_differ_by_less_than_its_rounding(two_ranks, toy, one_batch):
+    """A micro-batch's gradient is rounded to 8 bits before it is summed, so the bound is 2**-8."""
+    with without_graphs():
+        whole, split = (train_in_layout(toy, 11, accumulate, dtype="mixed_bfloat16") for accumulate in (1, 4))
+    others = {"4 micro-batches": split, "2 ranks of 3": two_ranks[0]["bfloat16"], "float32": one_batch(11)}
+    errors = {name: relative_error(found["gradients"], whole["gradients"]) for name, found in others.items()}
+    for name, found in others.items():
+        losses = [[logs["loss"] for logs in run["logs"]] for run in (found, whole)]
+        print(f"{name}: gradients {errors[name]:.1e}, losses {np.abs(np.divide(*losses) - 1).max():.1e}")
+        np.testing.assert_allclose(*losses, rtol=0.01)
+    assert max(errors["4 micro-batches"], errors["2 ranks of 3"]) < 2**-8
+    assert_same_weights(two_ranks[1]["bfloat16"]["weights"], two_ranks[0]["bfloat16"]["weights"], 0)
+
+
 @pytest.mark.cluster
 def test_three_ranks_train_as_one(shallow, cli, eagerly, tmp_path):
     """With more than two, the order of a sum matters, and dividing by their number rounds."""

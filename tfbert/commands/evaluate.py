@@ -9,8 +9,8 @@ import numpy as np
 from tfbert import files, writers
 from tfbert.backends import Backend, Inference
 from tfbert.commands.flags import overrides_in
-from tfbert.commands.models import TrainedModel, open_trained
-from tfbert.config import ComputeSettings, DataSettings, EvaluateSettings
+from tfbert.commands.models import TrainedModel, choose_precision, open_trained
+from tfbert.config import DataSettings, EvaluateSettings
 from tfbert.console import log
 from tfbert.data.dataset import held_out_dataset
 from tfbert.data.examples import StoredExamples
@@ -18,7 +18,7 @@ from tfbert.distributed import Communicator
 from tfbert.errors import UserError
 from tfbert.formats.beir import is_beir
 from tfbert.modeling import ModelFolder
-from tfbert.modeling.layers import keras_policy
+from tfbert.modeling.layers import computing_in
 from tfbert.run import trained_rows
 from tfbert.run.verdict import tell_mistakes
 from tfbert.run_folder import is_score
@@ -63,11 +63,12 @@ def evaluate(name: str, given: Mapping[str, Any], ranks: Communicator) -> dict[s
         has_classes = isinstance(task, Classify) and not task.head.is_regression
         if settings.mistakes and (writers.is_array(Path(settings.mistakes)) or not has_classes):
             raise UserError("--mistakes is for classifiers, and writes a table or JSON Lines.")
-        objective = task.model(folder.config, dtype=keras_policy(ComputeSettings.pick(given).precision))
+        objective = task.model(folder.config)
         folder.load_whole(objective)
         held_out = open_held_out(model, settings.eval, settings.cache_dir)
-    found = held_out.score(objective, settings.batch_size, ranks)
-    found.scores.update(_of_unseen_rows(held_out, folder, objective, settings.batch_size, ranks))
+    with computing_in(objective.encoder, choose_precision(given, folder.config, ranks)):
+        found = held_out.score(objective, settings.batch_size, ranks)
+        found.scores.update(_of_unseen_rows(held_out, folder, objective, settings.batch_size, ranks))
     if settings.predictions and ranks.rank == 0:
         with destination(Path(settings.predictions)) as path:
             files.write_json(path, found.predictions)

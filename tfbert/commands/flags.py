@@ -137,8 +137,7 @@ def with_config(flags: Flags, given: Given) -> Request:
         for side, overruled in ((one, other), (other, one)):
             if side & given.keys():
                 values = {key: value for key, value in values.items() if key not in overruled}
-    suggested = {"precision": values.pop("precision")} if is_recipe and "precision" in values else {}
-    return Request(values | given, suggested)
+    return Request(values | given)
 
 
 def _read_config(path: Path, flags: Flags) -> dict[str, Any]:

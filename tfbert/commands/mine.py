@@ -10,15 +10,15 @@ import numpy as np
 from tfbert import writers
 from tfbert.backends import Inference
 from tfbert.commands.flags import overrides_in
-from tfbert.commands.models import open_trained
-from tfbert.config import ComputeSettings, MineSettings
+from tfbert.commands.models import choose_precision, open_trained
+from tfbert.config import MineSettings
 from tfbert.config.tasks import MOST_NEGATIVES
 from tfbert.console import log
 from tfbert.distributed import Communicator
 from tfbert.errors import UserError
 from tfbert.formats.beir import Beir, find_corpus
 from tfbert.items.pairs import Pair, rows_of_pairs
-from tfbert.modeling.layers import keras_policy
+from tfbert.modeling.layers import computing_in
 from tfbert.readers.corpus import read_documents
 from tfbert.readers.records import name_key
 from tfbert.storage.paths import name_files, watching
@@ -52,10 +52,11 @@ def mine(name: str, given: Mapping[str, Any], ranks: Communicator) -> None:
         task.reading.tell_total()
         examples = task.searched(collection, items, Preparation(folder.vocabulary(), max_length, settings.cache_dir))
         log.info(f"Embedding {examples.describe()}")
-        model = task.model(folder.config, dtype=keras_policy(ComputeSettings.pick(given).precision))
+        model = task.model(folder.config)
         folder.load_whole(model)
     embedder = Embedder(Trainer(model, ranks, scoring=Inference(max_length)), settings.batch_size)
-    negatives = _negatives(rows, collection, embedder.all(examples.queries), embedder.all(examples), settings)
+    with computing_in(model.encoder, choose_precision(given, folder.config, ranks)):
+        negatives = _negatives(rows, collection, embedder.all(examples.queries), embedder.all(examples), settings)
     ranks.on_rank_zero(lambda: _write(Path(settings.output), rows, negatives, settings), patient=True)
 
 

@@ -3,10 +3,14 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from tfbert.config import ExportSettings, Role, flag
+from tfbert.config import ComputeSettings, ExportSettings, Role, flag
+from tfbert.config.defaults import auto_precision
 from tfbert.console import log
+from tfbert.distributed import Communicator
+from tfbert.distributed.devices import all_have_bfloat16
 from tfbert.errors import UserError
 from tfbert.modeling import ModelFolder
+from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.folder import find_model
 from tfbert.modeling.sentence_modules import SentenceModules
 from tfbert.run_folder import RunFolder
@@ -67,6 +71,19 @@ def open_trained(
         folder.config.check_length(values["max_length"])
     task = task_type(task_type.settings_type.pick(values))
     return TrainedModel(folder, task.for_model(folder), values.get("max_length"))
+
+
+def choose_precision(
+    given: Mapping[str, Any], config: EncoderConfig, ranks: Communicator, is_short: bool = False
+) -> str:
+    """What a command's --precision comes to. A short request stays in float32. Every rank must call it."""
+    precision = ComputeSettings.pick(given).precision
+    if precision != "auto":
+        return precision
+    precision = "float32" if is_short else auto_precision(config.hidden_size, all_have_bfloat16(ranks))
+    if precision != "float32":
+        log.info(f"Computing in {precision}. --precision float32 is slower, and gives the digits of an export.")
+    return precision
 
 
 def gives_embeddings(folder: ModelFolder, settings: ExportSettings) -> bool:

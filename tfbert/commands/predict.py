@@ -1,5 +1,6 @@
 """Streams records through a model or its tokenizer, and gives each answer beside its record, in their order."""
 
+import functools
 import heapq
 import itertools
 import json
@@ -12,7 +13,7 @@ import numpy as np
 
 from tfbert import files, urls, writers
 from tfbert.commands.flags import overrides_in
-from tfbert.commands.models import gives_embeddings, open_served, open_trained
+from tfbert.commands.models import choose_precision, gives_embeddings, open_served, open_trained
 from tfbert.config import ExportSettings, InputSettings, PredictSettings, ReadingSettings, flag
 from tfbert.console import log
 from tfbert.distributed import Communicator
@@ -34,6 +35,7 @@ _OF_ANSWERS = {"label", "labels", "score", "value", "answer", "start", "end", "e
 _OF_INPUTS = {"text", "text_pair", "question", "context"}
 _BATCHES_A_GROUP = 16  # A rank sorts so many by length at a time.
 _LONG_LINE = 2**12  # Characters.
+_FEW_TEXTS = 16  # For fewer, casting the weights to bfloat16 takes longer than it saves.
 
 
 class Answered(NamedTuple):
@@ -167,9 +169,14 @@ def predict(
     top_k = given.get("top_k")  # If it is given, a classifier's probabilities are cut down to the highest.
     size = batch_size * _BATCHES_A_GROUP * ranks.size
     groups = _read(source, size, predictor.texts_in, reading, columns)
+    answer_all = None
     while inputs := ranks.on_rank_zero(lambda: next(groups, []), patient=True):
+        if not answer_all:  # The first group decides, so that all answers of a call have one precision.
+            is_short = sum(map(_Input.weight, inputs)) < _FEW_TEXTS
+            precision = choose_precision(given, predictor.served.encoder.config, ranks, is_short)
+            answer_all = functools.partial(predictor, batch_size=batch_size, precision=precision)
         with ranks.together(patient=True):
-            mine = _answer(inputs[ranks.rank :: ranks.size], lambda sound: predictor(sound, batch_size))
+            mine = _answer(inputs[ranks.rank :: ranks.size], answer_all)
         shares = ranks.gather(mine)
         with ranks.together(patient=True):  # Whoever reads rank 0's results may take their time.
             for index, (record, read) in enumerate(inputs):

@@ -1,6 +1,6 @@
-"""The defaults that depend on the model: a preset's recipe for pre-training, and the rate and length of fine-tuning.
+"""The defaults that depend on the model: its precision, a preset's recipe, and the rate and length of fine-tuning.
 
-Each function takes `given`, the user's own settings by name. The docs on pre-training and fine-tuning give the reasons.
+`given` holds the user's own settings by name. The docs on pre-training and fine-tuning give the reasons.
 """
 
 import math
@@ -12,6 +12,8 @@ from tfbert.config.tasks import PretrainSettings
 
 _TINY_WIDTH = PRESET_SHAPES["tiny"][1]
 _BASE_WIDTH = PRESET_SHAPES["base"][1]
+
+BFLOAT16_WIDTH = 256  # The least hidden size at which bfloat16's products gain more than its casts cost.
 
 _PRESET_RECIPE = {"init": "local", "dropout": 0.0, "schedule": "wsd"}
 _PRESET_MASKS = {"mask_prob": 0.4, "eval_mask_prob": PretrainSettings.mask_prob}
@@ -37,6 +39,11 @@ _TINY_STEPS_A_BIT = 600
 MANY_EPOCHS = 20
 _LEAST_SHARE = 0.3  # Of the wanted steps, a new head gets this share however many epochs that takes.
 _LONG_EPOCH = 2000  # Steps. Two such epochs are enough.
+
+
+def auto_precision(width: int, has_bfloat16: bool) -> str:
+    """What `--precision auto` comes to for a model of that width."""
+    return "bfloat16" if has_bfloat16 and width >= BFLOAT16_WIDTH else "float32"
 
 
 def preset_defaults(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -204,10 +204,10 @@ class JobSettings(Settings):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ComputeSettings(JobSettings):
     precision: str = option(
-        "float32",
-        "The type of the arithmetic; weights stay float32.",
-        choices=("float32", "bfloat16", "float16"),
-        commands=("evaluate", "mine"),
+        "auto",
+        "The type of the arithmetic; weights stay float32. auto: bfloat16 where that is faster, else float32.",
+        choices=("auto", "float32", "bfloat16", "float16"),
+        commands=_ON_RANKS,
     )
     deterministic: bool = option(
         False,

@@ -4,8 +4,10 @@ import collections
 import ctypes
 import glob
 import os
+import re
 import socket
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from tfbert.distributed.communicator import Communicator
@@ -13,6 +15,9 @@ from tfbert.errors import UserError
 
 REQUIRE_GPU = "TFBERT_REQUIRE_GPU"
 _DRIVER_FILES = "/dev/nvidia[0-9]*"
+_CPU_INFO = Path("/proc/cpuinfo")
+_AMPERE = (8, 0)  # Its compute capability.
+_BEFORE_BFLOAT16 = re.compile(r"SSE41|AVX|AVX2.*|AVX512_CORE(_VNNI)?", re.IGNORECASE)  # oneDNN's instruction sets.
 _REMEDY = (
     "Install CUDA's libraries with `pip install 'tensorflow[and-cuda]'`, and check the driver with nvidia-smi. "
     "With TF_CPP_MIN_LOG_LEVEL=0, TensorFlow says what it misses."
@@ -45,6 +50,26 @@ def count_gpus() -> int:
     import tensorflow as tf
 
     return len(tf.config.list_physical_devices("GPU"))
+
+
+def has_bfloat16() -> bool:
+    """Whether this process's device multiplies in bfloat16 natively. Emulation is many times slower than float32.
+
+    A processor's instructions for it are reached through oneDNN. Those of ARM have not been tried, and do not count.
+    """
+    import tensorflow as tf
+
+    if gpus := tf.config.get_visible_devices("GPU"):
+        return tf.config.experimental.get_device_details(gpus[0]).get("compute_capability", (0, 0)) >= _AMPERE
+    is_off = os.environ.get("TF_ENABLE_ONEDNN_OPTS", "").lower() in ("0", "false")
+    if is_off or _BEFORE_BFLOAT16.fullmatch(os.environ.get("ONEDNN_MAX_CPU_ISA", "")) or not _CPU_INFO.exists():
+        return False
+    return not {"avx512_bf16", "amx_bf16"}.isdisjoint(_CPU_INFO.read_text().split())
+
+
+def all_have_bfloat16(ranks: Communicator) -> bool:
+    """Whether no rank would emulate it, and so hold up the others. Every rank must call it."""
+    return all(ranks.gather(has_bfloat16()))
 
 
 def bus_id(ordinal: int) -> str | None:

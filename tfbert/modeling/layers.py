@@ -4,7 +4,9 @@ Every variable has the name and the shape that it has in a Hugging Face checkpoi
 name, with no table of translations. Variables are float32 under every precision, and are cast where they are used.
 """
 
+import contextlib
 import zlib
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -12,6 +14,7 @@ import tensorflow as tf
 
 from tfbert import hashing
 from tfbert.backends import PLAIN, Backend
+from tfbert.tf_internals import all_layers
 
 
 class NamedLayer(keras.layers.Layer):
@@ -82,6 +85,19 @@ class LayerNorm(NamedLayer):
 def keras_policy(precision: str) -> str:
     """The name of Keras's policy for a value of --precision."""
     return precision if precision == "float32" else f"mixed_{precision}"
+
+
+@contextlib.contextmanager
+def computing_in(model: keras.Layer, precision: str) -> Iterator[None]:
+    """Gives all layers of a model another precision for a while. A graph that is traced meanwhile keeps it."""
+    before = [(layer, layer.dtype_policy) for layer in all_layers(model)]
+    for layer, _ in before:
+        layer.dtype_policy = keras_policy(precision)
+    try:
+        yield
+    finally:
+        for layer, policy in before:
+            layer.dtype_policy = policy
 
 
 def pool(vectors: tf.Tensor, mask: tf.Tensor, mode: str) -> tf.Tensor:

@@ -5,4 +5,3 @@ learning-rate: 5e-5
 total-batch-size: 256
 max-length: 128
 epochs: 3
-precision: bfloat16

@@ -4,4 +4,3 @@ learning-rate: 2e-5
 total-batch-size: 32
 max-length: 128
 epochs: 3
-precision: bfloat16

@@ -13,4 +13,3 @@ schedule: linear
 warmup-ratio: 0.2843
 checkpoint-every: 100
 log-every: 1
-precision: bfloat16

@@ -8,4 +8,3 @@ learning-rate: 4e-3
 warmup-ratio: 0.128
 checkpoint-every: 100
 log-every: 1
-precision: bfloat16

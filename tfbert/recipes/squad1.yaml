@@ -5,4 +5,3 @@ total-batch-size: 32
 max-length: 384
 overlap: 128
 epochs: 2
-precision: bfloat16

@@ -6,6 +6,7 @@ from typing import Any
 
 from tfbert.console import log
 from tfbert.migrations import Rules
+from tfbert.modeling.layers import computing_in
 from tfbert.run.plan import Run
 from tfbert.run.verdict import Evidence, tell_mistakes
 from tfbert.run_folder import RunFolder
@@ -122,7 +123,8 @@ class Evaluator:
         )
 
     def _score(self, step: int) -> Evaluation:
-        with deterministic_ops(False):
+        """Scores in float32 whatever the run trains in, since the export and other libraries will compute so."""
+        with deterministic_ops(False), computing_in(self._trainer.objective, "float32"):
             found = self._task.score(self._trainer, self._held_out, self._dataset, tune=True)
         found.scores.update(self._task.baselines(self._run.data.train, self._held_out))
         self._latest = step, found

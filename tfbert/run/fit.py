@@ -179,19 +179,17 @@ def _introduce(run: Run, trainer: Trainer, done: int) -> None:
         f"{batch.total_batch_size:,} {run.data.task.example_name}: "
         f"{ranks.size} {ranks.name} worker(s) x {micro_batches} micro-batch(es)."
     )
-    _name_devices(run.settings.compute.precision, "precision" in run.given, ranks)
+    _name_devices(run.settings.compute.precision, ranks)
     if batch.accumulate != "auto" and ranks.size * micro_batches > batch.total_batch_size:
         log.warning("There are more micro-batches than sequences, so some only pad. Lower --accumulate.")
     if done:
         log.info(f"Resuming after step {done:,}.")
 
 
-def _name_devices(precision: str, is_given: bool, ranks: Communicator) -> None:
+def _name_devices(precision: str, ranks: Communicator) -> None:
     found = ranks.gather(devices.own_device())
     on_gpus = any(device.gpu for device in found)
     rounds = on_gpus and precision == "float32" and tf.config.experimental.tensor_float_32_execution_enabled()
     log.info(devices.describe(found, ranks.transport) + (" Products use TF32 where the GPU has it." if rounds else ""))
     for warning in devices.warnings(found, ranks.transport):
         log.warning(warning)
-    if not on_gpus and precision != "float32" and not is_given:
-        log.warning(f"{precision} is for GPUs. On a CPU, a new run may be faster with --precision float32.")

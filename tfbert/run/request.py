@@ -20,11 +20,10 @@ class Request(NamedTuple):
     """The user's settings by name, before any default has been filled in."""
 
     given: Mapping[str, Any]
-    recipe_defaults: Mapping[str, Any] = {}  # What a recipe only suggests, so that a run that has begun keeps its own.
 
     def values(self, defaults: Mapping[str, Any] = {}) -> dict[str, Any]:
         """The given settings over these defaults. A run in a bucket keeps its stores there too."""
-        values = {**self.recipe_defaults, **defaults, **self.given}
+        values = {**defaults, **self.given}
         has_cache = values.get("cache_dir") or urls.is_url(os.environ.get("TFBERT_CACHE"))
         if urls.is_url(values.get("output")) and not has_cache:
             values["cache_dir"] = urls.join(values["output"], "cache")

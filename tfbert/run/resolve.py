@@ -4,6 +4,7 @@ A setting's value is the first of: the user's; that with which the run began; th
 the preset or the starting model; and its field's own.
 """
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,8 +12,10 @@ from typing import Any, NamedTuple
 
 from tfbert import migrations
 from tfbert.config import OptimizerSettings, Role, Settings, TrainSettings, flag
+from tfbert.config.defaults import auto_precision
 from tfbert.console import log
 from tfbert.distributed import Communicator
+from tfbert.distributed.devices import all_have_bfloat16
 from tfbert.errors import UserError
 from tfbert.modeling.folder import ModelFolder, is_on_disk
 from tfbert.modeling.starting_point import ADDED_KEY, VOCABULARY_KEY, WEIGHTS_KEY, Outline, StartingPoint
@@ -20,7 +23,8 @@ from tfbert.run.request import Request, refuse_own_files_as_data
 from tfbert.run_folder import RunFolder, differences
 from tfbert.tasks.base import Task
 
-_CHOSEN_ONCE = ("precision", "batching")  # A recipe or the plan has chosen them when a run began.
+_CHOSEN_ONCE = ("precision", "batching")  # The devices or the plan have chosen them when a run began.
+_TEACHER_PRECISION = "teacher_precision"  # Kept among a run's defaults, although it is no setting.
 # These may change when a run resumes, but they decide when and how the ranks communicate.
 _ALIKE_ON_ALL_RANKS = ("eval_every", "checkpoint_every", "compress_allreduce")
 
@@ -40,6 +44,9 @@ def resolve(task: Task, request: Request, ranks: Communicator, folder: RunFolder
     record = ranks.on_rank_zero(lambda: folder.read_record() if folder.has_progress else {})
     has_begun = record.get("task") == task.name
     kept = {name: record["settings"][name] for name in _CHOSEN_ONCE if name in record.get("settings", {})}
+    if request.given.get("precision") == "auto":  # It leaves the choice open, as no flag does.
+        request = Request({name: value for name, value in request.given.items() if name != "precision"})
+    has_bfloat16 = all_have_bfloat16(ranks)
     with ranks.together(patient=True):
         defaults = _begun_defaults(task, record) if has_begun else task.defaults_for(request.given)
         _, settings = with_defaults(task, request, defaults | kept)
@@ -49,9 +56,15 @@ def resolve(task: Task, request: Request, ranks: Communicator, folder: RunFolder
         if not has_begun:
             defaults |= task.defaults_from(start, field_defaults(task) | request.values(defaults))
         task, settings = with_defaults(task, request, defaults | kept)
+        if settings.compute.precision == "auto":
+            settings = _with_precision(settings, auto_precision(start.config.hidden_size, has_bfloat16))
         task.reading.rules = migrations.rules_of(record)
         start.config.check_length(settings.data.max_length)
         task = task.for_run(start, settings)
+        if task.teacher:
+            if not has_begun and request.given.get("precision") != "float32":
+                defaults[_TEACHER_PRECISION] = auto_precision(task.teacher.folder.config.hidden_size, has_bfloat16)
+            task.teacher.precision = defaults.get(_TEACHER_PRECISION, "float32")
         refuse_own_files_as_data(settings)
         cache = settings.data.cache_dir
         identity = {
@@ -62,7 +75,9 @@ def resolve(task: Task, request: Request, ranks: Communicator, folder: RunFolder
         }
         if ranks.rank == 0:  # What can be refused now should not wait until the data is prepared.
             folder.resumes(identity)
-    _tell_defaults(task, settings, {name: value for name, value in defaults.items() if name not in request.given})
+    _tell_defaults(task, settings, {name: defaults[name] for name in defaults.keys() - request.given.keys() - {*kept}})
+    if settings.compute.precision == "bfloat16" and not has_bfloat16:
+        settings = _without_emulation(settings, "precision" in request.given)
     chosen_by_user = request.given.keys() & {"batching", "num_buckets", "bucket_ratio"}
     may_pack = not (chosen_by_user or record or "batching" in defaults)
     values = all_settings(task, settings)
@@ -81,6 +96,20 @@ def with_defaults(task: Task, request: Request, defaults: Mapping[str, Any]) -> 
     task = task.with_settings(task.settings_type.pick(values))
     task.given = request.given.keys()
     return task, TrainSettings.pick(values)
+
+
+def _with_precision(settings: TrainSettings, precision: str) -> TrainSettings:
+    return settings._replace(compute=dataclasses.replace(settings.compute, precision=precision))
+
+
+def _without_emulation(settings: TrainSettings, is_given: bool) -> TrainSettings:
+    """The settings of a run in bfloat16 on devices that lack it. Its identity stays, so it can go back to others."""
+    lack = "A worker's device has no native bfloat16"
+    if is_given:
+        log.warning(f"{lack}, which makes it slow. Leave out --precision, and the run computes in float32.")
+        return settings
+    log.warning(f"{lack}, so this run goes on in float32.")
+    return _with_precision(settings, "float32")
 
 
 def field_defaults(task: Task, *roles: Role) -> dict[str, Any]:

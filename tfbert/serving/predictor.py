@@ -3,7 +3,7 @@
 import collections
 import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,15 +38,17 @@ class Predictor:
         self._tokenizer = Tokenizer(served.vocabulary)
         self._graph = functools.cache(self._trace)
 
-    def __call__(self, records: Sequence[Record], batch_size: int) -> list[dict[str, Any]]:
+    def __call__(self, records: Sequence[Record], batch_size: int, precision: str = "float32") -> list[dict[str, Any]]:
         """An answer for each record."""
-        return self._answer([self.texts_in(record) for record in records], self.served.pipeline, batch_size)
+        return self._answer(records, self.served.pipeline, batch_size, precision)
 
-    def _answer(self, items: Sequence[Sequence[str]], pipeline: Pipeline, batch_size: int) -> list[dict[str, Any]]:
+    def _answer(
+        self, records: Iterable[Record], pipeline: Pipeline, batch_size: int, precision: str
+    ) -> list[dict[str, Any]]:
         shown = []
-        for request in in_requests(items):
+        for request in in_requests([self.texts_in(record) for record in records]):
             columns = [as_tensor(column) for column in zip(*request, strict=True)]
-            answers = self._graph(pipeline, len(columns), batch_size)(*columns)
+            answers = self._graph(pipeline, len(columns), batch_size, precision)(*columns)
             arrays = {name: values.numpy() for name, values in answers.items()}
             if any(values.dtype.kind == "f" and np.isnan(values).any() for values in arrays.values()):
                 raise UserError("The model's outputs are not numbers. It is damaged, or its training has diverged.")
@@ -54,8 +56,8 @@ class Predictor:
             shown += [pipeline.show(answer) | {"truncated": answer["truncated"]} for answer in by_item(answers)]
         return shown
 
-    def _trace(self, pipeline: Pipeline, texts: int, batch_size: int) -> Any:
-        served = self.served._replace(pipeline=pipeline)
+    def _trace(self, pipeline: Pipeline, texts: int, batch_size: int, precision: str) -> Any:
+        served = self.served._replace(pipeline=pipeline, precision=precision)
 
         def answer(*columns: tf.Tensor) -> Any:
             found = served.answer(*(Texts(column, self._tokenizer) for column in columns), batch_size=batch_size)
@@ -79,10 +81,10 @@ class EmbeddingPredictor(Predictor):
         self._with_prompt = functools.cache(lambda prompt: Embedding(modules._replace(default_prompt=prompt)))
         self._tell_once = functools.cache(log.info)
 
-    def __call__(self, records: Sequence[Record], batch_size: int) -> list[dict[str, Any]]:
+    def __call__(self, records: Sequence[Record], batch_size: int, precision: str = "float32") -> list[dict[str, Any]]:
         answers = []
         for prompt, group in itertools.groupby(records, self._prompt):
-            answers += self._answer([self.texts_in(record) for record in group], self._with_prompt(prompt), batch_size)
+            answers += self._answer(group, self._with_prompt(prompt), batch_size, precision)
         return answers
 
     def _text_in(self, record: Record) -> list[str]:

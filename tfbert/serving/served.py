@@ -8,6 +8,7 @@ import tensorflow as tf
 from tfbert.backends import Inference
 from tfbert.config import ExportSettings
 from tfbert.modeling.encoder import TOKEN_INPUTS, Encoder
+from tfbert.modeling.layers import computing_in
 from tfbert.modeling.sentence_modules import SentenceModules
 from tfbert.serving.chunks import Tensors, in_chunks
 from tfbert.serving.embedding import Embedding
@@ -25,6 +26,7 @@ class Served(NamedTuple):
     max_length: int
     settings: ExportSettings
     modules: SentenceModules | None = None  # How it embeds, if not by the settings' pooling alone.
+    precision: str = "float32"  # The encoder's. A head costs little, so it keeps all its digits.
 
     @property
     def encoder(self) -> Encoder:
@@ -64,7 +66,7 @@ class Served(NamedTuple):
         return in_chunks(self._reduced, self.pipeline.frame(self.max_length, *texts)[0])
 
     def _reduced(self, rows: Tensors) -> Any:
-        with Inference().attached_to(self.model):
+        with computing_in(self.encoder, self.precision), Inference().attached_to(self.model):
             return self.pipeline.reduce(rows, self.pipeline.forward(self.model, rows))
 
 

@@ -203,6 +203,6 @@ def row_examples(task: "Task", items: Items, preparation: Preparation, is_held_o
     head = task.head.replace(**dict.fromkeys(task.head.of_training)).to_config()
     recipe = [task.name, REVISION, preparation.vocabulary.digest, length, task.settings.values(Role.RESULT), head]
     recipe += [*reading_recipe(task.settings), *items.part]
-    recipe += [teacher.digest(preparation.cache)] if teacher else []
+    recipe += teacher.recipe(preparation.cache) if teacher else []
     recipe += task.labels_in_paths(items.paths)
     return RowExamples(store_rows(items, recipe, make_rows, preparation, code_of(task), bool(teacher)), in_memory)

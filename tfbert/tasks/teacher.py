@@ -11,8 +11,11 @@ from tfbert import files
 from tfbert.config import TeacherSettings
 from tfbert.console import log
 from tfbert.data.shared_work import SharedWork
+from tfbert.distributed.devices import has_bfloat16
 from tfbert.errors import UserError
 from tfbert.modeling.folder import find_model
+from tfbert.serving import Served
+from tfbert.serving.predictor import outputs_of_texts
 
 Group = TypeVar("Group")
 _GROUPS_AHEAD = 256  # A rank may hold so many while another is still at an earlier one.
@@ -29,12 +32,21 @@ class Teacher:
         self.folder = find_model(settings.teacher)
         self.weight = settings.teacher_weight
         self.temperature = settings.temperature
+        self.precision = "float32"  # A run chooses it as it begins.
         self._modules_digest = self.folder.modules.digest if embeds else None
 
     def digest(self, cache: str | None) -> str:
         """A digest of its content, so that its folder may move between two starts of a run."""
         weights = self.folder.weight_files.digest(files.cache_folder(cache))
         return files.digest([weights, self.folder.content, self.folder.vocabulary().digest, self._modules_digest])
+
+    def recipe(self, cache: str | None) -> list[str]:
+        """Its part of the recipe of the store that holds its outputs."""
+        return [self.digest(cache)] if self.precision == "float32" else [self.digest(cache), self.precision]
+
+    def as_function(self, served: Served) -> Callable[[Sequence[Sequence[str]]], np.ndarray]:
+        """Its model, from texts to outputs. A run that has moved to a device without bfloat16 does not emulate it."""
+        return outputs_of_texts(served._replace(precision=self.precision) if has_bfloat16() else served)
 
     def identity(self, cache: str | None) -> dict[str, Any]:
         """Its part of the identity of the student's run."""

@@ -25,7 +25,6 @@ from tfbert.modeling.starting_point import StartingPoint
 from tfbert.readers.records import Record
 from tfbert.scoring.label_sets import USUAL_THRESHOLD
 from tfbert.serving import Served
-from tfbert.serving.predictor import outputs_of_texts
 from tfbert.tasks.base import Task
 from tfbert.tasks.classify import head as heads
 from tfbert.tasks.classify.head import ClassifyHead
@@ -309,7 +308,8 @@ class Classify(Task):
         if not self.teacher:
             yield from super().encode_for_training(groups, tokenizer, max_length, counts, work)
             return
-        folder = self.teacher.folder
+        teacher = self.teacher
+        folder = teacher.folder
 
         def texts(group: list[LabelledText]) -> list[Sequence[str]]:
             return [self.texts_of(item) for item in group]
@@ -317,10 +317,10 @@ class Classify(Task):
         def load() -> Callable[[list[LabelledText]], np.ndarray]:
             length = self.settings_of(folder)["max_length"]
             served = Classify().for_model(folder).exported(folder, length, ExportSettings(pair=self.head.text_pair))
-            logits_of = outputs_of_texts(served)
+            logits_of = teacher.as_function(served)
             return lambda group: logits_of(texts(group))
 
-        for group, logits in self.teacher.outputs(groups, load, texts, work):
+        for group, logits in teacher.outputs(groups, load, texts, work):
             counts["without a label"] += sum(not item.has_label for item in group)
             encoded = self.encode(group, tokenizer, max_length, counts)
             for item, [row], own in zip(group, encoded, logits, strict=True):

@@ -24,7 +24,6 @@ from tfbert.modeling.sentence_modules import SentenceModules, has_modules
 from tfbert.modeling.starting_point import StartingPoint
 from tfbert.serving import Served
 from tfbert.serving.embedding import ROLES, Embedding
-from tfbert.serving.predictor import outputs_of_texts
 from tfbert.storage.paths import Files
 from tfbert.streams import in_groups
 from tfbert.tasks.base import DataFiles, Task
@@ -200,11 +199,11 @@ class Embed(Task):
             if not teacher:
                 yield from (row for group in groups for row in framer.pairs(group, counts))
                 return
-            for group, vectors in teacher.outputs(groups, lambda: _embedding_by(teacher.folder), _with_roles, work):
+            for group, vectors in teacher.outputs(groups, lambda: _embedding_by(teacher), _with_roles, work):
                 for row, vector in zip(framer.pairs(group, counts), vectors, strict=True):
                     yield row | {"teacher_vector": PerRow(vector)}
 
-        kind = ["pairs", teacher.digest(preparation.cache)] if teacher else ["pairs"]
+        kind = ["pairs", *teacher.recipe(preparation.cache)] if teacher else ["pairs"]
         return PairExamples(self._store(items, kind, rows, preparation, shared=bool(teacher)))
 
     def held_out_examples(self, items: Items, preparation: Preparation) -> StoredExamples:
@@ -293,12 +292,13 @@ def _with_roles(pairs: Sequence[Pair]) -> list[tuple[str, str]]:
     return [found for pair in pairs for found in zip(pair.texts, roles_of(pair), strict=True)]
 
 
-def _embedding_by(folder: ModelFolder) -> Callable[[Sequence[Pair]], np.ndarray]:
+def _embedding_by(teacher: Teacher) -> Callable[[Sequence[Pair]], np.ndarray]:
     """A function from pairs to their texts' vectors, by a model with its own tokenizer, length and prompts."""
+    folder = teacher.folder
     task = Embed()._embedding_as(folder, by_cosine=True)
     modules = task.modules
     served = task.served(folder, task.settings_of(folder)["max_length"], ExportSettings())
-    embed = {role: outputs_of_texts(served._replace(pipeline=Embedding(modules.as_role(role)))) for role in ROLES}
+    embed = {role: teacher.as_function(served._replace(pipeline=Embedding(modules.as_role(role)))) for role in ROLES}
 
     def vectors(pairs: Sequence[Pair]) -> np.ndarray:
         texts, roles = zip(*_with_roles(pairs), strict=True)
