@@ -56,6 +56,16 @@ def open_to_others(path: Path) -> None:
             raise
 
 
+def reserve(path: Path, size: int) -> None:
+    """Takes the room for a file of that size, and fails as writing it would, where the file system can tell."""
+    with naming(path), path.open("ab") as file:
+        try:
+            os.posix_fallocate(file.fileno(), 0, size)
+        except OSError as error:
+            if error.errno not in _NOT_OFFERED:
+                raise
+
+
 def stream_path(stream: TextIO) -> Path:
     """A name for whatever a standard stream is connected to, such as the file of `< FILE`."""
     try:

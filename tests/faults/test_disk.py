@@ -42,6 +42,14 @@ def filling(disk, moment, step, left):
     ballast.unlink()
 
 
+@pytest.mark.usefixtures("eagerly")
+def test_a_disk_without_room_for_the_weights_costs_no_step(cli, shallow, small_disk):
+    flags = ["--train", shallow.train, "--vocab", shallow.vocab, "--model", "tiny", "--max-length", 32, "--steps", 1]
+    outcome = cli("pretrain", *flags, "--output", small_disk / "run")
+    assert (outcome.code, "No space left on device" in outcome.err) == (1, True), outcome.err
+    assert ((small_disk / "run/metrics.jsonl").exists(), list(small_disk.rglob("*.partial"))) == (False, [])
+
+
 @pytest.mark.slow
 def test_a_full_disk_is_named_and_leaves_the_last_good_checkpoint(cli, command, unbroken, small_disk):
     run = small_disk / "run"

@@ -8,6 +8,7 @@ import keras
 import tensorflow as tf
 
 from tfbert import files
+from tfbert.backends import Inference
 from tfbert.config import TrainSettings
 from tfbert.console import Progress, clock, log
 from tfbert.data import Cursor
@@ -18,7 +19,7 @@ from tfbert.modeling import Card
 from tfbert.modeling.families import family_of
 from tfbert.modeling.layers import keras_policy
 from tfbert.modeling.weights import count_parameters
-from tfbert.modeling.writer import describe_model, save_model
+from tfbert.modeling.writer import describe_model
 from tfbert.run.callbacks import Checkpointer, StallWatch
 from tfbert.run.evaluator import Evaluator
 from tfbert.run.optimizer import make_optimizer
@@ -56,7 +57,7 @@ def fit(run: Run, card: Card, ranks: Communicator, folder: RunFolder) -> Fitted:
     _introduce(run, trainer, done)
     has_steps_left = done < run.steps and not best.has_run_out_of(run.settings.run.patience)
     if has_steps_left:
-        ranks.on_rank_zero(lambda: _rehearse_saving(run, card, trainer, checkpoints, folder), patient=True)
+        ranks.on_rank_zero(lambda: _rehearse_saving(checkpoints, folder), patient=True)
     ranks.on_rank_zero(lambda: folder.note_start(done, ranks.size, all_settings(run.data.task, run.settings)))
     evaluator = Evaluator(run, trainer, best) if run.evaluations else None
     divergence = StopOnDivergence(losses, done, run.settings.batch.total_batch_size)
@@ -90,17 +91,18 @@ def _make_trainer(run: Run, ranks: Communicator) -> Trainer:
     model = task.model(config, settings.run.seed, keras_policy(settings.compute.precision))
     task.initialize(model, run.start)
     model.encoder.recompute = settings.run.recompute
-    trainer = Trainer(model, ranks, settings.optimizer.max_grad_norm, settings.run.seed, run.xla, run.data.longest)
+    longest = run.data.longest
+    trainer = Trainer(
+        model, ranks, settings.optimizer.max_grad_norm, settings.run.seed, run.xla, longest, Inference(longest)
+    )
     trainer.compile(make_optimizer(settings.optimizer, run.steps, config.num_hidden_layers, family_of(config)))
     return trainer
 
 
-def _rehearse_saving(run: Run, card: Card, trainer: Trainer, checkpoints: Checkpoints, folder: RunFolder) -> None:
+def _rehearse_saving(checkpoints: Checkpoints, folder: RunFolder) -> None:
     """A save that cannot work fails before any training. Nothing is kept, as a checkpoint would fix the settings."""
-    with files.hidden_folder(folder.model) as trial:
-        checkpoints.rehearse(trial)
-        with files.publishing(trial / folder.model.name) as partial:
-            save_model(partial, trainer.objective, run.start.config, run.start.vocabulary, card)
+    with files.hidden_folder(folder.model) as trial, files.publishing(trial / folder.model.name) as partial:
+        checkpoints.rehearse(partial)
 
 
 def _rehearsed_dataset(run: Run, trainer: Trainer, done: int, cursor: Cursor | None) -> tf.data.Dataset:

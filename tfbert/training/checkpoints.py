@@ -65,6 +65,11 @@ class Position(NamedTuple):
         return {"step": self.step, "cursor": cursor, "standing": self.best._asdict(), "losses": list(self.losses)}
 
 
+def _size(tensors: dict[str, tf.Tensor]) -> int:
+    """In bytes."""
+    return sum(4 * tensor.shape.num_elements() for tensor in tensors.values())
+
+
 def _read_index(folder: Path) -> dict[str, Any]:
     """The content of a checkpoint's index, or nothing if that is damaged."""
     try:
@@ -107,31 +112,33 @@ class Checkpoints:
         self.writer.wait()  # One snapshot at a time.
         snapshot = self._snapshot()
         # The next update would copy every variable. Dying of that, a run would do so again after each restart.
-        size = sum(4 * tensor.shape.num_elements() for tensors in snapshot.values() for tensor in tensors.values())
-        if resources.free_memory() < 2 * size:
+        if resources.free_memory() < 2 * sum(map(_size, snapshot.values())):
             self._write(position, snapshot)
         else:
             self.writer.submit(lambda: self._write(position, snapshot))
 
     def rehearse(self, folder: Path) -> None:
-        """Writes the trainer as it stands into a folder that is none of the run's checkpoints."""
-        self._fill(folder, self._snapshot())
+        """Writes a checkpoint and a model's weights elsewhere, with room for the tensors in place of their values."""
+        self._describe(folder)
+        snapshot = self._snapshot()
+        for name, tensors in [*snapshot.items(), (f"final-{WEIGHTS}", snapshot[WEIGHTS])]:
+            weights.write_tensors(folder / name, {})
+            files.reserve(folder / name, _size(tensors))
 
     def _snapshot(self) -> Snapshot:
         with tf.device("CPU:0"):  # There it copies nothing until a variable changes.
             state = {name: tf.identity(variable.value) for name, variable in self._state().items()}
             return {WEIGHTS: weights.stored_values(self._trainer.objective), _STATE: state}
 
-    def _fill(self, folder: Path, snapshot: Snapshot) -> None:
-        self._describe(folder)
-        for file in (WEIGHTS, _STATE):
-            weights.write_tensors(folder / file, snapshot.pop(file))
-
     def _write(self, position: Position, snapshot: Snapshot) -> None:
         with files.publishing(self._path(position.step)) as partial:
-            self._fill(partial, snapshot)
+            self._describe(partial)
+            started = {}
+            for name in (_STATE, WEIGHTS):  # The larger one's checksum is worked out while the other is written.
+                weights.write_tensors(partial / name, snapshot.pop(name))
+                started[name] = files.start_digest(partial / name)
             index = {"format_version": FORMAT_VERSION, **position.as_json()}
-            digests = {name: files.file_digest(partial / name) for name in (WEIGHTS, _STATE)}
+            digests = {name: digest.result() for name, digest in started.items()}
             files.write_json(partial / CHECKPOINT_INDEX, index | {"sha256": digests, "checksum": files.digest(index)})
         self._prune()
         self._on_saved()
