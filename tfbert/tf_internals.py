@@ -16,6 +16,7 @@ import tensorflow as tf
 from tensorboard.summary.writer.record_writer import RecordWriter
 from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 from tensorflow.core.protobuf import saved_model_pb2
+from tensorflow.python.eager import context
 from tensorflow.python.eager.polymorphic_function import concrete_function
 from tensorflow.python.framework import config
 
@@ -71,6 +72,11 @@ def fix_arithmetic() -> None:
     flags = os.environ.get("XLA_FLAGS", "")
     if _DETERMINISTIC_XLA not in flags:
         os.environ["XLA_FLAGS"] = f"{flags} {_DETERMINISTIC_XLA}".strip()
+
+
+def has_started() -> bool:
+    """Whether any op or call of `tf.config` has made TensorFlow's context. XLA reads TF_XLA_FLAGS only then."""
+    return context.context_safe() is not None
 
 
 @contextlib.contextmanager

@@ -90,17 +90,24 @@ def test_a_short_compiled_run_merges_buckets_and_rehearses_only_if_memory_is_sho
     assert "largest shape" in cli(*command, "--steps", 1, "--output", tmp_path / "tight").err
 
 
+FROM_PYTHON = """
+import os, sys, tensorflow, tfbert
+tfbert.pretrain(xla=True, **{flag[2:].replace("-", "_"): value for flag, value in zip(sys.argv[1::2], sys.argv[2::2])})
+assert "cache" not in os.environ["TF_XLA_FLAGS"]
+"""
+
+
 @pytest.mark.slow
 def test_a_second_start_finds_all_in_the_compile_cache_and_replaces_what_is_damaged(shallow, tmp_path):
     cache = tmp_path / 'a "cache" \\ here'
-    flags = ["--steps", 2, "--num-buckets", 1, "--xla", "--cache-dir", cache]
+    flags = ["--steps", 2, "--num-buckets", 1, "--cache-dir", cache]
 
-    def run(name):
-        outcome = python("-m", "tfbert", "pretrain", *shallow.flags(), *flags, "--output", tmp_path / name)
+    def run(name, *program):
+        outcome = python(*program, *shallow.flags(), *flags, "--output", tmp_path / name)
         assert outcome.code == 0, outcome.err
         return {entry: entry.stat().st_mtime_ns for entry in cache.glob("xla/*/*.pb")}
 
-    first = run("first")  # It also prepares the data, which the second does not.
+    first = run("first", "-m", "tfbert", "pretrain", "--xla")  # It also prepares the data, which the second does not.
     cut, changed, *sound = first
     cut.write_bytes(cut.read_bytes()[: cut.stat().st_size // 2])
     changed.write_bytes(changed.read_bytes()[:-200] + bytes(200))
@@ -109,7 +116,7 @@ def test_a_second_start_finds_all_in_the_compile_cache_and_replaces_what_is_dama
         first[entry] = entry.stat().st_mtime_ns
     for entry in (cut, sound[0]):
         entry.with_suffix(".sha256").unlink()  # As after a kill.
-    second = run("second")
+    second = run("second", "-c", FROM_PYTHON)
     assert second.keys() == first.keys()
     assert [entry for entry in first if second[entry] == first[entry]] == sound != []
     assert_same_weights(read_weights(tmp_path / "second"), read_weights(tmp_path / "first"), 0)

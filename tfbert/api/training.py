@@ -37,9 +37,7 @@ def _train(task: str, command: list[str], keywords: dict[str, Any]) -> Model:
         given = from_keywords(flags, with_paths)
         request = make_request(task, given)
         try:
-            train(
-                task, request, [*command, *as_arguments(flags, given)], lambda settings: connect_for(settings.compute)
-            )
+            train(task, request, [*command, *as_arguments(flags, given)], connect_for)
         except WorkersEnded as ended:
             if ended.exit_code:
                 error = UserError if ended.exit_code == UserError.exit_code else TfbertError

@@ -10,9 +10,6 @@ from tfbert.cli import job
 from tfbert.cli.options import Command, options
 from tfbert.commands import train as training
 from tfbert.commands.flags import INSPECTED, Given, inspect_flags, recipes, training_flags
-from tfbert.commands.process import use_compile_cache
-from tfbert.config import TrainSettings
-from tfbert.distributed import Communicator
 from tfbert.distributed.launcher import launched_rank
 from tfbert.run_folder import DETAILS
 from tfbert.tasks import BUILT_IN, TASKS
@@ -26,16 +23,11 @@ def _training_command(task: str) -> click.Command:
     @click.command(task, cls=Command, help=described.__doc__)
     @options(training_flags(task))
     def command(given: Given) -> None:
-        scores = training.train(task, training.make_request(task, given), job.arguments(), _connect)
+        scores = training.train(task, training.make_request(task, given), job.arguments(), job.join)
         if scores:
             job.print_json({name: value for name, value in scores.items() if name not in DETAILS})
 
     return command
-
-
-def _connect(settings: TrainSettings) -> Communicator:
-    use_compile_cache(settings)
-    return job.join(settings.compute)
 
 
 class _Tasks(click.Group):

@@ -42,10 +42,7 @@ def prepare_for_tensorflow(hidden: Sequence[str] = ()) -> None:
     Setting TF_CPP_MIN_LOG_LEVEL yourself brings its messages back.
     """
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    # malloc hands each step's large buffers back to the kernel, and the next step pays for their pages again.
-    # TensorFlow's pooling allocator keeps them, but would stop at 64 GB unless told what the machine has.
-    os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
-    os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(resources.usable_memory() // 2**20))
+    choose_allocators()
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
@@ -54,6 +51,15 @@ def prepare_for_tensorflow(hidden: Sequence[str] = ()) -> None:
             logging.getLogger(name).addFilter(lambda record: record.levelno >= logging.ERROR)
     # Ranks have the level from the process that started them.
     wrap_tensorflow_import(hidden, quiet=os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3")
+
+
+def choose_allocators() -> None:
+    """Says how TensorFlow takes memory. It reads this when it runs its first op."""
+    # malloc hands each step's large buffers back to the kernel, and the next step pays for their pages again.
+    # TensorFlow's pooling allocator keeps them, but would stop at 64 GB unless told what the machine has.
+    os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
+    os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(resources.usable_memory() // 2**20))
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Else it takes nearly all of every GPU at once.
 
 
 class WorkersEnded(Exception):
@@ -138,14 +144,36 @@ def _sifting_stderr() -> Iterator[None]:
                 real.writelines(line for line in held if not _CHATTER.match(line))
 
 
-def use_compile_cache(settings: TrainSettings) -> None:
-    """Has XLA keep its compiled programs on disk.
+@contextlib.contextmanager
+def compile_cache(settings: TrainSettings) -> Iterator[None]:
+    """Has XLA keep its compiled programs on disk for the rest of the process, if TensorFlow starts within it.
 
-    Call it before importing TensorFlow. It does nothing where the cache cannot be written, or has been set already.
+    It does nothing where the cache cannot be written, or has been set already. Processes that are started later do
+    not inherit the folder, which suits only this one's threads.
     """
     flags = os.environ.get("TF_XLA_FLAGS", "")
-    if "tensorflow" in sys.modules or _FLAG in flags:
+    folder = None if _FLAG in flags or _has_tensorflow_started() else _cache_folder(settings)
+    if not folder:
+        yield
         return
+    quoted = re.sub(r'["\\]', r"\\\g<0>", str(folder))
+    os.environ["TF_XLA_FLAGS"] = f'{flags} {_FLAG}="{quoted}"'.strip()
+    try:
+        yield
+    finally:
+        os.environ["TF_XLA_FLAGS"] = flags
+
+
+def _has_tensorflow_started() -> bool:
+    if "tensorflow" not in sys.modules:
+        return False
+    from tfbert.tf_internals import has_started
+
+    return has_started()
+
+
+def _cache_folder(settings: TrainSettings) -> Path | None:
+    """The folder for this machine, cleared of old and damaged entries, or None if it cannot be written."""
     cache = files.cache_folder(settings.data.cache_dir)
     root = (urls.local_cache() if urls.url_of(cache) else cache).absolute() / "xla"
     folder = root / files.digest([*_machine(), settings.compute.deterministic])[:16]
@@ -155,8 +183,8 @@ def use_compile_cache(settings: TrainSettings) -> None:
         _remove_old(root)
         _remove_damaged(folder)
         atexit.register(_note_checksums, folder)
-        quoted = re.sub(r'["\\]', r"\\\g<0>", str(folder))
-        os.environ["TF_XLA_FLAGS"] = f'{flags} {_FLAG}="{quoted}"'.strip()
+        return folder
+    return None
 
 
 def _machine() -> list[object]:

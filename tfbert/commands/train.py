@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tfbert.commands.flags import Given, training_flags, with_config
-from tfbert.commands.process import start_workers
+from tfbert.commands.process import compile_cache, start_workers
 from tfbert.config import DataSettings, JobSettings, ModelSettings, TrainSettings
 from tfbert.distributed import Communicator
 from tfbert.distributed.devices import hide_gpus
@@ -26,7 +26,7 @@ def make_request(task: str, given: Given) -> Request:
 
 
 def train(
-    task: str, request: Request, arguments: Sequence[str], connect: Callable[[TrainSettings], Communicator]
+    task: str, request: Request, arguments: Sequence[str], connect: Callable[[JobSettings], Communicator]
 ) -> dict[str, Any] | None:
     """Checks and runs a run, and returns its scores on rank 0. With --workers, each rank runs `tfbert ARGUMENTS`."""
     settings = request.settings()
@@ -34,7 +34,8 @@ def train(
     start_workers(settings.compute, arguments)
     if launched_rank() == 0:
         run_to_write(settings.run.output).start_checking()  # While TensorFlow loads.
-    ranks = connect(settings)
+    with compile_cache(settings):
+        ranks = connect(settings.compute)
     from tfbert.run.train import train_on_ranks
 
     scores = train_on_ranks(TASKS[task](), request, ranks)
