@@ -7,12 +7,15 @@ from unittest import mock
 import pytest
 import tensorflow as tf
 
+from tests.support import CONFIG
+from tfbert.backends import Backend, Inference
 from tfbert.commands import demo
 from tfbert.distributed import devices
 from tfbert.distributed.devices import Device
 from tfbert.distributed.horovod import HorovodCommunicator
 from tfbert.errors import UserError
 from tfbert.kubernetes import ClusterSettings, mpijob
+from tfbert.modeling import BertEncoder
 
 FIRST, SECOND = (Device("a", "H100", bus_id, gpus_in_view=2) for bus_id in ("0000:17:00.0", "0000:2A:00.0"))
 
@@ -41,12 +44,27 @@ def test_a_gpu_is_known_by_the_drivers_bus_id(gpus, monkeypatch):
     def get_bus_id(text, _, device):
         text.value = f"0000:{device.value}:00.0".encode()
 
+    def get_memory(memory, device):
+        ctypes.cast(memory, ctypes.POINTER(ctypes.c_size_t))[0] = device.value * 2**32
+
     gpus(2)
-    driver = SimpleNamespace(cuInit=lambda _: 0, cuDeviceGet=get_device, cuDeviceGetPCIBusId=get_bus_id)
+    driver = SimpleNamespace(
+        cuInit=lambda _: 0, cuDeviceGet=get_device, cuDeviceGetPCIBusId=get_bus_id, cuDeviceTotalMem_v2=get_memory
+    )
     monkeypatch.setattr(ctypes, "CDLL", lambda _: driver)
     assert devices.own_device()[1:4] == ("H100", "0000:21:00.0", 2)
+    assert devices.gpu_memory(SimpleNamespace(gather=lambda own: [own, FIRST, own, own])) == 7 * 2**32
     driver.cuInit = lambda _: 100
-    assert devices.bus_id(0) is None
+    assert devices.ask_driver(0) == (None, 0)
+
+
+def test_a_model_on_a_gpu_predicts_without_the_layout_for_cpus(monkeypatch):
+    encoder = BertEncoder(CONFIG)
+    with Inference().attached_to(encoder):
+        assert type(encoder.backend) is Inference
+    monkeypatch.setattr(type(encoder.weights[0].value), "device", "/job:localhost/replica:0/task:0/device:GPU:0")
+    with Inference().attached_to(encoder):
+        assert type(encoder.backend) is Backend
 
 
 def test_nccl_needs_a_gpu_for_each_rank():

@@ -76,6 +76,21 @@ def test_only_a_step_with_room_to_spare_plainly_fits(monkeypatch):
     assert not BASE.plainly_fits(blank | {"input_ids": np.zeros((1, 32, 512))}, 110e6, ranks_on_host=1)
 
 
+def test_a_gpus_micro_batch_grows_with_its_memory_and_shrinks_with_the_model():
+    large = Costs(BertConfig.preset("large", 30522), 0.15)
+    assert [BASE.positions_within(gigabytes * 2**30, 128) for gigabytes in (1, 16, 80)] == [128, 8192, 32_768]
+    assert [large.positions_within(gigabytes * 2**30, 512) for gigabytes in (16, 80)] == [512, 16_384]
+
+
+@pytest.mark.usefixtures("eagerly")
+def test_accumulate_auto_goes_by_a_gpus_memory_unless_it_is_told(cli, shallow, tmp_path, monkeypatch):
+    monkeypatch.setattr(plan, "gpu_memory", lambda _: 2**20)
+    command = ["pretrain", *shallow.flags(), "--steps", 1, "--batching", "pad", "--total-batch-size", 8]
+    command += ["--accumulate", "auto"]
+    assert "x 2 micro-batch" in cli(*command, "--output", tmp_path / "a").err
+    assert "x 1 micro-batch" in cli(*command, "--micro-batch-tokens", 4096, "--output", tmp_path / "b").err
+
+
 @pytest.mark.slow
 def test_a_short_compiled_run_merges_buckets_and_rehearses_only_if_memory_is_short(cli, shallow, tmp_path, monkeypatch):
     command = ["pretrain", *shallow.flags(), "--steps", 6, "--total-batch-size", 4, "--log-every", 1]

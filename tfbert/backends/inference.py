@@ -8,6 +8,7 @@ So activations are kept as columns, [features, tokens], and no weight is transpo
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import keras
 import tensorflow as tf
 
 from tfbert.backends.plain import Backend, Packing
@@ -36,6 +37,11 @@ class Inference(Backend):
     def __init__(self, longest: int | None = None, skips_padding: bool = True) -> None:
         super().__init__(longest)
         self._skips_padding = skips_padding
+
+    def attached_to(self, model: keras.Layer) -> Any:
+        """A model whose weights are on a GPU computes plainly, as all of this suits only a CPU's kernels."""
+        is_on_gpu = any("GPU" in weight.value.device for weight in model.weights)
+        return Backend(self.longest).attached_to(model) if is_on_gpu else super().attached_to(model)
 
     def packing(self, inputs: Mapping[str, tf.Tensor]) -> Packing | None:
         given = super().packing(inputs)

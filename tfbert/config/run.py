@@ -118,7 +118,10 @@ class BatchSettings(Settings):
         role=Role.FREE,
     )
     micro_batch_tokens: int = option(
-        4096, "For --accumulate auto: the most positions in a micro-batch.", minimum=1, role=Role.FREE
+        4096,
+        "For --accumulate auto: the most positions in a micro-batch.  [default: 4096; on a GPU, by its memory]",
+        minimum=1,
+        role=Role.FREE,
     )
     batching: str = option(
         "bucket",

@@ -33,6 +33,7 @@ class Device(NamedTuple):
     gpus_in_view: int = 0  # Those that TensorFlow could use.
     has_unusable_gpus: bool = False  # The driver has some, nobody has hidden them, and TensorFlow finds none.
     needs_gpu: bool = False
+    memory: int = 0  # The GPU's, in bytes, if that is known.
 
 
 def hide_gpus() -> None:
@@ -72,20 +73,22 @@ def all_have_bfloat16(ranks: Communicator) -> bool:
     return all(ranks.gather(has_bfloat16()))
 
 
-def bus_id(ordinal: int) -> str | None:
-    """A GPU's place on the PCI bus, or None if the driver does not tell. It takes none of the GPU's memory."""
+def ask_driver(ordinal: int) -> tuple[str | None, int]:
+    """A GPU's place on the PCI bus and its bytes of memory, if the driver tells. It takes none of that memory."""
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
-        return None
+        return None, 0
     device = ctypes.c_int()
     text = ctypes.create_string_buffer(32)
+    memory = ctypes.c_size_t()
     failed = (
         driver.cuInit(0)
         or driver.cuDeviceGet(ctypes.byref(device), ordinal)
         or driver.cuDeviceGetPCIBusId(text, len(text), device)
+        or driver.cuDeviceTotalMem_v2(ctypes.byref(memory), device)
     )
-    return None if failed else text.value.decode()
+    return (None, 0) if failed else (text.value.decode(), memory.value)
 
 
 def own_device() -> Device:
@@ -98,7 +101,14 @@ def own_device() -> Device:
         hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or count_gpus() > 0
         return Device(host, has_unusable_gpus=bool(glob.glob(_DRIVER_FILES)) and not hidden, needs_gpu=needs_gpu)
     name = tf.config.experimental.get_device_details(gpus[0]).get("device_name", "GPU")
-    return Device(host, name, bus_id(int(gpus[0].name.rpartition(":")[2])), count_gpus(), needs_gpu=needs_gpu)
+    bus_id, memory = ask_driver(int(gpus[0].name.rpartition(":")[2]))
+    return Device(host, name, bus_id, count_gpus(), needs_gpu=needs_gpu, memory=memory)
+
+
+def gpu_memory(ranks: Communicator) -> int:
+    """This rank's part of its GPU's bytes, or 0 without one. Every rank must call it."""
+    own = own_device()
+    return own.memory // sum((other.host, other.bus_id) == (own.host, own.bus_id) for other in ranks.gather(own))
 
 
 def require_sound_devices(ranks: Communicator) -> None:

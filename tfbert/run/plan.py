@@ -21,6 +21,7 @@ from tfbert.data.examples import Examples, Features, StoredExamples
 from tfbert.data.groups import GroupedExamples
 from tfbert.data.layout import Division, Layout, PackedLayout
 from tfbert.distributed import Communicator
+from tfbert.distributed.devices import gpu_memory
 from tfbert.errors import UserError
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.segments import LONG, WIDE
@@ -37,6 +38,7 @@ _FEWEST_SHAPES = 3
 _ATTENTION_SLOWNESS = 2  # Its small products and its softmax take so many times as long for a FLOP.
 _ROUNDING = 1.2  # Attention within a sequence pads it to one of a few widths.
 _CLEAR_GAIN = 0.98
+_COPIES_OF_WEIGHTS = 6  # Themselves, two moments, a micro-batch's gradient, their sum, and that on its way to others.
 _LARGEST_TRIAL = 256  # Sequences. Larger batches pack better still.
 # A key of a run's identity, worded for the message "the ... changed".
 _CHOICE_OF_MODEL = "held-out data or --eval-every, which choose the model,"
@@ -89,13 +91,26 @@ class Costs(NamedTuple):
         config = self.config
         rows, length = blank["input_ids"].shape[1:]
         positions = blank["packed_tokens"].shape[1] if "packed_tokens" in blank else rows * length
-        # The floats that a position keeps for the backward pass of one layer.
-        layer = 8 * config.hidden_size + 2 * config.intermediate_size + config.num_attention_heads * min(length, LONG)
         slots = blank.get("packed_slots", blank.get("masked_lm_positions", np.zeros((1, 0))))
         logits = math.prod(slots.shape[1:]) * config.vocab_size
-        activations = positions * (config.num_hidden_layers + 4) * layer  # The backward pass needs a few layers' room.
+        activations = positions * self._activations(length)
         floats = activations + 3 * logits + 4 * parameters  # With their gradients, and the optimizer's moments.
         return 4 * floats * ranks_on_host < resources.free_memory() / 2
+
+    def positions_within(self, memory: int, length: int) -> int:
+        """The positions of a micro-batch that leave a GPU of so many bytes a quarter to spare, as a power of two."""
+        config = self.config
+        layer = config.hidden_size * (4 * config.hidden_size + 3 * config.intermediate_size)  # If it is gated.
+        parameters = config.num_hidden_layers * layer + config.vocab_size * config.hidden_size
+        floats = 0.75 * memory / 4 - _COPIES_OF_WEIGHTS * parameters
+        positions = floats / (self._activations(length) + 3 * self.mask_prob * config.vocab_size)
+        return 2 ** int(math.log2(max(positions, length)))
+
+    def _activations(self, length: int) -> int:
+        """The floats that a position keeps for the backward pass, which also needs a few layers' room to work in."""
+        config = self.config
+        layer = 8 * config.hidden_size + 2 * config.intermediate_size + config.num_attention_heads * min(length, LONG)
+        return (config.num_hidden_layers + 4) * layer
 
 
 class Evaluations(NamedTuple):
@@ -129,6 +144,9 @@ def plan_run(resolved: Resolved, data: PreparedData, ranks: Communicator) -> Run
     run = settings.run
     identity = dict(resolved.identity)
     costs = Costs(resolved.start.config, getattr(data.task.settings, "mask_prob", 0))
+    if (memory := gpu_memory(ranks)) and "micro_batch_tokens" not in resolved.given:
+        budget = costs.positions_within(memory, data.buckets.keys[-1])
+        settings = settings._replace(batch=dataclasses.replace(settings.batch, micro_batch_tokens=budget))
     with ranks.together(patient=True):
         epochs = run.epochs or data.task.epochs(resolved.defaults, data.buckets.steps_per_epoch)
         steps = run.steps or max(math.ceil(round(epochs * data.buckets.steps_per_epoch, 6)), 1)
