@@ -35,6 +35,10 @@ def studio_spans(text, spans):
     ]
 
 
+def studio_answers(text, spans):
+    return [{"start": start, "end": end, "text": text[start:end], "labels": ["Answer"]} for start, end, _ in spans[:1]]
+
+
 def studio_task(text, *annotations):
     return {"id": 1, "data": {"body": text}, "annotations": list(annotations), "predictions": []}
 
@@ -113,6 +117,16 @@ def beir(pairs, judgement, header=""):
     }
 
 
+def ms_marco(pairs, _):
+    return {
+        "collection.tsv": "".join(f"{n}\t{pair[1]}\n" for n, pair in enumerate(pairs)),
+        "queries.train.tsv": "".join(f"7{n}\t{pair[0]}\n" for n, pair in enumerate(pairs)),
+        "qrels.train.tsv": "".join(f"7{n}\t0\t{n}\t1\n" for n in range(len(pairs))),
+        "queries.dev.tsv": "9\tanother\n",
+        "qrels.dev.tsv": "9\t0\t0\t1\n",
+    }
+
+
 def passages(*texts):
     return [{"title": "", "text": text, "passage_id": "7"} for text in texts]
 
@@ -132,10 +146,10 @@ EXPORTS = {
         for n, (t, c, _) in enumerate(texts)
     ),
     ("classify", "doccano", "a.jsonl"): lambda texts, _: json_lines(
-        {"id": 1, "text": t, "label": [c], "Comments": []} for t, c, _ in texts
+        {"id": n, "text": t, "label": [c], "Comments": []} for n, (t, c, _) in enumerate(texts)
     ),
     ("classify", "doccano", "a.csv"): lambda texts, by: delimited(
-        ({"id": 1, "text": t, "label": c, "Comments": ""} for t, c, _ in texts), by
+        ({"id": n, "text": t, "label": c, "Comments": ""} for n, (t, c, _) in enumerate(texts)), by
     ),
     ("classify", "label-studio", "a.json"): lambda texts, _: array(
         studio_task(t, studio_result(topic=[{"choices": [c]}])) for t, c, _ in texts
@@ -163,12 +177,12 @@ EXPORTS = {
     ),
     ("tag", "doccano", "a.jsonl"): lambda texts, _: json_lines(
         {
-            "id": 1,
+            "id": n,
             "text": t,
             "label": [[as_browser(t, a), as_browser(t, b), kind] for a, b, kind in spans],
             "Comments": [],
         }
-        for t, _, spans in texts
+        for n, (t, _, spans) in enumerate(texts)
     ),
     ("tag", "label-studio", "a.json"): lambda texts, _: array(
         studio_task(t, studio_result(label=studio_spans(t, spans))) for t, _, spans in texts
@@ -203,6 +217,14 @@ EXPORTS = {
         for t, _, spans in texts
     ),
     ("qa", "mrqa", "a.jsonl"): mrqa,
+    ("qa", "label-studio", "a.json"): lambda texts, _: array(
+        studio_task(t, studio_result(answer=studio_answers(t, spans))) | {"data": {"text": t, "question": "What?"}}
+        for t, _, spans in texts
+    ),
+    ("qa", "label-studio", "min.json"): lambda texts, _: array(
+        row | {"question": "What?", "lead_time": 2}
+        for row in studio_rows(enumerate(texts), lambda t, _, spans: studio_answers(t, spans))
+    ),
     ("qa", "table", "a.csv"): lambda texts, by: delimited(
         ({"question": "What is it?", "context": t, "answers": answer(t, spans) or ""} for t, _, spans in texts), by
     ),
@@ -225,6 +247,7 @@ EXPORTS = {
     ("embed", "beir", "a"): lambda pairs, by: beir(
         pairs, by.join(["q{0}", "d{0}", "1"]), by.join(["query-id", "corpus-id", "score\n"])
     ),
+    ("embed", "trec", "marco"): ms_marco,
     ("embed", "trec", "a"): lambda pairs, by: beir(pairs, by.replace("|", " ").join(["q{0}", "0", "d{0}", "2"])),
 }
 

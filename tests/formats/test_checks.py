@@ -1,5 +1,7 @@
 """What could be misread stops the command, and the flag that its message names settles it."""
 
+import json
+
 import pytest
 
 import tfbert
@@ -56,6 +58,7 @@ UPLOAD = studio_task("/data/upload/3/a.txt", studio_result(label=[{"start": 0, "
         ("embed", [{"query": str(n), "pos": f"50{n}"} for n in range(3)], "ids or paths"),
         ("qa", [{"question": "Where?", "context": "notes/a.txt", "answers": []}], "ids or paths"),
         ("classify", [{"text": "so", "label": f"the tea was {word}"} for word in "abc"], "look like sentences"),
+        ("classify", [{"text": "so", "label": code} for code in ("1.1", "1.10")], "'1.1' looks like a score"),
         (
             "tag",
             [{"text": "to Oslo now", "spans": [[3, 6, "LOC"]]}] * 2,
@@ -84,12 +87,19 @@ def test_the_format_can_be_named():
         tfbert.inspect("classify", train=rows, format="prodgy")
 
 
-def test_spans_that_do_not_show_how_an_emoji_counts_need_the_format(tmp_path):
-    path = write_lines(tmp_path / "a.jsonl", [{"id": 1, "text": "😀我在北京见朋友", "label": [[3, 5, "LOC"]]}])
-    with pytest.raises(tfbert.UserError, match=r"--format doccano.*--format table"):
+def test_spans_that_do_not_show_how_an_emoji_counts_need_a_flag(tmp_path):
+    row = {"id": 1, "text": "😀我在北京见朋友", "label": [[3, 5, "LOC"]], "Comments": []}
+    path = write_lines(tmp_path / "a.jsonl", [row])
+    with pytest.raises(tfbert.UserError, match=r"--offsets utf-16.*--offsets characters"):
         tfbert.inspect("tag", train=path)
-    assert tfbert.inspect("tag", train=path, format="table")["examples"] == ["😀我在[北京](LOC)见朋友"]
-    assert tfbert.inspect("tag", train=path, format="doccano")["examples"] == ["😀我[在北](LOC)京见朋友"]
+    assert tfbert.inspect("tag", train=path, offsets="characters")["examples"] == ["😀我在[北京](LOC)见朋友"]
+    assert tfbert.inspect("tag", train=path, offsets="utf-16")["examples"] == ["😀我[在北](LOC)京见朋友"]
+
+
+def test_an_array_on_one_line_names_the_record(tmp_path):
+    (path := tmp_path / "a.json").write_text(json.dumps([*CLASSES, {"text": 7, "label": "trip"}]))
+    with pytest.raises(tfbert.UserError, match="line 1, record 3: 'text' must be"):
+        tfbert.inspect("classify", train=path)
 
 
 @pytest.mark.parametrize(

@@ -84,3 +84,23 @@ def test_a_form_of_several_choices_keeps_texts_with_none_and_numbered_options_ha
     rows = [task | {"text": text, "accept": ticked} for text, ticked in (("a", [0]), ("b", [1]), ("c", []))]
     found = inspected("classify", tmp_path, rows)
     assert (found["multi_label"], found["records"], found["labels"]) == (True, 3, {"food": 1, "travel": 1})
+
+
+def test_annotators_vote_with_their_last_answers_unless_there_is_a_review(tmp_path):
+    def answers(text, *votes):
+        task = {"text": text, "options": [], "answer": "accept", "_input_hash": 1, "_task_hash": 1}
+        return [task | {"_session_id": session, "accept": [label]} for session, label in votes]
+
+    review = answers("reviewed", "rC")[0] | {"_task_hash": 2, "versions": []}
+    rows = [
+        *answers("majority", "aA", "bA", "cX"),
+        *answers("mended", "aX", "aX", "bB", "aB"),
+        *answers("tie", "aX", "bY"),
+        review,
+        *answers("reviewed", "aX", "bX"),
+    ]
+    found = inspected("classify", tmp_path, rows)
+    assert found["labels"] == {"A": 1, "B": 1, "C": 1}
+    assert found["left_out_as"] == {"annotated again": 7, "disputed without a majority": 2}
+    files = [write_lines(tmp_path / f"{number}.jsonl", [row]) for number, row in enumerate(rows)]
+    assert tfbert.inspect("classify", train=files[:3] + files[-3:])["labels"] == {"A": 1, "C": 1}

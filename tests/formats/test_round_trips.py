@@ -1,5 +1,6 @@
 """Random data that is written in any format is read back equal, however its files were saved."""
 
+import dataclasses
 import random
 
 import pytest
@@ -37,7 +38,10 @@ def random_text(draw, vocabulary):
 
 def written_and_read(task, format, texts, write, encoding):
     """What is expected, what is read, and the formats that were recognised."""
-    settings = {"classify": ClassifySettings, "embed": EmbedSettings}.get(task, TagSettings)(encoding=encoding)
+    settings = {"classify": ClassifySettings, "embed": EmbedSettings}.get(task, TagSettings)
+    settings = settings(encoding=encoding, keep_unmarked=True)
+    if (task, format) == ("tag", "doccano"):  # Random spans may fit either way.
+        settings = dataclasses.replace(settings, offsets="utf-16")
     reading = Reading(settings)
     if task == "embed":
         pairs = [(text, f"{text} too", f"not {text}") for text, *_ in texts]

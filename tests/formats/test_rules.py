@@ -67,6 +67,12 @@ def test_label_studios_choices_may_be_several(inspect):
     assert inspect("classify", "a.json", array(rows))["labels"] == {"a, b": 2, "c": 1}
 
 
+def test_label_studios_sorted_columns_do_not_show_which_class_was_imported(inspect):
+    export = "annotation_id,annotator,id,label,sentiment,text\n1,1,1,old,a,so\n2,1,2,new,b,no\n"
+    with pytest.raises(tfbert.UserError, match=r"'label' and in 'sentiment'\. Give --label-column"):
+        inspect("classify", "a.csv", export)
+
+
 def test_of_two_controls_with_classes_the_user_chooses(inspect):
     results = (studio_result(topic=[{"choices": ["a"]}], stars=[{"rating": stars}]) for stars in (1, 5))
     tasks = array(studio_task("so", result) for result in results)
@@ -89,12 +95,12 @@ def test_a_line_break_in_a_cell_counts_as_it_is(inspect):
     assert found["examples"] == ["a\r\nto [Oslo](X)"]
 
 
-def test_offsets_that_fit_either_way_go_by_the_rest_of_the_file_or_else_by_the_tool(inspect):
+def test_offsets_that_fit_either_way_go_by_the_rest_of_the_file_or_by_the_flag(inspect):
     either = {"text": "😀ここはオスロです", "label": [[5, 8, "X"]]}
     browser = {"text": "😀 to Oslo now", "label": [[6, 10, "X"]]}
     assert inspect("tag", "a.jsonl", json_lines([either]))["examples"] == ["😀ここはオ[スロで](X)す"]
-    for records in ([either, browser], [either | {"id": 1, "Comments": []}]):
-        assert inspect("tag", "a.jsonl", json_lines(records))["examples"][0] == "😀ここは[オスロ](X)です"
+    for records, flags in (([either, browser], {}), ([either], {"offsets": "utf-16"})):
+        assert inspect("tag", "a.jsonl", json_lines(records), **flags)["examples"][0] == "😀ここは[オスロ](X)です"
 
 
 def test_spans_in_scripts_without_spaces_stay_as_marked(inspect):
@@ -105,18 +111,53 @@ def test_spans_in_scripts_without_spaces_stay_as_marked(inspect):
 
 def test_doccanos_classes_are_one_for_a_text_unless_some_text_has_more(inspect):
     def export(*lists):
-        return json_lines({"id": 1, "text": "so", "label": labels, "Comments": []} for labels in lists)
+        return json_lines({"id": n, "text": "so", "label": own, "Comments": []} for n, own in enumerate(lists))
 
     found = inspect("classify", "a.jsonl", export(["a"], [], ["b"]))
     assert (found["multi_label"], found["records"], found["left_out"]) == (False, 2, 1)
-    with recording() as messages:
-        found = inspect("classify", "a.jsonl", export([], *[["a"]] * 30, ["a", "b"]))
+    several = export([], *[["a"]] * 30, ["a", "b"])
+    with pytest.raises(tfbert.UserError, match=r"line 1: .*--keep-unmarked"):
+        inspect("classify", "a.jsonl", several)
+    found = inspect("classify", "a.jsonl", several, keep_unmarked=True)
     assert (found["multi_label"], found["records"], found["left_out"]) == (True, 32, 0)
-    assert any("1 text(s)" in text and "nobody has opened" in text for _, text in messages)
     joined = "id,text,label,Comments\n1,so,a,\n2,so,b,\n3,so,a#b,\n"
     assert inspect("classify", "a.csv", joined, multi_label=True)["labels"] == {"a": 2, "b": 2}
     with pytest.raises(tfbert.UserError, match="'a#b' is a list of several labels"):
         inspect("classify", "a.csv", joined)
+
+
+def users_file(*marks):
+    """A user's export from doccano: each text has a span with that label, or none."""
+    labels = ([[3, 7, mark]] if mark else [] for mark in marks)
+    return json_lines({"id": n, "text": f"to Oslo {n}", "label": own} for n, own in enumerate(labels))
+
+
+def test_doccanos_users_share_the_work_and_vote_where_they_overlap(inspect):
+    files = {
+        "admin.jsonl": users_file("", "", "", ""),
+        "ann.jsonl": users_file("A", "", "X", "X"),
+        "bob.jsonl": "",
+        "cy.jsonl": users_file("", "B", "X", "Y"),
+        "di.jsonl": users_file("", "", "Y", ""),
+    }
+    found = inspect("tag", "a", files)
+    assert (found["records"], found["labels"]) == (3, {"A": 1, "B": 1, "X": 1})
+    assert found["left_out_as"] == {"not annotated": 9, "annotated again": 2, "disputed without a majority": 2}
+
+
+def test_only_the_user_knows_whether_doccanos_unmarked_texts_were_opened(inspect):
+    with pytest.raises(tfbert.UserError, match=r"line 2: .*--keep-unmarked.*--no-keep-unmarked"):
+        inspect("tag", "a.jsonl", users_file("A", ""))
+    counts = [inspect("tag", "a.jsonl", users_file("A", ""), keep_unmarked=keep)["records"] for keep in (True, False)]
+    assert counts == [2, 1]
+
+
+def test_doccanos_oldest_export_has_numbers_from_each_user(inspect):
+    votes = [[(3, 1)], [(4, 1), (4, 2), (3, 5)], []]
+    lists = ([{"label": label, "user": user} for label, user in own] for own in votes)
+    rows = ({"id": n, "text": "so", "annotations": own, "annotation_approver": None} for n, own in enumerate(lists))
+    found = inspect("classify", "a.jsonl", json_lines(rows))
+    assert (found["multi_label"], found["labels"], found["left_out"]) == (False, {"3": 1, "4": 1}, 3)
 
 
 def test_a_plain_list_of_one_label_is_a_class_if_the_user_says_so():

@@ -108,14 +108,31 @@ def test_other_encodings_are_read_with_a_warning_unless_they_are_given(tmp_path,
     assert "looks like UTF-8" in messages[0][1]
 
 
-@pytest.mark.parametrize("content", [f"{TEXT}\n".encode("cp1252") * 9 + "café\n".encode(), TEXT.encode() + b"\xe9\n"])
-def test_a_file_of_mixed_encodings_never_passes_silently(tmp_path, content):
-    (path := tmp_path / "a.txt").write_bytes(content)
+@pytest.mark.parametrize("encoding", ["cp1252", "mac-roman", "cp850"])
+def test_a_few_accents_are_not_drowned_by_english(tmp_path, encoding):
+    english = "The card has still not come, and I would like to know where it is.\n" * 400
+    german = "Die Größe der Äpfel ist schön, aber für Käufer wäre es früher günstiger gewesen."
+    (path := tmp_path / "a.txt").write_bytes(f"{english}{german}\n{english}".encode(encoding))
+    assert read("corpus", path)[0][400] == (german, False)
+
+
+@pytest.mark.parametrize(
+    ("before", "message"), [(2, "is damaged UTF-8.*--encoding"), (1000, "line 1001: not UTF-8.*Mend this line")]
+)
+def test_a_damaged_byte_in_utf_8_stops_the_command(tmp_path, before, message):
+    line = "Это был хороший фильм.\n".encode()
+    (path := tmp_path / "a.txt").write_bytes(line * before + line[1:] + line)
+    with pytest.raises(UserError, match=message):
+        read("corpus", path)
+    with pytest.raises(UserError, match=f"line {before + 1}: not UTF-8"):
+        read("corpus", path, encoding="utf-8")
+
+
+def test_a_file_of_mixed_encodings_never_passes_silently(tmp_path):
+    (path := tmp_path / "a.txt").write_bytes(f"{TEXT}\n".encode("cp1252") * 9 + "café\n".encode())
     with recording() as messages:
         read("corpus", path)
     assert ["give --encoding" in message for _, message in messages] == [True]
-    with pytest.raises(UserError, match="line 1: not UTF-8"):
-        read("corpus", path, encoding="utf-8")
 
 
 @pytest.mark.parametrize("name", ["utf-7", "hex", "unicode_escape", "nonsense", "a\0"])

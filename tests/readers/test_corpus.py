@@ -58,7 +58,7 @@ def test_every_form_gives_the_same_documents(tmp_path, name, content):
         ("a.txt", b"te\0xt", "line 1: holds a NUL"),
         ("a.txt.gz", gzip.compress(TEXT.encode())[:-12], r"Cannot read .*a\.txt\.gz"),
         ("a.jsonl", b'{"text": "a"}\n\n{"text": "b"\n', "line 3: not a JSON object"),
-        ("a.jsonl", b'["a"]', "line 1: not a JSON object"),
+        ("a.jsonl", b'["a"]', "line 1, record 1: not a JSON object"),
         ("a.jsonl", b"[" * 100_000, "line 1: the JSON is nested too deeply"),
         ("a.jsonl", b'{"texts": "a"}', "no field 'text'.*Did you mean 'texts'.*--text-field"),
         ("a.jsonl", b'{"text": null}', "must be a string, not null"),

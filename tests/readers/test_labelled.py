@@ -73,7 +73,7 @@ def table(paths, **settings):
         ),
         ("a.json", '[{"text": "a", "label": 1}, {"text": "b", "label": 0}]', {}, [("a", None, "1"), ("b", None, "0")]),
         ("a.jsonl", '{"premise": "a", "hypothesis": "b", "label": 2}', {}, [("a", "b", "2")]),
-        ("sts.tsv", 'index\tsentence1\tsentence2\tscore\n0\t"a\tb"\t3.2\n', {}, [('"a', 'b"', "3.2")]),
+        ("sts.tsv", 'index\tsentence1\tsentence2\tscore\n0\t"a\tb"\t3\n', {}, [('"a', 'b"', "3")]),
         ("cola.tsv", "gj04\t1\t\ta\ngj04\t0\t*\tb\n", {}, [("a", None, "1"), ("b", None, "0")]),
         ("mrpc.tsv", "\ufeffQuality\t#1 ID\t#2 ID\t#1 String\t#2 String\n1\t7\t8\ta\tb\n", {}, [("a", "b", "1")]),
         ("qqp.tsv", "id\tqid1\tqid2\tquestion1\tquestion2\tis_duplicate\n1\t2\t3\ta\tb\t0\n", {}, [("a", "b", "0")]),

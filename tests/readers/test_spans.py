@@ -85,7 +85,7 @@ EXPORTS = {
 def test_every_tool_gives_the_same_sentences(tmp_path, tool):
     (array := tmp_path / "a.json").write_text(json.dumps(EXPORTS[tool], indent=2))
     for path in (array, write_lines(tmp_path / "a.jsonl", EXPORTS[tool])):
-        sentences, told = read(path)
+        sentences, told = read(path, keep_unmarked=True)
         assert (sentences, "left out" in told) == (EXPECTED, tool in ("prodigy", "label studio"))
 
 

@@ -37,7 +37,7 @@ _OWN_GROUPS: dict[str, tuple[type[Settings], ...]] = {
 INSPECTED = ("classify", "tag", "qa", "embed")
 _OF_READING = (
     *("header", "decimal_comma", "regression", "multi_label", "label_names"),
-    *("tag_names", "keep_tags", "respell_tags", "ignore_scores", "max_negatives"),
+    *("tag_names", "offsets", "keep_tags", "respell_tags", "ignore_scores", "max_negatives"),
 )
 _CONFIG_HELP = "Holds any of these flags, as `learning-rate: 1e-4`. A flag wins over the file. Or a recipe's name."
 # Two ways to say one thing: a flag of one side also overrules the other side's keys in a config.

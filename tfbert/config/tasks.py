@@ -106,7 +106,13 @@ class FormatSettings(TableSettings):
     )
     check_data: bool = option(
         True,
-        "Refuse files whose texts are ids or paths, whose labels are sentences, or whose spans cut words.",
+        "Refuse files whose texts are ids or paths, whose classes are sentences or scores, or whose spans cut words.",
+        role=Role.READING,
+        commands=_ANY_FILES,
+    )
+    keep_unmarked: bool | None = option(
+        None,
+        "Whether doccano's texts without any mark were looked at, and so count.",
         role=Role.READING,
         commands=_ANY_FILES,
     )
@@ -358,6 +364,13 @@ class TagSettings(WindowSettings):
     )
     tag_names: str | None = option(
         None, "Names for tags that are numbers, in order: O,B-PER,I-PER.", commands=_HELD_OUT, metavar="NAMES"
+    )
+    offsets: str | None = option(
+        None,
+        "What the offsets of spans count.  [default: as the spans show]",
+        role=Role.READING,
+        commands=_HELD_OUT,
+        choices=("characters", "utf-16"),
     )
     keep_tags: bool = option(
         False,

@@ -55,9 +55,16 @@ FORMATS = (
 def with_formats(first: Source) -> Iterator[tuple[Source, Format]]:
     """Each of the files that the `first` one is among, with its format. Each is to be read before the next is taken."""
     reading = first.reading
+    done: set[int] = set()
     for index in range(len(first.paths)):
+        if index in done:
+            continue
         source = dataclasses.replace(first, index=index)
         format = _format_of(source)
+        if format.joins_files and reading.rules.reads_by_format:
+            later = range(index + 1, len(first.paths))
+            source.joined = [other for other in later if _format_of(source.aside(other)) is format]
+            done.update(source.joined)
         if format.name not in reading.formats:
             reading.formats.append(format.name)
             reading.tell("format", f"Format: {format.name} ({source.path.name}). --format names another.")

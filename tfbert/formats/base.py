@@ -3,9 +3,12 @@
 import collections
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from more_itertools import map_reduce
 
 from tfbert import limits
 from tfbert.errors import UserError
@@ -53,12 +56,18 @@ class Source:
     index: int = 0
 
     def __post_init__(self) -> None:
+        self.joined: list[int] = []  # The other files whose records follow this one's.
         self._left_out = collections.Counter[str]()
         self._first_left_out: Line | None = None
 
     @property
     def path(self) -> Path:
         return self.paths[self.index]
+
+    @property
+    def label_column(self) -> str | None:
+        """The column of classes, tags or spans that a flag names."""
+        return getattr(self.settings, "tag_column" if self.task == "tag" else "label_column", None)
 
     @property
     def start(self) -> list[Line]:
@@ -86,7 +95,8 @@ class Source:
         return whole_text(self._pieces[1], limits.JSON_CHARACTERS)
 
     def records(self) -> Iterator[Record]:
-        return self._records[1]
+        others = (dataclasses.replace(self, index=index).records() for index in self.joined)
+        return itertools.chain(self._records[1], itertools.chain.from_iterable(others))
 
     def aside(self, index: int) -> "Source":
         """One of the files, opened anew for a pass that adds to no count."""
@@ -96,6 +106,15 @@ class Source:
         """Counts a text that its tool's rules keep from training. The `reason` is a word such as "rejected"."""
         self._left_out[reason] += 1
         self._first_left_out = self._first_left_out or line
+
+    def agreed(self, versions: Sequence[Record], answer_of: Callable[[Record], str]) -> Record | None:
+        """Of several annotators' versions of a text, one with the commonest answer, or None if two are as common."""
+        *others, most = sorted(map_reduce(versions, answer_of).values(), key=len)
+        chosen = None if others and len(others[-1]) == len(most) else most[-1]
+        for version in versions:
+            if version is not chosen:
+                self.leave_out(version.line, "annotated again" if chosen else "disputed without a majority")
+        return chosen
 
     def tell_left_out(self) -> None:
         if self._first_left_out:
@@ -127,5 +146,5 @@ class Format(NamedTuple):
     read: Callable[[Source], Iterator[Any]]  # It gives records, or finished items where there is no column to choose.
     explains: Collection[str] = ()  # Fields that look like a verdict, a label or spans, and that `read` has dealt with.
     offsets: Offsets = CHARACTERS  # Unless the file's spans show that they count otherwise.
-    signature: Collection[str] = ()  # Fields that only the tool itself writes, and no script that imitates it.
+    joins_files: bool = False  # Whether its files are read as one, since each may be one annotator's.
     takes_all_files: bool = False  # Whether `read` goes through all of the source's `paths`.

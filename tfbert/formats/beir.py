@@ -1,7 +1,8 @@
 """BEIR's layout: corpus.jsonl, queries.jsonl, and in qrels/ a table for each split that says what answers what.
 
 BEIR's own tables have a header: `query-id`, `corpus-id` and `score`. TREC's have none, and a column between the two
-ids that means nothing. A grade above 0 makes a document relevant.
+ids that means nothing. A grade above 0 makes a document relevant. MS MARCO has no folder of tables, but
+collection.tsv beside files such as qrels.dev.tsv and queries.dev.tsv.
 """
 
 import collections
@@ -46,10 +47,13 @@ class Beir(NamedTuple):
     @classmethod
     def of(cls, path: Path) -> "Beir | None":
         """The data set whose table of judgements this is, or None if it is none."""
-        if path.absolute().parent.name != "qrels":
+        folder = path.absolute().parent
+        if folder.name == "qrels":
+            return cls(path, _only_file(folder.parent, "queries"), _only_file(folder.parent, "corpus"))
+        if not path.name.startswith("qrels.") or not _loose_judgements(folder):
             return None
-        folder = path.absolute().parent.parent
-        return cls(path, _only_file(folder, "queries"), _only_file(folder, "corpus"))
+        own = folder / path.name.replace("qrels", "queries", 1)
+        return cls(path, own if own.is_file() else _only_file(folder, "queries"), _only_file(folder, "collection"))
 
     def judgements(self, reading: Reading) -> dict[str, dict[str, float]]:
         """For each query's id, the ids of its relevant documents with their grades. A query may have none."""
@@ -82,6 +86,11 @@ def find_with_splits(patterns: Files, split: str) -> list[Path]:
     def chosen(pattern: str | Path) -> str | Path:
         pattern = fetch_folder_with("qrels", pattern)
         qrels = Path(os.path.expanduser(pattern)) / "qrels"
+        if loose := _loose_judgements(qrels.parent):
+            found = [path for path in loose if path.name.startswith(f"qrels.{split}.") or path.stem == "qrels"]
+            if len(found) != 1:
+                raise UserError(f"Name one of the tables of judgements in {pattern}, such as {loose[0]}.")
+            return found[0]
         if not qrels.is_dir():
             judged = [path for path in find_files(pattern) if path.absolute().parent.name == "qrels"]
             if len(judged) > 1:
@@ -106,7 +115,8 @@ def find_corpus(patterns: Files) -> list[Path]:
 def is_beir(pattern: str) -> bool:
     """Whether the pattern names a BEIR folder, or a table of its judgements."""
     path = Path(fetch_folder_with("qrels", pattern)).expanduser().absolute()
-    return (path / "qrels").is_dir() or path.parent.name == "qrels"
+    is_loose = bool(_loose_judgements(path)) or path in _loose_judgements(path.parent)
+    return (path / "qrels").is_dir() or path.parent.name == "qrels" or is_loose
 
 
 def read_texts(path: Path, reading: Reading) -> Iterator[Text]:
@@ -150,11 +160,16 @@ def _judgement_records(path: Path, reading: Reading) -> Iterator[Record]:
     return reading.sift(record, (line for line in read_lines(path, reading) if line.text.strip()))
 
 
+def _loose_judgements(folder: Path) -> list[Path]:
+    """The tables of judgements in a folder that is laid out as MS MARCO's."""
+    return sorted(folder.glob("qrels.*")) if any(folder.glob("collection.*")) else []
+
+
 def _only_file(folder: Path, stem: str) -> Path:
     found = sorted(path for path in folder.glob(f"{stem}.*") if path.is_file())
     if len(found) != 1:
         has = " and ".join(path.name for path in found) or "none"
-        raise UserError(f"{folder} must have one {stem}.jsonl beside qrels/, and has {has}.")
+        raise UserError(f"{folder} must have one {stem}.jsonl or {stem}.tsv, and has {has}.")
     return found[0]
 
 

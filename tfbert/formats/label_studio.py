@@ -28,15 +28,27 @@ def _recognises(source: Source) -> bool:
         find_name("annotator", record.fields) and find_name("annotation_id" if record.is_row else "id", record.fields)
         for record in source.sample[:1]
     )
+    if source.task == "qa":  # A plain table of questions may well name its annotators.
+        is_minimal = is_minimal and any(any(map(_holds_spans, record.fields.values())) for record in source.sample)
     return any(map(_is_task, source.sample)) or (is_minimal and source.reading.rules.reads_by_format)
 
 
 def _read(source: Source) -> Iterator[Record]:
-    return _tasks(source) if any(map(_is_task, source.sample)) else _rows(source)
+    records = _tasks(source) if any(map(_is_task, source.sample)) else _rows(source)
+    return map(_with_answers, records) if source.task == "qa" else records
+
+
+def _with_answers(record: Record) -> Record:
+    """A question's record. Its answers are the spans that were marked in its text."""
+    spans = (span for cell in record.fields.values() if _holds_spans(cell) for span in unpacked(cell))
+    answers = [
+        {"text": span.get("text"), "answer_start": span.get("start")} for span in spans if isinstance(span, dict)
+    ]
+    return record.changed(context=_cell(record, "context", "text"), answers=answers)
 
 
 def _tasks(source: Source) -> Iterator[Record]:
-    column = source.settings.tag_column if source.task == "tag" else source.settings.label_column
+    column = source.label_column
     controls: dict[str, None] = {}  # The names that the column could have.
 
     def annotated(record: Record) -> Record | None:
@@ -49,13 +61,13 @@ def _tasks(source: Source) -> Iterator[Record]:
         texts = [value for value in data.values() if isinstance(value, str)]
         if len(texts) == 1 and not any(find_name(name, data) for name in source.given):
             data = {"text": texts[0]}
-        if source.task == "tag":
+        if source.task != "classify":
             found = [(name, value) for name, value in results if any(key.endswith("labels") for key in value)]
         else:
             found = [(name, label) for name, value in results if "start" not in value for label in _labels(value)]
         controls.update((name, None) for name, _ in found)
         chosen = [value for name, value in found if column in (None, "annotations", name)]
-        if source.task == "tag":
+        if source.task != "classify":
             return Record(record.line, data | {column or "spans": chosen})
         if len(controls) > 1 and not column:
             raise record.line.refusal(f"the form has classes in {', '.join(controls)}. Give --label-column with one.")
@@ -133,10 +145,12 @@ def _label_column(source: Source) -> str | None:
 
 
 def _controls(sample: list[Record]) -> Iterator[str]:
-    """The fields that may be the form's controls, which an export has between `id` and `annotator`."""
+    """The fields that may be the form's controls, which an export has between `id` and `annotator`, or sorted."""
     for record in sample:
         names = list(record.fields)
-        if "id" in names and "annotator" in names:
+        if names == sorted(names):
+            yield from (name for name in names if name_key(name) in LABELS)
+        elif "id" in names and "annotator" in names:
             yield from names[names.index("id") + 1 : names.index("annotator")]
 
 
@@ -163,4 +177,4 @@ def _age(record: Record) -> int:
     return int(number) if number.isdecimal() else 0
 
 
-LABEL_STUDIO = Format("label-studio", ("classify", "tag"), _recognises, _read)
+LABEL_STUDIO = Format("label-studio", ("classify", "tag", "qa"), _recognises, _read)

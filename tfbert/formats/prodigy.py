@@ -1,8 +1,8 @@
 """Prodigy's `db-out`: a task on each line, with the annotator's `answer` to it.
 
 `label` is only the question, and `accept` holds the options that were ticked. `spans` count characters, and may have
-answers of their own. Tasks with one `_task_hash` are the same task, of which the last answer counts.
-Those with one `_input_hash` are about the same text.
+answers of their own. Tasks with one `_task_hash` are the same task, and those with one `_input_hash` are about the same
+text. Among annotators, Prodigy's `review` proposes the commonest answer, and saves its verdict with their `versions`.
 """
 
 import functools
@@ -31,7 +31,7 @@ def _read(source: Source) -> Iterator[Record]:
     has_several = source.task == "classify" and source.settings.multi_label
     by_format = source.reading.rules.reads_by_format
     only_label = functools.cache(lambda: _only_label(source) if has_classes else None)
-    tasks = _last_answers(source)
+    tasks = _answered_tasks(source)
     negatives = _rejected_for_all(tasks) if has_several and by_format else ()
     kept = []
     for record in tasks:
@@ -62,22 +62,50 @@ def _input_of(record: Record) -> str | int:
     return str([fields["_input_hash"], fields.get("text")]) if "_input_hash" in fields else id(fields)
 
 
-def _last_answers(source: Source) -> list[Record]:
-    tasks: dict[Any, Record] = {}
-    for record in source.records():
+def _answered_tasks(source: Source) -> list[Record]:
+    """Each task once, with the answer that counts."""
+    records = [_slimmed(record) for record in source.records()]
+    if not source.reading.rules.reads_by_format:
+        return records
+    reviewed = {_question_of(record) for record in records if "versions" in record.fields}
+
+    def task_of(record: Record) -> str:
+        if _question_of(record) in reviewed:  # A review gives its task another hash.
+            return _question_of(record)
         fields = record.fields
-        is_known = "_task_hash" in fields and source.reading.rules.reads_by_format
-        key = str([fields.get(name) for name in ("_task_hash", "text", "label")]) if is_known else len(tasks)
-        if key in tasks:
-            is_anothers = fields.get("_session_id") != tasks[key].fields.get("_session_id")
-            if is_anothers and fields.get("answer") == "ignore":  # To pass over a task undoes nobody else's answer.
-                source.leave_out(record.line, "ignored")
-                continue
-            source.leave_out(tasks[key].line, "annotated again")
-        if "_task_hash" in fields:
-            fields.pop("tokens", None)  # They are most of a task's size.
-        tasks[key] = Record(record.line._replace(text=""), fields, record.is_row)
-    return list(tasks.values())
+        return str([fields.get("_task_hash", id(fields)), fields.get("text"), fields.get("label")])
+
+    votes = (_votes(answers, source) for answers in map_reduce(records, task_of).values())
+    return list(filter(None, (source.agreed(own, _answer) for own in votes)))
+
+
+def _slimmed(record: Record) -> Record:
+    if "_task_hash" in record.fields:
+        record.fields.pop("tokens", None)  # They are most of a task's size.
+    return record._replace(line=record.line._replace(text=""))
+
+
+def _question_of(record: Record) -> str:
+    return str([_input_of(record), record.fields.get("label")])
+
+
+def _votes(answers: list[Record], source: Source) -> list[Record]:
+    """Of the answers to one task, the last review, or else each annotator's last. To ignore a task is no vote."""
+    last = {(one.line.source, str(one.fields.get("_session_id"))): one for one in answers}
+    votes = [one for one in last.values() if one.fields.get("answer") in ("accept", "reject")]
+    votes = [one for one in votes if "versions" in one.fields][-1:] or votes or answers[-1:]
+    for one in answers:
+        if not any(one is vote for vote in votes):
+            source.leave_out(one.line, "ignored" if one.fields.get("answer") == "ignore" else "annotated again")
+    return votes
+
+
+def _answer(record: Record) -> str:
+    """All that an annotator has decided in a task."""
+    fields = record.fields
+    spans = (span for span in as_list(fields.get("spans")) if isinstance(span, dict) and not _is_turned_down(span))
+    places = [[span.get(key) for key in ("start", "end", "label")] for span in spans]
+    return str([fields.get("answer"), *sorted(map(str, places + as_list(fields.get("accept"))))])
 
 
 def _rejected_for_all(tasks: list[Record]) -> set[str | int]:
@@ -160,4 +188,6 @@ def _gathered(tasks: list[Record], field: str) -> list[Any]:
     return list(unique_everseen(values, repr))
 
 
-PRODIGY = Format("prodigy", ("classify", "tag"), _recognises, _read, explains=("answer", "accept", "versions"))
+PRODIGY = Format(
+    "prodigy", ("classify", "tag"), _recognises, _read, explains=("answer", "accept", "versions"), joins_files=True
+)

@@ -35,7 +35,7 @@ def _recognises(source: Source) -> bool:
 def _read(source: Source) -> Iterator[Record]:
     reading = source.reading
     if _PAIR_ON_A_LINE.match(_opening(source)):
-        pairs = (found for line in source.lines() for found in json_values(line, f"[{line.text}]"))
+        pairs = ((line, pair) for line in source.lines() for _, pair in json_values(line, f"[{line.text}]"))
         documents = reading.sift(_of_pair, pairs)
     elif _LIST_OF_PAIRS.match(_opening(source)):
         documents = reading.sift(_of_pair, _listed_pairs(source))
@@ -48,11 +48,13 @@ def _read(source: Source) -> Iterator[Record]:
 
 def _listed_pairs(source: Source) -> Iterator[tuple[Line, Any]]:
     for line, value in json_values(source.start[0], source.text()):
-        for pair in value.get("annotations", [value]) if isinstance(value, dict) else [value]:
+        listed = value.get("annotations") if isinstance(value, dict) else None
+        for number, pair in enumerate(listed if isinstance(listed, list) else [value], 1):
+            place = line.record(number) if listed else line
             if pair is None:
-                source.leave_out(line, "not annotated")
+                source.leave_out(place, "not annotated")
             else:
-                yield line, pair
+                yield place, pair
 
 
 def _of_pair(found: tuple[Line, Any]) -> Record:

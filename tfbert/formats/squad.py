@@ -46,7 +46,8 @@ def _is_mrqa(source: Source) -> bool:
 
 
 def _is_squad(source: Source) -> bool:
-    return not _is_mrqa(source) and (_is_one_document(source) or any(map(source.has, _LEVELS)))
+    is_label_studios = any(re.search(r'"(from_name|lead_time)"\s*:', line.text) for line in source.start)
+    return not (_is_mrqa(source) or is_label_studios) and (_is_one_document(source) or any(map(source.has, _LEVELS)))
 
 
 def _read(source: Source) -> Iterator[Entry]:
@@ -64,7 +65,7 @@ def _nested(first: Line, text: str) -> Iterator[Entry]:
         if isinstance(name, str | int) and next(complaints) < _LOCATED:
             spellings = "|".join(re.escape(json.dumps(name, ensure_ascii=escaped)) for escaped in (True, False))
             if found := re.search(rf'"(id|question)"\s*:\s*({spellings})\s*[,}}]', text):
-                line = line._replace(number=first.number + text.count("\n", 0, found.start()))
+                line = first._replace(number=first.number + text.count("\n", 0, found.start()))
         return line.error(f"question {str(name)[:80]}: {problem}")
 
     for line, value in json_values(first, text):

@@ -1,4 +1,4 @@
-"""Labelled texts. Their columns are found by flag or by their usual names."""
+"""Texts with a class, several labels or a score."""
 
 import collections
 import dataclasses
@@ -16,56 +16,39 @@ from tfbert.formats import with_formats
 from tfbert.formats.base import SAMPLE, Chosen, Format, ListedLabels, Source
 from tfbert.formats.folders import FOLDERS
 from tfbert.formats.table import TEXT
-from tfbert.items.checks import Sign, UnreadFields, with_prose
+from tfbert.items.checks import UnreadFields, with_prose
+from tfbert.items.labelled_columns import (
+    Columns,
+    find_columns,
+    given_columns,
+    labelled_header,
+    other_labels,
+    tell_found,
+)
 from tfbert.items.labels import (
     SEVERAL_LABELS,
     LabelLists,
     are_lists,
     class_name,
     count_labels,
+    doubt_score,
     in_order,
     label_of,
     marked_columns,
-    refuse_scores_and_lists,
+    refuse_lists,
 )
 from tfbert.readers.cells import Numbers
 from tfbert.readers.lines import Line, new_tuple
 from tfbert.readers.reading import Reading
 from tfbert.readers.records import (
-    LABELS,
     SAMPLE_RECORDS,
-    TEXT_KEYS,
     Record,
-    find_name,
-    first_name,
-    list_columns,
-    name_key,
-    name_keys,
     named_column,
-    prose_columns,
-    tell_columns,
-    usual_columns,
 )
-from tfbert.readers.tables import NO_HEADER, Header
 from tfbert.streams import look_ahead
 
 Result = TypeVar("Result")
 _TOTAL = re.compile(r"((grand )?total|sum):?|", re.IGNORECASE)  # Or no text at all.
-_LABEL_KEYS = name_keys(LABELS)
-_OTHER_LABEL = (
-    r"(true|correct(ed)?|final|new|human|manual|revised|fixed)(label|class|category)s?|labels?\d?|cats|accept"
-)
-_LOOSE_NAME = "class|category|sentiment|target"  # Beside a column named label, these only describe a text.
-
-
-class _Columns(NamedTuple):
-    text: str
-    text_pair: str | None
-    label: str | None
-
-    @property
-    def present(self) -> list[str]:
-        return [name for name in self if name]
 
 
 class LabelledText(NamedTuple):
@@ -129,7 +112,7 @@ def count_classes(items: Iterable[LabelledText], before: Sequence[str] = ()) -> 
     """How many texts each class has, in the order of a head that follows one with the labels `before`."""
     doubtful: list[str] = []
     found = map(operator.attrgetter("line", "label"), items)
-    counts = count_labels(found, lambda labels: doubtful.extend(refuse_scores_and_lists(labels)))
+    counts = count_labels(found, lambda labels: doubtful.extend(refuse_lists(labels)))
     if doubtful:
         log.warning(f"{doubtful[0]!r} is trained as one class. If it lists several labels, {SEVERAL_LABELS}")
     return in_order(counts, before)
@@ -158,7 +141,14 @@ def in_class_folders(paths: Sequence[Path], settings: ClassifySettings) -> bool:
 
 def _source(paths: Sequence[Path], settings: ClassifySettings, reading: Reading, known: Sequence[str] = ()) -> Source:
     return Source(
-        "classify", paths, settings, reading, _header(settings), _given(settings), known, bool(settings.teacher)
+        "classify",
+        paths,
+        settings,
+        reading,
+        labelled_header(settings),
+        given_columns(settings),
+        known,
+        bool(settings.teacher),
     )
 
 
@@ -234,6 +224,8 @@ def _classed(items: Iterable[LabelledText], source: Source) -> Iterator[Labelled
         if item.label in counts:
             counts[item.label] += 1
         elif item.label is not None:
+            if not source.known_labels:
+                doubt_score(item.label, item.line, source.reading)
             first = first or item
             counts[item.label] = 1
             if item.label.isdecimal() and len(counts) > 2 and _TOTAL.fullmatch(item.text.strip()):
@@ -261,7 +253,7 @@ class _Table:
         self._settings: ClassifySettings = source.settings
         self._format = format
         self._sample = sample
-        self._columns = _Columns("", None, None)
+        self._columns = Columns("", None, None)
         self._names: Collection[str] = ()
         self._unread = UnreadFields(source, format, ())
         self._classes: dict[Any, str] = {}  # By the cells that have named them, to spare parsing each again.
@@ -310,9 +302,9 @@ class _Table:
         if not record.fields.keys() >= set(self._columns.present):
             return
         sample = [record, *self._sample]
-        found = _find_columns(record, sample, self._settings)
+        found = find_columns(record, sample, self._settings)
         if not self._names:
-            _tell_columns(found, sample, self._source.reading)
+            tell_found(found, sample, self._source.reading)
         elif found != self._columns._replace(label=self._columns.label or found.label):  # The first may have had none.
             raise record.line.refusal(
                 f"this record has {found.present}, and an earlier one only {self._columns.present}. "
@@ -320,20 +312,9 @@ class _Table:
             )
         if found != self._columns:
             used = [found.text, found.text_pair, *(found.label or "").split(",")]
-            self._unread = UnreadFields(self._source, self._format, used, _other_labels(found, self._settings))
+            self._unread = UnreadFields(self._source, self._format, used, other_labels(found, self._settings))
         self._columns = found
         self._names = record.fields.keys()
-
-
-def _other_labels(columns: _Columns, settings: ClassifySettings) -> list[Sign]:
-    """The sign of a second label, unless a flag or the name gold_label has said which counts."""
-    key = name_key(columns.label or "")
-    if settings.label_column or key == "goldlabel":
-        return []
-    names = f"{_OTHER_LABEL}|{_LOOSE_NAME}" if re.fullmatch(_LOOSE_NAME, key) else _OTHER_LABEL
-    if key == "score" and not settings.regression:  # As a class, it is the last resort.
-        names += "|intent|topic|tags?"
-    return [Sign(names, lambda cell: cell not in (None, "", []), "a label", "Give --label-column with the right one")]
 
 
 def _is_unlabelled(record: Record, label: str, settings: ClassifySettings) -> bool:
@@ -349,75 +330,3 @@ def _labels_reader(label: str, sample: Sequence[Record]) -> Callable[[Record], t
         return LabelLists(label, sample)
     columns = [str(named_column(sample[0], name.strip())) for name in label.split(",")]
     return functools.partial(marked_columns, columns=columns)
-
-
-def _tell_columns(columns: _Columns, sample: Sequence[Record], reading: Reading) -> None:
-    others = [name for name in sample[0].fields if name not in map(str.strip, (columns.label or "").split(","))]
-    tell_columns(reading, dict(zip(("text", "second text", "label"), columns, strict=True)), others)
-    if columns.label is None and others and sample[0].is_row:
-        message = f"{sample[0].line.source} has no column for the label, so its texts learn from the teacher alone."
-        reading.warn("unlabelled", f"{message} --label-column names one.")
-    if prose := ", ".join(repr(name[:40]) for name in prose_columns(sample) if name not in columns):
-        remedy = "--text-column and --text-pair-column choose the two texts that the model reads."
-        reading.warn("prose", f"The text in {prose} is not used. {remedy}")
-
-
-def _given(settings: ClassifySettings) -> list[str]:
-    """The columns that flags name."""
-    labels = (settings.label_column or "").split(",") if settings.multi_label else [settings.label_column]
-    return [name for name in (settings.text_column, settings.text_pair_column, *labels) if name]
-
-
-def _header(settings: ClassifySettings) -> Header:
-    given = _given(settings)
-    named = [name for name in given if not name.isdecimal()]
-    texts = (settings.text_column, settings.text_pair_column)
-
-    def is_known(cells: Sequence[str]) -> bool:
-        keys = name_keys(cells)
-        if given and not named:
-            return len(keys & (TEXT_KEYS | _LABEL_KEYS)) > 1
-        has_text = settings.text_column or keys & TEXT_KEYS
-        has_label = settings.label_column or keys & _LABEL_KEYS
-        if settings.teacher:
-            return bool(has_text) and keys.issuperset(name_key(name) for name in named if name in texts)
-        return bool(has_text and has_label) and keys.issuperset(map(name_key, named))
-
-    def is_assumed(cells: Sequence[str]) -> bool:
-        return bool(settings.header or named) or not (given or _is_cola(cells))
-
-    if settings.header is False:
-        return NO_HEADER
-    return Header(is_known, is_assumed, is_sure=bool(settings.header or named or not given))
-
-
-def _is_cola(cells: Sequence[object]) -> bool:
-    """Whether a row is one of GLUE's CoLA, which has no header: source, label, the author's mark, sentence."""
-    return bool(re.fullmatch(r"[\w-]+\t[01]\t[*?]*\t[^\t]+", "\t".join(map(str, cells))))
-
-
-def _find_columns(record: Record, sample: Sequence[Record], settings: ClassifySettings) -> _Columns:
-    names = list(record.fields)
-    text = named_column(record, settings.text_column)
-    pair = named_column(record, settings.text_pair_column)
-    label = settings.label_column
-    wanted = [label, *label.split(",")] if label else []
-    if settings.teacher and wanted and not any(name.isdecimal() or find_name(name.strip(), names) for name in wanted):
-        unlabelled = dataclasses.replace(settings, label_column=None)  # The flag is for other files.
-        return _find_columns(record, sample, unlabelled)._replace(label=None)
-    if not (label and settings.multi_label and "," in label and not find_name(label, names)):
-        label = named_column(record, label)
-    if names == ["1", "2", "3", "4"] and _is_cola(list(record.fields.values())):
-        text = text or "4"
-        label = label or "2"
-    if text is None:
-        text, second = usual_columns(record, sample)
-        pair = pair or second
-    label = label or first_name(LABELS, record)
-    if text is None or (label is None and not settings.teacher):
-        kind = "text" if text is None else "label"
-        raise record.lacking(
-            f"no column has a usual name for the {kind}. {list_columns(record)} Give --{kind}-column, "
-            "with a name or, for a file without a header, a number from 1."
-        )
-    return _Columns(text, pair, label)

@@ -11,11 +11,13 @@ from tfbert.errors import BadRecord, UserError
 from tfbert.formats.base import Chosen, ListedLabels
 from tfbert.readers.cells import LONGEST_LIST, as_list, one_label, quoted_items, unpacked
 from tfbert.readers.lines import Line
+from tfbert.readers.reading import Reading
 from tfbert.readers.records import Record, plain_text, show
 
 MAX_LABELS = 50_000
 _SHOWN = 20
 _EARLY_CHECK = 1000  # Rows after which the classes are first checked.
+FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
 GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
 _LIST = re.compile(
     r"""\[.*(,|\d\.?\s+\d|['"]\s+['"]).*\]  # As JSON, Python or NumPy write one.
@@ -53,6 +55,14 @@ def class_name(label: str) -> str:
     """The class that a label names. A whole number is one class, also where a program has written it as 1.0."""
     whole = re.fullmatch(r"(-?\d+)(\.0+|,00?)", label)
     return whole[1] if whole else label
+
+
+def doubt_score(label: str, line: Line, reading: Reading) -> None:
+    """Stops at a class that looks like a score, unless the user vouches for it as a code such as 1.1."""
+    if FRACTION.fullmatch(label):
+        several = f" If it lists several labels, {SEVERAL_LABELS}" if "," in label else ""
+        problem = f"the label {label!r} looks like a score, not a class. Give --regression for scores.{several}"
+        reading.doubt(f"{line.where}: {problem}")
 
 
 _BRACKETED = re.compile(r"\[.*\]|\{.*\}|\(.*\)", re.DOTALL)
@@ -189,14 +199,10 @@ def in_order(counts: dict[str, int], before: Sequence[str] = ()) -> dict[str, in
     return {name: counts[name] for name in names}
 
 
-def refuse_scores_and_lists(labels: dict[str, Line]) -> list[str]:
-    """Refuses a class that is a score, or made of others. Returns those that may be, such as "North East"."""
+def refuse_lists(labels: dict[str, Line]) -> list[str]:
+    """Refuses a class that is made of others. Returns those that may be, such as "North East"."""
     doubtful = []
     for label, line in labels.items():
-        if re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", label):
-            several = f" If it lists several labels, {SEVERAL_LABELS}" if "," in label else ""
-            remedy = f"Give --regression for scores, or write classes with a letter, as in c{label}."
-            raise line.refusal(f"the label {label!r} looks like a score, not a class. {remedy}{several}")
         if GROUPED_DIGITS.fullmatch(label):
             continue
         parts = re.split(r"\s*[,;|]\s*|(?<=\w)#(?=[^\W\d])|(?<=\d)\s+(?=\d)", label.strip("[]"))

@@ -12,6 +12,7 @@ from tfbert.formats.base import Format, Source
 from tfbert.formats.beir import BEIR, TREC
 from tfbert.formats.table import TEXT
 from tfbert.items.checks import Sign, UnreadFields, says_no, with_prose
+from tfbert.items.labels import FRACTION
 from tfbert.readers.cells import Numbers, as_list, one_label, unpacked
 from tfbert.readers.lines import Line
 from tfbert.readers.reading import Reading
@@ -205,7 +206,7 @@ def _find_columns(record: Record, sample: Sequence[Record], settings: EmbedSetti
     if score := named_column(record, settings.score_column) or first_name(_SCORES, record):
         return _Columns(anchor, positive, score, negatives)
     label = first_name(_LABELS, record)
-    has_fractions = any(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", str(row.fields.get(label or ""))) for row in sample)
+    has_fractions = any(FRACTION.fullmatch(str(row.fields.get(label or ""))) for row in sample)
     return _Columns(anchor, positive, label, negatives, takes_only_0_or_1=not has_fractions)
 
 

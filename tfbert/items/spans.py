@@ -100,13 +100,14 @@ def read_spans(source: Source, format: Format, records: Iterable[Record]) -> Ite
         return None
 
     yield from filter(None, reading.sift(unless_in_doubt, _written(source, format, records)))
-    ways = sorted(_WAYS, key=lambda way: (misfits[way], way.crlf != 2, way.emoji != format.offsets.emoji))
+    given = source.settings.offsets
+    ways = [way for way in _WAYS if given in (None, "characters" if way.emoji == 1 else "utf-16")]
+    ways.sort(key=lambda way: (misfits[way], way.crlf != 2, way.emoji != format.offsets.emoji))
     is_tie = misfits[ways[0]] == misfits[ways[0]._replace(emoji=1)]
-    if after_emoji and ways[0].emoji == 2 and is_tie and not (source.settings.format or source.has(*format.signature)):
-        # Scripts write such files too, and a text without spaces has no edges of words that would tell.
+    if after_emoji and ways[0].emoji == 2 and is_tie and not given:  # A text without spaces has no edges that tell.
         raise after_emoji.refusal(
-            f"the spans do not show how an emoji is counted. Give --format {format.name} if they were marked in that "
-            "tool, which counts two characters, or --format table if they count one, as Python does."
+            "the spans do not show how an emoji is counted. Give --offsets utf-16 if they were marked in a browser, "
+            "or --offsets characters if a script has made them, or a project that counts grapheme clusters."
         )
     yield from reading.sift(lambda written: placed(written, ways), waiting)
     if tally["cut"] > max(_MOST_CUT * tally["spans"], 1):

@@ -63,13 +63,15 @@ def json_values(first: Line, text: str) -> Iterator[tuple[Line, Any]]:
     line = first._replace(text="")
     place = opening.end()
     counted = 0  # Up to here, the line breaks are in the line's number.
+    is_one_line = closing and text.find("\n", 0, -1) < 0
+    numbers = itertools.count(1)
     try:
         while text[place : place + 1] != closing:
             line = line._replace(number=line.number + text.count("\n", counted, place))
             counted = place
             value, place = _DECODER.raw_decode(text, place)
             _check_depth(value)
-            yield line, value
+            yield line.record(next(numbers)) if is_one_line else line, value
             gap = between.match(text, place)
             if not gap:
                 raise json.JSONDecodeError("Expecting ',' or ']'", text, len(text) - len(text[place:].lstrip()))

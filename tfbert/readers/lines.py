@@ -29,6 +29,9 @@ _NOT_TEXT = {  # By a pattern for the first bytes.
     rb"\{\\rtf1": "is an RTF file. Save it as plain text.",
     rb"(?s).{3}\0{5}.{4}\n": "holds TFRecords, which only pre-training reads, plain or as gzip. Give text.",
 }
+_LONG_ASCII = re.compile(rb"([\t-\r -~]{64})[\t-\r -~]+([\t-\r -~]{64})")  # Its middle would drown the accents.
+_EVIDENCE_BYTES = 2**14  # chardet scores no more, and a damaged byte in the rest would only rule out UTF-8.
+_LEAST_CONFIDENCE = 0.01  # Below it, the text resembles no language.
 _HOLDS_NUL = "holds a NUL character, so the file is binary, damaged, or UTF-16 without its mark. Save it as UTF-8."
 
 
@@ -47,6 +50,10 @@ class Line(NamedTuple):
     def where(self) -> str:
         # Results name their lines too, and do not pass through the console, which words local copies as URLs.
         return f"{urls.as_urls(self.source)}, {self.unit} {self.number}"
+
+    def record(self, number: int) -> "Line":
+        """The place of one of the records that share this line."""
+        return self._replace(unit=f"{self.unit} {self.number}, record", number=number)
 
     def error(self, problem: str) -> BadRecord:
         """The error for a problem of this record alone, which --skip-bad-records passes over."""
@@ -87,7 +94,7 @@ def read_pieces(path: Path | None, reading: Reading) -> Iterator[Line]:
             number += error.object.count(b"\n", 0, error.start)  # The decoder works ahead of the lines.
             raise Line(source, number, "").refusal(
                 f"not {file.encoding.upper()} text ({error.reason}). "
-                "Save the file as UTF-8, or give its --encoding, such as windows-1252."
+                "Mend this line, or give the file's --encoding, such as windows-1252."
             ) from error
     if goes_on:
         yield Line(source, number, "")
@@ -101,11 +108,18 @@ def _decoded(file: Any, source: str, reading: Reading) -> io.TextIOWrapper:
     for magic, problem in _NOT_TEXT.items():
         if re.match(magic, sample):
             raise UserError(f"{source} {problem}")
-    era = chardet.EncodingEra.ALL
-    guess = chardet.detect(sample, encoding_era=era, max_bytes=SAMPLE_BYTES, compat_names=False)["encoding"]
+    is_new = reading.rules.reads_by_format
+    found = chardet.detect(
+        _LONG_ASCII.sub(rb"\1\2", sample) if is_new else sample,
+        encoding_era=chardet.EncodingEra.ALL,
+        max_bytes=_EVIDENCE_BYTES if is_new else SAMPLE_BYTES,
+        compat_names=False,
+        exclude_encodings=["iso8859-1", "iso8859-15"],  # They win ties with Windows-1252, and lack its quotes.
+    )
+    guess = found["encoding"]
     is_proven = guess in ("utf-8", "utf-8-sig", "utf-16", "utf-32")
     given = reading.settings.encoding
-    if given and (reading.rules.reads_by_format or not is_proven):
+    if given and (is_new or not is_proven):
         encoding = codecs.lookup(given).name
         if is_proven and not str(guess).startswith(encoding):
             reading.warn("encoding", f"{source} looks like {str(guess).upper()}, but is read as --encoding says.")
@@ -114,6 +128,11 @@ def _decoded(file: Any, source: str, reading: Reading) -> io.TextIOWrapper:
     if not (given or encoding.startswith("utf-")):
         words = dict.fromkeys(re.findall(r"\w{0,12}[^\0-\x7f]\w{0,12}", sample.decode(encoding, "replace")))
         shown = ", ".join(repr(word) for word in list(words)[:3]) or "no word beyond ASCII"
+        if is_new and found["confidence"] < _LEAST_CONFIDENCE:
+            raise UserError(
+                f"{source} is damaged UTF-8, or does not show its encoding: as {encoding.upper()} it has {shown}. Give "
+                "--encoding, such as windows-1252, mac-roman or cp850. With utf-8, the damaged line is named."
+            )
         reading.warn("encoding", f"{source} is read as {encoding.upper()}: {shown}. If that is wrong, give --encoding.")
     if encoding == "utf-8" and sample.startswith(codecs.BOM_UTF8):
         encoding = "utf-8-sig"

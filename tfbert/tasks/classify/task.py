@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -69,7 +70,10 @@ class Classify(Task):
             in_folders = []
         has_labels = False
         taken = set(in_folders)
-        for together in [in_folders, *([path] for path in paths if path not in taken)]:
+        others = (path for path in paths if path not in taken)
+        joins_files = self.reading.rules.reads_by_format  # Those of one folder may be several annotators'.
+        groups = itertools.groupby(others, lambda path: path.absolute().parent if joins_files else path)
+        for together in [in_folders, *(list(group) for _, group in groups)]:
             for item in self._read(together, self.settings, self.kind.labels.require_known):
                 has_labels |= item.has_label
                 yield item
