@@ -9,6 +9,12 @@ import tfbert
 from tests.labelled import write_lines
 from tests.support import python, surveyed
 from tfbert.commands import inspect
+from tfbert.config import ClassifySettings
+from tfbert.console import recording
+from tfbert.formats import base
+from tfbert.items import checks, labelled
+from tfbert.items.labelled import classes_in_blocks
+from tfbert.readers.reading import Reading
 from tfbert.tasks import Classify
 
 
@@ -25,6 +31,42 @@ def test_its_figures_are_those_of_pandas_and_of_training(cli, tmp_path, monkeypa
     assert found["repeated"] == frame.duplicated().sum() > 0
     assert found["contradictory"] == (frame.groupby("text").label.nunique() > 1).sum() > 0
     assert [found["characters"][name] for name in ("least", "median", "most")] == list(lengths.quantile([0, 0.5, 1]))
+
+
+ODD_ROWS = [
+    *("", ",", " ,a", "so,", "so, a ", "so,A", "so,1.0", "so,1.5", "so,a;b", 'so,"[1, 2]"', "so", "so,a,b", "so,#N/A"),
+    *('"so"me,a', '"so,a', 's"o,a', '"s\r\n""o",a', "s\0o,a", "\ufeffso 1,b", "Text,Label", "Total,40", "'=so,a"),
+]
+
+
+@pytest.mark.parametrize("header", ["text,label", "text\tlabel", "text, label", 'text,"label"', "Title\ntext,label"])
+def test_blocks_give_what_records_do(tmp_path, monkeypatch, header):
+    def outcome():
+        with recording() as messages:
+            try:
+                return tfbert.inspect("classify", train=path), {text for _, text in messages}
+            except tfbert.UserError as error:
+                return str(error)
+
+    def refuse(*_):
+        raise tfbert.UserError("Irregular.")
+
+    for module in (base, checks, labelled):
+        monkeypatch.setattr(module, "SAMPLE", 10)  # The odd row lies beyond what is read both ways.
+    for odd in ODD_ROWS:
+        rows = "\r\n".join([*(f"so {number % 7},{'ab'[number % 2]}" for number in range(30)), odd])
+        rows = rows.replace(",", "\t") if "\t" in header else rows
+        (path := tmp_path / "a.csv").write_bytes(f"{header}\n{rows}".encode())
+        with monkeypatch.context() as patch:
+            patch.setattr(inspect, "classes_in_blocks", refuse)
+            expected = outcome()
+        assert outcome() == expected, odd
+
+
+def test_a_regular_table_is_read_in_blocks(tmp_path):
+    (path := tmp_path / "a.csv").write_bytes(b'label;premise;hypothesis\r1.0;"a;\r\n""b""";c\r\r x;d;e')
+    settings = ClassifySettings()
+    assert list(classes_in_blocks(path, settings, Reading(settings))) == [(['a;\r\n"b"', "d"], ["c", "e"], ["1", "x"])]
 
 
 def test_it_marks_spans_and_keeps_a_text_from_steering_the_terminal(cli, tmp_path):

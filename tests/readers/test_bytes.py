@@ -117,15 +117,15 @@ def test_a_few_accents_are_not_drowned_by_english(tmp_path, encoding):
 
 
 @pytest.mark.parametrize(
-    ("before", "message"), [(2, "is damaged UTF-8.*--encoding"), (1000, "line 1001: not UTF-8.*Mend this line")]
+    ("before", "message"), [(2, "is damaged UTF-8.*--encoding"), (1000, "line 1002: not UTF-8.*Mend this line")]
 )
 def test_a_damaged_byte_in_utf_8_stops_the_command(tmp_path, before, message):
-    line = "Это был хороший фильм.\n".encode()
-    (path := tmp_path / "a.txt").write_bytes(line * before + line[1:] + line)
+    line = "Это был хороший фильм.,a\n".encode()
+    (path := tmp_path / "a.csv").write_bytes(b"text,label\n" + line * before + line[1:] + line)
     with pytest.raises(UserError, match=message):
-        read("corpus", path)
-    with pytest.raises(UserError, match=f"line {before + 1}: not UTF-8"):
-        read("corpus", path, encoding="utf-8")
+        read("classify", path)
+    with pytest.raises(UserError, match=f"line {before + 2}: not UTF-8"):
+        read("classify", path, encoding="utf-8")
 
 
 def test_a_file_of_mixed_encodings_never_passes_silently(tmp_path):

@@ -1,26 +1,34 @@
 """Shows what training would read from some files. It reads them as training does, and loads no TensorFlow."""
 
 import collections
+import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from more_itertools import chunked, minmax
+from more_itertools import chunked, minmax, take
 
 from tfbert.commands.flags import Given
 from tfbert.config import ClassifySettings, EmbedSettings, QASettings, TagSettings
 from tfbert.console import printable
 from tfbert.errors import UserError
 from tfbert.formats.beir import find_with_splits
-from tfbert.items.labelled import LabelledText, as_labels_show, count_classes, count_label_sets, read_labelled
-from tfbert.items.labels import count_labels
+from tfbert.items.labelled import (
+    LabelledText,
+    as_labels_show,
+    classes_in_blocks,
+    count_classes,
+    count_label_sets,
+    read_labelled,
+)
+from tfbert.items.labels import checked_classes, count_labels, in_order
 from tfbert.items.pairs import Pair, read_pairs
 from tfbert.items.questions import Question, answerable_questions
 from tfbert.items.spans import Span, SpannedText, without_overlaps
 from tfbert.items.tagged import Tagged, read_tagged
-from tfbert.readers.lines import Line
+from tfbert.readers.lines import Line, suffix
 from tfbert.readers.reading import Reading
 from tfbert.scoring.entities import find_entities
 from tfbert.storage.paths import find_files, name_files, watching
@@ -44,7 +52,7 @@ class Tally:
         self._reading = reading
         self._lengths = collections.Counter[int]()
         self._examples: list[str] = []
-        self._hashes: list[np.ndarray] = []  # Each is [items, 2], for their texts and their answers.
+        self._hashes: list[np.ndarray] = []  # Each is [2, items], for their texts and their answers.
         self._parts = [Spool() for _ in range(_PARTS)]
 
     def passing(
@@ -53,11 +61,7 @@ class Tally:
         """The items, counted as they pass. `parts` gives an item's texts as one, and what it is to be answered with."""
 
         def counted(group: list[Item]) -> list[Item]:
-            texts, answers = zip(*map(parts, group), strict=True)
-            self._lengths.update(map(len, texts))
-            self._hashes.append(np.stack([np.fromiter(map(hash, side), np.int64) for side in (texts, answers)], 1))
-            if len(self._hashes) * _AT_ONCE >= _HASHES_HELD:
-                self._put_hashes_away()
+            self.add(*zip(*map(parts, group), strict=True))
             self._examples += [show(item)[:_SHOWN] for item in group[: _EXAMPLES - len(self._examples)]]
             return group
 
@@ -66,6 +70,12 @@ class Tally:
         if not first:
             raise UserError(f"There are no examples in {name_files(self._paths)}.")
         return itertools.chain(first, itertools.chain.from_iterable(groups))
+
+    def add(self, texts: Sequence[str], answers: Sequence[Any]) -> None:
+        self._lengths.update(map(len, texts))
+        self._hashes.append(np.stack([np.fromiter(map(hash, side), np.int64, len(side)) for side in (texts, answers)]))
+        if len(self._hashes) * len(texts) >= _HASHES_HELD:
+            self._put_hashes_away()
 
     def summary(self, **own: Any) -> dict[str, Any]:
         """All that was counted, with the task's `own` figures."""
@@ -86,11 +96,11 @@ class Tally:
         }
 
     def _put_hashes_away(self) -> None:
-        hashes = np.concatenate([np.zeros((0, 2), np.int64), *self._hashes])
+        hashes = np.hstack([np.zeros((2, 0), np.int64), *self._hashes])
         self._hashes = []
-        numbers = hashes[:, 0] % _PARTS
+        numbers = hashes[0].astype(np.uint8) % _PARTS
         for number, part in enumerate(self._parts):
-            part.keep(hashes[numbers == number])
+            part.keep(hashes.compress(numbers == number, axis=1))
 
     def _repeats(self) -> dict[str, int]:
         """How many items equal an earlier one, and how many texts have several answers."""
@@ -98,10 +108,13 @@ class Tally:
         repeated = 0
         contradictory = 0
         for part in self._parts:
-            hashes = np.concatenate(list(part))
-            _, firsts = np.unique(hashes[:, 0] ^ (3 * hashes[:, 1]), return_index=True)
-            repeated += len(hashes) - len(firsts)
-            contradictory += int((np.unique(hashes[firsts, 0], return_counts=True)[1] > 1).sum())
+            texts, answers = np.hstack(list(part))
+            items = np.sort(texts ^ (3 * answers))
+            repeated += int((items[1:] == items[:-1]).sum())
+            order = texts.argsort()
+            texts, answers = texts[order], answers[order]
+            differs = (texts[1:] == texts[:-1]) & (answers[1:] != answers[:-1])
+            contradictory += len(np.unique(texts[1:][differs]))
         return {"repeated": repeated, "contradictory": contradictory}
 
 
@@ -158,7 +171,23 @@ def _of_labelled(paths: Sequence[Path], settings: ClassifySettings) -> dict[str,
         counts = count_label_sets(items)[0] if settings.multi_label else count_classes(items)
         return tally.summary(multi_label=bool(settings.multi_label), labels=_commonest_first(counts))
 
+    if all(suffix(path) in (".csv", ".tsv") for path in paths):
+        with contextlib.suppress(UserError):  # The reading by records copes, or names the line.
+            starts = [take(_EXAMPLES, read_labelled([path], settings, reading)) for path in paths]  # It checks them.
+            examples = [show(item)[:_SHOWN] for start in starts for item in start]
+            return _of_regular_classes(paths, settings, reading) | {"examples": examples[:_EXAMPLES]}
     return as_labels_show(summary, settings)
+
+
+def _of_regular_classes(paths: Sequence[Path], settings: ClassifySettings, reading: Reading) -> dict[str, Any]:
+    tally = Tally(paths, reading)
+    counts = collections.Counter[str]()
+    for path in paths:
+        for texts, pairs, labels in classes_in_blocks(path, settings, reading):
+            tally.add(list(map("\n".join, zip(texts, pairs, strict=True))) if pairs else texts, labels)
+            counts.update(labels)
+    checked_classes((Line("", 0, ""), label) for label in counts)
+    return tally.summary(multi_label=False, labels=_commonest_first(in_order(counts)))
 
 
 def _with_spans(item: Tagged) -> SpannedText:

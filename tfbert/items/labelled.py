@@ -15,7 +15,7 @@ from tfbert.console import log
 from tfbert.formats import with_formats
 from tfbert.formats.base import SAMPLE, Chosen, Format, ListedLabels, Source
 from tfbert.formats.folders import FOLDERS
-from tfbert.formats.table import TEXT
+from tfbert.formats.table import TABLE, TEXT
 from tfbert.items.checks import UnreadFields, with_prose
 from tfbert.items.labelled_columns import (
     Columns,
@@ -26,23 +26,24 @@ from tfbert.items.labelled_columns import (
     tell_found,
 )
 from tfbert.items.labels import (
-    SEVERAL_LABELS,
     LabelLists,
     are_lists,
+    checked_classes,
     class_name,
     count_labels,
     doubt_score,
     in_order,
     label_of,
     marked_columns,
-    refuse_lists,
 )
+from tfbert.readers.blocks import Irregular, column_blocks
 from tfbert.readers.cells import Numbers
 from tfbert.readers.lines import Line, new_tuple
 from tfbert.readers.reading import Reading
 from tfbert.readers.records import (
     SAMPLE_RECORDS,
     Record,
+    name_key,
     named_column,
 )
 from tfbert.streams import look_ahead
@@ -68,6 +69,14 @@ class LabelledText(NamedTuple):
     @property
     def texts(self) -> dict[str, str]:
         return {"text": self.text} | ({} if self.text_pair is None else {"text_pair": self.text_pair})
+
+
+class Block(NamedTuple):
+    """Consecutive texts or pairs with their classes."""
+
+    texts: Sequence[str]
+    text_pairs: Sequence[str] | None
+    labels: Sequence[str]
 
 
 def read_labelled(
@@ -110,12 +119,7 @@ def as_labels_show(read: Callable[[ClassifySettings], Result], settings: Classif
 
 def count_classes(items: Iterable[LabelledText], before: Sequence[str] = ()) -> dict[str, int]:
     """How many texts each class has, in the order of a head that follows one with the labels `before`."""
-    doubtful: list[str] = []
-    found = map(operator.attrgetter("line", "label"), items)
-    counts = count_labels(found, lambda labels: doubtful.extend(refuse_lists(labels)))
-    if doubtful:
-        log.warning(f"{doubtful[0]!r} is trained as one class. If it lists several labels, {SEVERAL_LABELS}")
-    return in_order(counts, before)
+    return in_order(checked_classes(map(operator.attrgetter("line", "label"), items)), before)
 
 
 def count_label_sets(items: Iterable[LabelledText], before: Sequence[str] = ()) -> tuple[dict[str, int], int]:
@@ -137,6 +141,32 @@ def in_class_folders(paths: Sequence[Path], settings: ClassifySettings) -> bool:
     if settings.format or not paths:
         return bool(paths) and settings.format == FOLDERS.name
     return FOLDERS.recognises(_source(paths, settings, Reading(settings)))
+
+
+def classes_in_blocks(path: Path, settings: ClassifySettings, reading: Reading) -> Iterator[Block]:
+    """What `read_labelled` gives for a regular table of classes, much faster. For anything else it raises UserError."""
+    source, format = next(with_formats(_source([path], settings, reading)))
+    has_classes = not (settings.regression or settings.multi_label or settings.label_names or settings.teacher)
+    if not (has_classes and format is TABLE and source.sample):
+        raise Irregular("This is no table of classes.")
+    first = source.sample[0]
+    table = _Table(source, format, source.sample[:SAMPLE_RECORDS])
+    classes: dict[str, str] = {}  # By their cells.
+    table.item(first)
+    text, pair, label = table.columns
+    if table.unread.watched or not label or label.isdecimal():
+        raise Irregular("Each row needs a look.")
+    for block in column_blocks(path, list(first.fields), table.columns.present, reading):
+        if not all(map(str.strip, block[text])):
+            raise Irregular("A text is empty.")
+        for cell in sorted(set(block[label]).difference(classes), key=block[label].index):
+            place = block[label].index(cell)
+            item = table.item(first._replace(fields={name: cells[place] for name, cells in block.items()}))
+            if not item or not item.label or name_key(cell) == name_key(label) or _TOTAL.fullmatch(item.text.strip()):
+                raise Irregular("A row may be the header again, or hold the totals.")
+            doubt_score(item.label, first.line, reading)
+            classes[cell] = item.label
+        yield Block(block[text], block[pair] if pair else None, list(map(classes.__getitem__, block[label])))
 
 
 def _source(paths: Sequence[Path], settings: ClassifySettings, reading: Reading, known: Sequence[str] = ()) -> Source:
@@ -253,9 +283,9 @@ class _Table:
         self._settings: ClassifySettings = source.settings
         self._format = format
         self._sample = sample
-        self._columns = Columns("", None, None)
+        self.columns = Columns("", None, None)
         self._names: Collection[str] = ()
-        self._unread = UnreadFields(source, format, ())
+        self.unread = UnreadFields(source, format, ())
         self._classes: dict[Any, str] = {}  # By the cells that have named them, to spare parsing each again.
         self._labels_of: Callable[[Record], tuple[str, ...]] | None = None
 
@@ -264,10 +294,10 @@ class _Table:
         line, fields, is_row = record
         if not self._names or (not is_row and fields.keys() != self._names):
             self._take_columns(record)
-            self._unread.check(record)
-        elif self._unread.watched:
-            self._unread.check(record)
-        text_column, pair_column, label_column = columns = self._columns
+            self.unread.check(record)
+        elif self.unread.watched:
+            self.unread.check(record)
+        text_column, pair_column, label_column = columns = self.columns
         text = fields.get(text_column)
         if type(text) is not str or not text or text.isspace():
             text = record.text(text_column)
@@ -295,25 +325,25 @@ class _Table:
 
     @functools.cached_property
     def _among_lists(self) -> bool:
-        return are_lists(record.fields.get(self._columns.label or "") for record in self._sample)
+        return are_lists(record.fields.get(self.columns.label or "") for record in self._sample)
 
     def _take_columns(self, record: Record) -> None:
         """Finds the columns in the first record, and holds any that has other fields to them."""
-        if not record.fields.keys() >= set(self._columns.present):
+        if not record.fields.keys() >= set(self.columns.present):
             return
         sample = [record, *self._sample]
         found = find_columns(record, sample, self._settings)
         if not self._names:
             tell_found(found, sample, self._source.reading)
-        elif found != self._columns._replace(label=self._columns.label or found.label):  # The first may have had none.
+        elif found != self.columns._replace(label=self.columns.label or found.label):  # The first may have had none.
             raise record.line.refusal(
-                f"this record has {found.present}, and an earlier one only {self._columns.present}. "
+                f"this record has {found.present}, and an earlier one only {self.columns.present}. "
                 "Name the columns with --text-column, --text-pair-column and --label-column."
             )
-        if found != self._columns:
+        if found != self.columns:
             used = [found.text, found.text_pair, *(found.label or "").split(",")]
-            self._unread = UnreadFields(self._source, self._format, used, other_labels(found, self._settings))
-        self._columns = found
+            self.unread = UnreadFields(self._source, self._format, used, other_labels(found, self._settings))
+        self.columns = found
         self._names = record.fields.keys()
 
 

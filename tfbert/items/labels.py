@@ -199,7 +199,16 @@ def in_order(counts: dict[str, int], before: Sequence[str] = ()) -> dict[str, in
     return {name: counts[name] for name in names}
 
 
-def refuse_lists(labels: dict[str, Line]) -> list[str]:
+def checked_classes(found: Iterable[tuple[Line, str]]) -> dict[str, int]:
+    """`count_labels` for classes, none of which may list several labels."""
+    doubtful: list[str] = []
+    counts = count_labels(found, lambda labels: doubtful.extend(_refuse_lists(labels)))
+    if doubtful:
+        log.warning(f"{doubtful[0]!r} is trained as one class. If it lists several labels, {SEVERAL_LABELS}")
+    return counts
+
+
+def _refuse_lists(labels: dict[str, Line]) -> list[str]:
     """Refuses a class that is made of others. Returns those that may be, such as "North East"."""
     doubtful = []
     for label, line in labels.items():

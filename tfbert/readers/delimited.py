@@ -18,7 +18,7 @@ from tfbert.readers.lines import Line, new_tuple, read_lines, suffix
 from tfbert.readers.reading import Reading
 
 SAMPLE_ROWS = 100
-_DELIMITERS = "\t;,|"
+DELIMITERS = "\t;,|"
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 IsHeader = Callable[[Sequence[str]], bool]
 
@@ -41,7 +41,7 @@ def delimited_rows(
     """The rows of a file's lines. Whether a TSV file's quotes enclose cells is found out where `quoted_tsv` is None."""
     csv.field_size_limit(2 * limits.RECORD_CHARACTERS)
     sample = list(itertools.islice(lines, SAMPLE_ROWS))
-    ours = _our_delimiter(sample[0].text)
+    ours = our_delimiter(sample[0].text)
     if ours and quoted_tsv is not False:
         for row in _quoted_rows(itertools.chain(sample, lines), ours):
             yield row._replace(cells=[_unescaped(cell) for cell in row.cells])
@@ -51,7 +51,7 @@ def delimited_rows(
         delimiter = stated[1].replace("\\t", "\t")
         fit = _fit(sample, delimiter, is_header)
     else:
-        fits = {delimiter: _fit(sample, delimiter, is_header) for delimiter in _DELIMITERS}
+        fits = {delimiter: _fit(sample, delimiter, is_header) for delimiter in DELIMITERS}
         delimiter = max(fits, key=lambda delimiter: fits[delimiter])
         fit = fits[delimiter]
         if fit.width < 2:
@@ -241,7 +241,7 @@ def _is_formula(cell: str) -> bool:
     return bool(_FORMULA.match(bare)) and not _HARMLESS.fullmatch(bare)
 
 
-def _our_delimiter(header: str) -> str | None:
+def our_delimiter(header: str) -> str | None:
     """The delimiter, if the line is the header of a file whose cells tfbert has `escaped`."""
     last = _QUOTED_LAST.search(header)
     return last[1] if last and _BARE_NAME.search("".join(header.split('"')[::2])) else None

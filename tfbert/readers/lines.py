@@ -1,6 +1,7 @@
 """A file's bytes, unpacked and decoded, as numbered lines."""
 
 import codecs
+import contextlib
 import io
 import itertools
 import re
@@ -31,7 +32,7 @@ _NOT_TEXT = {  # By a pattern for the first bytes.
 }
 _LONG_ASCII = re.compile(rb"([\t-\r -~]{64})[\t-\r -~]+([\t-\r -~]{64})")  # Its middle would drown the accents.
 _EVIDENCE_BYTES = 2**14  # chardet scores no more, and a damaged byte in the rest would only rule out UTF-8.
-_LEAST_CONFIDENCE = 0.01  # Below it, the text resembles no language.
+_LEAST_CONFIDENCE = 0.025  # Below it, the text resembles no language.
 _HOLDS_NUL = "holds a NUL character, so the file is binary, damaged, or UTF-16 without its mark. Save it as UTF-8."
 
 
@@ -76,8 +77,7 @@ def read_pieces(path: Path | None, reading: Reading) -> Iterator[Line]:
     number = 1
     ending = "\n"
     goes_on = False
-    with reading_errors(source), open(path or sys.stdin.fileno(), "rb", SAMPLE_BYTES, closefd=bool(path)) as raw:
-        file = _decoded(_unpacked(raw, source), source, reading)
+    with opened(path, reading) as file:
         try:
             while piece := file.readline(PIECE_CHARACTERS):
                 if piece == "\n" and ending == "\r":  # The last piece's limit fell between a CR and its LF.
@@ -98,6 +98,14 @@ def read_pieces(path: Path | None, reading: Reading) -> Iterator[Line]:
             ) from error
     if goes_on:
         yield Line(source, number, "")
+
+
+@contextlib.contextmanager
+def opened(path: Path | None, reading: Reading) -> Iterator[io.TextIOWrapper]:
+    """The text of a file, or of standard input for None. Whatever fails while it is read becomes a UserError."""
+    source = str(path or "standard input")
+    with reading_errors(source), open(path or sys.stdin.fileno(), "rb", SAMPLE_BYTES, closefd=bool(path)) as raw:
+        yield _decoded(_unpacked(raw, source), source, reading)
 
 
 def _decoded(file: Any, source: str, reading: Reading) -> io.TextIOWrapper:
@@ -128,7 +136,7 @@ def _decoded(file: Any, source: str, reading: Reading) -> io.TextIOWrapper:
     if not (given or encoding.startswith("utf-")):
         words = dict.fromkeys(re.findall(r"\w{0,12}[^\0-\x7f]\w{0,12}", sample.decode(encoding, "replace")))
         shown = ", ".join(repr(word) for word in list(words)[:3]) or "no word beyond ASCII"
-        if is_new and found["confidence"] < _LEAST_CONFIDENCE:
+        if reading.checks_data and found["confidence"] < _LEAST_CONFIDENCE:
             raise UserError(
                 f"{source} is damaged UTF-8, or does not show its encoding: as {encoding.upper()} it has {shown}. Give "
                 "--encoding, such as windows-1252, mac-roman or cp850. With utf-8, the damaged line is named."

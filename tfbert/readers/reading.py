@@ -61,9 +61,14 @@ class Reading:
         self.skipped += 1
         self.warn("skipped", f"Skipped {error}")
 
+    @property
+    def checks_data(self) -> bool:
+        """Whether files are checked as a whole, as labelled ones are by default."""
+        return getattr(self.settings, "check_data", False) and self.rules.reads_by_format
+
     def doubt(self, problem: str) -> None:
         """Stops at a problem that shows only in a file as a whole, unless the user vouches for the data."""
-        if getattr(self.settings, "check_data", True) and self.rules.reads_by_format:
+        if self.checks_data:
             raise UserError(f"{problem} If the data is as you mean it, give --no-check-data.")
 
     def tell_total(self) -> None:

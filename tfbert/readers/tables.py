@@ -202,7 +202,7 @@ def parquet_records(path: Path) -> Iterator[Record]:
         source = str(path)
         unpacked = 0
         numbers = itertools.count(1)
-        for batch in file.iter_batches(64):
+        for batch in file.iter_batches(256):
             unpacked += batch.nbytes  # A repeated value is stored once, and swells only here.
             limits.check_unpacking(str(path), unpacked, packed)
             for fields in batch.to_pylist():
