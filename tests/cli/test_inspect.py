@@ -6,6 +6,7 @@ import pandas
 import pytest
 
 import tfbert
+from tests.formats.exports import class_label, parquet, save
 from tests.labelled import write_lines
 from tests.support import python, surveyed
 from tfbert.commands import inspect
@@ -67,6 +68,18 @@ def test_a_regular_table_is_read_in_blocks(tmp_path):
     (path := tmp_path / "a.csv").write_bytes(b'label;premise;hypothesis\r1.0;"a;\r\n""b""";c\r\r x;d;e')
     settings = ClassifySettings()
     assert list(classes_in_blocks(path, settings, Reading(settings))) == [(['a;\r\n"b"', "d"], ["c", "e"], ["1", "x"])]
+    named = parquet({"text": ["a", "b"], "label": [1, 0]}, label=class_label(["good", "bad"]))
+    blocks = classes_in_blocks(save(tmp_path / "a.parquet", named), settings, Reading(settings))
+    assert list(blocks) == [(["a", "b"], None, ["bad", "good"])]
+
+
+@pytest.mark.parametrize(
+    ("text", "label", "reason"), [(None, 0, "bad"), ("so", None, "bad"), ("so", -1, "without a label")]
+)
+def test_a_late_gap_in_parquet_is_counted(tmp_path, text, label, reason):
+    content = parquet({"text": ["so"] * 3000 + [text], "label": [0, 1] * 1500 + [label]}, label=class_label("ab"))
+    found = tfbert.inspect("classify", train=save(tmp_path / "a.parquet", content), skip_bad_records=True)
+    assert (found["labels"], found["left_out_as"]) == ({"a": 1500, "b": 1500}, {reason: 1})
 
 
 def test_it_marks_spans_and_keeps_a_text_from_steering_the_terminal(cli, tmp_path):

@@ -171,7 +171,7 @@ def _of_labelled(paths: Sequence[Path], settings: ClassifySettings) -> dict[str,
         counts = count_label_sets(items)[0] if settings.multi_label else count_classes(items)
         return tally.summary(multi_label=bool(settings.multi_label), labels=_commonest_first(counts))
 
-    if all(suffix(path) in (".csv", ".tsv") for path in paths):
+    if all(suffix(path) in (".csv", ".tsv", ".parquet") for path in paths):
         with contextlib.suppress(UserError):  # The reading by records copes, or names the line.
             starts = [take(_EXAMPLES, read_labelled([path], settings, reading)) for path in paths]  # It checks them.
             examples = [show(item)[:_SHOWN] for start in starts for item in start]

@@ -1,7 +1,7 @@
 """Hugging Face's Parquet, whose metadata has the names of each `ClassLabel` column's numbers. -1 means no label."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tfbert.errors import reading_errors
@@ -15,8 +15,12 @@ def _recognises(source: Source) -> bool:
 
 
 def _read(source: Source) -> Iterator[Record]:
+    return with_names(source.records(), source)
+
+
+def with_names(records: Iterable[Record], source: Source) -> Iterator[Record]:
     columns = _class_names(source) if _wants_names(source) else {}
-    for record in source.records():
+    for record in records:
         for column, names in columns.items():
             record.fields[column] = _named(record.fields.get(column), names)
         yield record

@@ -15,6 +15,7 @@ from tfbert.console import log
 from tfbert.formats import with_formats
 from tfbert.formats.base import SAMPLE, Chosen, Format, ListedLabels, Source
 from tfbert.formats.folders import FOLDERS
+from tfbert.formats.parquet import PARQUET, with_names
 from tfbert.formats.table import TABLE, TEXT
 from tfbert.items.checks import UnreadFields, with_prose
 from tfbert.items.labelled_columns import (
@@ -147,11 +148,11 @@ def classes_in_blocks(path: Path, settings: ClassifySettings, reading: Reading) 
     """What `read_labelled` gives for a regular table of classes, much faster. For anything else it raises UserError."""
     source, format = next(with_formats(_source([path], settings, reading)))
     has_classes = not (settings.regression or settings.multi_label or settings.label_names or settings.teacher)
-    if not (has_classes and format is TABLE and source.sample):
+    if not (has_classes and format in (TABLE, PARQUET) and source.sample):
         raise Irregular("This is no table of classes.")
     first = source.sample[0]
     table = _Table(source, format, source.sample[:SAMPLE_RECORDS])
-    classes: dict[str, str] = {}  # By their cells.
+    classes: dict[Any, str] = {}  # By their cells.
     table.item(first)
     text, pair, label = table.columns
     if table.unread.watched or not label or label.isdecimal():
@@ -159,14 +160,22 @@ def classes_in_blocks(path: Path, settings: ClassifySettings, reading: Reading) 
     for block in column_blocks(path, list(first.fields), table.columns.present, reading):
         if not all(map(str.strip, block[text])):
             raise Irregular("A text is empty.")
-        for cell in sorted(set(block[label]).difference(classes), key=block[label].index):
-            place = block[label].index(cell)
-            item = table.item(first._replace(fields={name: cells[place] for name, cells in block.items()}))
-            if not item or not item.label or name_key(cell) == name_key(label) or _TOTAL.fullmatch(item.text.strip()):
-                raise Irregular("A row may be the header again, or hold the totals.")
-            doubt_score(item.label, first.line, reading)
-            classes[cell] = item.label
+        if new := set(block[label]).difference(classes):
+            places = sorted(map(block[label].index, new))
+            records = (first._replace(fields={name: cells[place] for name, cells in block.items()}) for place in places)
+            named = with_names(records, source) if format is PARQUET else records
+            for place, record in zip(places, named, strict=True):
+                classes[block[label][place]] = _regular_class(table.item(record), reading)
         yield Block(block[text], block[pair] if pair else None, list(map(classes.__getitem__, block[label])))
+
+
+def _regular_class(item: LabelledText | None, reading: Reading) -> str:
+    """The class of the first row that has it, unless that may be the header again, or hold the totals."""
+    label = item and item.label
+    if not (item and label) or name_key(label) == name_key(str(item.columns[2])) or _TOTAL.fullmatch(item.text.strip()):
+        raise Irregular("A row may hold no example.")
+    doubt_score(label, item.line, reading)
+    return label
 
 
 def _source(paths: Sequence[Path], settings: ClassifySettings, reading: Reading, known: Sequence[str] = ()) -> Source:

@@ -1,27 +1,46 @@
-"""A regular CSV or TSV file in blocks of columns, which cost far less than its records. No line is numbered."""
+"""A regular table in blocks of columns, which cost far less than its records. No line is numbered."""
 
 import csv
 import io
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from more_itertools import chunked
 
 from tfbert.errors import UserError
 from tfbert.readers.delimited import DELIMITERS, our_delimiter
-from tfbert.readers.lines import PIECE_CHARACTERS, opened
+from tfbert.readers.lines import PIECE_CHARACTERS, is_parquet, opened
 from tfbert.readers.reading import Reading
+from tfbert.readers.tables import parquet_batches
 
 _CHARACTERS = 2**18  # Of a block.
 _MORE_LINES = 500  # In which its last row must end.
+_BATCHES = 8  # Of Parquet, in a block.
 
 
 class Irregular(UserError):
     """A file has something that only a reading record by record can judge."""
 
 
-def column_blocks(path: Path, names: list[str], wanted: list[str], reading: Reading) -> Iterator[dict[str, list[str]]]:
-    """The `wanted` cells as `read_table` gives them, if the first line has the `names` and all rows are sound."""
+def column_blocks(path: Path, names: list[str], wanted: list[str], reading: Reading) -> Iterator[dict[str, list[Any]]]:
+    """The `wanted` cells as `read_table` gives them, if the table begins with its `names` and all rows are sound."""
+    tables = _parquet_tables(path, wanted) if is_parquet(path) else _delimited_tables(path, names, wanted, reading)
+    return (table.to_pydict() for table in tables)
+
+
+def _parquet_tables(path: Path, wanted: list[str]) -> Iterator[Any]:
+    import pyarrow
+
+    for batches in chunked(parquet_batches(path), _BATCHES):
+        table = pyarrow.Table.from_batches(batches).select(wanted)
+        if any(column.null_count for column in table.columns):
+            raise Irregular("A cell is empty.")
+        yield table
+
+
+def _delimited_tables(path: Path, names: list[str], wanted: list[str], reading: Reading) -> Iterator[Any]:
     import pyarrow.csv
 
     with opened(path, reading) as file:
@@ -39,7 +58,7 @@ def column_blocks(path: Path, names: list[str], wanted: list[str], reading: Read
                 raise Irregular("A row is not plain.")
             rows = text.encode()
             _refuse_stray_quotes(rows, delimiter)
-            yield pyarrow.csv.read_csv(pyarrow.py_buffer(rows), *options).to_pydict()
+            yield pyarrow.csv.read_csv(pyarrow.py_buffer(rows), *options)
 
 
 def _whole_rows(file: io.TextIOWrapper) -> str:

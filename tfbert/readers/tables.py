@@ -193,21 +193,27 @@ def _usual_width(sample: Sequence[Row], keys: Sequence[str]) -> int:
 
 
 def parquet_records(path: Path) -> Iterator[Record]:
+    source = str(path)
+    rows = (fields for batch in parquet_batches(path) for fields in batch.to_pylist())
+    with reading_errors(f"{path} as Parquet"):
+        for number, fields in enumerate(rows, 1):
+            line = new_tuple(Line, (source, number, "", "row", "", False, "\n"))
+            yield new_tuple(Record, (line, fields, True))
+
+
+def parquet_batches(path: Path) -> Iterator[Any]:
+    """Arrow's batches of a few rows each, so that a file that swells too much is refused in time."""
     import pyarrow.parquet
 
     with reading_errors(f"{path} as Parquet"), pyarrow.parquet.ParquetFile(path) as file:
         packed = path.stat().st_size
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         limits.check_unpacking(str(path), sum(group.total_byte_size for group in groups), packed)
-        source = str(path)
         unpacked = 0
-        numbers = itertools.count(1)
-        for batch in file.iter_batches(256):
+        for batch in file.iter_batches(256, use_threads=False):
             unpacked += batch.nbytes  # A repeated value is stored once, and swells only here.
             limits.check_unpacking(str(path), unpacked, packed)
-            for fields in batch.to_pylist():
-                line = new_tuple(Line, (source, next(numbers), "", "row", "", False, "\n"))
-                yield new_tuple(Record, (line, fields, True))
+            yield batch
 
 
 class CellText(str):
