@@ -55,10 +55,11 @@ def before_each_step(action):
 
 
 def cause(fault, rank):
-    from tfbert.distributed import backends, launcher
+    from tfbert.distributed import backends, buckets, launcher
     from tfbert.tasks import Pretraining
     from tfbert.training import Trainer
 
+    buckets._SMALLEST = 0  # The toy would fit in one.
     calls = itertools.count(1)
     match fault, rank:
         case "steps-slowly", _:  # Until the file is gone, so that the run outlasts what a test does to it.
@@ -145,6 +146,7 @@ if __name__ == "__main__":
         fork_ranks(fault)
     elif not fault.startswith("--"):
         cause(fault, rank)
-    elif rank == 1:
-        command += fault.split()
+    else:
+        cause("none", rank)
+        command += fault.split() if rank == 1 else []
     main(command)

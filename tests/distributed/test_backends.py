@@ -88,7 +88,7 @@ def machine(monkeypatch):
 
     def claim(gpus, local_rank, local_size):
         tf.config.list_physical_devices.return_value = gpus
-        backends.claim_devices(SimpleNamespace(local_rank=local_rank, local_size=local_size))
+        backends.claim_devices(SimpleNamespace(size=local_size, local_rank=local_rank, local_size=local_size))
         return tf.config
 
     return claim

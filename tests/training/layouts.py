@@ -11,7 +11,7 @@ import tensorflow as tf
 from tests.support import CONFIG, Toy, dataset_of, without_graphs
 from tfbert.config import BatchSettings, EmbedSettings, TrainSettings
 from tfbert.data import Buckets, Plan, make_dataset
-from tfbert.distributed import LocalCommunicator, connect
+from tfbert.distributed import LocalCommunicator, buckets, connect
 from tfbert.modeling.starting_point import StartingPoint
 from tfbert.optimizers import LAMB, Muon, WarmupDecay
 from tfbert.tasks import Embed
@@ -98,6 +98,7 @@ def overflow_on_the_last_rank(toy, ranks):
 
 if __name__ == "__main__":
     communicator = connect()
+    buckets._SMALLEST = 0  # The toy would fit in one.
     toy, output = Toy.at(sys.argv[1]), Path(sys.argv[2])
     results = {"lamb": train_in_layout(toy, 11, 3, communicator)}  # Neither the ranks nor the micro-batches divide 11.
     update._ON_CPUS = 0  # The toy's matrices are too small to be worth an allreduce.

@@ -97,7 +97,7 @@ def test_pitfall_9_one_dense_float32_average_an_update(dataset):
     class Spy(LocalCommunicator):
         calls = tf.Variable(0)
 
-        def average(self, tensors):
+        def sum(self, tensors):
             assert all(isinstance(tensor, tf.Tensor) and tensor.dtype == tf.float32 for tensor in tensors)
             self.calls.assign_add(1)
             return list(tensors)

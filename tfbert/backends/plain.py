@@ -27,6 +27,7 @@ class Backend:
     def __init__(self, longest: int | None = None) -> None:
         self.longest = longest
         self._memo: dict[Hashable, Any] = {}  # What a subclass reuses within one trace.
+        self.on_look_up: Callable[..., tf.Tensor] | None = None  # Gets a table, ids and their vectors, and gives those.
 
     @contextlib.contextmanager
     def attached_to(self, model: keras.Layer) -> Iterator[None]:
@@ -79,6 +80,10 @@ class Backend:
     # The arithmetic.
 
     def look_up(self, table: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
+        vectors = self._gather(table, ids)
+        return self.on_look_up(table, ids, vectors) if self.on_look_up else vectors
+
+    def _gather(self, table: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
         return tf.gather(table, ids)
 
     def linear(self, x: tf.Tensor, weight: tf.Tensor, bias: tf.Tensor | None) -> tf.Tensor:

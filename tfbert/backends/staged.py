@@ -74,7 +74,7 @@ class Staged(Backend):
         finally:
             self._keep = None
 
-    def look_up(self, table: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
+    def _gather(self, table: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
         # A variable that is looked up directly is copied at each read from then on, and stages read all of it.
         return tf.gather(tf.convert_to_tensor(table), ids)
 

@@ -76,5 +76,7 @@ def claim_devices(communicator: Communicator) -> None:
             threads = usable_cores(communicator.local_size)
             if threads < visible_cores():
                 tf.config.threading.set_intra_op_parallelism_threads(threads)
+        if communicator.size > 1 and visible_cores() == 1 and "TF_NUM_INTEROP_THREADS" not in os.environ:
+            tf.config.threading.set_inter_op_parallelism_threads(2)  # One sends buckets off while the other computes.
     except RuntimeError:
         log.warning("TensorFlow was in use before connect(), so this rank keeps the devices and threads that it had.")

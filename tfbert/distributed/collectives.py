@@ -1,4 +1,4 @@
-"""What the back ends that reach other processes share: one flat allreduce, and a limit on every wait."""
+"""What the back ends that reach other processes share: the gradient's allreduces, and a limit on every wait."""
 
 import abc
 import contextlib
@@ -8,18 +8,20 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import keras
 import tensorflow as tf
 
 from tfbert.distributed import messages
+from tfbert.distributed.buckets import TableGradient, dense_part, fill_buckets, ids_in_use, sum_rows
 from tfbert.distributed.communicator import Communicator, T
 from tfbert.errors import PeerLost
 
 START_SECONDS = 120  # The least that ranks are given to find each other: some read TensorFlow from a cold disk.
 
 _FLOAT16_PEAK = 2.0**14  # Near the top of float16's range, which leaves the most room for small values.
+_SCOPE = "tfbert_collective"  # In the name of each of a graph's collectives, and so in the message of its failure.
 
 
 class Watchdog:
@@ -75,7 +77,7 @@ class Collectives(Communicator):
     Args:
         rank: For messages, until the back end knows better.
         peer_timeout: The seconds after which a wait for other ranks ends this process; None for no limit.
-        compress: Whether `average` sends float16.
+        compress: Whether `sum` sends float16.
     """
 
     def __init__(self, rank: int, peer_timeout: float | None, compress: bool) -> None:
@@ -98,26 +100,39 @@ class Collectives(Communicator):
     def total(self, counts: tf.Tensor) -> tf.Tensor:
         return self._watched(lambda tensor: self._sum(tensor, "counts"), counts)
 
-    def average(self, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        # Horovod would fuse separate tensors as they happen to arrive, and the rounding would differ from run to run.
-        flat = tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], 0)
-        sizes = [tensor.shape.num_elements() for tensor in tensors]
-        if self.compress:
-            total = self._watched(lambda values: self._compressed_sum(values, exact=sizes[0]), flat)
-        else:
-            total = self._watched(lambda values: self._sum(values, "gradients"), flat)
-        parts = tf.split(total, sizes)
-        return [tf.reshape(part, tensor.shape) / self.size for part, tensor in zip(parts, tensors, strict=True)]
+    def sum(self, parts: Sequence[tf.Tensor | TableGradient]) -> list[tf.Tensor]:
+        return self._watched(self._sum_in_buckets, list(parts))
 
-    def assemble(self, part: tf.Tensor) -> tf.Tensor:
-        # Never compressed, and exact, since each entry is added to zeros.
-        return tf.ensure_shape(self._watched(lambda tensor: self._sum(tensor, "vectors"), part), part.shape)
+    def _sum_in_buckets(self, parts: list[tf.Tensor | TableGradient]) -> list[tf.Tensor]:
+        """Each bucket leaves once it is full and the one before it has left. None waits for another's result."""
+        tables = {index: part for index, part in enumerate(parts) if isinstance(part, TableGradient)}
+        ids = {index: ids_in_use(table, self._sum) for index, table in tables.items()}
+        buckets = fill_buckets(parts) if self.overlaps else [list(range(len(parts)))]
+        totals = {}
+        before: list[tf.Tensor] = []
+        for number, bucket in enumerate(buckets):
+            tensors = [dense_part(parts[index]) for index in bucket]
+            sizes = [tensor.shape.num_elements() for tensor in tensors]
+            # In order, or two ranks that both fail in mid-pass could each wait for a bucket of the other's.
+            with tf.control_dependencies(before):
+                flat = tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], 0)
+            before = [flat]
+            total = self._sum_floats(flat, f"bucket_{number}", exact=0 if number else sizes[0])
+            for index, tensor, values in zip(bucket, tensors, tf.split(total, sizes), strict=True):
+                totals[index] = tf.reshape(values, tensor.shape)
+        for index, table in tables.items():
+            with tf.control_dependencies(before):
+                rows = sum_rows(table, ids[index], self._sum_floats)
+            totals[index] = TableGradient(totals[index], ids[index], rows).whole()
+        return [totals[index] for index in range(len(parts))]
 
-    def _compressed_sum(self, values: tf.Tensor, exact: int) -> tf.Tensor:
-        """Sums in float16, scaled by a bound that travels in float32 along with the first `exact` values."""
-        first = self._sum(tf.concat([values[:exact], [tf.reduce_max(tf.abs(values[exact:]))]], 0), "bound")
+    def _sum_floats(self, values: tf.Tensor, name: str, exact: int = 0) -> tf.Tensor:
+        """If it is to `compress`: in float16, scaled by a bound that travels along with the first `exact` values."""
+        if not self.compress or values.shape[0] == exact:
+            return self._sum(values, name)
+        first = self._sum(tf.concat([values[:exact], [tf.reduce_max(tf.abs(values[exact:]))]], 0), f"{name}_bound")
         unit = first[-1] / _FLOAT16_PEAK  # If it is not finite, nor is the result, and the update is skipped.
-        rest = self._sum(tf.cast(tf.math.divide_no_nan(values[exact:], unit), tf.float16), "gradients")
+        rest = self._sum(tf.cast(tf.math.divide_no_nan(values[exact:], unit), tf.float16), name)
         return tf.concat([first[:-1], tf.cast(rest, tf.float32) * unit], 0)
 
     def broadcast_variables(self, variables: Sequence[keras.Variable]) -> None:
@@ -137,7 +152,8 @@ class Collectives(Communicator):
         try:
             yield
         except tf.errors.OpError as error:
-            if not self.watchdog.waiting or isinstance(error, tf.errors.ResourceExhaustedError):
+            is_of_a_collective = self.watchdog.waiting or _SCOPE in error.message
+            if not is_of_a_collective or isinstance(error, tf.errors.ResourceExhaustedError):
                 raise
             raise PeerLost(
                 f"Rank {self.rank} has lost another rank. If that one gave no message, it was killed or cannot be "
@@ -152,20 +168,23 @@ class Collectives(Communicator):
             self.watchdog.begin(at_least)
             yield
 
-    def _watched(self, collective: Callable[[tf.Tensor], tf.Tensor], tensor: tf.Tensor) -> tf.Tensor:
-        """Runs a collective under the watchdog, eagerly or in a graph."""
+    def _watched(self, collectives: Callable[[Any], Any], inputs: Any) -> Any:
+        """Runs collectives on a nest of tensors under the watchdog, eagerly or in a graph.
+
+        In a graph they start as their own inputs come, and the wait begins once all have come.
+        """
         if tf.executing_eagerly():
             with self._waiting():
-                return collective(tensor)
+                return collectives(inputs)
         # The graph tells the watchdog, because from outside it a wait looks the same as a long computation.
-        with tf.control_dependencies([tensor]):
+        with tf.control_dependencies(tf.nest.flatten(inputs)):
             began = tf.numpy_function(self.watchdog.begin, [], [])
-        with tf.control_dependencies([began]):
-            result = collective(tf.identity(tensor))
-        with tf.control_dependencies([result]):
+        with tf.name_scope(_SCOPE):
+            results = collectives(inputs)
+        with tf.control_dependencies([began, *tf.nest.flatten(results)]):
             ended = tf.numpy_function(self.watchdog.end, [], [])
         with tf.control_dependencies([ended]):
-            return tf.identity(result)
+            return tf.nest.map_structure(tf.identity, results)
 
     @contextlib.contextmanager
     def _keeping_in_touch(self) -> Iterator[None]:

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     import keras
     import tensorflow as tf
 
+    from tfbert.distributed.buckets import TableGradient
+
 T = TypeVar("T")
 
 
@@ -26,6 +28,8 @@ class Communicator(abc.ABC):
     local_size: int = 1
     elastic: bool = False  # Whether ranks may leave and join.
     hosts_changed: bool = False  # Whether this rank has been told that some are about to.
+    # Whether gradients travel during the backward pass. Not with GPUs, where one XLA program makes them all at once.
+    overlaps: bool = False
 
     @property
     def transport(self) -> str:
@@ -42,15 +46,19 @@ class Communicator(abc.ABC):
         """The sum of an integer tensor over ranks. Works in a graph."""
 
     @abc.abstractmethod
-    def average(self, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        """The mean over ranks of each float32 tensor, by one allreduce of fixed order. Works in a graph.
+    def sum(self, parts: Sequence[tf.Tensor | TableGradient]) -> list[tf.Tensor]:
+        """The sum over ranks of each float32 tensor, by allreduces of a fixed order. Works in a graph.
 
-        A back end that compresses leaves the first tensor exact.
+        A back end that compresses leaves the first tensor exact. Only a job that `overlaps` has `TableGradient`s.
         """
+
+    def average(self, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        """Their `sum`, divided by the number of ranks."""
+        return [total / self.size for total in self.sum(tensors)]
 
     def assemble(self, part: tf.Tensor) -> tf.Tensor:
         """A float32 tensor of which each rank has some entries, and zeros for the others. Works in a graph."""
-        return self.average([part])[0] * self.size
+        return self.sum([part])[0]  # Exact, since each entry is added to zeros.
 
     @abc.abstractmethod
     def broadcast_variables(self, variables: Sequence[keras.Variable]) -> None:
@@ -113,8 +121,8 @@ class LocalCommunicator(Communicator):
     def total(self, counts: tf.Tensor) -> tf.Tensor:
         return counts
 
-    def average(self, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        return list(tensors)
+    def sum(self, parts: Sequence[tf.Tensor | TableGradient]) -> list[tf.Tensor]:
+        return list(parts)
 
     def broadcast_variables(self, variables: Sequence[keras.Variable]) -> None:
         pass

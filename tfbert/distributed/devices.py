@@ -114,9 +114,10 @@ def gpu_memory(ranks: Communicator) -> int:
 def require_sound_devices(ranks: Communicator) -> None:
     """Refuses a job whose ranks lack or share GPUs, at which NCCL would fail without saying why.
 
-    Every rank must call it before its first collective on a GPU.
+    Every rank must call it before its first collective on a GPU. It also settles whether the job `overlaps`.
     """
     devices, transports = zip(*ranks.gather((own_device(), ranks.transport)), strict=True)
+    ranks.overlaps = len(devices) > 1 and not any(device.gpu for device in devices)
     for rank, device in enumerate(devices):
         if device.gpu:
             continue

@@ -41,7 +41,10 @@ class HorovodCommunicator(Collectives):
             self.watchdog.seconds = max(self.watchdog.seconds, limit + _MARGIN)
         # Horovod's threads poll each other once a cycle. At its default of 1 ms they take time from training on a CPU.
         os.environ.setdefault("HOROVOD_CYCLE_TIME", "1" if count_gpus() else "3")
+        # It would fuse the buckets that happen to be ready together, and the rounding would differ from run to run.
+        os.environ["HOROVOD_FUSION_THRESHOLD"] = "0"
         if self.elastic:
+            del os.environ["HOROVOD_CYCLE_TIME"]  # With both given, Horovod crashes when it is started a second time.
             from horovod.common.elastic import notification_manager
 
             notification_manager.register_listener(self)
@@ -54,6 +57,9 @@ class HorovodCommunicator(Collectives):
         if self._hvd.nccl_built() and tf.config.get_visible_devices("GPU"):
             return "NCCL"
         return "Gloo" if self._hvd.gloo_enabled() else "MPI"
+
+    def start(self) -> None:
+        self._zero = tf.Variable(0, trainable=False, dtype=tf.int64)
 
     def _join(self) -> None:
         hvd = self._hvd
@@ -76,6 +82,10 @@ class HorovodCommunicator(Collectives):
         os.environ["HOROVOD_RANK"] = str(self.rank)
 
     def _sum(self, tensor: tf.Tensor, name: str) -> tf.Tensor:
+        if self.overlaps and not tf.executing_eagerly():
+            # Horovod's op claims to be pure. On a rank whose bucket is all zeros, TensorFlow would run it while it
+            # optimizes the graph, or merge it with another. It cannot see through a variable, and nothing is copied.
+            tensor = tf.ensure_shape(tensor[self._zero.read_value() :], tensor.shape)
         return self._hvd.allreduce(tensor, op=self._hvd.Sum, name=name)
 
     def _broadcast(self, tensor: tf.Tensor, name: str) -> tf.Tensor:

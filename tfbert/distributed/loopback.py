@@ -101,6 +101,7 @@ class LoopbackCommunicator(Collectives):
                 total = sum(others, first)
             return np.concatenate(self._exchange([total] * self.size)).reshape(np.shape(values))
 
+        # A graph runs its Python functions one at a time, in the order of its trace. So these overlap with nothing.
         with tf.device("CPU:0"):
             return tf.ensure_shape(tf.numpy_function(allreduce, [tensor], tensor.dtype), tensor.shape)
 

@@ -48,6 +48,8 @@ class TensorFlowCommunicator(Collectives):
         """Runs an op on the CPU, where any type works, under a key for this shape and type, as TensorFlow needs."""
         key = zlib.crc32(f"{purpose} {tensor.dtype.name} {tensor.shape.as_list()}".encode()) >> 1
         with tf.device("/device:CPU:0"):
+            if not tensor.shape.is_fully_defined():
+                key = tf.bitwise.bitwise_xor(key, tf.size(tensor))
             return op(group_size=self.size, group_key=_GROUP, instance_key=key, **arguments)
 
     def _sum(self, tensor: tf.Tensor, name: str) -> tf.Tensor:

@@ -10,9 +10,12 @@ import tensorflow as tf
 from tfbert.backends import Backend
 from tfbert.data.groups import OF_BATCH
 from tfbert.distributed import Communicator
+from tfbert.distributed.buckets import TableGradient
+from tfbert.training.look_ups import LookUps
 from tfbert.training.objective import Batch, CoupledObjective, Objective
 
 Tensors = list[tf.Tensor]
+Parts = list[tf.Tensor | TableGradient]
 
 INITIAL_SCALE = 2.0**15
 GROWTH_INTERVAL = 2000
@@ -29,7 +32,7 @@ class BatchTotals(NamedTuple):
 
     @classmethod
     def of(cls, data: Batch, objective: Objective, communicator: Communicator) -> Self:
-        """Totals the ranks' shares by a small allreduce."""
+        """Totals the ranks' shares by a small allreduce, which only the loss waits for, and not the forward pass."""
         labels = objective.count_labels(data)
         terms = sorted(labels)
         mask = tf.cast(data["attention_mask"], tf.int64)
@@ -53,7 +56,7 @@ class Gradient(NamedTuple):
 
     terms: list[str]
     losses: tf.Tensor  # [terms]
-    tensors: Tensors  # Dense float32, one for each trainable weight.
+    tensors: Parts  # Float32, one for each trainable weight. Once the ranks have added theirs up, all are dense.
 
     @property
     def loss(self) -> tf.Tensor:
@@ -95,27 +98,26 @@ class Accumulator:
     loss_scale: LossScale | None
 
     def sum(self, data: Batch, counts: BatchTotals) -> Gradient:
-        """This rank's part, such that the average of all ranks' parts is the whole batch's loss and gradient."""
-        variables = self._variables()
-        ranks = float(self.communicator.size)
+        """This rank's part, such that the sum of all ranks' parts is the whole batch's loss and gradient."""
 
-        def micro_step(batch: Batch, term_weights: tf.Tensor) -> Tensors:
+        def micro_step(batch: Batch, term_weights: tf.Tensor) -> Parts:
             scale = self._scale()
+            look_ups = LookUps(self.objective.trainable_weights)
+            self.backend.on_look_up = look_ups.note if self.communicator.overlaps else None
             with tf.GradientTape() as tape:
                 sums = self.objective.sum_losses(batch, training=True).sums
                 losses = tf.stack([sums[term] for term in counts.terms]) * term_weights
                 scaled_loss = tf.reduce_sum(losses) * scale
-            gradients = _dense_gradients(tape, scaled_loss, variables)
-            # Times the number of ranks, which their average takes out again. That comes after the backward pass, so
-            # that float16 overflows alike on any number of them.
-            if self.loss_scale is not None or ranks > 1:
-                gradients = [gradient * (ranks / scale) for gradient in gradients]
-            return [losses * ranks, *gradients]
+            self.backend.on_look_up = None
+            gradients = look_ups.gradients(lambda: _dense_gradients(tape, scaled_loss, self._variables()))
+            return [losses, *self._unscaled(gradients, scale)]
 
-        step = self.backend.compile(micro_step)
         term_weights = tf.math.divide_no_nan(1.0, tf.cast(counts.labels, tf.float32))  # With no labels, a term is 0.
-        shapes = [tf.TensorShape([len(counts.terms)]), *(variable.shape for variable in variables)]
-        losses, *tensors = _sum_over_micro_batches(lambda batch: step(batch, term_weights), data, shapes)
+        step = self.backend.compile(micro_step)
+        shapes = [tf.TensorShape([len(counts.terms)]), *(variable.shape for variable in self._variables())]
+        losses, *tensors = _sum_over_micro_batches(
+            lambda batch: step(batch, term_weights), data, shapes, last_apart=self.communicator.overlaps
+        )
         return Gradient(counts.terms, losses, tensors)
 
     def _variables(self) -> list[tf.Variable]:
@@ -124,9 +126,19 @@ class Accumulator:
     def _scale(self) -> tf.Tensor | float:
         return 1.0 if self.loss_scale is None else tf.identity(self.loss_scale.scale)
 
+    def _unscaled(self, gradients: Parts, scale: tf.Tensor | float) -> Parts:
+        if self.loss_scale is None:
+            return gradients
+        return tf.nest.map_structure(lambda x: x * (1 / scale) if x.dtype.is_floating else x, gradients)
 
-def _sum_over_micro_batches(step: Callable[[Batch], Tensors], data: Batch, shapes: list[tf.TensorShape]) -> Tensors:
-    """The sums of what `step` gives, which has these `shapes`."""
+
+def _sum_over_micro_batches(
+    step: Callable[[Batch], Parts], data: Batch, shapes: list[tf.TensorShape], last_apart: bool
+) -> Parts:
+    """The sums of what `step` gives, which has these `shapes`.
+
+    A loop gives all its results at once. With the `last_apart` from it, each sum comes as soon as its last term does.
+    """
     example_ids = data["example_id"]  # [micro-batches, rows], and -1 for filler.
     if example_ids.shape[0] == 1:
         return step(_micro_batch(data, 0))
@@ -134,21 +146,39 @@ def _sum_over_micro_batches(step: Callable[[Batch], Tensors], data: Batch, shape
     numbers = tf.range(1, tf.shape(example_ids)[0] + 1)
     is_needed = tf.reduce_any(example_ids >= 0, 1) | (numbers <= 2)
     count = tf.reduce_max(tf.where(is_needed, numbers, 0))
+    if not last_apart:
+        sums = _sum_of_the_first(count, step, data, len(shapes))
+        return [tf.ensure_shape(total, shape) for total, shape in zip(sums, shapes, strict=True)]
+    if not tf.executing_eagerly():
+        step = tf.function(step, autograph=False)  # One trace serves in the loop and after it.
+    sums = _sum_of_the_first(count - 1, step, data, len(shapes))
+    with tf.control_dependencies(sums):  # One micro-batch's activations at a time.
+        last = step(_micro_batch(data, count - 1))
+    return [_plus(part, total) for part, total in zip(last, sums, strict=True)]
+
+
+def _sum_of_the_first(count: tf.Tensor, step: Callable[[Batch], Parts], data: Batch, results: int) -> Tensors:
+    """The dense sums over so many micro-batches. For none, they are scalar zeros."""
 
     def add_next(index: tf.Tensor, sums: Tensors) -> tuple[tf.Tensor, Tensors]:
-        new = step(_micro_batch(data, index))
+        new = [part.whole() if isinstance(part, TableGradient) else part for part in step(_micro_batch(data, index))]
         return index + 1, tf.cond(index > 0, lambda: _added(new, sums), lambda: new)
 
     # The sums start anew in every step and live in no variable, so a NaN cannot outlast its step.
     # They start as scalars, which take no memory beside the first gradient.
-    _, sums = tf.while_loop(
+    return tf.while_loop(
         lambda index, _: index < count,
         add_next,
-        (0, [tf.zeros([])] * len(shapes)),
-        shape_invariants=(tf.TensorShape([]), [tf.TensorShape(None)] * len(shapes)),
+        (0, [tf.zeros([])] * results),
+        shape_invariants=(tf.TensorShape([]), [tf.TensorShape(None)] * results),
         parallel_iterations=1,  # One micro-batch's activations at a time.
-    )
-    return [tf.ensure_shape(total, shape) for total, shape in zip(sums, shapes, strict=True)]
+    )[1]
+
+
+def _plus(part: tf.Tensor | TableGradient, total: tf.Tensor) -> tf.Tensor | TableGradient:
+    if isinstance(part, TableGradient):
+        return part._replace(dense=_plus(part.dense, total))
+    return tf.ensure_shape(part + total, part.shape)
 
 
 class CachedGradient(Accumulator):
@@ -165,8 +195,6 @@ class CachedGradient(Accumulator):
         """`data` is a share of `tfbert.data.groups.GroupedLayout`: a row's `slot` is its place in the whole batch."""
         whole = {name.removeprefix(OF_BATCH): values[0] for name, values in data.items() if name.startswith(OF_BATCH)}
         rows = {name: values for name, values in data.items() if not name.startswith(OF_BATCH)}
-        with tf.control_dependencies([counts.tokens]):  # One collective at a time.
-            rows["dropout_key"] = tf.identity(rows["dropout_key"])
         groups, width = whole["has_text"].shape
         count = tf.shape(rows["slot"])[0]
         slots = rows["slot"] + 1  # Filler has slot -1, and so goes to a spare row 0.
@@ -187,7 +215,8 @@ class CachedGradient(Accumulator):
         with tf.GradientTape() as first_tape:
             first_vectors = embed(first)
         table = tf.tensor_scatter_nd_update(table, slots[0][:, None], first_vectors)
-        vectors = self.communicator.assemble(table[1:])
+        with tf.control_dependencies([counts.tokens]):  # One wait at a time.
+            vectors = self.communicator.assemble(table[1:])
 
         # 2. The loss, and its gradient by the vectors.
         losses, by_vectors = self.objective.losses_and_gradient(tf.reshape(vectors, [groups, width, -1]), whole)
@@ -201,8 +230,8 @@ class CachedGradient(Accumulator):
 
         of_first = _dense_gradients(first_tape, first_vectors, variables, tf.gather(by_slot, slots[0]))
         sums = _after_the_first(add_next, of_first, count)
-        factor = self.communicator.size / scale  # Every rank has the whole loss, but only a part of its gradient.
-        return Gradient(list(losses), tf.stack(list(losses.values())), [total * factor for total in sums])
+        own_losses = tf.stack(list(losses.values())) / self.communicator.size  # Every rank has found the whole loss.
+        return Gradient(list(losses), own_losses, self._unscaled(sums, scale))
 
 
 def _after_the_first(step: Callable[[tf.Tensor, Tensors], Tensors], start: Tensors, count: tf.Tensor) -> Tensors:
@@ -229,4 +258,7 @@ def _dense_gradients(
 ) -> Tensors:
     """Gradients that are dense for embeddings too. Sparse ones would be gathered over ranks rather than summed."""
     gradients = tape.gradient(target, variables, upstream, unconnected_gradients="zero")
-    return [tf.convert_to_tensor(gradient) for gradient in gradients]
+    return [
+        tf.ensure_shape(tf.convert_to_tensor(gradient), variable.shape)
+        for gradient, variable in zip(gradients, variables, strict=True)
+    ]

@@ -79,8 +79,11 @@ class Trainer(KerasLoop):
             return self.accumulator.sum({**data, "dropout_key": dropout_keys}, counts), counts
 
     def _average(self, gradient: Gradient) -> Gradient:
-        """Averages over the ranks, in one allreduce. From here on, all ranks hold the same numbers."""
-        losses, *tensors = self.communicator.average([gradient.losses, *gradient.tensors])
+        """Adds up the ranks' parts of the batch's mean. From here on, all ranks hold the same numbers.
+
+        On CPUs, each bucket of tensors leaves as soon as the last micro-batch's backward pass has made it.
+        """
+        losses, *tensors = self.communicator.sum([gradient.losses, *gradient.tensors])
         return Gradient(gradient.terms, losses, tensors)
 
     def _clip(self, gradient: Gradient) -> Clipping:
