@@ -8,7 +8,7 @@ import collections
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, BinaryIO
 
 import keras
@@ -61,6 +61,32 @@ def in_xla() -> bool:
 def barrier(*tensors: tf.Tensor) -> list[tf.Tensor]:
     """The same tensors, but XLA cannot look through them to where they came from. It works only `in_xla`."""
     return gen_xla_ops.xla_optimization_barrier(list(tensors))
+
+
+def transposed(x: tf.Tensor) -> tf.Tensor:
+    """The transposed matrices, which XLA cannot fold into a product. On a CPU that would take a slow kernel."""
+    if not in_xla():
+        return tf.linalg.matrix_transpose(x)
+
+    def opaque(x: tf.Tensor) -> tf.Tensor:
+        # It passes the barrier flat. As a matrix in bfloat16, it would have its product compiled in float32.
+        return tf.reshape(barrier(tf.reshape(x, [-1]))[0], tf.shape(x))
+
+    return opaque(tf.linalg.matrix_transpose(opaque(x)))
+
+
+def copy_op(op: tf.Operation, inputs: list[tf.Tensor], types: Mapping[str, tf.DType] = {}) -> list[tf.Tensor]:
+    """The results of an op of another graph on new inputs, in the current trace. `types` replace its attributes."""
+    graph = tf.compat.v1.get_default_graph()
+    attributes = dict(op.node_def.attr)
+    attributes |= {name: tf.compat.v1.AttrValue(type=dtype.as_datatype_enum) for name, dtype in types.items()}
+    for attribute in attributes.values():
+        if attribute.func.name:  # Such as a loop's body.
+            graph._add_function_recursive(op.graph._get_function(attribute.func.name))
+    copy = graph._create_op_internal(op.type, inputs, attrs=attributes)
+    for new, old in zip(copy.outputs, op.outputs, strict=True):
+        new.set_shape(old.shape)
+    return list(copy.outputs)
 
 
 def fix_arithmetic() -> None:

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tests.families import config_of
 from tests.support import VOCABULARY, dataset_of, relative_error, without_graphs
-from tfbert.backends import PLAIN, staged
+from tfbert.backends import PLAIN, sequence_loop, staged
 from tfbert.config import PretrainSettings
 from tfbert.modeling import attention, segments
 from tfbert.modeling.families import FAMILIES
@@ -17,10 +17,10 @@ from tfbert.tasks import Pretraining
 from tfbert.training import Trainer
 
 
-def trainer_of(family, xla, layers=2, **keys):
+def trainer_of(family, xla, layers=2, dtype="float32", **keys):
     keys |= {"vocab_size": len(VOCABULARY), "num_hidden_layers": layers}
     config = FAMILIES[family].config.from_dict(config_of(family, **keys))
-    trainer = Trainer(Pretraining(PretrainSettings(nsp=family == "bert")).model(config), xla=xla)
+    trainer = Trainer(Pretraining(PretrainSettings(nsp=family == "bert")).model(config, dtype=dtype), xla=xla)
     trainer.compile(AdamW())
     return trainer
 
@@ -44,7 +44,7 @@ def test_the_loss_and_its_gradient_are_the_eager_ones(toy, monkeypatch, family, 
     with without_graphs():
         expected, logs = trainer_of(family, False, layers, **keys).compute_gradients(first_batch(toy, family, "pad")[0])
     monkeypatch.setattr(segments, "WIDE", 8 if wide else 160)
-    monkeypatch.setattr(staged, "_WIDTHS", (20, 40))
+    monkeypatch.setattr(sequence_loop, "_WIDTHS", (20, 40))
     monkeypatch.setattr(segments, "LONG", 8 if long else 512)
     monkeypatch.setattr(attention, "CHUNK", 5)
     batch, signature = first_batch(toy, family, batching)
@@ -63,6 +63,19 @@ def test_the_loss_and_its_gradient_are_the_eager_ones(toy, monkeypatch, family, 
         for name, x in batch.items()
     }
     assert not any(np.any(gradient) for gradient in step(filler)[0])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("family", "long"), [("bert", 512), ("modernbert", 8)])
+def test_in_bfloat16_stages_are_no_further_from_float32_than_plain_ops(toy, monkeypatch, family, long):
+    monkeypatch.setattr(segments, "LONG", long)
+    batch, signature = first_batch(toy, family, "pack")
+    with without_graphs():
+        exact = trainer_of(family, False).compute_gradients(batch)[0]
+        plain = trainer_of(family, False, dtype="mixed_bfloat16").compute_gradients(batch)[0]
+    trainer = trainer_of(family, True, dtype="mixed_bfloat16")
+    found = tf.function(trainer.compute_gradients, input_signature=[signature], autograph=False)(batch)[0]
+    assert 1e-4 < relative_error(found, exact) < relative_error(plain, exact)
 
 
 def test_a_deeper_model_has_no_more_stages(toy, monkeypatch):

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tfbert import urls
-from tfbert.commands.process import choose_allocators, prepare_for_tensorflow
+from tfbert.commands.process import prepare_for_tensorflow, tune_tensorflow
 from tfbert.console import Progress, log, show_messages
 from tfbert.distributed.launcher import launched_rank
 from tfbert.errors import explain
@@ -21,7 +21,7 @@ from tfbert.errors import explain
 def like_a_command() -> Iterator[None]:
     """Sets the process up as a command does, unless the program has done so, and words errors for the user."""
     if "tensorflow" in sys.modules:
-        choose_allocators()
+        tune_tensorflow()
     else:
         prepare_for_tensorflow()
     if not (log.handlers or log.level or log.isEnabledFor(logging.INFO)):

@@ -64,11 +64,6 @@ class Inference(Backend):
         # Joining the weights would take longer than a short request does.
         return [self._linear(x, layer.weight, layer.bias) for layer in layers]
 
-    def tied_logits(self, x: tf.Tensor, word_embeddings: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
-        if not _suits_kernels(x):
-            return super().tied_logits(x, word_embeddings, bias)
-        return self._linear(x, word_embeddings, bias)
-
     def layer_norm(
         self, x: tf.Tensor, weight: tf.Tensor, bias: tf.Tensor | None, epsilon: float, dtype: str
     ) -> tf.Tensor:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from tfbert.tf_internals import all_layers, barrier, compiled, in_xla
+from tfbert.tf_internals import all_layers, compiled, in_xla
 
 
 class Packing(NamedTuple):
@@ -67,10 +67,6 @@ class Backend:
         """
         return function(*inputs)
 
-    def keep(self, x: tf.Tensor) -> tf.Tensor:
-        """Marks a value as too dear to compute again in a stage's backward pass."""
-        return x
-
     def packing(self, inputs: Mapping[str, tf.Tensor]) -> Packing | None:
         """The tokens that the encoder computes, or None for every place of the batch, padding included."""
         if "packed_tokens" not in inputs:
@@ -88,8 +84,7 @@ class Backend:
 
     def linear(self, x: tf.Tensor, weight: tf.Tensor, bias: tf.Tensor | None) -> tf.Tensor:
         """From [tokens, inputs] to [tokens, outputs], for a weight of shape [outputs, inputs]."""
-        widens = weight.shape[0] > weight.shape[1]
-        x = self.product(x, tf.cast(weight, x.dtype), transpose_y=True, widens=widens)
+        x = tf.matmul(x, tf.cast(weight, x.dtype), transpose_b=True)
         return x if bias is None else x + tf.cast(bias, x.dtype)
 
     def project(self, x: tf.Tensor, *layers: Any) -> list[tf.Tensor]:
@@ -97,12 +92,6 @@ class Backend:
         weight = tf.concat([layer.weight for layer in layers], 0)
         bias = tf.concat([layer.bias for layer in layers], 0)
         return tf.split(self.linear(x, weight, bias), len(layers), axis=1)
-
-    def tied_logits(self, x: tf.Tensor, word_embeddings: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
-        """Float32 logits [tokens, vocabulary], through the table of word embeddings."""
-        # With so few tokens and so large a weight, the transpositions of `product` would cost more than they save.
-        logits = tf.matmul(x, tf.cast(word_embeddings, x.dtype), transpose_b=True) + tf.cast(bias, x.dtype)
-        return tf.cast(logits, tf.float32)
 
     def layer_norm(
         self, x: tf.Tensor, weight: tf.Tensor, bias: tf.Tensor | None, epsilon: float, dtype: str
@@ -118,50 +107,30 @@ class Backend:
         """Applies an activation by its name in a config.json."""
         if name == "relu":
             return tf.nn.relu(x)
+        if x.dtype != tf.float32:
+            return tf.cast(self.activate(tf.cast(x, tf.float32), name), x.dtype)
         if name == "silu":
             return x * tf.sigmoid(x)
         if name == "gelu":
             return 0.5 * x * (1 + tf.math.erf(x * 0.5**0.5))
         return tf.nn.gelu(x, approximate=True)
 
-    def softmax(self, scores: tf.Tensor) -> tf.Tensor:
-        """Attention's weights, where they are few enough for the backward pass to keep."""
-        return tf.nn.softmax(scores)
-
-    def product(self, x: tf.Tensor, y: tf.Tensor, transpose_y: bool, widens: bool) -> tf.Tensor:
-        """`tf.matmul(x, y, transpose_b=transpose_y)`. It `widens` if the result has more columns than `x`.
-
-        The gradient of y is a product whose left operand is transposed, and XLA's fast kernels for a CPU take none
-        such. So there the narrower operand is transposed for real, behind a barrier that keeps XLA from undoing that.
-        """
-        if not (in_xla() and for_cpu()):
-            return tf.matmul(x, y, transpose_b=transpose_y)
-
-        @tf.custom_gradient
-        def multiply(x: tf.Tensor, y: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], list[tf.Tensor]]]:
-            def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
-                narrow, wide = (x, upstream) if widens else (upstream, x)
-                for_y = tf.matmul(_transposed(narrow), wide)
-                if widens == transpose_y:
-                    for_y = tf.linalg.matrix_transpose(barrier(for_y)[0])
-                return [tf.matmul(upstream, y, transpose_b=not transpose_y), for_y]
-
-            return tf.matmul(x, y, transpose_b=transpose_y), backward
-
-        result = multiply(x, tf.convert_to_tensor(y))
-        return self.keep(result) if y.shape.rank == 2 else result  # Attention's scores are too many to keep.
+    def softmax_average(self, scores: tf.Tensor, average: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
+        """`average(softmax(scores))`, for a linear function from weights [..., keys] to vectors [..., features]."""
+        return average(tf.nn.softmax(scores))
 
     def cross_entropy(self, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-        """The loss of each label, for logits over a whole vocabulary."""
+        """The float32 loss of each label, for logits over a whole vocabulary."""
+        logits = tf.cast(logits, tf.float32)
         if not in_xla():
             return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
 
         # XLA's own version passes over all logits twice more, only to pick out the label's.
         @tf.custom_gradient
         def lean(logits: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-            peak = self.keep(tf.reduce_max(logits, -1, keepdims=True))
+            peak = tf.reduce_max(logits, -1, keepdims=True)
             odds = tf.exp(logits - peak)
-            total = self.keep(tf.reduce_sum(odds, -1, keepdims=True))
+            total = tf.reduce_sum(odds, -1, keepdims=True)
             losses = (tf.math.log(total) + peak)[..., 0] - tf.gather(logits, labels, batch_dims=labels.shape.rank)
             return losses, lambda upstream: (odds / total - tf.one_hot(labels, logits.shape[-1])) * upstream[..., None]
 
@@ -181,9 +150,3 @@ PLAIN = Backend()
 def for_cpu() -> bool:
     """Whether this process computes without a GPU."""
     return not tf.config.get_visible_devices("GPU")
-
-
-def _transposed(x: tf.Tensor) -> tf.Tensor:
-    x = tf.linalg.matrix_transpose(x)
-    # It passes the barrier flat. As a matrix in bfloat16, it would have its product compiled in float32.
-    return tf.reshape(barrier(tf.reshape(x, [-1]))[0], tf.shape(x))

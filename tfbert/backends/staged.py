@@ -1,33 +1,22 @@
-"""The back end for training on a CPU. It compiles a step in stages, and layers that are alike share each stage.
+"""The back end for training on a CPU. It cuts a step into stages, and layers that are alike share each stage.
 
-So a deep model starts as soon as a shallow one. Between the passes a stage holds only its inputs and the values that
-it marks with `keep`, which are its products. The backward pass computes the rest again, which costs less than storing.
+So a deep model starts as soon as a shallow one.
 """
 
-import contextlib
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import keras
 import tensorflow as tf
 
-from tfbert import resources
 from tfbert.backends.plain import Backend
-from tfbert.tf_internals import compiled
-
-Tensors = list[tf.Tensor]
-Keep = Callable[[tf.Tensor], tf.Tensor]
-
-# The widths to which `SequenceLoop` pads. They are under a fifth apart, so that about a tenth of a row is padding.
-# Below the first, a call costs more than its arithmetic.
-_WIDTHS = (64, 96, 128, *(eighths * 2**power for power in range(5, 18) for eighths in (5, 6, 7, 8)))
-_FEW = 4  # Where a layer needs at most one query in so many, it computes only that many.
+from tfbert.backends.sequence_loop import SequenceLoop
+from tfbert.backends.stage import Stage
+from tfbert.tf_internals import in_xla
 
 
 class Staged(Backend):
     """Compiles each `stage` by itself. What lies between the stages runs as a plain graph."""
-
-    _keep: Keep | None = None  # Set while a pass of a stage is traced.
 
     def stage(
         self,
@@ -53,207 +42,46 @@ class Staged(Backend):
         specs = [None if x is None else tf.TensorSpec(x.shape, x.dtype) for x in tf.nest.flatten(inputs)]
         key = (name, kind, *configs, *specs)
         if key not in self._memo:
-            self._memo[key] = Stage(self, name, of_tensors, tensors)
+            self._memo[key] = Stage(name, of_tensors, tensors)
         return self._memo[key](*tensors)
 
-    def sequence_loop(self, function: Callable[..., tf.Tensor], kind: Hashable) -> "SequenceLoop":
+    def sequence_loop(self, function: Callable[..., tf.Tensor], kind: Hashable) -> SequenceLoop:
         """The loop of a function, which all layers of one `kind` share."""
         if kind not in self._memo:
-            self._memo[kind] = SequenceLoop(self, function)
+            self._memo[kind] = SequenceLoop(function)
         return self._memo[kind]
-
-    def keep(self, x: tf.Tensor) -> tf.Tensor:
-        return self._keep(x) if self._keep else x
-
-    @contextlib.contextmanager
-    def keeping_with(self, keep: Keep) -> Iterator[None]:
-        """Says what `keep` does in the pass that is being traced."""
-        self._keep = keep
-        try:
-            yield
-        finally:
-            self._keep = None
 
     def _gather(self, table: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
         # A variable that is looked up directly is copied at each read from then on, and stages read all of it.
         return tf.gather(tf.convert_to_tensor(table), ids)
 
-    def softmax(self, scores: tf.Tensor) -> tf.Tensor:
+    def project(self, x: tf.Tensor, *layers: Any) -> list[tf.Tensor]:
+        return [layer(x) for layer in layers]  # Joining the weights and the gradients would cost more than it saves.
+
+    def layer_norm(
+        self, x: tf.Tensor, weight: tf.Tensor, bias: tf.Tensor | None, epsilon: float, dtype: str
+    ) -> tf.Tensor:
+        if not in_xla():
+            return super().layer_norm(x, weight, bias, epsilon, dtype)
+
+        # TensorFlow's own gradient would pass over the vectors twice as often.
         @tf.custom_gradient
-        def softmax(scores: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-            weights = self.keep(tf.nn.softmax(scores))
-            return weights, lambda upstream: (upstream - tf.reduce_sum(upstream * weights, -1, keepdims=True)) * weights
+        def normalise(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+            centred = x - _mean(x)
+            scale = tf.math.rsqrt(_mean(tf.square(centred)) + epsilon)
+            normal = centred * scale
+            return normal, lambda upstream: (upstream - _mean(upstream) - normal * _mean(upstream * normal)) * scale
 
-        return softmax(scores)
+        x = normalise(tf.cast(x, tf.float32)) * weight
+        return tf.cast(x if bias is None else x + bias, dtype)
 
-
-class Stage:
-    """A function of tensors `like` the given ones, with its forward and its backward pass compiled."""
-
-    def __init__(self, backend: Staged, name: str, function: Callable[..., Any], like: Tensors) -> None:
-        def forward(inputs: Tensors) -> tuple[Any, Tensors]:
-            kept: Tensors = []
-
-            def record(x: tf.Tensor) -> tf.Tensor:
-                kept.append(x)
-                return x
-
-            with backend.keeping_with(record):
-                return function(*inputs), kept
-
-        def backward(inputs: Tensors, kept: Tensors, upstream: Tensors) -> list[tf.Tensor | None]:
-            remaining = iter(kept)
-
-            def recall(x: tf.Tensor) -> tf.Tensor:
-                """The kept value, with the gradient of `x`. As nothing reads `x` itself, it is never computed."""
-                value = next(remaining)
-                return tf.custom_gradient(lambda _: (value, lambda upstream: upstream))(x)
-
-            floats = [x for x in inputs if x.dtype.is_floating]
-            with tf.GradientTape() as tape, backend.keeping_with(recall):
-                tape.watch(floats)
-                outputs = tf.nest.flatten(function(*inputs))
-            gradients = iter(tape.gradient(outputs, floats, upstream, unconnected_gradients="zero"))
-            return [tf.convert_to_tensor(next(gradients)) if x.dtype.is_floating else None for x in inputs]
-
-        self.forward = _traced_for(compiled(forward, name), like)
-        outputs, kept = self.forward.structured_outputs
-        self.backward = _traced_for(compiled(backward, f"{name} gradient"), like, kept, tf.nest.flatten(outputs))
-
-    def __call__(self, *inputs: tf.Tensor) -> Any:
-        @tf.custom_gradient
-        def run(*inputs: tf.Tensor) -> tuple[Any, Callable[..., Any]]:
-            # The tape would otherwise have the forward pass give all its values, for a gradient of its own.
-            outputs, kept = self.forward([tf.stop_gradient(x) for x in inputs])
-
-            def backward(*upstream: tf.Tensor) -> Any:
-                return self.backward(list(inputs), kept, [tf.convert_to_tensor(x) for x in upstream])
-
-            return outputs, backward
-
-        return run(*inputs)
+    def softmax_average(self, scores: tf.Tensor, average: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
+        # The totals get their gradient through a factor of 1 on the averages, which are far fewer than the scores.
+        odds = tf.exp(scores - tf.stop_gradient(tf.reduce_max(scores, -1, keepdims=True)))
+        total = tf.reduce_sum(odds, -1, keepdims=True)
+        averages = average(odds * tf.stop_gradient(1 / total))
+        return tf.cast(tf.cast(averages, tf.float32) * (tf.stop_gradient(total) / total), averages.dtype)
 
 
-def _traced_for(function: Any, *like: Tensors) -> Any:
-    specs = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), like)
-    return function.get_concrete_function(*specs)
-
-
-class Sequences(NamedTuple):
-    """The sequences of a packed batch, as tables with a row for each, the longest first."""
-
-    queries: tf.Tensor  # [sequences, places]: indices of tokens, or -1 in an empty place.
-    keys: tf.Tensor
-    widths: tf.Tensor  # [sequences, 2]: how many places are computed, of its queries and of its keys.
-
-    @classmethod
-    def of(cls, queries: tf.Tensor, keys: tf.Tensor) -> Self:
-        """Sorts two tables of one shape. A row fills up from its start, and may be empty."""
-        lengths = tf.math.count_nonzero(keys >= 0, 1, dtype=tf.int32)
-        lengths, order = tf.math.top_k(lengths, tf.maximum(tf.math.count_nonzero(lengths, dtype=tf.int32), 1))
-        queries = tf.gather(queries, order)
-        keys = tf.gather(keys, order)
-        key_widths = tf.minimum(tf.gather(_WIDTHS, tf.searchsorted(_WIDTHS, lengths)), tf.shape(keys)[1])
-        has_few_queries = tf.math.count_nonzero(queries >= 0, 1, dtype=tf.int32) <= key_widths // _FEW
-        query_widths = tf.where(has_few_queries, key_widths // _FEW, key_widths)
-        return cls(queries, keys, tf.stack([query_widths, key_widths], 1))
-
-
-class _LoopInputs(NamedTuple):
-    sequences: Sequences
-    vectors: Tensors  # The query, the key and the value.
-    by_query: Tensors
-    constants: Tensors
-
-    def sequence(self, index: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, Tensors]:
-        """For one sequence: the indices of its queries and of its keys, and the function's inputs."""
-        query_width, key_width = tf.unstack(self.sequences.widths[index], 2)
-        queries = self.sequences.queries[index, :query_width]
-        keys = self.sequences.keys[index, :key_width]
-        query, *own = (tf.gather(x, tf.maximum(queries, 0)) for x in (self.vectors[0], *self.by_query))
-        key, value = (tf.gather(x, tf.maximum(keys, 0)) for x in self.vectors[1:])
-        return queries, keys, [query, key, value, keys, *own, *self.constants]
-
-
-class SequenceLoop:
-    """Attention that costs what the real tokens cost: a stage that takes a packed batch one sequence at a time.
-
-    Each sequence is padded to the next of a few widths, and each width is compiled once, for all layers and batches.
-    The function takes a sequence's query, key and value, the indices of its keys, its part of each of the `by_query`
-    tensors, and the `constants`. Constants that are floats get a gradient.
-    """
-
-    def __init__(self, backend: Staged, function: Callable[..., tf.Tensor]) -> None:
-        self._backend = backend
-        self._function = function
-        self._forward = tf.function(self._attend, autograph=False)
-        self._backward = tf.function(self._gradients, autograph=False)
-
-    def __call__(self, sequences: Sequences, vectors: Tensors, by_query: Tensors, constants: Tensors) -> tf.Tensor:
-        @tf.custom_gradient
-        def run(*inputs: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], Any]]:
-            plain = [tf.stop_gradient(x) for x in inputs]  # As in `Stage`.
-            batch = _LoopInputs(sequences, plain[:3], by_query, plain[3:])
-            attended, kept = self._forward(batch)
-            return attended, lambda upstream: self._backward(batch, kept, tf.convert_to_tensor(upstream))
-
-        return run(*vectors, *constants)
-
-    def _attend(self, batch: _LoopInputs) -> tuple[tf.Tensor, Tensors]:
-        def attend(index: tf.Tensor) -> Tensors:
-            queries, _, inputs = batch.sequence(index)
-            self._stage = Stage(self._backend, "attention in a sequence", self._function, inputs)
-            attended, kept = self._stage.forward(inputs)
-            return [attended, queries, *kept]
-
-        attended, queries, *kept = _for_each(batch.sequences, attend)
-        # A TensorArray passes between functions as its flow.
-        return _placed(attended, queries, batch.vectors[0]), [array.flow for array in kept]
-
-    def _gradients(self, batch: _LoopInputs, kept: Tensors, upstream: tf.Tensor) -> list[tf.Tensor | None]:
-        with_zeros = tf.pad(upstream, [[1, 0], [0, 0]])  # An empty place reads the row of zeros.
-
-        def gradients(index: tf.Tensor) -> Tensors:
-            queries, keys, inputs = batch.sequence(index)
-            likes = self._stage.forward.structured_outputs[1]
-            own = [_item(flow, index + 1, like) for flow, like in zip(kept, likes, strict=True)]
-            found = self._stage.backward(inputs, own, [tf.gather(with_zeros, queries + 1)])
-            return [queries, keys, *found[:3], *(x[None] for x in found[3:] if x is not None)]
-
-        queries, keys, query, key, value, *terms = _for_each(batch.sequences, gradients)
-        sums = (tf.reduce_sum(array.concat(), 0) for array in terms)
-        return [
-            _placed(query, queries, batch.vectors[0]),
-            _placed(key, keys, batch.vectors[1]),
-            _placed(value, keys, batch.vectors[2]),
-            *(next(sums) if x.dtype.is_floating else None for x in batch.constants),
-        ]
-
-
-def _for_each(sequences: Sequences, function: Callable[[tf.Tensor], Tensors]) -> list[tf.TensorArray]:
-    """An array for each of the function's results: a row of zeros, and then that result for each sequence."""
-    count = tf.shape(sequences.widths)[0]
-    traced = tf.function(function, autograph=False).get_concrete_function(tf.TensorSpec([], tf.int32))
-
-    def begun(like: tf.Tensor) -> tf.TensorArray:
-        array = tf.TensorArray(like.dtype, count + 1, infer_shape=False, element_shape=[None, *like.shape[1:]])
-        return array.write(0, tf.zeros([1, *(size or 0 for size in like.shape[1:])], like.dtype))
-
-    def step(index: tf.Tensor, arrays: list[tf.TensorArray]) -> tuple[tf.Tensor, list[tf.TensorArray]]:
-        return index + 1, [array.write(index + 1, x) for array, x in zip(arrays, traced(index), strict=True)]
-
-    start = (0, [begun(like) for like in traced.structured_outputs])
-    # Sequences run side by side, which changes no bit.
-    return tf.while_loop(lambda index, _: index < count, step, start, parallel_iterations=resources.visible_cores())[1]
-
-
-def _item(flow: tf.Tensor, index: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
-    item = tf.raw_ops.TensorListGetItem(input_handle=flow, index=index, element_shape=-1, element_dtype=like.dtype)
-    return tf.ensure_shape(item, like.shape)
-
-
-def _placed(vectors: tf.TensorArray, named: tf.TensorArray, like: tf.Tensor) -> tf.Tensor:
-    """Puts each vector at the index `named` for it. Those at -1 are left out, and a place that none names is zero."""
-    indices = named.concat()
-    places = tf.math.unsorted_segment_max(tf.range(tf.size(indices)), indices, tf.shape(like)[0])
-    return tf.ensure_shape(tf.gather(vectors.concat(), tf.maximum(places, 0)), like.shape)
+def _mean(x: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_mean(x, -1, keepdims=True)

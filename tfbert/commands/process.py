@@ -29,6 +29,7 @@ from tfbert.errors import UserError
 OPTIONAL_FOR_KERAS = ("IPython", "PIL", "h5py", "huggingface_hub", "jax", "matplotlib", "pandas", "scipy", "sklearn")
 _CHATTER = re.compile(rb"I0000 |WARNING: All log messages before absl::InitializeLog")
 _FLAG = "--tf_xla_persistent_cache_directory"
+_VECTOR_WIDTH = "--xla_cpu_prefer_vector_width"
 _KEPT_FOR = 30 * 24 * 3600  # Seconds.
 _MACHINE_CODE = 3  # The number of an entry's last field.
 _HARDWARE = ("/proc/cpuinfo", "/proc/driver/nvidia/version", "/proc/driver/nvidia/gpus/*/information")
@@ -42,7 +43,7 @@ def prepare_for_tensorflow(hidden: Sequence[str] = ()) -> None:
     Setting TF_CPP_MIN_LOG_LEVEL yourself brings its messages back.
     """
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    choose_allocators()
+    tune_tensorflow()
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
@@ -53,13 +54,16 @@ def prepare_for_tensorflow(hidden: Sequence[str] = ()) -> None:
     wrap_tensorflow_import(hidden, quiet=os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3")
 
 
-def choose_allocators() -> None:
-    """Says how TensorFlow takes memory. It reads this when it runs its first op."""
+def tune_tensorflow() -> None:
+    """Says how TensorFlow takes memory, and how XLA compiles. They read this when the first op runs."""
     # malloc hands each step's large buffers back to the kernel, and the next step pays for their pages again.
     # TensorFlow's pooling allocator keeps them, but would stop at 64 GB unless told what the machine has.
     os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
     os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(resources.usable_memory() // 2**20))
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Else it takes nearly all of every GPU at once.
+    flags = os.environ.get("XLA_FLAGS", "")
+    if _VECTOR_WIDTH not in flags:  # Or else it leaves half of AVX-512's registers empty.
+        os.environ["XLA_FLAGS"] = f"{flags} {_VECTOR_WIDTH}=512".strip()
 
 
 class WorkersEnded(Exception):

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfbert.backends import Backend, Staged
+from tfbert.backends import Backend, Staged, for_cpu
 from tfbert.modeling.dropout import dropout, fold, site_key
 from tfbert.modeling.segments import Move, PackedSegments, Rows, Segments
+from tfbert.tf_internals import in_xla, transposed
 
 _MASKED = -1e9  # Finite, so that a row of nothing but padding still gives finite numbers.
 
@@ -122,15 +123,16 @@ def _in_rows(
     def as_rows(x: tf.Tensor, move: Move | None, *shape: int) -> tf.Tensor:
         return tf.reshape(move(x) if move else x, [count, -1, *shape])
 
-    def among(queries: Queries, keys: Keys, bias: tf.Tensor | None) -> tf.Tensor:
-        scores = backend.product(_by_head(queries.vectors), _by_head(keys.vectors), transpose_y=True, widens=True)
+    def among(queries: Queries, keys: Keys, bias: tf.Tensor | None, matmul: Any = tf.matmul) -> tf.Tensor:
+        def average(weights: tf.Tensor) -> tf.Tensor:  # [rows, heads, queries, keys]
+            if queries.dropout_keys is not None:
+                for_heads = fold(queries.dropout_keys[:, None], tf.range(heads)[:, None])
+                weights = dropout(weights, for_heads, site, kind.rate, keys.positions[:, None, None])
+            return matmul(tf.cast(weights, keys.values.dtype), _by_head(keys.values), transpose_b=False)
+
+        scores = matmul(_by_head(queries.vectors), _by_head(keys.vectors), transpose_b=True)
         scores = tf.cast(scores, tf.float32) + _offsets(queries, keys, kind.window, bias)
-        weights = tf.nn.softmax(scores) if kind.is_long else backend.softmax(scores)
-        weights = tf.cast(weights, keys.values.dtype)  # [rows, heads, queries, keys]
-        if queries.dropout_keys is not None:
-            for_heads = fold(queries.dropout_keys[:, None], tf.range(heads)[:, None])
-            weights = dropout(weights, for_heads, site, kind.rate, keys.positions[:, None, None])
-        return _by_head(backend.product(weights, _by_head(keys.values), transpose_y=False, widens=False))
+        return _by_head(backend.softmax_average(scores, average))
 
     scaled = as_rows(query, rows.query_move, heads, width) * width**-0.5
     dropout_keys = as_rows(dropout_keys, rows.query_move) if kind.rate else None
@@ -144,7 +146,7 @@ def _in_rows(
     elif kind.is_tiled and kind.window is not None:
         attended = among(*_in_tiles(queries, keys, kind.window), bias)
     else:
-        attended = _in_chunks(among, queries, keys, bias)
+        attended = _in_chunks(functools.partial(among, matmul=_matmul_in_loop), queries, keys, bias)
     if kind.is_long:  # Tiles and chunks both add queries at the end of a row.
         attended = tf.reshape(attended, [count, -1, heads * width])[:, : tf.shape(scaled)[1]]
     attended = tf.reshape(attended, [-1, heads * width])
@@ -232,6 +234,27 @@ def _in_chunks(
 
     shared = [x for x in (keys.vectors, keys.values, bias) if x is not None]
     return _swapped(attend_all(chunks.vectors, *shared))
+
+
+def _matmul_in_loop(x: tf.Tensor, y: tf.Tensor, transpose_b: bool) -> tf.Tensor:
+    """One of attention's two products, inside a loop and so left to XLA.
+
+    The gradient of y is a product whose left operand is transposed, and XLA's fast kernels for a CPU take none such.
+    So there the narrower operand is transposed beforehand.
+    """
+    if not (in_xla() and for_cpu()):
+        return tf.matmul(x, y, transpose_b=transpose_b)
+
+    @tf.custom_gradient
+    def multiply(x: tf.Tensor, y: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], list[tf.Tensor]]]:
+        def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
+            narrow, wide = (x, upstream) if transpose_b else (upstream, x)
+            for_y = transposed(tf.matmul(transposed(narrow), wide))
+            return [tf.matmul(upstream, y, transpose_b=not transpose_b), for_y]
+
+        return tf.matmul(x, y, transpose_b=transpose_b), backward
+
+    return multiply(x, y)
 
 
 def _stack_and_sum(

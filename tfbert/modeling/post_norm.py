@@ -139,7 +139,7 @@ class TanhPooler(NamedLayer):
 
 
 class TiedHead(NamedLayer):
-    """From [tokens, hidden] to float32 logits [tokens, vocabulary], through the encoder's own word embeddings.
+    """From [tokens, hidden] to logits [tokens, vocabulary], through the encoder's own word embeddings.
 
     `names` are the whole names of its dense layer, its norm and its last layer.
     """
@@ -154,7 +154,7 @@ class TiedHead(NamedLayer):
 
     def call(self, x: tf.Tensor, word_embeddings: tf.Tensor) -> tf.Tensor:
         x = self.norm(self.backend.activate(self.dense(x), self._activation))
-        return self.backend.tied_logits(x, word_embeddings, self.bias)
+        return self.backend.linear(x, word_embeddings, self.bias)
 
 
 def sinusoids(length: int, width: int, base: float) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import tensorflow as tf
 
 from tfbert.backends.plain import Backend, Packing
-from tfbert.backends.staged import Sequences
+from tfbert.backends.sequence_loop import Sequences
 from tfbert.tf_internals import in_xla
 
 LONG = 512  # Past this length, attention never holds all of a row's scores at once.

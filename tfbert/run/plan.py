@@ -33,6 +33,7 @@ from tfbert.run_folder import first_total_steps
 from tfbert.tasks.base import Task
 
 _SHAPE_FLOPS = 4e11  # What a CPU could compute in the time that it takes to compile one shape.
+_BFLOAT16_FACTOR = 3  # So many times as many, on the newer processors that train in bfloat16.
 _XLA_GAIN = 0.4  # The share of a step's time that compiling saves, for a model so small that the choice is open.
 _FEWEST_SHAPES = 3
 _ATTENTION_SLOWNESS = 2  # Its small products and its softmax take so many times as long for a FLOP.
@@ -47,6 +48,7 @@ _CHOICE_OF_MODEL = "held-out data or --eval-every, which choose the model,"
 class Costs(NamedTuple):
     config: EncoderConfig
     mask_prob: float = 0.0
+    shape_flops: float = _SHAPE_FLOPS
 
     @property
     def of_token(self) -> float:
@@ -63,11 +65,11 @@ class Costs(NamedTuple):
     def xla_pays(self, buckets: Buckets, steps: int) -> bool:
         """Whether the run is long enough to win back the time of compiling a few shapes."""
         tokens = sum(buckets.tokens) * steps / buckets.steps_per_epoch
-        return _XLA_GAIN * tokens * self.of_token > _FEWEST_SHAPES * _SHAPE_FLOPS
+        return _XLA_GAIN * tokens * self.of_token > _FEWEST_SHAPES * self.shape_flops
 
     def shape_price(self, steps: int) -> float:
         """By how many positions a further shape must cut the mean padding of a rank's step, to earn its compiling."""
-        return _SHAPE_FLOPS / self.of_token / steps
+        return self.shape_flops / self.of_token / steps
 
     def packing_pays(self, examples: Examples, buckets: Buckets, steps: int) -> bool:
         """Whether packing is clearly faster than these buckets. It depends on no worker, accumulation or device."""
@@ -171,6 +173,8 @@ def plan_run(resolved: Resolved, data: PreparedData, ranks: Communicator) -> Run
             of_texts = (
                 data.train.text_buckets(data.buckets) if isinstance(data.train, GroupedExamples) else data.buckets
             )
+            if settings.compute.precision == "bfloat16":
+                costs = costs._replace(shape_flops=_BFLOAT16_FACTOR * _SHAPE_FLOPS)
             xla = costs.xla_pays(of_texts, steps)
             shape_price = costs.shape_price(steps) if xla else 0
         layout = data.layout(settings.batch, ranks.size, shape_price)

@@ -241,7 +241,7 @@ class MaskedLMHead(NamedLayer):
         self.bias = self.parameter("bias", (config.vocab_size,), "zeros")
 
     def call(self, x: tf.Tensor, word_embeddings: tf.Tensor) -> tf.Tensor:
-        return self.backend.tied_logits(self.head(x), word_embeddings, self.bias)
+        return self.backend.linear(self.head(x), word_embeddings, self.bias)
 
 
 def initialize_locally(encoder: ModernBertEncoder) -> None:

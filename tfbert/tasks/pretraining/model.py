@@ -34,6 +34,10 @@ class PretrainingModel(Objective):
 
         For a packed batch, "mlm" has one row, of the `packed_slots`.
         """
+        return {term: tf.cast(logits, tf.float32) for term, logits in self._logits(inputs, training).items()}
+
+    def _logits(self, inputs: Batch, training: bool) -> dict[str, tf.Tensor]:
+        """They stay in the model's precision, as they are the largest tensor of a step."""
         config = self.encoder.config
         logits = {}
         if config.type_vocab_size == 1:  # TFRecords have two segments even without next-sentence prediction.
@@ -51,7 +55,7 @@ class PretrainingModel(Objective):
                 tf.reshape(part, [-1, config.hidden_size])
                 for part in tf.split(vectors, [tf.shape(firsts)[1], tf.shape(masked)[1]], axis=1)
             )
-            logits["nsp"] = tf.cast(self.next_sentence(self.pooler(first)), tf.float32)
+            logits["nsp"] = self.next_sentence(self.pooler(first))
         words = self.encoder.embeddings.words
         flat = self.backend.stage("masked LM", self.masked_lm, [self.masked_lm], vectors, words)
         return logits | {"mlm": tf.reshape(flat, [tf.shape(masked)[0], tf.shape(masked)[1], config.vocab_size])}
@@ -62,7 +66,7 @@ class PretrainingModel(Objective):
     def sum_losses(self, batch: Batch, training: bool) -> Losses:
         sums = {}
         hits = {}
-        for term, logits in self(batch, training=training).items():
+        for term, logits in self._logits(batch, training).items():
             labels, weights = (
                 _in_slots(batch, batch[name]) if term == "mlm" else batch[name] for name in _LABELS[term]
             )
