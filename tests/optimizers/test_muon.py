@@ -54,6 +54,13 @@ def test_matrices_move_by_the_formula_with_q_k_and_v_apart(nesterov):
     assert np.abs(found["qkv"] - by_formula("qkv", nesterov)).max() > 1e-2
 
 
+def test_rounds_in_bfloat16_stay_near_the_formula():
+    found = run(Muon(RATE, weight_decay=DECAY, ns_dtype="bfloat16"), HIDDEN)
+    for name in HIDDEN:
+        error = relative_error([found[name] - WEIGHTS[name]], [by_formula(name, True) - WEIGHTS[name]])
+        assert 1e-4 < error < 3e-2, name
+
+
 @pytest.mark.peer
 @pytest.mark.parametrize(("in_float32", "tolerance"), [(True, 1e-5), (False, 3e-2)])
 def test_against_pytorch_whose_rounds_are_in_bfloat16(monkeypatch, in_float32, tolerance):

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfbert.config import MUON_FALLBACKS
 from tfbert.optimizers.adamw import Corrections, VariableState, as_patterns, matches, variable_path
 from tfbert.optimizers.lamb import LAMB
+from tfbert.tf_internals import transposed
 
 _COEFFICIENTS = (3.4445, -4.7750, 2.0315)
 _SMALLEST_NORM = 1e-7
@@ -34,16 +35,21 @@ class Matrices(NamedTuple):
         return self.parts * rounds * 2 * shorter**2 * (2 * longer + shorter)
 
 
-def orthogonalize(x: tf.Tensor, rounds: int) -> tf.Tensor:
-    """Newton-Schulz rounds, which take the singular values of a matrix near 1 and keep its singular vectors."""
+def orthogonalize(x: tf.Tensor, rounds: int, dtype: str = "float32") -> tf.Tensor:
+    """Newton-Schulz rounds, which take the singular values of a matrix near 1 and keep its singular vectors.
+
+    `dtype` is that of the products' operands.
+    """
     if x.shape[0] > x.shape[1]:  # The products are then of the shorter side.
-        return tf.transpose(orthogonalize(tf.transpose(x), rounds))
+        return transposed(orthogonalize(transposed(x), rounds, dtype))
     a, b, c = _COEFFICIENTS
-    x /= tf.maximum(tf.norm(x), _SMALLEST_NORM)
+    y = tf.cast(x / tf.maximum(tf.norm(x), _SMALLEST_NORM), dtype)
     for _ in range(rounds):
-        gram = tf.matmul(x, x, transpose_b=True)
-        x = tf.matmul(a * tf.eye(x.shape[0], dtype=x.dtype) + b * gram + c * tf.matmul(gram, gram), x)
-    return x
+        gram = tf.matmul(y, y, transpose_b=True)
+        square = tf.matmul(gram, gram)
+        factor = a * tf.eye(x.shape[0], dtype=x.dtype) + b * tf.cast(gram, x.dtype) + c * tf.cast(square, x.dtype)
+        y = tf.matmul(tf.cast(factor, dtype), y)
+    return tf.cast(y, x.dtype)
 
 
 @keras.saving.register_keras_serializable("tfbert")
@@ -57,6 +63,7 @@ class Muon(LAMB):
         momentum: Decay of a matrix's running mean of gradients.
         nesterov: Whether the direction looks one update ahead.
         ns_steps: Newton-Schulz rounds.
+        ns_dtype: "float32" or "bfloat16", for the operands of their products.
         exclude_from_muon: Regular expressions for matrices that are not hidden: embeddings, and a model's last layer.
         fused: Maps regular expressions to the number of matrices that lie side by side in the variables that they
             match, such as 3 for Q, K and V. Each is orthogonalised alone.
@@ -76,12 +83,15 @@ class Muon(LAMB):
         fused: Mapping[str, int] | None = None,
         fallback: str = "adamw",
         name: str = "Muon",
+        ns_dtype: str = "float32",
         **kwargs: Any,
     ) -> None:
         if fallback not in MUON_FALLBACKS:
             raise ValueError(f"fallback must be one of {', '.join(MUON_FALLBACKS)}, not {fallback!r}.")
         if not 0 <= momentum < 1 or ns_steps < 1:
             raise ValueError(f"Need 0 <= momentum < 1 and ns_steps >= 1, not {momentum} and {ns_steps}.")
+        if ns_dtype not in ("float32", "bfloat16"):
+            raise ValueError(f"ns_dtype must be float32 or bfloat16, not {ns_dtype!r}.")
         if fallback == "adamw" and kwargs.get("variant", "default") != "default":
             raise ValueError('A variant of LAMB needs fallback="lamb".')
         super().__init__(
@@ -94,6 +104,7 @@ class Muon(LAMB):
         self.momentum = float(momentum)
         self.nesterov = nesterov
         self.ns_steps = ns_steps
+        self.ns_dtype = ns_dtype
         self.fallback = fallback
         self._muon_exclusions = as_patterns(exclude_from_muon)
         self._fused = tuple((fused or {}).items())
@@ -117,7 +128,7 @@ class Muon(LAMB):
             ahead = self._mixed(ahead, gradient)
         axis = int(matrices.columns > matrices.rows)
         parts = tf.split(tf.reshape(ahead, [matrices.rows, matrices.columns]), matrices.parts, axis)
-        turned = tf.concat([orthogonalize(part, self.ns_steps) for part in parts], axis)
+        turned = tf.concat([orthogonalize(part, self.ns_steps, self.ns_dtype) for part in parts], axis)
         return tf.reshape(turned, gradient.shape) * (_ADAM_RMS * matrices.sides[1] ** 0.5)
 
     def _mixed(self, mean: Any, gradient: Any) -> Any:
@@ -145,6 +156,7 @@ class Muon(LAMB):
             "momentum": self.momentum,
             "nesterov": self.nesterov,
             "ns_steps": self.ns_steps,
+            "ns_dtype": self.ns_dtype,
             "exclude_from_muon": list(self._muon_exclusions),
             "fused": dict(self._fused),
             "fallback": self.fallback,

@@ -88,14 +88,16 @@ def _make_trainer(run: Run, ranks: Communicator) -> Trainer:
     settings = run.settings
     task = run.data.task
     config = run.start.config
-    model = task.model(config, settings.run.seed, keras_policy(settings.compute.precision))
+    precision = settings.compute.precision
+    model = task.model(config, settings.run.seed, keras_policy(precision))
     task.initialize(model, run.start)
     model.encoder.recompute = settings.run.recompute
     longest = run.data.longest
     trainer = Trainer(
         model, ranks, settings.optimizer.max_grad_norm, settings.run.seed, run.xla, longest, Inference(longest)
     )
-    trainer.compile(make_optimizer(settings.optimizer, run.steps, config.num_hidden_layers, family_of(config)))
+    layers = config.num_hidden_layers
+    trainer.compile(make_optimizer(settings.optimizer, run.steps, layers, family_of(config), precision))
     return trainer
 
 

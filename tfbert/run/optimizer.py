@@ -30,7 +30,13 @@ class Phases(NamedTuple):
         return max(done + 1 - self.hold_end, 0) / max(self.steps - self.hold_end, 1)
 
 
-def make_optimizer(settings: OptimizerSettings, steps: int, layers: int = 0, family: Family = DEFAULT_FAMILY) -> AdamW:
+def make_optimizer(
+    settings: OptimizerSettings,
+    steps: int,
+    layers: int = 0,
+    family: Family = DEFAULT_FAMILY,
+    precision: str = "float32",
+) -> AdamW:
     rate = _schedule(settings, steps)
     from_the_top = [*(f"{family.layers_prefix}{index}." for index in reversed(range(layers))), family.embeddings_prefix]
     shared: dict[str, Any] = {
@@ -45,6 +51,7 @@ def make_optimizer(settings: OptimizerSettings, steps: int, layers: int = 0, fam
         return LAMB(rate, **shared)
     all_but_hidden = f"^(?!.*({'|'.join(map(re.escape, family.hidden_weights))}))"
     shared |= {"exclude_from_muon": [all_but_hidden], "fused": dict.fromkeys(family.fused_qkv, 3)}
+    shared["ns_dtype"] = "bfloat16" if precision == "bfloat16" else "float32"
     return Muon(rate, settings.muon_momentum, fallback=settings.muon_fallback, **shared)
 
 
