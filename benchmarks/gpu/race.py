@@ -34,6 +34,22 @@ def verdict(replayed: tuple[check.Outcome, float], reference: tuple[check.Outcom
     }
 
 
+def past_limits(checked: dict[str, Any]) -> list[str]:
+    return [f"The error in {name} is past its limit." for name in checked["exceeded"]]
+
+
+def only_check(path: Path) -> dict[str, Any]:
+    """Compiles and checks a step in this process, and runs the timed program once."""
+    from benchmarks.gpu.with_jax import Tfbert
+    from benchmarks.gpu.with_transformers import reference
+
+    step = Step.load(path)
+    trainer = Tfbert(step)
+    facts = {"rows": step.rows, "length": step.length, "last_loss": trainer.train(1), **trainer.describe()}
+    checked = verdict(trainer.first_step, reference(step))
+    return facts | {"problems": past_limits(checked), "check": checked}
+
+
 def summary(contender: Contender, step: Step, peak_tflops: float | None) -> dict[str, Any]:
     if contender.problem:
         return {"problem": contender.problem}
@@ -62,7 +78,7 @@ def race(path: Path, seconds: float, options: argparse.Namespace) -> dict[str, A
     results = {name: summary(contender, step, options.peak_tflops) for name, contender in contenders.items()}
     checked = verdict(ready[TFBERT], ready[EAGER]) if ready[TFBERT] and ready[EAGER] else None
     problems = [f"{name}: {contender.problem}" for name, contender in contenders.items() if contender.problem]
-    problems += [f"The error in {name} is past its limit." for name in (checked["exceeded"] if checked else ())]
+    problems += past_limits(checked) if checked else []
     if len(devices := {result["device"] for result in results.values() if "device" in result}) > 1:
         problems.append(f"The contenders ran on different devices: {', '.join(sorted(devices))}.")
     for name in (EAGER, COMPILED):
@@ -81,13 +97,15 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=20, help="In a turn.  [default: %(default)s]")
     parser.add_argument("--peak-tflops", type=float, help="In bfloat16.  [default: known for the H100 and H200]")
     parser.add_argument("--compiler", default="inductor", help="The backend of torch.compile.  [default: %(default)s]")
+    parser.add_argument("--check-only", action="store_true", help="Time nothing. It is meant for a CPU.")
     options = parser.parse_args()
     if missing := [path for path in options.files if not path.is_file()]:
         parser.error(f"There is no file {missing[0]}.")
     results, end = {}, time.monotonic() + options.seconds
     for done, path in enumerate(options.files):
         name = path.name.removesuffix(".json.gz")
-        results[name] = race(path, (end - time.monotonic()) / (len(options.files) - done), options)
+        seconds = (end - time.monotonic()) / (len(options.files) - done)
+        results[name] = only_check(path) if options.check_only else race(path, seconds, options)
         options.output.write_text(json.dumps(results, indent=2) + "\n")
         print(json.dumps({name: results[name]}), flush=True)
     raise SystemExit(int(any(result["problems"] for result in results.values())))

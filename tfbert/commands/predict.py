@@ -35,7 +35,7 @@ _OF_ANSWERS = {"label", "labels", "score", "value", "answer", "start", "end", "e
 _OF_INPUTS = {"text", "text_pair", "question", "context"}
 _BATCHES_A_GROUP = 16  # A rank sorts so many by length at a time.
 _LONG_LINE = 2**12  # Characters.
-_FEW_TEXTS = 16  # For fewer, casting the weights to bfloat16 takes longer than it saves.
+_FEW_TEXTS = 16  # For fewer, casting the weights to bfloat16 takes about as long as it saves.
 
 
 class Answered(NamedTuple):
