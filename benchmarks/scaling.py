@@ -84,13 +84,15 @@ def _pretraining(corpus: list[Path], work: Path, batch: int, accumulate: int | s
     command = ["pretrain", "--train", commands.write_paragraphs(work / "paragraphs.jsonl", corpus), "--no-nsp"]
     command += ["--model", "mini", "--learning-rate", 1e-3, *commands.AS_BERT, "--vocab", commands.bert_vocabulary()]
     command += ["--cache-dir", commands.WORK, "--log-every", 1]
+    command += ["--num-buckets", 1]  # The log would not tell of a step in which only the other rank compiles a shape.
     return [*command, "--total-batch-size", batch, "--batching", "pack", "--accumulate", accumulate, "--steps", 100_000]
 
 
 def _a_step(lines: list[dict[str, Any]]) -> dict[str, float]:
-    steady = [line for line in lines if not line["new_shapes"]]
-    parts = ("seconds", "input_seconds", "compute_seconds", "communication_seconds")
-    return {part: round(statistics.median(line[part] for line in steady), 3) for part in parts}
+    """Medians, without the steps that compile or that count the pause before a turn as their own time."""
+    parts = ("input_seconds", "compute_seconds", "communication_seconds")
+    steady = [line for line in lines if not line["new_shapes"] and sum(map(line.get, parts)) < 1.05 * line["seconds"]]
+    return {part: round(statistics.median(line[part] for line in steady), 3) for part in ("seconds", *parts)}
 
 
 def two_ranks(corpus: list[Path], work: Path, versions: dict[str, Path]) -> dict[str, Any]:
@@ -111,7 +113,6 @@ def two_ranks(corpus: list[Path], work: Path, versions: dict[str, Path]) -> dict
             "ratio": spread([ratios[name] for ratios in rounds], 2),
             "one_rank": spread(one.rates),
             "two_ranks": spread(two.rates),
-            "a_step_of_one_rank": _a_step(one.lines),
             "a_step_of_two_ranks": _a_step(two.lines),
         }
         for name, (one, two) in pairs.items()
@@ -136,7 +137,6 @@ class _OverALink:
 
     def round(self) -> None:
         fast, slow = self._steps(UNLIMITED), self._steps(self._rate)
-        # Medians, as the log does not tell of a step in which only the other rank compiles.
         seconds_a_token = statistics.median(line["seconds"] / line["tokens"] for line in fast)
         added = statistics.median(line["seconds"] - seconds_a_token * line["tokens"] for line in slow)
         self._hidden.append(1 - added / self._seconds)
@@ -159,9 +159,9 @@ class _OverALink:
         }
 
 
-def slow_link(corpus: list[Path], work: Path, versions: dict[str, Path], accumulate: int = 1) -> dict[str, Any]:
-    """Each rank has so many micro-batches of 64 sequences."""
-    command, jobs = _pretraining(corpus, work, 128 * accumulate, accumulate), {}
+def slow_link(corpus: list[Path], work: Path, versions: dict[str, Path]) -> dict[str, Any]:
+    """Each rank has one micro-batch, of 64 sequences."""
+    command, jobs = _pretraining(corpus, work, 128, 1), {}
     with contextlib.ExitStack() as stack:
         for name, checkout in versions.items():
             job = link.linked(["env", "--chdir", checkout, *commands.tfbert(*command, "--output", work / name)])
@@ -248,7 +248,6 @@ def main() -> None:
     parts = {part.__name__: part for part in (padding, planning, preparing, corpus_size)} | {
         "two_ranks": functools.partial(two_ranks, versions=versions),
         "slow_link": functools.partial(slow_link, versions=versions),
-        "slow_link_accumulating": functools.partial(slow_link, versions=versions, accumulate=2),
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--corpus", nargs="+", required=True, help="Text or JSON Lines, with a paragraph a line.")
