@@ -7,6 +7,7 @@ module changes nothing in TensorFlow.
 import collections
 import contextlib
 import functools
+import math
 import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, BinaryIO
@@ -73,6 +74,13 @@ def transposed(x: tf.Tensor) -> tf.Tensor:
         return tf.reshape(barrier(tf.reshape(x, [-1]))[0], tf.shape(x))
 
     return opaque(tf.linalg.matrix_transpose(opaque(x)))
+
+
+def transposed_product(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+    """`tf.matmul(x, y, transpose_a=True)`, which XLA has no fast kernel for on a CPU. It turns the narrower one."""
+    if (x.shape[-1] or math.inf) <= (y.shape[-1] or math.inf):
+        return tf.matmul(transposed(x), y)
+    return transposed(tf.matmul(transposed(y), x))
 
 
 def copy_op(op: tf.Operation, inputs: list[tf.Tensor], types: Mapping[str, tf.DType] = {}) -> list[tf.Tensor]:

@@ -39,7 +39,7 @@ def test_a_stage_gives_the_eager_results_for_any_number_of_tokens(dtype, toleran
         assert max(relative_error([a], [b]) for a, b in zip(found, expected, strict=True)) < tolerance
 
 
-def test_products_run_outside_xla_once_each_and_in_the_stages_precision():
+def test_products_in_bfloat16_run_outside_xla_once_each():
     weight = tf.TensorSpec([16, 200])
     stage = Stage("block", block, [tf.TensorSpec([None, 16], tf.bfloat16), weight, weight])
     for graph, count in ((stage.forward.graph, 3), (stage.backward.graph, 6)):

@@ -4,7 +4,7 @@
 |---|---|---|
 | `Backend` | Any use, and the default | Plain TensorFlow ops |
 | `Compiled` | Training on a GPU | A micro-batch's two passes as one XLA program |
-| `Staged` | Training on a CPU | Plain products, with small XLA programs between them |
+| `Staged` | Training on a CPU | Small XLA programs, which layers that are alike share |
 | `Inference` | Predicting and serving | Kernels that copy no weight, and no work on padding |
 | `int8.Int8` | Export for ONNX Runtime | 8-bit products |
 

@@ -1,7 +1,7 @@
-"""Cuts a traced graph at its matrix products, and compiles what lies between them as small XLA programs.
+"""Compiles a part of a traced graph for a CPU: as XLA programs, with the products in bfloat16 between them.
 
-On a CPU, TensorFlow's own kernels multiply at the processor's full rate with either operand transposed, in any
-precision, and need no compiling. XLA is better at all the rest, which it fuses into few passes over memory.
+For those, TensorFlow's own kernels reach the processor's full rate with either operand transposed. XLA is better at
+all the rest, which it fuses into few passes over memory, and at products in float32.
 """
 
 import collections
@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfbert.tf_internals import compiled, copy_op
+from tfbert.tf_internals import compiled, copy_op, transposed_product
 
 Tensors = list[tf.Tensor]
 Values = dict[str, tf.Tensor]  # What stands for each tensor of a traced graph, by its name there.
 
-_PRODUCTS = ("MatMul", "BatchMatMulV2")
+# With the attributes that transpose their operands.
+_PRODUCTS = {"MatMul": ("transpose_a", "transpose_b"), "BatchMatMulV2": ("adj_x", "adj_y")}
 _TYPES = ("T", "Tparams", "SrcT", "DstT")  # The attributes in which ops name the types of their numbers.
 _BFLOAT16 = tf.bfloat16.as_datatype_enum
 
@@ -29,6 +30,10 @@ def is_worth_keeping(tensor: tf.Tensor) -> bool:
     """Whether a value is dear to compute again, or next to free to keep, as are shapes and a norm's statistics."""
     is_statistic = tensor.dtype.is_floating and tensor.shape.rank is not None and tensor.shape[1:][-1:] == [1]
     return is_product(tensor) or is_statistic or tensor.op.type == "Shape"
+
+
+def _runs_apart(tensor: tf.Tensor) -> bool:
+    return is_product(tensor) and tensor.dtype == tf.bfloat16
 
 
 def source(tensor: tf.Tensor) -> tf.Tensor:
@@ -63,20 +68,21 @@ def between_products(name: str, given: Tensors, targets: Tensors) -> Callable[[T
 
     It goes in rounds: the products whose operands are there, and then a program for all that their results allow.
     A program computes again what it needs of earlier rounds, unless that is worth keeping or is a product's operand.
+    In float32 there is only one round.
     """
     targets = [source(target) for target in targets]
     given_names = {tensor.name for tensor in given}
     _, computed = walk(targets, lambda tensor: tensor.name in given_names)
     rounds = _rounds(computed)
     varying = _varying(given, computed)
-    stored = {operand.name for product in filter(is_product, computed) for operand in operands(product)}
+    stored = {operand.name for product in filter(_runs_apart, computed) for operand in operands(product)}
     stored |= {tensor.name for tensor in computed if is_worth_keeping(tensor)}
 
     wanted = {target.name for target in targets}
     steps: list[tuple[Tensors, list[_Program]]] = []
     for number in reversed(range(max(rounds.values(), default=0) + 1)):
         of_round = [tensor for tensor in computed if rounds[tensor.name] == number]
-        products = [tensor for tensor in of_round if is_product(tensor)]
+        products = [tensor for tensor in of_round if _runs_apart(tensor)]
         there = given_names | {x.name for x in products} | {x for x in stored if rounds[x] < number}
         results = [x for x in of_round if x.name in wanted and x.name not in there]
         # What depends on no batch's shape, such as a weight in bfloat16, has a program that is compiled only once.
@@ -104,10 +110,10 @@ def between_products(name: str, given: Tensors, targets: Tensors) -> Callable[[T
 
 
 def _rounds(computed: Tensors) -> dict[str, int]:
-    """For each tensor, the most products on any way to it."""
+    """For each tensor, the most products that run apart on any way to it."""
     rounds: dict[str, int] = collections.defaultdict(int)
     for tensor in computed:
-        rounds[tensor.name] = max((rounds[x.name] for x in operands(tensor)), default=0) + is_product(tensor)
+        rounds[tensor.name] = max((rounds[x.name] for x in operands(tensor)), default=0) + _runs_apart(tensor)
     return rounds
 
 
@@ -115,7 +121,7 @@ def _varying(given: Tensors, computed: Tensors) -> set[str]:
     """The tensors whose program must be compiled again for each shape of a batch."""
     varying = {x.name for x in given if not (x.shape.is_fully_defined() and x.dtype.is_floating)}
     for tensor in computed:
-        inherits = not is_product(tensor) and any(operand.name in varying for operand in operands(tensor))
+        inherits = not _runs_apart(tensor) and any(operand.name in varying for operand in operands(tensor))
         if inherits or not tensor.shape.is_fully_defined():
             varying.add(tensor.name)
     return varying
@@ -133,7 +139,7 @@ class _Program:
             values = _named(self.arguments, arguments)
             for tensor in computed:
                 if tensor.name not in values:
-                    values |= _named(tensor.op.outputs, _in_float32(tensor, values))
+                    values |= _named(tensor.op.outputs, _in_program(tensor, values))
                 if tensor.name in names:
                     values[tensor.name] = _rounded(values[tensor.name], tensor.dtype)
             return [values[result.name] for result in results]
@@ -152,16 +158,19 @@ def _named(tensors: Sequence[tf.Tensor], values: Sequence[tf.Tensor]) -> Values:
     return {tensor.name: value for tensor, value in zip(tensors, values, strict=True)}
 
 
-def _in_float32(tensor: tf.Tensor, values: Values) -> Tensors:
-    """The results of a tensor's op, with float32 in place of bfloat16 where the op allows that.
+def _in_program(tensor: tf.Tensor, values: Values) -> Tensors:
+    """The results of a tensor's op, in the form that XLA runs fastest.
 
-    A CPU has no other arithmetic, and XLA would round after every op, which takes longer than the op does.
+    Float32 stands in for bfloat16 where the op allows that. A CPU has no other arithmetic, and XLA would round after
+    every op, which takes longer than the op does.
     """
     attributes = tensor.op.node_def.attr
     widened = [name for name in _TYPES if name in attributes and attributes[name].type == _BFLOAT16]
     inputs = [
         tf.cast(values[x.name], tf.float32 if widened and x.dtype == tf.bfloat16 else x.dtype) for x in operands(tensor)
     ]
+    if is_product(tensor) and [attributes[name].b for name in _PRODUCTS[tensor.op.type]] == [True, False]:
+        return [transposed_product(*inputs)]
     return copy_op(tensor.op, inputs, dict.fromkeys(widened, tf.float32))
 
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfbert.backends import Backend, Staged, for_cpu
 from tfbert.modeling.dropout import dropout, fold, site_key
 from tfbert.modeling.segments import Move, PackedSegments, Rows, Segments
-from tfbert.tf_internals import in_xla, transposed
+from tfbert.tf_internals import in_xla, transposed_product
 
 _MASKED = -1e9  # Finite, so that a row of nothing but padding still gives finite numbers.
 
@@ -237,19 +237,14 @@ def _in_chunks(
 
 
 def _matmul_in_loop(x: tf.Tensor, y: tf.Tensor, transpose_b: bool) -> tf.Tensor:
-    """One of attention's two products, inside a loop and so left to XLA.
-
-    The gradient of y is a product whose left operand is transposed, and XLA's fast kernels for a CPU take none such.
-    So there the narrower operand is transposed beforehand.
-    """
+    """One of attention's two products inside a loop, where a stage cannot give its gradient a faster form."""
     if not (in_xla() and for_cpu()):
         return tf.matmul(x, y, transpose_b=transpose_b)
 
     @tf.custom_gradient
     def multiply(x: tf.Tensor, y: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], list[tf.Tensor]]]:
         def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
-            narrow, wide = (x, upstream) if transpose_b else (upstream, x)
-            for_y = transposed(tf.matmul(transposed(narrow), wide))
+            for_y = transposed_product(upstream, x) if transpose_b else transposed_product(x, upstream)
             return [tf.matmul(upstream, y, transpose_b=not transpose_b), for_y]
 
         return tf.matmul(x, y, transpose_b=transpose_b), backward
