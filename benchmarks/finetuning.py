@@ -2,7 +2,7 @@
 
 python benchmarks/finetuning.py --data DATA     # DATA holds banking77/ and glue/SST-2/
 
-Both make one pass over the same rows with the same batch size and rate, and score the same test file once. tfbert gets
+Both make equally many passes over the same rows with the same batch size and rate, and score the same test file once. tfbert gets
 no flag for speed, and starts with an empty cache, so it tokenizes and compiles. The commands take turns of a few
 seconds, so that a machine whose speed drifts treats them alike, and a command's time is the sum of its turns.
 """
@@ -38,14 +38,15 @@ class Race(NamedTuple):
     train: str
     test: str
     rows: int  # So many of the training file's are drawn.
+    epochs: int
     learning_rate: float
 
 
 RACES = {
     "banking77": Race(
-        "sentence-transformers/all-MiniLM-L6-v2", "banking77/train.csv", "banking77/test.csv", 10_003, 3e-4
+        "sentence-transformers/all-MiniLM-L6-v2", "banking77/train.csv", "banking77/test.csv", 10_003, 3, 3e-4
     ),
-    "sst2": Race("answerdotai/ModernBERT-base", "glue/SST-2/train.tsv", "glue/SST-2/dev.tsv", 2560, 5e-5),
+    "sst2": Race("answerdotai/ModernBERT-base", "glue/SST-2/train.tsv", "glue/SST-2/dev.tsv", 2560, 1, 5e-5),
 }
 
 
@@ -102,7 +103,7 @@ def run_round(race: Race, data: Path, seed: int) -> dict[str, dict[str, float]]:
     with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as stack:
         work = Path(name)
         flags = ["--init-from", model, "--train", write_csv(data / race.train, work / "train.csv", race.rows)]
-        flags += ["--eval", write_csv(data / race.test, work / "test.csv"), "--seed", seed, "--epochs", 1]
+        flags += ["--eval", write_csv(data / race.test, work / "test.csv"), "--seed", seed, "--epochs", race.epochs]
         flags += ["--total-batch-size", BATCH, "--learning-rate", race.learning_rate]
         trainers = {
             "tfbert": commands.tfbert("finetune", "classify", "--no-keep-best", "--cache-dir", work / "cache"),

@@ -13,7 +13,7 @@ from tfbert.config.tasks import PretrainSettings
 _TINY_WIDTH = PRESET_SHAPES["tiny"][1]
 _BASE_WIDTH = PRESET_SHAPES["base"][1]
 
-BFLOAT16_WIDTH = 256  # The least hidden size at which bfloat16's products gain more than its casts cost.
+BFLOAT16_WIDTH = 256  # The least hidden size at which bfloat16 gains enough to be worth its rounding.
 
 _PRESET_RECIPE = {"init": "local", "dropout": 0.0, "schedule": "wsd"}
 _PRESET_MASKS = {"mask_prob": 0.4, "eval_mask_prob": PretrainSettings.mask_prob}

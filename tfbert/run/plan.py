@@ -179,9 +179,9 @@ def plan_run(resolved: Resolved, data: PreparedData, ranks: Communicator) -> Run
             shape_price = costs.shape_price(steps) if xla else 0
         layout = data.layout(settings.batch, ranks.size, shape_price)
 
-    # Evaluating takes no more memory than training. Ranks may differ in --accumulate, but must follow one plan.
+    # Evaluating keeps nothing for a backward pass, so it can use the whole budget where training uses a part of it.
     positions = max(layout.longest_rows * data.buckets.keys[-1], settings.batch.micro_batch_tokens)
-    rows = min(ranks.gather(max(min(layout.longest_rows, positions // data.longest), 1)))
+    rows = min(ranks.gather(max(positions // data.longest, 1)))  # Ranks may differ in it, but must follow one plan.
     evaluations = None
     with ranks.together(patient=True):
         if data.held_out:
