@@ -17,12 +17,12 @@ OURS, THEIRS = "#d9531e", "#8a94a0"
 def throughput(results: dict[str, Any]) -> Figure:
     figure, panels = plt.subplots(1, 2, figsize=(11, 3.4), layout="constrained")
     for panel, size in zip(panels, ("mini", "base"), strict=True):
-        rates = {name: found["tokens_per_second"] for name, found in results[size]["contenders"].items()}
+        rates = {name: found["tokens_per_second"] for name, found in results[f"{size}_bfloat16"]["contenders"].items()}
         for name, rate in sorted(rates.items(), key=lambda item: item[1]["median"]):
             spread = [[rate["median"] - rate["min"]], [rate["max"] - rate["median"]]]
             bar = panel.barh(name, rate["median"], xerr=spread, color=OURS if "tfbert" in name else THEIRS)
             panel.bar_label(bar, [f"{rate['median']:,.0f}"], label_type="center", color="white")
-        panel.set(title=f"{size}, length 128", xlabel="Real tokens a second")
+        panel.set(title=f"{size}, length 128, bfloat16", xlabel="Real tokens a second")
     return figure
 
 

@@ -2,9 +2,9 @@
 
 python benchmarks/finetuning.py --data DATA     # DATA holds banking77/ and glue/SST-2/
 
-Both make equally many passes over the same rows with the same batch size and rate, and score the same test file once. tfbert gets
-no flag for speed, and starts with an empty cache, so it tokenizes and compiles. The commands take turns of a few
-seconds, so that a machine whose speed drifts treats them alike, and a command's time is the sum of its turns.
+Both make equally many passes over the same rows with the same batch size and rate, and score the same test file once.
+tfbert gets no flag for speed, and starts with an empty cache, so it tokenizes and compiles. The commands take turns of
+a few seconds, so that a machine whose speed drifts treats them alike, and a command's time is the sum of its turns.
 """
 
 import argparse

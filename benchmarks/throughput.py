@@ -41,10 +41,10 @@ _TORCH = ("transformers", "transformers-no-sdpa")
 _LEAN = ("transformers-untuned", "transformers-compiled")
 RACES = {
     "mini": Race(("keras-hub-xla", *_TORCH), (*_LEAN, "keras-hub")),
-    "base": Race(("keras-hub-xla", "transformers"), _LEAN, cycle=2, steps=2, one_by_one=True),
+    "base": Race(("keras-hub-xla", *_TORCH), _LEAN, cycle=2, steps=2, one_by_one=True),
     "mini_512": Race(("keras-hub-xla", *_TORCH), (*_LEAN, "keras-hub", "keras-hub-untuned")),
     "mini_squad": Race(("keras-hub-xla", *_TORCH), _LEAN),
-    "modernbert_128": Race(("transformers",), ("transformers-untuned",), cycle=2, steps=2),
+    "modernbert_128": Race(_TORCH, ("transformers-untuned",), cycle=2, steps=2),
     "modernbert_2048": Race(("transformers",), ("transformers-untuned",), cycle=1, steps=1),
 }
 

@@ -1,7 +1,7 @@
 """Fine-tunes a classifier on a CSV with transformers' Trainer at its fastest, saves it, and prints its accuracy.
 
-It has bfloat16 where that is native, batches of like lengths that are padded to their longest, SDPA and the fused
-AdamW. It writes no checkpoint.
+It has bfloat16 where that is native, batches of like lengths that are padded to their longest, and the fused
+AdamW. Its attention does without SDPA, which is slower on a CPU for such short texts. It writes no checkpoint.
 """
 
 import argparse
@@ -42,7 +42,7 @@ def main() -> None:
     transformers.set_seed(options.seed)
     tokenizer = transformers.AutoTokenizer.from_pretrained(options.init_from)
     model = transformers.AutoModelForSequenceClassification.from_pretrained(
-        options.init_from, id2label=dict(enumerate(labels)), attn_implementation="sdpa"
+        options.init_from, id2label=dict(enumerate(labels)), attn_implementation="eager"
     )
     arguments = transformers.TrainingArguments(
         options.output,

@@ -32,7 +32,7 @@ def assert_empty(*folders):
 
 def before_each_call(monkeypatch, owner, name, action):
     method = getattr(owner, name)
-    monkeypatch.setattr(owner, name, lambda *arguments: (action(), method(*arguments))[1])
+    monkeypatch.setattr(owner, name, lambda *given, **named: (action(), method(*given, **named))[1])
 
 
 @pytest.mark.parametrize(("rows", "new"), [(3, "be"), (9000, "be"), (9000, "be bi")])
