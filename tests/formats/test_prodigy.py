@@ -19,7 +19,7 @@ def test_among_several_labels_only_the_accepted_count(tmp_path, caplog):
     caplog.set_level(logging.INFO, "tfbert")
     path = export(tmp_path / "a.jsonl", "a X reject", "b X accept", "c Y accept", "d Y ignore")
     assert read("classify", path)[0] == [("b", None, "X"), ("c", None, "Y")]
-    assert "2 text(s) are left out: 1 rejected, 1 ignored" in caplog.text
+    assert "2 record(s) are left out: 1 rejected, 1 ignored" in caplog.text
     assert [label for *_, label in read("classify", path, label_column="answer")[0]][:2] == ["reject", "accept"]
 
 

@@ -103,7 +103,7 @@ class Source:
         return dataclasses.replace(self, index=index, reading=self.reading.aside())
 
     def leave_out(self, line: Line, reason: str) -> None:
-        """Counts a text that its tool's rules keep from training. The `reason` is a word such as "rejected"."""
+        """Counts a record that its tool's rules keep from training. The `reason` is a word such as "rejected"."""
         self._left_out[reason] += 1
         self._first_left_out = self._first_left_out or line
 
@@ -121,7 +121,7 @@ class Source:
             self.reading.left_out += self._left_out
             counts = ", ".join(f"{count:,} {reason}" for reason, count in self._left_out.items())
             first = f"The first is at {self._first_left_out.where}."
-            self.reading.tell("left out", f"{self._left_out.total():,} text(s) are left out: {counts}. {first}")
+            self.reading.tell("left out", f"{self._left_out.total():,} record(s) are left out: {counts}. {first}")
 
     @functools.cached_property
     def _pieces(self) -> tuple[list[Line], Iterator[Line]]:
