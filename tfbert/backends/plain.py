@@ -97,11 +97,11 @@ class Backend:
         self, x: tf.Tensor, weight: tf.Tensor, bias: tf.Tensor | None, epsilon: float, dtype: str
     ) -> tf.Tensor:
         """Normalises in float32, since BERT's epsilon of 1e-12 is 0 in float16, and gives the result as `dtype`."""
-        x = tf.cast(x, tf.float32)
-        centred = x - tf.reduce_mean(x, -1, keepdims=True)
-        scale = tf.math.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + epsilon)
-        x = centred * scale * weight
+        x = self._normalise(tf.cast(x, tf.float32), epsilon) * weight
         return tf.cast(x if bias is None else x + bias, dtype)
+
+    def _normalise(self, x: tf.Tensor, epsilon: float) -> tf.Tensor:
+        return standardised(x, epsilon)[0]
 
     def activate(self, x: tf.Tensor, name: str) -> tf.Tensor:
         """Applies an activation by its name in a config.json."""
@@ -145,6 +145,13 @@ class Compiled(Backend):
 
 
 PLAIN = Backend()
+
+
+def standardised(x: tf.Tensor, epsilon: float) -> tuple[tf.Tensor, tf.Tensor]:
+    """Each vector with a mean of 0 and a variance of 1, and the factor that has scaled it."""
+    centred = x - tf.reduce_mean(x, -1, keepdims=True)
+    scale = tf.math.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + epsilon)
+    return centred * scale, scale
 
 
 def for_cpu() -> bool:

@@ -47,14 +47,14 @@ def operands(tensor: tf.Tensor) -> Tensors:
     return [source(operand) for operand in tensor.op.inputs]
 
 
-def walk(targets: Iterable[tf.Tensor], is_given: Callable[[tf.Tensor], bool]) -> tuple[Tensors, Tensors]:
+def walk(targets: Iterable[tf.Tensor], given_names: Collection[str]) -> tuple[Tensors, Tensors]:
     """The given tensors that the targets come from, and those to be computed on the way, each after its operands."""
     given: Values = {}
     computed: Values = {}
     stack = [source(target) for target in targets]
     while stack:
         tensor = stack.pop()
-        if is_given(tensor):
+        if tensor.name in given_names:
             given[tensor.name] = tensor
         elif missing := [x for x in operands(tensor) if x.name not in given and x.name not in computed]:
             stack += [tensor, *missing]
@@ -72,7 +72,7 @@ def between_products(name: str, given: Tensors, targets: Tensors) -> Callable[[T
     """
     targets = [source(target) for target in targets]
     given_names = {tensor.name for tensor in given}
-    _, computed = walk(targets, lambda tensor: tensor.name in given_names)
+    _, computed = walk(targets, given_names)
     rounds = _rounds(computed)
     varying = _varying(given, computed)
     stored = {operand.name for product in filter(_runs_apart, computed) for operand in operands(product)}
@@ -131,7 +131,7 @@ class _Program:
     """The XLA program that gives `results` from those of the tensors that are `there` which it needs."""
 
     def __init__(self, name: str, results: Tensors, there: Collection[str]) -> None:
-        self.arguments, computed = walk(results, lambda tensor: tensor.name in there)
+        self.arguments, computed = walk(results, there)
         self._results = results
         names = {result.name for result in results}
 

@@ -84,14 +84,14 @@ class _Passes(NamedTuple):
     def kept(self) -> Tensors:
         """The values of the forward pass that the backward pass takes as they are. It computes the others again."""
         ends = {x.name for x in self.inputs + self.upstream}
-        _, forward = programs.walk(tf.nest.flatten(self.outputs), lambda x: x.name in ends)
+        _, forward = programs.walk(tf.nest.flatten(self.outputs), ends)
         keepable = {x.name for x in forward if programs.is_worth_keeping(x)}
         readers = (op for x in forward for op in x.consumers())  # A gradient often needs only a value's shape.
         keepable |= {op.outputs[0].name for op in readers if op.type == "Shape"}
         # In 16 bits a product's operands take half the memory, and computing them again twice the share of the time.
         products = filter(programs.is_product, forward)
         keepable |= {x.name for product in products for x in programs.operands(product) if x.dtype.size == 2}
-        needed, _ = programs.walk(self.gradients, lambda x: x.name in ends or x.name in keepable)
+        needed, _ = programs.walk(self.gradients, ends | keepable)
         return [x for x in needed if x.name not in ends]
 
 

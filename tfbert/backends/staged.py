@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfbert.backends.plain import Backend
+from tfbert.backends.plain import Backend, standardised
 from tfbert.backends.sequence_loop import SequenceLoop
 from tfbert.backends.stage import Stage
 from tfbert.tf_internals import in_xla
@@ -58,22 +58,17 @@ class Staged(Backend):
     def project(self, x: tf.Tensor, *layers: Any) -> list[tf.Tensor]:
         return [layer(x) for layer in layers]  # Joining the weights and the gradients would cost more than it saves.
 
-    def layer_norm(
-        self, x: tf.Tensor, weight: tf.Tensor, bias: tf.Tensor | None, epsilon: float, dtype: str
-    ) -> tf.Tensor:
+    def _normalise(self, x: tf.Tensor, epsilon: float) -> tf.Tensor:
         if not in_xla():
-            return super().layer_norm(x, weight, bias, epsilon, dtype)
+            return super()._normalise(x, epsilon)
 
         # TensorFlow's own gradient would pass over the vectors twice as often.
         @tf.custom_gradient
         def normalise(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-            centred = x - _mean(x)
-            scale = tf.math.rsqrt(_mean(tf.square(centred)) + epsilon)
-            normal = centred * scale
+            normal, scale = standardised(x, epsilon)
             return normal, lambda upstream: (upstream - _mean(upstream) - normal * _mean(upstream * normal)) * scale
 
-        x = normalise(tf.cast(x, tf.float32)) * weight
-        return tf.cast(x if bias is None else x + bias, dtype)
+        return normalise(x)
 
     def softmax_average(self, scores: tf.Tensor, average: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
         # The totals get their gradient through a factor of 1 on the averages, which are far fewer than the scores.
