@@ -11,6 +11,7 @@ from tfbert.config.inference import (
     PredictSettings,
 )
 from tfbert.config.options import Role, Settings, flag, option
+from tfbert.config.reading import CorpusSettings, FormatSettings, ReadingSettings, TableSettings
 from tfbert.config.run import (
     BACKENDS,
     LAMB_VARIANTS,
@@ -29,13 +30,9 @@ from tfbert.config.run import (
 )
 from tfbert.config.tasks import (
     ClassifySettings,
-    CorpusSettings,
     EmbedSettings,
-    FormatSettings,
     PretrainSettings,
     QASettings,
-    ReadingSettings,
-    TableSettings,
     TagSettings,
     TeacherSettings,
 )

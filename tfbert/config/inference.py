@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from tfbert.config.options import Settings, option
-from tfbert.config.tasks import TableSettings
+from tfbert.config.reading import TableSettings
 from tfbert.errors import UserError
 
 _TABLES = ".csv, .tsv, .xlsx, .parquet"
