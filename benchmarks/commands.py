@@ -72,6 +72,7 @@ def machine() -> dict[str, Any]:
         "processor": name[1] if name else platform.machine(),
         "vectors": next((flag for flag in ("avx512f", "avx2", "sve", "asimd") if f" {flag} " in described), None),
         "avx512_bf16": "avx512_bf16" in described,
+        "held_to_avx2": "avx2_only" in os.environ.get("LD_PRELOAD", ""),
         "cores": len(CORES),
         "memory_gb": round(resources.usable_memory() / 1e9),
         "python": platform.python_version(),

@@ -71,7 +71,7 @@ def cause(fault, rank):
         case "stalls-after-step-9", _:
             before_each_step(lambda step: step > 9 and time.sleep(10**6))
         case "waits-once-connected", _:  # Until the file is gone.
-            before(backends, "require_sound_devices", wait_once_connected)
+            before(backends, "settle_devices", wait_once_connected)
         case "is-on-several-hosts", _:
             launcher.Cluster.on_loopback = lambda _: None
         case "raises", 1:

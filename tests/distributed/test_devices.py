@@ -68,15 +68,15 @@ def test_a_model_on_a_gpu_predicts_without_the_layout_for_cpus(monkeypatch):
 
 
 def test_nccl_needs_a_gpu_for_each_rank():
-    devices.require_sound_devices(
+    devices.settle_devices(
         job_of((FIRST, "NCCL"), (SECOND, "NCCL"), (FIRST._replace(host="b"), "NCCL")),
     )
-    devices.require_sound_devices(job_of((FIRST, "Gloo"), (FIRST, "Gloo")))
+    devices.settle_devices(job_of((FIRST, "Gloo"), (FIRST, "Gloo")))
     with pytest.raises(UserError, match=r"2 ranks share GPU 0000:17:00\.0 of a, which NCCL refuses") as raised:
-        devices.require_sound_devices(job_of((FIRST, "NCCL"), (FIRST, "NCCL")))
+        devices.settle_devices(job_of((FIRST, "NCCL"), (FIRST, "NCCL")))
     assert raised.value.on_all_ranks
     with pytest.raises(UserError, match="Rank 1, on b, finds no GPU"):
-        devices.require_sound_devices(job_of((FIRST, "NCCL"), (Device("b"), "Gloo")))
+        devices.settle_devices(job_of((FIRST, "NCCL"), (Device("b"), "Gloo")))
 
 
 @pytest.mark.parametrize(

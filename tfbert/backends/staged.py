@@ -56,7 +56,9 @@ class Staged(Backend):
         return tf.gather(tf.convert_to_tensor(table), ids)
 
     def project(self, x: tf.Tensor, *layers: Any) -> list[tf.Tensor]:
-        return [layer(x) for layer in layers]  # Joining the weights and the gradients would cost more than it saves.
+        if x.dtype == tf.float32:
+            return super().project(x, *layers)
+        return [layer(x) for layer in layers]  # Beside products so fast, joining their gradients costs too much.
 
     def _normalise(self, x: tf.Tensor, epsilon: float) -> tf.Tensor:
         if not in_xla():

@@ -6,7 +6,7 @@ from tfbert.config import BACKENDS
 from tfbert.console import log
 from tfbert.distributed import launcher
 from tfbert.distributed.communicator import Communicator, LocalCommunicator
-from tfbert.distributed.devices import require_sound_devices
+from tfbert.distributed.devices import settle_devices
 from tfbert.errors import UserError
 from tfbert.resources import usable_cores, visible_cores
 
@@ -55,7 +55,7 @@ def connect(backend: str = "auto", peer_timeout: float | None = None, compress: 
     claim_devices(communicator)
     communicator.start()
     if not communicator.elastic:  # Those ranks join at any time, so a run checks them whenever they have regrouped.
-        require_sound_devices(communicator)
+        settle_devices(communicator)
     return communicator
 
 

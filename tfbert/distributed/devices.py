@@ -111,10 +111,11 @@ def gpu_memory(ranks: Communicator) -> int:
     return own.memory // sum((other.host, other.bus_id) == (own.host, own.bus_id) for other in ranks.gather(own))
 
 
-def require_sound_devices(ranks: Communicator) -> None:
-    """Refuses a job whose ranks lack or share GPUs, at which NCCL would fail without saying why.
+def settle_devices(ranks: Communicator) -> None:
+    """Tells the ranks of each other's devices, which decide whether the job `overlaps`.
 
-    Every rank must call it before its first collective on a GPU. It also settles whether the job `overlaps`.
+    It refuses ranks that lack or share GPUs, at which NCCL would fail without saying why. Every rank must call it
+    before its first collective on a GPU.
     """
     devices, transports = zip(*ranks.gather((own_device(), ranks.transport)), strict=True)
     ranks.overlaps = len(devices) > 1 and not any(device.gpu for device in devices)

@@ -36,6 +36,7 @@ _SHAPE_FLOPS = 4e11  # What a CPU could compute in the time that it takes to com
 _BFLOAT16_FACTOR = 3  # So many times as many, on the newer processors that train in bfloat16.
 _XLA_GAIN = 0.4  # The share of a step's time that compiling saves, for a model so small that the choice is open.
 _FEWEST_SHAPES = 3
+_LAYERS_A_SHAPE = 4  # Without XLA every layer is traced and optimized, and so many take as long as compiling a shape.
 _ATTENTION_SLOWNESS = 2  # Its small products and its softmax take so many times as long for a FLOP.
 _ROUNDING = 1.2  # Attention within a sequence pads it to one of a few widths.
 _CLEAR_GAIN = 0.98
@@ -65,7 +66,8 @@ class Costs(NamedTuple):
     def xla_pays(self, buckets: Buckets, steps: int) -> bool:
         """Whether the run is long enough to win back the time of compiling a few shapes."""
         tokens = sum(buckets.tokens) * steps / buckets.steps_per_epoch
-        return _XLA_GAIN * tokens * self.of_token > _FEWEST_SHAPES * self.shape_flops
+        shapes = _FEWEST_SHAPES - self.config.num_hidden_layers // _LAYERS_A_SHAPE
+        return _XLA_GAIN * tokens * self.of_token > shapes * self.shape_flops
 
     def shape_price(self, steps: int) -> float:
         """By how many positions a further shape must cut the mean padding of a rank's step, to earn its compiling."""

@@ -12,7 +12,7 @@ from tfbert import files, writers
 from tfbert.config import TrainSettings
 from tfbert.console import log, show_messages, showing_details
 from tfbert.distributed import Communicator, connect
-from tfbert.distributed.devices import require_sound_devices
+from tfbert.distributed.devices import settle_devices
 from tfbert.errors import HostsChanged, PeerLost, TfbertError, UserError
 from tfbert.modeling import Card, save_model
 from tfbert.remote_run import run_to_write
@@ -60,7 +60,7 @@ def train_on_ranks(task: Task, request: Request, ranks: Communicator) -> dict[st
     while True:
         try:
             if ranks.elastic:
-                require_sound_devices(ranks)
+                settle_devices(ranks)
             with showing_details(settings.run.verbose), contextlib.ExitStack() as stack:
                 stack.callback(folder.release)
                 ranks.on_rank_zero(functools.partial(folder.claim, lock_seconds), patient=True)

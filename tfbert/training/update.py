@@ -127,8 +127,7 @@ class SharedMuon:
         """Each rank works out its own matrices' directions, and an allreduce gives all of them to all."""
 
         def direction(gradient: tf.Tensor, factor: tf.Tensor, mean: tf.Tensor, matrices: Any) -> tf.Tensor:
-            # The other ranks add zeros to the average.
-            return self._muon.direction(gradient * factor, mean, matrices) * self._ranks.size
+            return self._muon.direction(gradient * factor, mean, matrices)
 
         traced = compiled(direction) if self._xla else tf.function(direction, autograph=False)
 
@@ -141,7 +140,7 @@ class SharedMuon:
         shares = [share_of(index) for index in self.owners]
         with tf.control_dependencies(gradients):  # Also a rank that has no matrix makes the two allreduces in order.
             # Compression spares the first tensor. With a stand-in there, it treats all matrices alike.
-            _, *directions = self._ranks.average([factor, *shares])
+            _, *directions = self._ranks.sum([factor, *shares])
         return dict(zip(self.owners, directions, strict=True))
 
 
