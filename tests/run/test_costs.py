@@ -16,6 +16,7 @@ from tfbert.run import plan
 from tfbert.run.plan import Costs
 
 BASE = Costs(BertConfig(), 0.15)
+SHALLOW = Costs(BertConfig(num_hidden_layers=4), 0.15)
 
 
 def buckets_of(examples, **settings):
@@ -29,8 +30,14 @@ def batching_of(run):
 def test_packing_is_chosen_for_mixed_lengths_in_a_run_that_is_long_enough(toy):
     examples = toy.examples()
     assert BASE.packing_pays(examples, buckets_of(examples, total_batch_size=16), 1000)
-    assert not BASE.packing_pays(examples, buckets_of(examples, total_batch_size=16), 2)
+    assert not SHALLOW.packing_pays(examples, buckets_of(examples, total_batch_size=16), 2)
     assert not BASE.packing_pays(examples, buckets_of(examples, total_batch_size=1), 100_000)
+
+
+def test_a_deep_model_is_compiled_for_a_short_run_too(toy):
+    buckets = buckets_of(toy.examples(), total_batch_size=16)
+    assert BASE.xla_pays(buckets, 2)
+    assert not SHALLOW.xla_pays(buckets, 2)
 
 
 @pytest.mark.usefixtures("eagerly")

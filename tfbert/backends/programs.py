@@ -1,7 +1,8 @@
-"""Compiles a part of a traced graph for a CPU: as XLA programs, with the products in bfloat16 between them.
+"""Compiles a part of a traced graph for a CPU: as XLA programs, with some products between them.
 
-For those, TensorFlow's own kernels reach the processor's full rate with either operand transposed. XLA is better at
-all the rest, which it fuses into few passes over memory, and at products in float32.
+TensorFlow's own kernels take all products in bfloat16. In float32 they take the weights' gradients, for which XLA would
+first transpose an operand. XLA is better at the other products, and at all the rest, which it fuses into few passes
+over memory.
 """
 
 import collections
@@ -33,7 +34,8 @@ def is_worth_keeping(tensor: tf.Tensor) -> bool:
 
 
 def _runs_apart(tensor: tf.Tensor) -> bool:
-    return is_product(tensor) and tensor.dtype == tf.bfloat16
+    is_weights_gradient = tensor.op.type == "MatMul" and tensor.op.get_attr("transpose_a")
+    return is_weights_gradient or (is_product(tensor) and tensor.dtype == tf.bfloat16)
 
 
 def source(tensor: tf.Tensor) -> tf.Tensor:
@@ -68,7 +70,6 @@ def between_products(name: str, given: Tensors, targets: Tensors) -> Callable[[T
 
     It goes in rounds: the products whose operands are there, and then a program for all that their results allow.
     A program computes again what it needs of earlier rounds, unless that is worth keeping or is a product's operand.
-    In float32 there is only one round.
     """
     targets = [source(target) for target in targets]
     given_names = {tensor.name for tensor in given}
