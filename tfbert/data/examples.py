@@ -5,6 +5,7 @@ from typing import Protocol, Self
 
 import numpy as np
 
+from tfbert import hashing
 from tfbert.data.store import Store
 
 Features = dict[str, np.ndarray]
@@ -48,6 +49,10 @@ class StoredExamples(abc.ABC):
     @abc.abstractmethod
     def describe(self) -> str:
         """What was found in the files, in a line."""
+
+    def shuffled(self, positions: np.ndarray, seed: int, epoch: int) -> np.ndarray:
+        """The ids at these positions of an epoch. Training asks for them in ascending order."""
+        return hashing.permute(positions, int(self.histogram.sum()), hashing.Purpose.SHUFFLE, seed, epoch)
 
     def row_hashes(self) -> np.ndarray:
         """A uint64 for each labelled row of the files, by which it is known again. Empty where they are not known."""

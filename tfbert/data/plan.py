@@ -47,13 +47,22 @@ class Plan:
         lengths: Gives the lengths of example ids.
         buckets: The buckets of those examples.
         seed: Decides the order. None keeps the examples' own, for evaluation.
+        shuffled: Gives the ids at some positions of an epoch, for a seed and that epoch. By default any order is as
+            likely as any other.
     """
 
-    def __init__(self, lengths: Callable[[np.ndarray], np.ndarray], buckets: Buckets, seed: int | None) -> None:
+    def __init__(
+        self,
+        lengths: Callable[[np.ndarray], np.ndarray],
+        buckets: Buckets,
+        seed: int | None,
+        shuffled: Callable[[np.ndarray, int, int], np.ndarray] | None = None,
+    ) -> None:
         self.buckets = buckets
         self._lengths = lengths
         self._seed = seed
         self._size = sum(buckets.counts)
+        self._shuffled = shuffled or self._permuted
         self._window = max(WINDOW, 2 * sum(buckets.batch_sizes))
         # Reading runs ahead of training, so a checkpoint may ask for a window that has been left behind.
         self._recent: collections.deque[Cursor] = collections.deque(maxlen=16)
@@ -91,12 +100,15 @@ class Plan:
         end = min(offset + self._window, self._size)
         ids = np.arange(offset, end)
         if self._seed is not None:
-            ids = hashing.permute(ids, self._size, hashing.Purpose.SHUFFLE, self._seed, epoch)
+            ids = self._shuffled(ids, self._seed, epoch)
         batches, leftovers = self._fill_buckets(np.concatenate([np.array(waiting, np.int64), ids]), epoch)
         if end < self._size:
             return batches, Cursor(step + len(batches), epoch, end, leftovers.tolist())
         batches += self._join(leftovers, epoch)
         return batches, Cursor(step + len(batches), epoch + 1, 0, [])
+
+    def _permuted(self, positions: np.ndarray, seed: int, epoch: int) -> np.ndarray:
+        return hashing.permute(positions, self._size, hashing.Purpose.SHUFFLE, seed, epoch)
 
     def _fill_buckets(self, ids: np.ndarray, epoch: int) -> tuple[list[PlannedBatch], np.ndarray]:
         """The full batches, and the ids that are left over, from the longest bucket down."""

@@ -196,7 +196,7 @@ def plan_run(resolved: Resolved, data: PreparedData, ranks: Communicator) -> Run
     choice = [held_out, evaluations.interval] if evaluations and run.chooses_by_score else None
     identity[_CHOICE_OF_MODEL] = choice
     identity["training data"] = data.train.store.fingerprint
-    plan = Plan(data.train.lengths, data.buckets, run.seed)
+    plan = Plan(data.train.lengths, data.buckets, run.seed, data.train.shuffled)
     return Run(settings, resolved.given, resolved.start, data, plan, layout, phases, evaluations, identity, xla, costs)
 
 
