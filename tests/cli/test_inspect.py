@@ -10,12 +10,10 @@ from tests.formats.exports import class_label, parquet, save
 from tests.labelled import write_lines
 from tests.support import python, surveyed
 from tfbert.commands import inspect
-from tfbert.config import ClassifySettings
 from tfbert.console import recording
 from tfbert.formats import base
-from tfbert.items import checks, labelled
-from tfbert.items.labelled import classes_in_blocks
-from tfbert.readers.reading import Reading
+from tfbert.items import checks, labelled, pairs
+from tfbert.readers import delimited, skimming, tables
 from tfbert.tasks import Classify
 
 
@@ -35,42 +33,81 @@ def test_its_figures_are_those_of_pandas_and_of_training(cli, tmp_path, monkeypa
 
 
 ODD_ROWS = [
-    *("", ",", " ,a", "so,", "so, a ", "so,A", "so,1.0", "so,1.5", "so,a;b", 'so,"[1, 2]"', "so", "so,a,b", "so,#N/A"),
-    *('"so"me,a', '"so,a', 's"o,a', '"s\r\n""o",a', "s\0o,a", "\ufeffso 1,b", "Text,Label", "Total,40", "'=so,a"),
+    *("", ",", " ,0", "so,", "so, 0 ", "so,A", "so,1.0", "so,1.5", "so,0;1", 'so,"[1, 2]"', "so", "so,0,1", "so,#N/A"),
+    *('"so"me,0', '"so,0', 's"o,0', 's""o,0', '"s\r\n""o",0', "s\0o,0", "\ufeffso 1,1", "Total,40", "'=so,0", '"",0'),
+    *("\"['a', 'b']\",1", " so,1", "so,1\r", '"a\rb",1', 'so,"1"', '"a\n\ufeffb",1', '"so,0\n"a\nso,1\nso,1\n",1'),
+    *("so\udce9,1", 'so,"1,250"', "so,01", "Total,15", "[so],1"),
+]
+WAYS = [  # A header, with the task and its settings.
+    *(("text,label", "classify", {name: True}) for name in ("header", "regression", "multi_label")),
+    *((header, "classify", {}) for header in ("text\tlabel", "text, label", 'text,"label"', "Title\ntext,label")),
+    ("text\tlabel", "classify", {"quoted_tsv": False}),
+    *((header, "classify", {"text_column": "1", "label_column": "2"}) for header in ("so,first", "it,1")),
+    ("query,passage", "embed", {"check_data": False}),
+    *((f"query,passage,{last}", "embed", {}) for last in ("score", "label", "approved")),
+    ("query,passage,negative", "embed", {"check_data": False}),
 ]
 
 
-@pytest.mark.parametrize("header", ["text,label", "text\tlabel", "text, label", 'text,"label"', "Title\ntext,label"])
-def test_blocks_give_what_records_do(tmp_path, monkeypatch, header):
+@pytest.fixture
+def skimmed(monkeypatch):
+    """How many rows each run has had. Samples and blocks are so short that most rows of a small file lie beyond."""
+    for module, name in [*((module, "SAMPLE") for module in (base, checks, labelled)), (delimited, "SAMPLE_ROWS")]:
+        monkeypatch.setattr(module, name, 5)
+    for module, name in [(tables, "SAMPLE_ROWS"), (labelled, "SAMPLE_RECORDS"), (pairs, "SAMPLE_RECORDS")]:
+        monkeypatch.setattr(module, name, 5)
+    monkeypatch.setattr(skimming, "_CHARACTERS", 100)
+    monkeypatch.setattr(inspect, "_PARTS", 1)
+    sizes = []
+    take = skimming.Skimmer.take
+    monkeypatch.setattr(skimming.Skimmer, "take", lambda self, run: take(self, run) and not sizes.append(len(run[2])))
+    return sizes
+
+
+def assert_as_by_records(monkeypatch, task, **settings):
     def outcome():
         with recording() as messages:
             try:
-                return tfbert.inspect("classify", train=path), {text for _, text in messages}
+                return tfbert.inspect(task, **settings), [text for _, text in messages]
             except tfbert.UserError as error:
                 return str(error)
 
-    def refuse(*_):
-        raise tfbert.UserError("Irregular.")
-
-    for module in (base, checks, labelled):
-        monkeypatch.setattr(module, "SAMPLE", 10)  # The odd row lies beyond what is read both ways.
-    for odd in ODD_ROWS:
-        rows = "\r\n".join([*(f"so {number % 7},{'ab'[number % 2]}" for number in range(30)), odd])
-        rows = rows.replace(",", "\t") if "\t" in header else rows
-        (path := tmp_path / "a.csv").write_bytes(f"{header}\n{rows}".encode())
-        with monkeypatch.context() as patch:
-            patch.setattr(inspect, "classes_in_blocks", refuse)
-            expected = outcome()
-        assert outcome() == expected, odd
+    with monkeypatch.context() as patch:
+        patch.setattr(base, "Skimmer", lambda _: None)
+        expected = outcome()
+    assert outcome() == expected, settings["train"].read_bytes()
 
 
-def test_a_regular_table_is_read_in_blocks(tmp_path):
-    (path := tmp_path / "a.csv").write_bytes(b'label;premise;hypothesis\r1.0;"a;\r\n""b""";c\r\r x;d;e')
-    settings = ClassifySettings()
-    assert list(classes_in_blocks(path, settings, Reading(settings))) == [(['a;\r\n"b"', "d"], ["c", "e"], ["1", "x"])]
-    named = parquet({"text": ["a", "b"], "label": [1, 0]}, label=class_label(["good", "bad"]))
-    blocks = classes_in_blocks(save(tmp_path / "a.parquet", named), settings, Reading(settings))
-    assert list(blocks) == [(["a", "b"], None, ["bad", "good"])]
+@pytest.mark.parametrize(("header", "task", "settings"), WAYS)
+def test_skimming_changes_no_figure_and_no_message(tmp_path, monkeypatch, skimmed, header, task, settings):
+    draw = random.Random(header)
+    plain = [f"so {number % 7},{number % 2}" for number in range(30)]
+    again = header.rpartition("\n")[2].title()
+    for odd in [again, *ODD_ROWS]:
+        rows = [*plain, odd, *draw.choice([[], plain]), draw.choice(["", again, *ODD_ROWS])]
+        rows = [f"who,{row}" if header.count(",") == 2 and row != again else row for row in rows]
+        text = draw.choice(["\n", "\r\n", "\r", "\r\r\n"]).join([header, *rows])
+        text = text.replace(",", "\t") if "\t" in header else text
+        (path := tmp_path / "a.csv").write_bytes(text.encode(errors="surrogateescape"))
+        more = {"skip_bad_records": draw.random() < 0.7, "encoding": "utf-8"}
+        assert_as_by_records(monkeypatch, task, train=path, **settings, **more)
+    assert bool(skimmed) == (header not in ("text, label", 'text,"label"', "so,first", "query,passage,approved"))
+
+
+def test_an_irregular_table_is_skimmed_all_the_same(tmp_path, monkeypatch, skimmed):
+    rows = '1;"a;\r\n""b""";x\n2;c;y\n' * 50
+    (path := tmp_path / "a.csv").write_text("Title\n" + f'id;text;label\n{rows}3;5" disk;x\n\n;;\nbad\n' * 5)
+    assert_as_by_records(monkeypatch, "classify", train=path, skip_bad_records=True)
+    assert sum(skimmed) > 400
+
+
+@pytest.mark.parametrize("odd", [None, "", "[so]", "Total"])
+@pytest.mark.parametrize("task", ["classify", "embed"])
+def test_parquet_is_skimmed(tmp_path, monkeypatch, skimmed, task, odd):
+    columns = {"question": ["so", "it", "is"] * 200, "sentence": ["so"] * 400 + [odd, "b"] * 100, "label": [0, 1] * 300}
+    path = save(tmp_path / "a.parquet", parquet(columns, label=class_label("ab")))
+    assert_as_by_records(monkeypatch, task, train=path, skip_bad_records=True)
+    assert sum(skimmed) > 200
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,13 @@
 """Shows what training would read from some files. It reads them as training does, and loads no TensorFlow."""
 
 import collections
-import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from more_itertools import chunked, minmax, take
+from more_itertools import chunked, minmax
 
 from tfbert.commands.flags import Given
 from tfbert.config import ClassifySettings, EmbedSettings, QASettings, TagSettings
@@ -18,9 +17,6 @@ from tfbert.formats.beir import find_with_splits
 from tfbert.items.labelled import (
     LabelledText,
     as_labels_show,
-    classes_in_blocks,
-    count_classes,
-    count_label_sets,
     read_labelled,
 )
 from tfbert.items.labels import checked_classes, count_labels, in_order
@@ -28,7 +24,7 @@ from tfbert.items.pairs import Pair, read_pairs
 from tfbert.items.questions import Question, answerable_questions
 from tfbert.items.spans import Span, SpannedText, without_overlaps
 from tfbert.items.tagged import Tagged, read_tagged
-from tfbert.readers.lines import Line, suffix
+from tfbert.readers.lines import Line
 from tfbert.readers.reading import Reading
 from tfbert.scoring.entities import find_entities
 from tfbert.storage.paths import find_files, name_files, watching
@@ -53,6 +49,7 @@ class Tally:
         self._lengths = collections.Counter[int]()
         self._examples: list[str] = []
         self._hashes: list[np.ndarray] = []  # Each is [2, items], for their texts and their answers.
+        self._held = 0
         self._parts = [Spool() for _ in range(_PARTS)]
 
     def passing(
@@ -74,7 +71,8 @@ class Tally:
     def add(self, texts: Sequence[str], answers: Sequence[Any]) -> None:
         self._lengths.update(map(len, texts))
         self._hashes.append(np.stack([np.fromiter(map(hash, side), np.int64, len(side)) for side in (texts, answers)]))
-        if len(self._hashes) * len(texts) >= _HASHES_HELD:
+        self._held += len(texts)
+        if self._held >= _HASHES_HELD:
             self._put_hashes_away()
 
     def summary(self, **own: Any) -> dict[str, Any]:
@@ -98,6 +96,7 @@ class Tally:
     def _put_hashes_away(self) -> None:
         hashes = np.hstack([np.zeros((2, 0), np.int64), *self._hashes])
         self._hashes = []
+        self._held = 0
         numbers = hashes[0].astype(np.uint8) % _PARTS
         for number, part in enumerate(self._parts):
             part.keep(hashes.compress(numbers == number, axis=1))
@@ -164,30 +163,36 @@ def _of_labelled(paths: Sequence[Path], settings: ClassifySettings) -> dict[str,
         reading.skipped = 0
         reading.left_out.clear()
         tally = Tally(paths, reading)
+        answers = collections.Counter[Any]()  # Of the plain rows.
+        scores: list[float] = []  # The least and the most so far.
+
+        def count_plain(texts: list[list[str]], found: list[Any]) -> None:
+            tally.add(_joined(texts), found)
+            if settings.regression:
+                scores[:] = minmax([*scores, *map(float, set(found))])
+            else:
+                answers.update(found)
+
+        reading.count_plain = count_plain
         items = tally.passing(read_labelled(paths, settings, reading), parts, show)
         if settings.regression:
-            least, most = minmax(float(item.label or 0) for item in items)
+            least, most = minmax([*minmax(float(item.label or 0) for item in items), *scores])
             return tally.summary(scores={"least": least, "most": most})
-        counts = count_label_sets(items)[0] if settings.multi_label else count_classes(items)
-        return tally.summary(multi_label=bool(settings.multi_label), labels=_commonest_first(counts))
+        if settings.multi_label:
+            counts = count_labels((item.line, label) for item in items for label in item.labels or ())
+        else:
+            counts = checked_classes((item.line, str(item.label)) for item in items)
+        for answer, count in answers.items():
+            for label in answer if settings.multi_label else [answer]:
+                counts[label] += count
+        return tally.summary(multi_label=bool(settings.multi_label), labels=_commonest_first(in_order(counts)))
 
-    if all(suffix(path) in (".csv", ".tsv", ".parquet") for path in paths):
-        with contextlib.suppress(UserError):  # The reading by records copes, or names the line.
-            starts = [take(_EXAMPLES, read_labelled([path], settings, reading)) for path in paths]  # It checks them.
-            examples = [show(item)[:_SHOWN] for start in starts for item in start]
-            return _of_regular_classes(paths, settings, reading) | {"examples": examples[:_EXAMPLES]}
     return as_labels_show(summary, settings)
 
 
-def _of_regular_classes(paths: Sequence[Path], settings: ClassifySettings, reading: Reading) -> dict[str, Any]:
-    tally = Tally(paths, reading)
-    counts = collections.Counter[str]()
-    for path in paths:
-        for texts, pairs, labels in classes_in_blocks(path, settings, reading):
-            tally.add(list(map("\n".join, zip(texts, pairs, strict=True))) if pairs else texts, labels)
-            counts.update(labels)
-    checked_classes((Line("", 0, ""), label) for label in counts)
-    return tally.summary(multi_label=False, labels=_commonest_first(in_order(counts)))
+def _joined(texts: Sequence[Sequence[str]]) -> Sequence[str]:
+    """Each row's text, or its first two as one."""
+    return list(map("\n".join, zip(*texts[:2], strict=True))) if texts[1:] else texts[0]
 
 
 def _with_spans(item: Tagged) -> SpannedText:
@@ -251,13 +256,19 @@ def _of_pairs(paths: Sequence[Path], settings: EmbedSettings) -> dict[str, Any]:
 
     reading = Reading(settings)
     tally = Tally(paths, reading)
-    pairs = 0
-    negatives = 0
+    counts = {"pairs": 0, "negatives": 0}
+
+    def count_plain(texts: list[list[str]], scores: list[str]) -> None:
+        tally.add(_joined(texts), scores)
+        counts["pairs"] += len(scores)
+        counts["negatives"] += sum(map(len, texts[2:]))
+
+    reading.count_plain = count_plain
     found = read_pairs(paths, settings, reading)
     for pair in tally.passing(found, lambda pair: (f"{pair.anchor}\n{pair.positive}", str(pair.score)), show):
-        pairs += 1
-        negatives += len(pair.negatives)
-    return tally.summary(pairs=pairs, negatives=negatives)
+        counts["pairs"] += 1
+        counts["negatives"] += len(pair.negatives)
+    return tally.summary(**counts)
 
 
 _SUMMARIES: dict[str, Callable[[Sequence[Path], Any], dict[str, Any]]] = {

@@ -16,6 +16,7 @@ from tfbert.readers.json_files import is_json
 from tfbert.readers.lines import Line, first_piece, is_binary_table, whole_lines, whole_text
 from tfbert.readers.reading import Reading
 from tfbert.readers.records import Record
+from tfbert.readers.skimming import Skimmer
 from tfbert.readers.tables import Header, read_table, text_table
 from tfbert.streams import look_ahead
 
@@ -57,6 +58,7 @@ class Source:
 
     def __post_init__(self) -> None:
         self.joined: list[int] = []  # The other files whose records follow this one's.
+        self.skimmer = Skimmer(self.reading.count_plain) if self.reading.count_plain else None
         self._left_out = collections.Counter[str]()
         self._first_left_out: Line | None = None
 
@@ -125,15 +127,16 @@ class Source:
 
     @functools.cached_property
     def _pieces(self) -> tuple[list[Line], Iterator[Line]]:
-        return look_ahead(first_piece(self.path, self.reading)[1], SAMPLE)
+        return look_ahead(first_piece(self.path, self.reading, self.skimmer)[1], SAMPLE)
 
     @functools.cached_property
     def _records(self) -> tuple[list[Record], Iterator[Record]]:
         records: Iterable[Record] = ()
+        how = (self.settings, self.reading, self.header, self.skimmer)
         if is_binary_table(self.path):
-            records = read_table(self.path, self.settings, self.reading, self.header)
+            records = read_table(self.path, *how)
         elif self.start:
-            records = text_table(self.path, self.start[0], self._pieces[1], self.settings, self.reading, self.header)
+            records = text_table(self.path, self.start[0], self._pieces[1], *how)
         return look_ahead(records, SAMPLE)
 
 

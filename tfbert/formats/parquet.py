@@ -1,7 +1,7 @@
 """Hugging Face's Parquet, whose metadata has the names of each `ClassLabel` column's numbers. -1 means no label."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from tfbert.errors import reading_errors
@@ -15,12 +15,8 @@ def _recognises(source: Source) -> bool:
 
 
 def _read(source: Source) -> Iterator[Record]:
-    return with_names(source.records(), source)
-
-
-def with_names(records: Iterable[Record], source: Source) -> Iterator[Record]:
-    columns = _class_names(source) if _wants_names(source) else {}
-    for record in records:
+    columns = class_names(source)
+    for record in source.records():
         for column, names in columns.items():
             record.fields[column] = _named(record.fields.get(column), names)
         yield record
@@ -34,10 +30,12 @@ def _wants_names(source: Source) -> bool:
     return source.task == "tag" and not settings.tag_names
 
 
-def _class_names(source: Source) -> dict[str, list[str]]:
+def class_names(source: Source) -> dict[str, list[str]]:
     """The names, by column. A model that knows none of a column's has learnt its numbers, which then stay."""
     import pyarrow.parquet
 
+    if not _wants_names(source):
+        return {}
     known = {label.casefold(): label for label in source.known_labels}
     columns = {}
     with reading_errors(f"the class names in {source.path}"):

@@ -15,7 +15,7 @@ from tfbert.console import log
 from tfbert.formats import with_formats
 from tfbert.formats.base import SAMPLE, Chosen, Format, ListedLabels, Source
 from tfbert.formats.folders import FOLDERS
-from tfbert.formats.parquet import PARQUET, with_names
+from tfbert.formats.parquet import PARQUET, class_names
 from tfbert.formats.table import TABLE, TEXT
 from tfbert.items.checks import UnreadFields, with_prose
 from tfbert.items.labelled_columns import (
@@ -27,6 +27,7 @@ from tfbert.items.labelled_columns import (
     tell_found,
 )
 from tfbert.items.labels import (
+    MAX_LABELS,
     LabelLists,
     are_lists,
     checked_classes,
@@ -37,16 +38,15 @@ from tfbert.items.labels import (
     label_of,
     marked_columns,
 )
-from tfbert.readers.blocks import Irregular, column_blocks
 from tfbert.readers.cells import Numbers
 from tfbert.readers.lines import Line, new_tuple
 from tfbert.readers.reading import Reading
 from tfbert.readers.records import (
     SAMPLE_RECORDS,
     Record,
-    name_key,
     named_column,
 )
+from tfbert.readers.skimming import Block, Count, Wanted
 from tfbert.streams import look_ahead
 
 Result = TypeVar("Result")
@@ -70,14 +70,6 @@ class LabelledText(NamedTuple):
     @property
     def texts(self) -> dict[str, str]:
         return {"text": self.text} | ({} if self.text_pair is None else {"text_pair": self.text_pair})
-
-
-class Block(NamedTuple):
-    """Consecutive texts or pairs with their classes."""
-
-    texts: Sequence[str]
-    text_pairs: Sequence[str] | None
-    labels: Sequence[str]
 
 
 def read_labelled(
@@ -144,40 +136,6 @@ def in_class_folders(paths: Sequence[Path], settings: ClassifySettings) -> bool:
     return FOLDERS.recognises(_source(paths, settings, Reading(settings)))
 
 
-def classes_in_blocks(path: Path, settings: ClassifySettings, reading: Reading) -> Iterator[Block]:
-    """What `read_labelled` gives for a regular table of classes, much faster. For anything else it raises UserError."""
-    source, format = next(with_formats(_source([path], settings, reading)))
-    has_classes = not (settings.regression or settings.multi_label or settings.label_names or settings.teacher)
-    if not (has_classes and format in (TABLE, PARQUET) and source.sample):
-        raise Irregular("This is no table of classes.")
-    first = source.sample[0]
-    table = _Table(source, format, source.sample[:SAMPLE_RECORDS])
-    classes: dict[Any, str] = {}  # By their cells.
-    table.item(first)
-    text, pair, label = table.columns
-    if table.unread.watched or not label or label.isdecimal():
-        raise Irregular("Each row needs a look.")
-    for block in column_blocks(path, list(first.fields), table.columns.present, reading):
-        if not all(map(str.strip, block[text])):
-            raise Irregular("A text is empty.")
-        if new := set(block[label]).difference(classes):
-            places = sorted(map(block[label].index, new))
-            records = (first._replace(fields={name: cells[place] for name, cells in block.items()}) for place in places)
-            named = with_names(records, source) if format is PARQUET else records
-            for place, record in zip(places, named, strict=True):
-                classes[block[label][place]] = _regular_class(table.item(record), reading)
-        yield Block(block[text], block[pair] if pair else None, list(map(classes.__getitem__, block[label])))
-
-
-def _regular_class(item: LabelledText | None, reading: Reading) -> str:
-    """The class of the first row that has it, unless that may be the header again, or hold the totals."""
-    label = item and item.label
-    if not (item and label) or name_key(label) == name_key(str(item.columns[2])) or _TOTAL.fullmatch(item.text.strip()):
-        raise Irregular("A row may hold no example.")
-    doubt_score(label, item.line, reading)
-    return label
-
-
 def _source(paths: Sequence[Path], settings: ClassifySettings, reading: Reading, known: Sequence[str] = ()) -> Source:
     return Source(
         "classify",
@@ -235,6 +193,7 @@ def _scored(items: Iterable[LabelledText], source: Source, format: Format) -> It
     number = Numbers(source.settings.decimal_comma, all_labels)
     total = 0.0
     count = 0
+    skimmer = source.skimmer
 
     def scored(item: LabelledText) -> LabelledText:
         nonlocal total, count
@@ -246,14 +205,31 @@ def _scored(items: Iterable[LabelledText], source: Source, format: Format) -> It
             raise item.line.error("this row holds the total of the scores above it. Take it out.")
         total += value
         count += 1
+        if count == 1 and skimmer and skimmer.wanted:
+            skimmer.wanted = skimmer.wanted._replace(answers_in=functools.partial(scores_in, skimmer.wanted))
+            skimmer.count = functools.partial(added, skimmer.count)
         return item._replace(label=repr(value))
+
+    def scores_in(wanted: Wanted, block: Block) -> list[str | None]:
+        scores = number.plain(block[str(wanted.answer)])
+        for column in wanted.texts:
+            for row, cell in enumerate(block[column]):
+                if cell and len(cell.strip()) < 20 and _TOTAL.fullmatch(cell.strip()):
+                    scores[row] = None
+        return scores
+
+    def added(count_plain: Count, texts: list[list[str]], scores: list[str]) -> None:
+        nonlocal total, count
+        total += sum(map(float, scores))
+        count += len(scores)
+        count_plain(texts, scores)
 
     return source.reading.sift(scored, items)
 
 
 def _classed(items: Iterable[LabelledText], source: Source) -> Iterator[LabelledText]:
     """The items of a table of classes. The counts show up a row of totals, or a header that was read as data."""
-    first = None
+    first = None  # The first item, if it may be a header.
     footer = None  # An item that looks like a row of totals. It is held back, in case it is the last.
     counts: dict[str | None, int] = {}
     for item in items:
@@ -265,17 +241,21 @@ def _classed(items: Iterable[LabelledText], source: Source) -> Iterator[Labelled
         elif item.label is not None:
             if not source.known_labels:
                 doubt_score(item.label, item.line, source.reading)
-            first = first or item
+            if not counts and source.settings.header is None and str(item.columns[2]).isdecimal():
+                first = item
             counts[item.label] = 1
             if item.label.isdecimal() and len(counts) > 2 and _TOTAL.fullmatch(item.text.strip()):
                 footer = item
-                continue
-        yield item
+        if first and counts[first.label] > 1:
+            first = None
+        if source.skimmer:
+            source.skimmer.waits = bool(first or footer)
+        if not footer:
+            yield item
     if footer:
         problem = f"this last row looks like a total, not the class {footer.label}. Take it out."
         source.reading.skip(footer.line.error(problem))
-    may_be_header = first and source.settings.header is None and str(first.columns[2]).isdecimal()
-    if first and may_be_header and counts[first.label] == 1 and sum(counts.values()) > 2 * len(counts):
+    if first and sum(counts.values()) > 2 * len(counts):
         raise first.line.refusal(f"no other row has the label {first.label!r}. Give --header or --no-header.")
 
 
@@ -292,10 +272,11 @@ class _Table:
         self._settings: ClassifySettings = source.settings
         self._format = format
         self._sample = sample
-        self.columns = Columns("", None, None)
+        self._columns = Columns("", None, None)
         self._names: Collection[str] = ()
-        self.unread = UnreadFields(source, format, ())
+        self._unread = UnreadFields(source, format, ())
         self._classes: dict[Any, str] = {}  # By the cells that have named them, to spare parsing each again.
+        self._label_sets: dict[Any, frozenset[str]] = {}  # The same for several labels, and only for a skimmer.
         self._labels_of: Callable[[Record], tuple[str, ...]] | None = None
 
     def item(self, record: Record) -> LabelledText | None:
@@ -303,10 +284,10 @@ class _Table:
         line, fields, is_row = record
         if not self._names or (not is_row and fields.keys() != self._names):
             self._take_columns(record)
-            self.unread.check(record)
-        elif self.unread.watched:
-            self.unread.check(record)
-        text_column, pair_column, label_column = columns = self.columns
+            self._unread.check(record)
+        elif self._unread.watched:
+            self._unread.check(record)
+        text_column, pair_column, label_column = columns = self._columns
         text = fields.get(text_column)
         if type(text) is not str or not text or text.isspace():
             text = record.text(text_column)
@@ -321,7 +302,10 @@ class _Table:
             return LabelledText(line, text, pair, None, columns)
         if settings.multi_label:
             self._labels_of = self._labels_of or _labels_reader(label_column, [record, *self._sample])
-            return LabelledText(line, text, pair, None, columns, self._labels_of(record))
+            labels = self._labels_of(record)
+            if self._source.skimmer and type(cell) is str and len(self._label_sets) < MAX_LABELS:
+                self._label_sets[cell] = frozenset(labels)
+            return LabelledText(line, text, pair, None, columns, labels)
         if cell == Chosen():
             self._source.leave_out(line, "without a label")
             return None
@@ -334,26 +318,43 @@ class _Table:
 
     @functools.cached_property
     def _among_lists(self) -> bool:
-        return are_lists(record.fields.get(self.columns.label or "") for record in self._sample)
+        return are_lists(record.fields.get(self._columns.label or "") for record in self._sample)
 
     def _take_columns(self, record: Record) -> None:
         """Finds the columns in the first record, and holds any that has other fields to them."""
-        if not record.fields.keys() >= set(self.columns.present):
+        if not record.fields.keys() >= set(self._columns.present):
             return
         sample = [record, *self._sample]
         found = find_columns(record, sample, self._settings)
         if not self._names:
             tell_found(found, sample, self._source.reading)
-        elif found != self.columns._replace(label=self.columns.label or found.label):  # The first may have had none.
+        elif found != self._columns._replace(label=self._columns.label or found.label):  # The first may have had none.
             raise record.line.refusal(
-                f"this record has {found.present}, and an earlier one only {self.columns.present}. "
+                f"this record has {found.present}, and an earlier one only {self._columns.present}. "
                 "Name the columns with --text-column, --text-pair-column and --label-column."
             )
-        if found != self.columns:
+        if found != self._columns:
             used = [found.text, found.text_pair, *(found.label or "").split(",")]
-            self.unread = UnreadFields(self._source, self._format, used, other_labels(found, self._settings))
-        self.columns = found
+            self._unread = UnreadFields(self._source, self._format, used, other_labels(found, self._settings))
+        self._columns = found
         self._names = record.fields.keys()
+        self._unread.check(record)
+        is_plain = self._format in (TABLE, PARQUET) and not (self._unread.watched or self._settings.label_names)
+        if self._source.skimmer and is_plain and found.label in record.fields:
+            self._source.skimmer.wanted = Wanted(found.present[:-1], found.label, self._answers_in)
+
+    def _answers_in(self, block: Block) -> list[Any]:
+        """The class or the labels of each row whose cell an earlier row has had."""
+        cells = block[str(self._columns.label)]
+        known = self._classes or self._label_sets
+        if not known:  # The cells may be lists, which no dictionary takes.
+            return [None] * len(cells)
+        return list(map(known.get, map(self._class_names.get, cells) if self._class_names else cells))
+
+    @functools.cached_property
+    def _class_names(self) -> dict[int, str]:
+        names = class_names(self._source) if self._format is PARQUET else {}
+        return dict(enumerate(names.get(str(self._columns.label), ())))
 
 
 def _is_unlabelled(record: Record, label: str, settings: ClassifySettings) -> bool:

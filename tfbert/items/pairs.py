@@ -10,7 +10,8 @@ from tfbert.config import EmbedSettings
 from tfbert.formats import with_formats
 from tfbert.formats.base import Format, Source
 from tfbert.formats.beir import BEIR, TREC
-from tfbert.formats.table import TEXT
+from tfbert.formats.parquet import PARQUET
+from tfbert.formats.table import TABLE, TEXT
 from tfbert.items.checks import Sign, UnreadFields, says_no, with_prose
 from tfbert.items.labels import FRACTION
 from tfbert.readers.cells import Numbers, as_list, one_label, unpacked
@@ -31,6 +32,7 @@ from tfbert.readers.records import (
     tell_columns,
     usual_columns,
 )
+from tfbert.readers.skimming import Block, Wanted
 from tfbert.readers.tables import header_with
 from tfbert.streams import look_ahead
 
@@ -130,7 +132,20 @@ def _rows(source: Source, format: Format) -> Iterator[tuple[Record, list[Pair]]]
         if negatives and pairs[0].score is not None:
             remedy = "Give --ignore-scores, or --max-negatives 0."
             raise record.line.refusal(f"a pair has either negatives or a score. {remedy}")
+        if source.skimmer and not source.skimmer.wanted and columns.positive and not unread.watched:
+            most_negatives = 0 if columns.score else settings.max_negatives
+            if format in (TABLE, PARQUET) and len(columns.negatives) <= most_negatives:
+                texts = [columns.anchor, columns.positive, *columns.negatives]
+                source.skimmer.wanted = Wanted(texts, columns.score, scores_in)
         return record, pairs
+
+    def scores_in(block: Block) -> list[str | None]:
+        assert columns
+        if not columns.score:
+            return ["None"] * len(block[columns.anchor])
+        if columns.takes_only_0_or_1:
+            return [{"0": "0.0", "1": "1.0"}.get(str(cell)) for cell in block[columns.score]]
+        return number.plain(block[columns.score])
 
     return reading.sift(with_pairs, records)
 

@@ -2,6 +2,8 @@
 
 import ast
 import contextlib
+import functools
+import itertools
 import json
 import math
 import re
@@ -17,6 +19,11 @@ LONGEST_LIST = 2**18  # Characters in a cell of labels, or in one that Python's 
 _FORMULA_ERROR = re.compile(r"#(N/A|VALUE!|REF!|DIV/0!|NUM!|NAME\?|NULL!|SPILL!|CALC!)")
 _COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_PLAIN_SCORES = {  # By whether the file has decimal commas.
+    None: re.compile(r"-?[0-9]{1,30}"),
+    False: re.compile(r"-?[0-9]{1,30}(\.[0-9]+)?"),
+    True: re.compile(r"-?[0-9]{1,30}(,[0-9]+)?"),
+}
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
 
 
@@ -68,6 +75,15 @@ class Numbers:
                 raise line.refusal(f"the score {label[:40]!r} is among scores with decimal {marks}. Use one mark.")
             self._has_commas = has_comma
         return value
+
+    def plain(self, cells: Iterable[Any]) -> list[str | None]:
+        """Each cell's score as `repr` writes it, or None unless it has only digits and the mark that is known."""
+        return list(map(_plain_score, map(str, cells), itertools.repeat(self._has_commas)))
+
+
+@functools.lru_cache(2**14)
+def _plain_score(text: str, has_commas: bool | None) -> str | None:
+    return repr(float(text.replace(",", "."))) if _PLAIN_SCORES[has_commas].fullmatch(text) else None
 
 
 def as_list(cell: Any) -> list[Any]:

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from tfbert import limits
 from tfbert.readers.lines import Line, new_tuple, read_lines, suffix
 from tfbert.readers.reading import Reading
+from tfbert.readers.skimming import Skimmer
 
 SAMPLE_ROWS = 100
 DELIMITERS = "\t;,|"
@@ -36,7 +37,12 @@ class Row(NamedTuple):
 
 
 def delimited_rows(
-    path: Path, lines: Iterator[Line], reading: Reading, is_header: IsHeader, quoted_tsv: bool | None
+    path: Path,
+    lines: Iterator[Line],
+    reading: Reading,
+    is_header: IsHeader,
+    quoted_tsv: bool | None,
+    skimmer: Skimmer | None = None,
 ) -> Iterator[Row]:
     """The rows of a file's lines. Whether a TSV file's quotes enclose cells is found out where `quoted_tsv` is None."""
     csv.field_size_limit(2 * limits.RECORD_CHARACTERS)
@@ -65,6 +71,9 @@ def delimited_rows(
             else:
                 message = f"The quotes in {path} are read as text. With --quoted-tsv they enclose cells."
             reading.tell("quotes", message)
+        if skimmer and not fit.is_spaced:
+            skimmer.delimiter = delimiter
+            skimmer.is_quoted = delimiter != "\t" or quoted_tsv
         if delimiter != "\t" or quoted_tsv:
             yield from _quoted_rows(itertools.chain([line], lines), delimiter, fit.is_spaced)
         else:
@@ -156,19 +165,6 @@ def _quotes_explain_misfits(path: Path, reading: Reading, width: int, misfits: i
     return None
 
 
-def _simple_cells(text: str, delimiter: str) -> list[str] | None:
-    """The cells of a line that quotes at most one, or else None. It takes a third of the time that `csv` does."""
-    if not 0 < len(text) <= limits.COLUMNS:
-        return None
-    if '"' not in text:
-        return text.split(delimiter)
-    before, _, rest = text.partition('"')
-    quoted, closing, after = rest.partition('"')
-    if not closing or '"' in after or before[-1:] not in delimiter or after[:1] not in delimiter:
-        return None
-    return [*before.split(delimiter)[:-1], quoted, *after.split(delimiter)[1:]]
-
-
 def _quoted_rows(lines: Iterable[Line], delimiter: str, is_spaced: bool = False) -> Iterator[Row]:
     """Rows by CSV's rules. The lines that a stray quote has swallowed are read again, as rows of their own."""
     lines = iter(lines)
@@ -191,9 +187,8 @@ def _quoted_rows(lines: Iterable[Line], delimiter: str, is_spaced: bool = False)
 
     reader = begin()
     while (first := again.popleft() if again else next(lines, None)) is not None:
-        cells = None if is_spaced else _simple_cells(first.text, delimiter)
-        if cells:
-            yield new_tuple(Row, (first, cells, 1))
+        if not is_spaced and 0 < len(first.text) <= limits.COLUMNS and '"' not in first.text:
+            yield new_tuple(Row, (first, first.text.split(delimiter), 1))
             continue
         again.appendleft(first)
         taken.clear()

@@ -1,7 +1,7 @@
 """A file's bytes, unpacked and decoded, as numbered lines."""
 
 import codecs
-import contextlib
+import functools
 import io
 import itertools
 import re
@@ -11,9 +11,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from more_itertools import consume
+
 from tfbert import limits, urls
 from tfbert.errors import BadRecord, UserError, reading_errors
 from tfbert.readers.reading import Reading
+from tfbert.readers.skimming import Skimmer
 
 SAMPLE_BYTES = 2**20  # A file's encoding is told from so many of its first bytes.
 PIECE_CHARACTERS = 2**16
@@ -30,7 +33,8 @@ _NOT_TEXT = {  # By a pattern for the first bytes.
     rb"\{\\rtf1": "is an RTF file. Save it as plain text.",
     rb"(?s).{3}\0{5}.{4}\n": "holds TFRecords, which only pre-training reads, plain or as gzip. Give text.",
 }
-_LONG_ASCII = re.compile(rb"([\t-\r -~]{64})[\t-\r -~]+([\t-\r -~]{64})")  # Its middle would drown the accents.
+# Its middle would drown the accents.
+_LONG_ASCII = re.compile(rb"(?<![\t-\r -~])([\t-\r -~]{64})[\t-\r -~]+([\t-\r -~]{64})")
 _EVIDENCE_BYTES = 2**14  # chardet scores no more, and a damaged byte in the rest would only rule out UTF-8.
 _LEAST_CONFIDENCE = 0.025  # Below it, the text resembles no language.
 _HOLDS_NUL = "holds a NUL character, so the file is binary, damaged, or UTF-16 without its mark. Save it as UTF-8."
@@ -71,15 +75,17 @@ class Line(NamedTuple):
         return self.text
 
 
-def read_pieces(path: Path | None, reading: Reading) -> Iterator[Line]:
+def read_pieces(path: Path | None, reading: Reading, skimmer: Skimmer | None = None) -> Iterator[Line]:
     """The lines of a file, or of standard input for None. A long one comes in pieces, so memory is bounded."""
     source = str(path or "standard input")
     number = 1
     ending = "\n"
     goes_on = False
-    with opened(path, reading) as file:
+    with reading_errors(source), open(path or sys.stdin.fileno(), "rb", SAMPLE_BYTES, closefd=bool(path)) as raw:
+        file = _decoded(_unpacked(raw, source), source, reading)
+        readline = functools.partial(skimmer.readline, file) if skimmer else file.readline
         try:
-            while piece := file.readline(PIECE_CHARACTERS):
+            while piece := readline(PIECE_CHARACTERS):
                 if piece == "\n" and ending == "\r":  # The last piece's limit fell between a CR and its LF.
                     ending = piece
                     continue
@@ -90,7 +96,10 @@ def read_pieces(path: Path | None, reading: Reading) -> Iterator[Line]:
                 yield new_tuple(Line, (source, number, text, "line", flaw, goes_on, ending or "\n"))
                 if not goes_on:
                     number += 1
+                    number += skimmer.pass_rows(file, number) if skimmer else 0
         except UnicodeDecodeError as error:
+            if skimmer:  # It has read ahead, so only another pass can name the line.
+                consume(read_pieces(path, reading))
             number += error.object.count(b"\n", 0, error.start)  # The decoder works ahead of the lines.
             raise Line(source, number, "").refusal(
                 f"not {file.encoding.upper()} text ({error.reason}). "
@@ -98,14 +107,6 @@ def read_pieces(path: Path | None, reading: Reading) -> Iterator[Line]:
             ) from error
     if goes_on:
         yield Line(source, number, "")
-
-
-@contextlib.contextmanager
-def opened(path: Path | None, reading: Reading) -> Iterator[io.TextIOWrapper]:
-    """The text of a file, or of standard input for None. Whatever fails while it is read becomes a UserError."""
-    source = str(path or "standard input")
-    with reading_errors(source), open(path or sys.stdin.fileno(), "rb", SAMPLE_BYTES, closefd=bool(path)) as raw:
-        yield _decoded(_unpacked(raw, source), source, reading)
 
 
 def _decoded(file: Any, source: str, reading: Reading) -> io.TextIOWrapper:
@@ -203,9 +204,9 @@ class _BombGuard(io.RawIOBase):
         return size
 
 
-def first_piece(path: Path, reading: Reading) -> tuple[Line | None, Iterator[Line]]:
+def first_piece(path: Path, reading: Reading, skimmer: Skimmer | None = None) -> tuple[Line | None, Iterator[Line]]:
     """The first piece that is not blank, by which a file's format is told, and all pieces from that one on."""
-    pieces = itertools.dropwhile(lambda line: not line.text.strip(), read_pieces(path, reading))
+    pieces = itertools.dropwhile(lambda line: not line.text.strip(), read_pieces(path, reading, skimmer))
     first = next(pieces, None)
     if first is None:
         reading.warn("empty", f"{path} is empty.")

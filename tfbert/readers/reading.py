@@ -12,6 +12,7 @@ from tfbert.config import ReadingSettings
 from tfbert.console import log
 from tfbert.errors import BadRecord, UserError
 from tfbert.migrations import Rules
+from tfbert.readers.skimming import Count
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -29,6 +30,7 @@ class Reading:
         skipped: How many bad records there were.
         left_out: How many sound records a format's rules have left out, by the reason.
         formats: The names of the files' formats.
+        count_plain: If it is set, a table's plain rows may go to it in bulk, and are then not among the items.
     """
 
     keeps_places = False  # Whether a table's empty rows and repeated headers are records too.
@@ -41,6 +43,7 @@ class Reading:
         self.skipped = 0
         self.left_out = collections.Counter[str]()
         self.formats: list[str] = []
+        self.count_plain: Count | None = None
         self._quiet = quiet
         self._told: dict[str, str] = {}  # Each message's kind.
 
@@ -94,6 +97,7 @@ class Reading:
         """A copy for a pass in the middle of another, which must not add to that one's count."""
         other = copy.copy(self)
         other.left_out = collections.Counter()
+        other.count_plain = None
         return other
 
 

@@ -19,6 +19,7 @@ from tfbert.readers.json_files import is_json, json_records
 from tfbert.readers.lines import Line, first_piece, is_parquet, is_workbook, new_tuple, whole_lines
 from tfbert.readers.reading import Reading
 from tfbert.readers.records import Record, find_name, name_key, name_keys
+from tfbert.readers.skimming import Skimmer
 
 _TITLE_ROWS = 30
 
@@ -51,10 +52,12 @@ def header_with(*usual: Sequence[str], given: Sequence[str] = (), has_header: bo
     return Header(is_known, lambda _: bool(has_header or named or not given))
 
 
-def read_table(path: Path, settings: TableSettings, reading: Reading, header: Header) -> Iterator[Record]:
+def read_table(
+    path: Path, settings: TableSettings, reading: Reading, header: Header, skimmer: Skimmer | None = None
+) -> Iterator[Record]:
     """A record for each row. The columns of a file without a header are named "1", "2" and so on."""
     if is_parquet(path):
-        return parquet_records(path)
+        return _parquet_records(path, skimmer)
     if is_workbook(path):
         return _below_header(sheet_rows(path, settings.sheet, header.is_known), reading, header, is_grid=True)
     first, pieces = first_piece(path, reading)
@@ -62,14 +65,20 @@ def read_table(path: Path, settings: TableSettings, reading: Reading, header: He
 
 
 def text_table(
-    path: Path, first: Line, pieces: Iterator[Line], settings: TableSettings, reading: Reading, header: Header
+    path: Path,
+    first: Line,
+    pieces: Iterator[Line],
+    settings: TableSettings,
+    reading: Reading,
+    header: Header,
+    skimmer: Skimmer | None = None,
 ) -> Iterator[Record]:
     """`read_table` for a text file that has been opened."""
     if is_json(path, first):
         return json_records(first, pieces, reading)
-    rows = delimited_rows(path, whole_lines(pieces), reading, header.is_known, settings.quoted_tsv)
+    rows = delimited_rows(path, whole_lines(pieces), reading, header.is_known, settings.quoted_tsv, skimmer)
     above = (Row(first._replace(number=number, text="", flaw=""), []) for number in range(1, first.number))
-    return _below_header(itertools.chain(above, rows), reading, header, is_grid=False)
+    return _below_header(itertools.chain(above, rows), reading, header, is_grid=False, skimmer=skimmer)
 
 
 def _without_double_breaks(rows: Iterable[Row]) -> Iterator[Row]:
@@ -81,7 +90,9 @@ def _without_double_breaks(rows: Iterable[Row]) -> Iterator[Row]:
         before = row.line.ending
 
 
-def _below_header(rows: Iterable[Row], reading: Reading, header: Header, is_grid: bool) -> Iterator[Record]:
+def _below_header(
+    rows: Iterable[Row], reading: Reading, header: Header, is_grid: bool, skimmer: Skimmer | None = None
+) -> Iterator[Record]:
     """The rows as records. In a workbook's grid no cell can have slipped into another column, so any width will do."""
     rows = _up_to_the_last(_without_double_breaks(rows), is_grid) if reading.keeps_places else iter(rows)
     start = _start(rows, reading.keeps_places)
@@ -116,7 +127,10 @@ def _below_header(rows: Iterable[Row], reading: Reading, header: Header, is_grid
     doubtful = {"", " ", "\t", initial, initial.upper()}  # How the last cell of an empty row or a header may begin.
 
     def record(row: Row) -> Record | None:
-        line, cells, _ = row
+        line, cells, line_count = row
+        if skimmer and full > 0 and not line.flaw:
+            skimmer.names = names
+            skimmer.next_row = line.number + line_count
         if len(cells) == full and cells[-1][:1] not in doubtful and not line.flaw:
             return new_tuple(Record, (line, dict(zip(names, cells)), True))  # noqa: B905
         if not reading.keeps_places and (not row.filled or is_header_again(row)):
@@ -192,20 +206,29 @@ def _usual_width(sample: Sequence[Row], keys: Sequence[str]) -> int:
     return width if any(keys[usual:]) else usual
 
 
-def parquet_records(path: Path) -> Iterator[Record]:
+def _parquet_records(path: Path, skimmer: Skimmer | None) -> Iterator[Record]:
+    def records(rows: Any, before: int) -> Iterator[Record]:
+        for number, fields in enumerate(rows.to_pylist(), before + 1):
+            yield new_tuple(Record, (new_tuple(Line, (source, number, "", "row", "", False, "\n")), fields, True))
+
     source = str(path)
-    rows = (fields for batch in parquet_batches(path) for fields in batch.to_pylist())
+    before = 0
     with reading_errors(f"{path} as Parquet"):
-        for number, fields in enumerate(rows, 1):
-            line = new_tuple(Line, (source, number, "", "row", "", False, "\n"))
-            yield new_tuple(Record, (line, fields, True))
+        for batch in _parquet_batches(path):
+            done = 0
+            if skimmer and skimmer.wanted:
+                for run in skimmer.runs({name: batch[name].to_pylist() for name in skimmer.wanted.columns}):
+                    yield from records(batch[done : run.rows.start], before + done)
+                    done = run.rows.stop if skimmer.take(run) else run.rows.start
+            yield from records(batch[done:], before + done)
+            before += len(batch)
 
 
-def parquet_batches(path: Path) -> Iterator[Any]:
+def _parquet_batches(path: Path) -> Iterator[Any]:
     """Arrow's batches of a few rows each, so that a file that swells too much is refused in time."""
     import pyarrow.parquet
 
-    with reading_errors(f"{path} as Parquet"), pyarrow.parquet.ParquetFile(path) as file:
+    with pyarrow.parquet.ParquetFile(path, buffer_size=2**16, pre_buffer=False) as file:  # Not a group at once.
         packed = path.stat().st_size
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         limits.check_unpacking(str(path), sum(group.total_byte_size for group in groups), packed)

@@ -1,0 +1,140 @@
+"""Counts a table's plain rows in bulk, for a command that needs no record of them.
+
+A skimmer judges nothing. The readers tell it how the file is laid out, and what they have made of its first rows. Any
+row that is not just like those stays in the stream, and is read as a record in its turn.
+"""
+
+import io
+import itertools
+import operator
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+Block = Mapping[str, list[Any]]  # The cells of consecutive rows, by column.
+Count = Callable[[list[list[str]], list[Any]], None]  # It takes a list for each text of some rows, and their answers.
+_CHARACTERS = 2**16  # Of a block.
+_MOST_COLUMNS = 200
+_PIECE = re.compile(r"[^\r\n]*(?:\r\n?|\n)?")
+
+
+class Wanted(NamedTuple):
+    """What a task reads of a plain row."""
+
+    texts: Sequence[str]  # Their columns.
+    answer: str | None
+    answers_in: Callable[[Block], list[Any]]  # Each row's, or None where its record must be read.
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.texts, self.answer] if self.answer else list(self.texts)
+
+
+class Run(NamedTuple):
+    """Consecutive plain rows of a block."""
+
+    rows: slice
+    texts: list[list[str]]
+    answers: list[Any]
+
+
+class Skimmer:
+    """Takes the plain rows out of one file, once the readers have set all its attributes."""
+
+    def __init__(self, count: Count) -> None:
+        self.count = count
+        self.wanted: Wanted | None = None
+        self.waits = False  # The next rows must be read as records, whatever they hold.
+        self.delimiter = ""
+        self.is_quoted: bool | None = None  # None while the file has had no quote.
+        self.names: Sequence[str] = ()
+        self.next_row = 0  # The line on which it begins.
+        self._text = ""  # It has been read ahead.
+        self._place = 0
+        self._parsed = 0  # Up to here, the text's runs are known.
+        self._runs: dict[int, tuple[int, Run]] = {}  # By their starts in the text, with their ends.
+
+    def runs(self, block: Block) -> Iterator[Run]:
+        """The rows whose answer is known, and whose texts are neither blank nor perhaps lists."""
+        assert self.wanted
+        texts = [block[name] for name in self.wanted.texts]
+        answers = self.wanted.answers_in(block)
+        odd = {row for row, answer in enumerate(answers) if answer is None} if None in answers else set()
+        for cells in texts:
+            odd.update(_odd_texts(cells))
+        for before, after in itertools.pairwise([-1, *sorted(odd), len(answers)]):
+            if after > before + 1:
+                rows = slice(before + 1, after)
+                yield Run(rows, [cells[rows] for cells in texts], answers[rows])
+
+    def take(self, run: Run) -> bool:
+        """Counts the rows, unless they must be read as records."""
+        if not self.waits:
+            self.count(run.texts, run.answers)
+        return not self.waits
+
+    def pass_rows(self, file: io.TextIOWrapper, number: int) -> int:
+        """Takes the plain rows that begin on the file's next line, which has this number. Returns their lines."""
+        if not (number == self.next_row and self.wanted and self.delimiter and 1 < len(self.names) <= _MOST_COLUMNS):
+            return 0
+        if self._place >= self._parsed:
+            self._parse(file)
+        end, run = self._runs.pop(self._place, (0, None))
+        if not (run and self.take(run)):
+            return 0
+        text = self._text[self._place : end]
+        self._place = end
+        return text.count("\n") + (text.count("\r") - text.count("\r\n") if "\r" in text else 0)
+
+    def readline(self, file: io.TextIOWrapper, limit: int) -> str:
+        """The file's `readline`, but first of the text that has been read ahead."""
+        found = _PIECE.match(self._text, self._place, self._place + limit)
+        assert found
+        self._place = found.end()
+        return found[0] if found[0].endswith(("\r", "\n")) else found[0] + file.readline(limit - len(found[0]))
+
+    def _parse(self, file: io.TextIOWrapper) -> None:
+        """Finds the runs among the next rows, up to one that is not well formed."""
+        assert self.wanted
+        if len(self._text) - self._place < _CHARACTERS // 2:
+            self._text = self._text[self._place :] + file.read(_CHARACTERS) + file.readline(_CHARACTERS)
+            self._place = self._parsed = 0
+        self._runs = {}
+        columns = [name for name in self.names if name in self.wanted.columns]
+        row = self._row_pattern(columns)
+        if not re.compile(row).match(self._text, self._place):
+            return
+        text = self._text[self._place :].partition("\0")[0].partition("\ufeff")[0]
+        parts = re.split(f"({row})|(?s:.+)", text)  # For each row: "", the row and its cells.
+        step = len(columns) + 2
+        rows, *cells = (parts[group:-step:step] for group in range(1, step))  # The last match is the text's rest.
+        if self.is_quoted and '""' in text:
+            cells = [[cell.replace('""', '"') for cell in column] for column in cells]
+        starts = list(itertools.accumulate(map(len, rows), initial=self._place))
+        self._parsed = starts[-1]
+        for run in self.runs(dict(zip(columns, cells, strict=True))):
+            self._runs[starts[run.rows.start]] = starts[run.rows.stop], run
+
+    def _row_pattern(self, columns: Sequence[str]) -> str:
+        """A row as wide as the header that does not begin like it, with a group for each of these columns."""
+        delimiter = re.escape(self.delimiter)
+        bare = _any_but("\r\n" + self.delimiter + ("" if self.is_quoted is False else '"'))
+        cell = rf'"?+({{}}(?<=")[^"]*+(?:""[^"]*+)*+(?=")|(?<!"){bare}(?!"))"?+' if self.is_quoted else f"({{}}{bare})"
+        cells = delimiter.join(cell.format("" if name in columns else "?:") for name in self.names)
+        first = "".join(rf'[\s"_-]*+{re.escape(letter)}' for letter in re.sub(r'[\s"_-]', "", self.names[0]))
+        return rf'(?!(?i:{first}[ "_-]*+{delimiter}))(?![\r\n]){cells}[\r\n]++(?!\Z)'
+
+
+def _any_but(characters: str) -> str:
+    """A pattern for a text without these. As ranges, with the letters first, it is twice as fast as with [^...]."""
+    edges = itertools.pairwise([sys.maxunicode + 1, *sorted(map(ord, characters), reverse=True), -1])
+    return "[" + "".join(rf"\U{low + 1:08x}-\U{high - 1:08x}" for high, low in edges if high > low + 1) + "]*+"
+
+
+def _odd_texts(cells: list[Any]) -> list[int]:
+    """The places of the cells that hold no text, or perhaps a list."""
+    are_texts = cells and all(cells) and type(cells[0]) is str  # A column has one type.
+    if are_texts and not re.search(r"[\s\[{]", "".join(map(operator.itemgetter(0), cells))):
+        return []
+    return [row for row, cell in enumerate(cells) if type(cell) is not str or cell.lstrip()[:1] in "[{"]
