@@ -9,10 +9,10 @@ from tfbert.console import log
 class Rules(NamedTuple):
     """How a run's data decides its labels, its split, its length and its score. A run keeps the rules it began with.
 
-    run.json holds their `version`. Under version 1, all the others are off, and under version 2 the last.
+    run.json holds their `version`. Under version 1, all the others are off, under 2 the last two, and under 3 the last.
     """
 
-    version: int = 3
+    version: int = 4
     inherits_labels: bool = True  # A new head keeps the labels of the starting model's.
     spares_rare_labels: bool = True  # --hold-out leaves each label a text to train on.
     trains_little_data_longer: bool = True
@@ -22,14 +22,17 @@ class Rules(NamedTuple):
     # Without it, no file is refused as a whole, and these stay as they are written: Parquet's numbers, B-O, a list of
     # one label and a text that was annotated twice. A search then scores only the queries that can find something.
     reads_by_format: bool = True
+    stops_at_doubts: bool = True  # About an encoding, the text's column, or what a class stands for.
 
 
 def rules_of(record: Mapping[str, Any]) -> Rules:
     """Those of the run whose run.json is `record`. An empty record stands for a new run."""
-    if not record or record.get("rules", 1) > 2:
+    if not record or record.get("rules", 1) > 3:
         return Rules()
+    if record.get("rules") == 3:
+        return Rules(3, stops_at_doubts=False)
     if record.get("rules") == 2:
-        return Rules(2, reads_by_format=False)
+        return Rules(2, reads_by_format=False, stops_at_doubts=False)
     return Rules(1, *[False] * (len(Rules._fields) - 1))
 
 

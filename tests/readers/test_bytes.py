@@ -14,7 +14,9 @@ from tests.readers.forms import CLEAN, TEXT, read
 from tfbert.config import ReadingSettings
 from tfbert.console import recording
 from tfbert.errors import UserError
+from tfbert.migrations import rules_of
 from tfbert.readers import lines
+from tfbert.readers.reading import Reading
 from tfbert.text import Vocabulary
 from tfbert.text.vocabulary import SPECIAL_TOKENS
 
@@ -65,9 +67,9 @@ def test_a_download_that_was_cut_off_is_refused_even_when_skipping(tmp_path, pac
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-@pytest.mark.parametrize("before", [lines.PIECE_CHARACTERS - 1, lines.SAMPLE_BYTES - 9])
+@pytest.mark.parametrize("before", [lines.PIECE_CHARACTERS - 1, lines.SAMPLE_BYTES - 19])
 def test_the_first_accent_may_stand_anywhere_in_the_sample(tmp_path, encoding, before):
-    text = "a" * before + "’é"
+    text = "a" * (before - len(start := " Le caf")) + f"{start}é à côté"
     (path := tmp_path / "a.txt").write_bytes(text.encode(encoding))
     assert "".join(text for text, _ in read("corpus", path)[0]) == text
 
@@ -126,6 +128,29 @@ def test_a_damaged_byte_in_utf_8_stops_the_command(tmp_path, before, message):
         read("classify", path)
     with pytest.raises(UserError, match=f"line {before + 2}: not UTF-8"):
         read("classify", path, encoding="utf-8")
+
+
+@pytest.mark.parametrize("kind", ["corpus", "classify"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Die Größe der Äpfel ist schön, aber für Käufer wäre es früher günstiger gewesen.",
+        "Příliš žluťoučký kůň běžel přes pole a zastavil se až u řeky.",
+        "El niño comió una manzana después de la reunión.",
+    ],
+)
+def test_utf_8_with_an_early_damaged_byte_is_not_taken_for_an_old_encoding(tmp_path, kind, text):
+    row = f'"{text}",a\n'.encode()
+    (path := tmp_path / "a.csv").write_bytes(b"text,label\n" + row + b"caf\xe9,b\n" + row * 20)
+    with pytest.raises(UserError, match="is damaged UTF-8.*--encoding"):
+        read(kind, path)
+    assert lines.first_piece(path, Reading(ReadingSettings(), rules=rules_of({"rules": 3})))[0].text == "text,label"
+
+
+def test_a_toss_up_between_encodings_shows_both_readings(tmp_path):
+    (path := tmp_path / "a.txt").write_bytes(("a" * 200 + "’é").encode("cp1252"))
+    with pytest.raises(UserError, match=r"CP1252: 'a+’é', or as MAC-ROMAN: 'a+íÈ'.*--encoding"):
+        read("corpus", path)
 
 
 def test_a_file_of_mixed_encodings_never_passes_silently(tmp_path):

@@ -10,7 +10,9 @@ from tests.support import surveyed
 from tfbert.config import ClassifySettings
 from tfbert.console import recording
 from tfbert.errors import UserError
-from tfbert.items.labelled import read_labelled
+from tfbert.items.labelled import count_classes, read_labelled
+from tfbert.migrations import rules_of
+from tfbert.readers.reading import Reading
 from tfbert.storage.paths import find_files
 from tfbert.tasks import Classify
 
@@ -115,4 +117,29 @@ def test_several_of_fasttext_s_labels_are_refused(tmp_path):
 
 def test_names_that_only_look_like_lists_are_classes(tmp_path):
     labels = ["(0, 10]", "1,000,000", "C#", "Health, Beauty", "North", "North East", "[other]"]
+    assert survey(tmp_path / "a.jsonl", labels) == labels
+
+
+@pytest.mark.parametrize(
+    ("content", "remedy", "settings"),
+    [
+        ("text,review,label\na,It leaves at noon.,x\nb,It is late.,y", "--text-column", {"text_column": "review"}),
+        ('text,label\na,food\nb,"food,other"', "line 3: .*--no-multi-label", {"multi_label": False}),
+        ("text,label\na,yes\nb,no\nc,-", "line 4: .*--no-check-data", {"check_data": False}),
+        ("text,label\na,0\nb,1\nc,2\nd,-1", "line 5: .*--no-check-data", {"check_data": False}),
+    ],
+)
+def test_a_doubt_stops_a_new_run_until_a_flag_settles_it(tmp_path, content, remedy, settings):
+    def classes(rules=None, **settings):
+        reading = Reading(ClassifySettings(**settings), rules=rules)
+        return count_classes(read_labelled([path], reading.settings, reading), reading)
+
+    (path := tmp_path / "a.csv").write_text(content)
+    with pytest.raises(UserError, match=remedy):
+        classes()
+    assert classes(**settings) == classes(rules_of({"rules": 3}))
+
+
+@pytest.mark.parametrize("labels", [["-1", "0", "1"], ["-2", "-1", "0", "1", "2"], ["+", "-", "0"], ["-1", "1"]])
+def test_the_low_end_of_a_scale_is_a_class(tmp_path, labels):
     assert survey(tmp_path / "a.jsonl", labels) == labels

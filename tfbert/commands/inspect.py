@@ -181,7 +181,7 @@ def _of_labelled(paths: Sequence[Path], settings: ClassifySettings) -> dict[str,
         if settings.multi_label:
             counts = count_labels((item.line, label) for item in items for label in item.labels or ())
         else:
-            counts = checked_classes((item.line, str(item.label)) for item in items)
+            counts = checked_classes(((item.line, str(item.label)) for item in items), reading)
         for answer, count in answers.items():
             for label in answer if settings.multi_label else [answer]:
                 counts[label] += count

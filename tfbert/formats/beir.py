@@ -144,7 +144,7 @@ def _records(path: Path, names: tuple[str, ...], reading: Reading) -> Iterator[R
 
 
 def _is_trec(path: Path, reading: Reading) -> bool:
-    lines = () if is_binary_table(path) else read_lines(path, Reading(reading.settings, quiet=True))
+    lines = () if is_binary_table(path) else read_lines(path, reading.quiet())
     return bool(_TREC_LINE.fullmatch(next((line.text[:1000] for line in lines if line.text.strip()), "")))
 
 

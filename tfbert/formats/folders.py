@@ -11,7 +11,6 @@ from tfbert.errors import UserError
 from tfbert.formats.base import Format, Source
 from tfbert.formats.fasttext import FASTTEXT
 from tfbert.readers.lines import Line, is_binary_table, read_pieces, suffix, whole_text
-from tfbert.readers.reading import Reading
 from tfbert.readers.records import SAMPLE_RECORDS, Record
 from tfbert.storage.paths import name_files
 
@@ -29,7 +28,7 @@ def _recognises(source: Source) -> bool:
     _, texts = _root_and_texts(source.paths)
     if source.given or not texts or suffix(texts[0]) not in (".txt", ".md", ".eml", "") or is_binary_table(texts[0]):
         return False
-    first = dataclasses.replace(source, paths=texts, reading=Reading(source.settings, quiet=True))
+    first = dataclasses.replace(source, paths=texts, reading=source.reading.quiet())
     rows = [re.split("[\t;,|]", line.text) for line in first.start[:SAMPLE_RECORDS] if line.text.strip()]
     is_grid = len(rows) > 2 and len({len(row) for row in rows}) == 1 and len(rows[0]) > 1
     return not (first.is_json or FASTTEXT.recognises(first) or is_grid or any(map(source.header.is_known, rows)))

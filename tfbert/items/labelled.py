@@ -110,9 +110,9 @@ def as_labels_show(read: Callable[[ClassifySettings], Result], settings: Classif
     return read(dataclasses.replace(settings, multi_label=True))
 
 
-def count_classes(items: Iterable[LabelledText], before: Sequence[str] = ()) -> dict[str, int]:
+def count_classes(items: Iterable[LabelledText], reading: Reading, before: Sequence[str] = ()) -> dict[str, int]:
     """How many texts each class has, in the order of a head that follows one with the labels `before`."""
-    return in_order(checked_classes(map(operator.attrgetter("line", "label"), items)), before)
+    return in_order(checked_classes(map(operator.attrgetter("line", "label"), items), reading), before)
 
 
 def count_label_sets(items: Iterable[LabelledText], before: Sequence[str] = ()) -> tuple[dict[str, int], int]:
@@ -327,7 +327,7 @@ class _Table:
         sample = [record, *self._sample]
         found = find_columns(record, sample, self._settings)
         if not self._names:
-            tell_found(found, sample, self._source.reading)
+            tell_found(found, sample, self._settings, self._source.reading)
         elif found != self._columns._replace(label=self._columns.label or found.label):  # The first may have had none.
             raise record.line.refusal(
                 f"this record has {found.present}, and an earlier one only {self._columns.present}. "

@@ -20,6 +20,7 @@ from tfbert.readers.records import (
     named_column,
     prose_columns,
     tell_columns,
+    tell_unused_prose,
     usual_columns,
 )
 from tfbert.readers.tables import NO_HEADER, Header
@@ -102,15 +103,18 @@ def find_columns(record: Record, sample: Sequence[Record], settings: ClassifySet
     return Columns(text, pair, label)
 
 
-def tell_found(columns: Columns, sample: Sequence[Record], reading: Reading) -> None:
+def tell_found(columns: Columns, sample: Sequence[Record], settings: ClassifySettings, reading: Reading) -> None:
     others = [name for name in sample[0].fields if name not in map(str.strip, (columns.label or "").split(","))]
     tell_columns(reading, dict(zip(("text", "second text", "label"), columns, strict=True)), others)
     if columns.label is None and others and sample[0].is_row:
         message = f"{sample[0].line.source} has no column for the label, so its texts learn from the teacher alone."
         reading.warn("unlabelled", f"{message} --label-column names one.")
-    if prose := ", ".join(repr(name[:40]) for name in prose_columns(sample) if name not in columns):
-        remedy = "--text-column and --text-pair-column choose the two texts that the model reads."
-        reading.warn("prose", f"The text in {prose} is not used. {remedy}")
+    prose = [name for name in prose_columns(sample) if name not in columns]
+    remedy = "--text-column and --text-pair-column choose the two texts that the model reads."
+    rival = next((name for name in prose if name_key(name) in TEXT_KEYS), None)
+    if rival and not (settings.text_column or columns.text_pair) and reading.rules.stops_at_doubts:
+        raise sample[0].line.refusal(f"the text may be in {columns.text!r}, in {rival!r}, or in both. {remedy}")
+    tell_unused_prose(reading, prose, remedy)
 
 
 def other_labels(columns: Columns, settings: ClassifySettings) -> list[Sign]:

@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from typing import Any
 
 from tfbert.console import log, printable
@@ -186,9 +186,6 @@ def in_order(counts: dict[str, int], before: Sequence[str] = ()) -> dict[str, in
         raise UserError("No training text has a label, so there is nothing to learn.")
     commonest = collections.Counter(counts).most_common()
     log.info(f"{len(counts):,} labels: {listed([f'{label} ({count:,})' for label, count in commonest])}")
-    placeholders = counts.keys() & {"-", "-1"}
-    if placeholders and len(counts) > 2:
-        log.warning(f"{min(placeholders)!r} is trained as a class. If it means no label, take those rows out.")
     names = sorted(counts)
     if len(names) < 2:
         raise UserError(f"Every training label is {names[0]!r}, so there is nothing to learn.")
@@ -199,25 +196,39 @@ def in_order(counts: dict[str, int], before: Sequence[str] = ()) -> dict[str, in
     return {name: counts[name] for name in names}
 
 
-def checked_classes(found: Iterable[tuple[Line, str]]) -> dict[str, int]:
-    """`count_labels` for classes, none of which may list several labels."""
-    doubtful: list[str] = []
-    counts = count_labels(found, lambda labels: doubtful.extend(_refuse_lists(labels)))
-    if doubtful:
-        log.warning(f"{doubtful[0]!r} is trained as one class. If it lists several labels, {SEVERAL_LABELS}")
+def checked_classes(found: Iterable[tuple[Line, str]], reading: Reading) -> dict[str, int]:
+    """`count_labels` for classes, none of which may list several labels, or stand for no label."""
+    lines: dict[str, Line] = {}
+
+    def check(so_far: dict[str, Line]) -> None:
+        lines.update(so_far)
+        for label, line in lines.items():
+            parts = _joined_parts(label)
+            if parts and (lines.keys() >= set(parts) or all(map(str.isdecimal, parts))):
+                raise line.refusal(f"{label[:40]!r} is a list of several labels: {SEVERAL_LABELS}")
+
+    counts = count_labels(found, check)
+    for label, line in lines.items():
+        _doubt_class(label, line, lines.keys(), reading)
     return counts
 
 
-def _refuse_lists(labels: dict[str, Line]) -> list[str]:
-    """Refuses a class that is made of others. Returns those that may be, such as "North East"."""
-    doubtful = []
-    for label, line in labels.items():
-        if GROUPED_DIGITS.fullmatch(label):
-            continue
-        parts = re.split(r"\s*[,;|]\s*|(?<=\w)#(?=[^\W\d])|(?<=\d)\s+(?=\d)", label.strip("[]"))
-        if len(parts) > 1 and (labels.keys() >= set(parts) or all(map(str.isdecimal, parts))):
-            raise line.refusal(f"{label[:40]!r} is a list of several labels: {SEVERAL_LABELS}")
-        words = re.split(r"[\s/+&]+", label)
-        if (len(parts) > 1 and labels.keys() & set(parts)) or (len(words) > 1 and labels.keys() >= set(words)):
-            doubtful.append(label)
-    return doubtful
+def _joined_parts(label: str) -> list[str]:
+    """The labels that --multi-label would find in a class, if they are several."""
+    parts = re.split(r"\s*[,;|]\s*|(?<=\w)#(?=[^\W\d])|(?<=\d)\s+(?=\d)", label.strip("[]"))
+    return parts if len(parts) > 1 and not GROUPED_DIGITS.fullmatch(label) else []
+
+
+def _doubt_class(label: str, line: Line, classes: Set[str], reading: Reading) -> None:
+    stops = reading.rules.stops_at_doubts
+    if stops and classes & set(_joined_parts(label)) and getattr(reading.settings, "multi_label", None) is None:
+        raise line.refusal(f"{label[:40]!r} may be a class or several labels. Give --no-multi-label or --multi-label.")
+    words = re.split(r"[\s/+&]+", label)
+    if len(words) > 1 and classes >= set(words):  # Such as North East.
+        reading.warn("joined", f"{label!r} is one class. For several labels, put commas between and {SEVERAL_LABELS}")
+    if label in ("-", "-1") and len(classes) > 2:
+        problem = f"{line.where}: the class {label!r} may mean no label. If so, take those rows out."
+        is_a_scale = "+" in classes or classes == set(map(str, range(-(len(classes) // 2), len(classes) // 2 + 1)))
+        if stops and not is_a_scale:
+            reading.doubt(problem)
+        reading.warn("placeholder", problem)

@@ -30,6 +30,7 @@ from tfbert.readers.records import (
     prose_columns,
     show,
     tell_columns,
+    tell_unused_prose,
     usual_columns,
 )
 from tfbert.readers.skimming import Block, Wanted
@@ -233,6 +234,5 @@ def _tell_columns(columns: _Columns, sample: Sequence[Record], reading: Reading)
         for number, name in enumerate(columns.negatives, 1):
             used[f"negative {number}" if number > 1 else "negative"] = name
     tell_columns(reading, used, sample[0].fields)
-    if prose := ", ".join(repr(name[:40]) for name in prose_columns(sample) if name not in used.values()):
-        remedy = "--anchor-column, --positive-column and --negative-column choose the texts."
-        reading.warn("prose", f"The text in {prose} is not used. {remedy}")
+    remedy = "--anchor-column, --positive-column and --negative-column choose the texts."
+    tell_unused_prose(reading, [name for name in prose_columns(sample) if name not in used.values()], remedy)

@@ -117,7 +117,7 @@ def is_plain_text(path: Path, reading: Reading, is_header: IsHeader) -> bool:
     """Whether the file is a .txt with a text on each line, and holds no table or JSON."""
     if suffix(path) != ".txt":
         return False
-    first, pieces = first_piece(path, Reading(reading.settings, quiet=True))
+    first, pieces = first_piece(path, reading.quiet())
     if first is None:
         return True
     if is_json(path, first) or is_header(re.split("[\t;,|]", first.text)):

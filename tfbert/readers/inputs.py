@@ -113,7 +113,7 @@ def _is_table(path: Path, reading: Reading) -> bool:
     """Whether the file is anything but JSON Lines."""
     if is_binary_table(path):
         return True
-    first, _ = first_piece(path, Reading(reading.settings, quiet=True))
+    first, _ = first_piece(path, reading.quiet())
     if first is None:
         return False
     is_one_document = re.match(r"\s*(\[\s*(\{|$)|\{\s*$)", first.text)

@@ -7,7 +7,7 @@ import itertools
 import re
 import sys
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,7 +36,8 @@ _NOT_TEXT = {  # By a pattern for the first bytes.
 # Its middle would drown the accents.
 _LONG_ASCII = re.compile(rb"(?<![\t-\r -~])([\t-\r -~]{64})[\t-\r -~]+([\t-\r -~]{64})")
 _EVIDENCE_BYTES = 2**14  # chardet scores no more, and a damaged byte in the rest would only rule out UTF-8.
-_LEAST_CONFIDENCE = 0.025  # Below it, the text resembles no language.
+_LEAST_CONFIDENCE = 0.07  # Below it, the text resembles no language.
+_LEAST_LEAD = 0.05  # Over an encoding that reads all characters otherwise, as a share of the confidence.
 _HOLDS_NUL = "holds a NUL character, so the file is binary, damaged, or UTF-16 without its mark. Save it as UTF-8."
 
 
@@ -118,34 +119,58 @@ def _decoded(file: Any, source: str, reading: Reading) -> io.TextIOWrapper:
         if re.match(magic, sample):
             raise UserError(f"{source} {problem}")
     is_new = reading.rules.reads_by_format
-    found = chardet.detect(
+    found = chardet.detect_all(
         _LONG_ASCII.sub(rb"\1\2", sample) if is_new else sample,
-        encoding_era=chardet.EncodingEra.ALL,
+        ignore_threshold=True,
         max_bytes=_EVIDENCE_BYTES if is_new else SAMPLE_BYTES,
         compat_names=False,
         exclude_encodings=["iso8859-1", "iso8859-15"],  # They win ties with Windows-1252, and lack its quotes.
     )
-    guess = found["encoding"]
+    guess = found[0]["encoding"] or "ascii"
     is_proven = guess in ("utf-8", "utf-8-sig", "utf-16", "utf-32")
     given = reading.settings.encoding
+    encoding = "utf-8" if guess == "ascii" else guess
     if given and (is_new or not is_proven):
         encoding = codecs.lookup(given).name
-        if is_proven and not str(guess).startswith(encoding):
-            reading.warn("encoding", f"{source} looks like {str(guess).upper()}, but is read as --encoding says.")
-    else:
-        encoding = "utf-8" if guess in ("ascii", None) else str(guess)
-    if not (given or encoding.startswith("utf-")):
-        words = dict.fromkeys(re.findall(r"\w{0,12}[^\0-\x7f]\w{0,12}", sample.decode(encoding, "replace")))
-        shown = ", ".join(repr(word) for word in list(words)[:3]) or "no word beyond ASCII"
-        if reading.checks_data and found["confidence"] < _LEAST_CONFIDENCE:
-            raise UserError(
-                f"{source} is damaged UTF-8, or does not show its encoding: as {encoding.upper()} it has {shown}. Give "
-                "--encoding, such as windows-1252, mac-roman or cp850. With utf-8, the damaged line is named."
-            )
-        reading.warn("encoding", f"{source} is read as {encoding.upper()}: {shown}. If that is wrong, give --encoding.")
+        if is_proven and not guess.startswith(encoding):
+            reading.warn("encoding", f"{source} looks like {guess.upper()}, but is read as --encoding says.")
+    elif not encoding.startswith("utf-"):
+        _vouch_for(found, sample, source, reading)
     if encoding == "utf-8" and sample.startswith(codecs.BOM_UTF8):
         encoding = "utf-8-sig"
     return io.TextIOWrapper(file, encoding, newline="")
+
+
+def _vouch_for(found: Sequence[Any], sample: bytes, source: str, reading: Reading) -> None:
+    """Shows how chardet's first guess reads, and stops unless chardet is confident of it and has no close second."""
+
+    def shown(guess: Any, among: str) -> str:
+        words = re.findall(rf"\w{{0,12}}[{among}]\w{{0,12}}", sample.decode(guess["encoding"], "replace"))
+        return f"{guess['encoding'].upper()}: {', '.join(map(repr, list(dict.fromkeys(words))[:3])) or 'no such word'}"
+
+    def beyond_ascii(guess: Any) -> str:
+        return re.sub(r"[\0-\x7f]+", "", sample.decode(guess["encoding"], "replace"))
+
+    def refusal(readings: str) -> UserError:
+        return UserError(
+            f"{source} is damaged UTF-8, or does not show its encoding. It reads as {readings}. Save it as UTF-8, or "
+            "give --encoding, such as windows-1252, mac-roman or cp850. With utf-8, the damaged line is named."
+        )
+
+    best, *others = found
+    first = shown(best, r"^\0-\x7f")
+    if reading.has_flags and reading.rules.stops_at_doubts:
+        if best["confidence"] < _LEAST_CONFIDENCE and best["encoding"] != "cp1252":  # The likeliest needs only a lead.
+            raise refusal(first)
+        own = beyond_ascii(best)
+        known = set(own)
+        for other in others:
+            lead = max(1 - other["confidence"] / best["confidence"], 0)
+            if lead < _LEAST_LEAD:
+                new = "".join(one for one in beyond_ascii(other) if one not in known and one.isprintable())
+                if lead * len(own) < _LEAST_LEAD * len(new):
+                    raise refusal(f"{first}, or as {shown(other, ''.join(set(new)))}")
+    reading.warn("encoding", f"{source} is read as {first}. If that is wrong, give --encoding.")
 
 
 def _unpacked(raw: Any, source: str) -> Any:

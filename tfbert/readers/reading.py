@@ -39,6 +39,7 @@ class Reading:
         self, settings: ReadingSettings | None = None, quiet: bool = False, rules: Rules | None = None
     ) -> None:
         self.settings = settings or ReadingSettings()
+        self.has_flags = settings is not None  # None are for a config or a vocabulary.
         self.rules = rules or Rules()
         self.skipped = 0
         self.left_out = collections.Counter[str]()
@@ -92,6 +93,10 @@ class Reading:
                 self.skip(error)
             else:
                 yield converted
+
+    def quiet(self) -> "Reading":
+        """A new reading with the same settings and rules, for a look at a file of which nothing is told."""
+        return Reading(self.settings, quiet=True, rules=self.rules)
 
     def aside(self) -> "Reading":
         """A copy for a pass in the middle of another, which must not add to that one's count."""

@@ -100,6 +100,11 @@ def tell_columns(reading: Reading, used: Mapping[str, str | None], names: Iterab
     reading.tell("columns", f"Columns: {roles}." + (f" Not used: {unused}." if unused else ""))
 
 
+def tell_unused_prose(reading: Reading, names: Sequence[str], remedy: str) -> None:
+    if names:
+        reading.warn("prose", f"The text in {', '.join(repr(name[:40]) for name in names)} is not used. {remedy}")
+
+
 def prose_columns(sample: Sequence[Record]) -> list[str]:
     """The columns that hold sentences in at least a third of these records."""
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfbert.console import log
-from tfbert.migrations import Rules
 from tfbert.modeling.layers import computing_in
 from tfbert.run.plan import Run
 from tfbert.run.verdict import Evidence, tell_mistakes
@@ -47,7 +46,7 @@ class Evaluator:
             self._trainer.synchronize()
             scores = self._score(done).scores
             self.best = BestScore().after(done, self._metric, scores[self._metric], scores.get("loss"))
-        elif self._task.rules != Rules():  # Its score may have been measured otherwise.
+        elif not self._task.rules.reads_by_format:  # Its score may have been measured otherwise.
             self._ranks.on_rank_zero(lambda: checkpoints.load(step))
             self._trainer.synchronize()
             self.best = self.best._replace(best_score=self._score(step).scores[self._metric])

@@ -8,6 +8,7 @@ import numpy as np
 
 from tfbert.console import log
 from tfbert.items.labelled import LabelledText, count_classes, count_label_sets
+from tfbert.readers.reading import Reading
 from tfbert.tasks.head import Head
 
 # The values of `problem_type`, as transformers calls them.
@@ -61,8 +62,8 @@ class ClassifyHead(Head):
         return spread >= 1 and abs(mean) <= _USUAL_SIZE * spread
 
 
-def head_for_classes(items: Iterable[LabelledText], before: ClassifyHead) -> ClassifyHead:
-    counts = count_classes(items, before.labels)
+def head_for_classes(items: Iterable[LabelledText], before: ClassifyHead, reading: Reading) -> ClassifyHead:
+    counts = count_classes(items, reading, before.labels)
     return ClassifyHead(problem_type=SINGLE_LABEL, labels=tuple(counts), label_counts=dict(sorted(counts.items())))
 
 

@@ -185,7 +185,7 @@ class Classify(Task):
         elif self.settings.regression:
             head = heads.head_for_scores(items, before, self.settings.scale_labels)
         else:
-            head = heads.head_for_classes(items, before)
+            head = heads.head_for_classes(items, before, self.reading)
         return head.replace(text_pair=is_pair)
 
     def glance_at(self, held_out: Sequence[Path]) -> None:
