@@ -20,6 +20,7 @@ CASES = {
     "classes.jsonl": ("classify", [], "read_json(path, lines=True)"),
     "classes.parquet": ("classify", [], "read_parquet(path)"),
     "irregular.csv": ("classify", ["--skip-bad-records"], "read_csv(path, skiprows=1, on_bad_lines='skip')"),
+    "labels.csv": ("classify", ["--multi-label"], "read_csv(path)"),
     "scores.csv": ("classify", ["--regression"], "read_csv(path)"),
     "pairs.csv": ("embed", [], "read_csv(path)"),
     "pairs.jsonl": ("embed", [], "read_json(path, lines=True)"),
@@ -42,7 +43,8 @@ def write(path: Path, rows: int) -> None:
     if path.stem == "pairs":
         frame = pandas.DataFrame({"anchor": texts(), "positive": texts()})
     else:
-        labels = [number / 100 for number in range(500)] if path.stem == "scores" else words[:20]
+        lists = [",".join(draw.sample(words[:20], draw.randint(1, 3))) for _ in range(500)]
+        labels = {"scores": [number / 100 for number in range(500)], "labels": lists}.get(path.stem, words[:20])
         frame = pandas.DataFrame({"text": texts(), "label": draw.choices(labels, k=rows)})
     if path.suffix == ".parquet":
         frame.to_parquet(path)

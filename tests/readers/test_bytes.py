@@ -67,9 +67,9 @@ def test_a_download_that_was_cut_off_is_refused_even_when_skipping(tmp_path, pac
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-@pytest.mark.parametrize("before", [lines.PIECE_CHARACTERS - 1, lines.SAMPLE_BYTES - 19])
+@pytest.mark.parametrize("before", [lines.PIECE_CHARACTERS - 1, lines.SAMPLE_BYTES - len(TEXT) - 20])
 def test_the_first_accent_may_stand_anywhere_in_the_sample(tmp_path, encoding, before):
-    text = "a" * (before - len(start := " Le caf")) + f"{start}é à côté"
+    text = "a" * (before - len(" Zo")) + f" {TEXT}"
     (path := tmp_path / "a.txt").write_bytes(text.encode(encoding))
     assert "".join(text for text, _ in read("corpus", path)[0]) == text
 
@@ -142,7 +142,7 @@ def test_a_damaged_byte_in_utf_8_stops_the_command(tmp_path, before, message):
 def test_utf_8_with_an_early_damaged_byte_is_not_taken_for_an_old_encoding(tmp_path, kind, text):
     row = f'"{text}",a\n'.encode()
     (path := tmp_path / "a.csv").write_bytes(b"text,label\n" + row + b"caf\xe9,b\n" + row * 20)
-    with pytest.raises(UserError, match="is damaged UTF-8.*--encoding"):
+    with pytest.raises(UserError, match=r"is damaged UTF-8.*--encoding"):
         read(kind, path)
     assert lines.first_piece(path, Reading(ReadingSettings(), rules=rules_of({"rules": 3})))[0].text == "text,label"
 

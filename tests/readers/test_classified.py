@@ -125,6 +125,7 @@ def test_names_that_only_look_like_lists_are_classes(tmp_path):
     [
         ("text,review,label\na,It leaves at noon.,x\nb,It is late.,y", "--text-column", {"text_column": "review"}),
         ('text,label\na,food\nb,"food,other"', "line 3: .*--no-multi-label", {"multi_label": False}),
+        ("text,body,label\n,a,x\n,b,y", "all empty. --text-column", {"text_column": "body"}),
         ("text,label\na,yes\nb,no\nc,-", "line 4: .*--no-check-data", {"check_data": False}),
         ("text,label\na,0\nb,1\nc,2\nd,-1", "line 5: .*--no-check-data", {"check_data": False}),
     ],

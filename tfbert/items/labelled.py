@@ -96,7 +96,7 @@ def read_labelled(
             items = _classed(items, source)
         if names or numbers_are_ids:
             items = _named(items, names or known_labels, source)
-        yield from _with_short_labels(with_prose(items, lambda item: list(item.texts.values()), source), source)
+        yield from _checked_as_a_whole(with_prose(items, lambda item: list(item.texts.values()), source), source)
 
 
 def as_labels_show(read: Callable[[ClassifySettings], Result], settings: ClassifySettings) -> Result:
@@ -171,9 +171,11 @@ def _named(items: Iterable[LabelledText], names: Sequence[str], source: Source) 
     return source.reading.sift(named, items)
 
 
-def _with_short_labels(items: Iterable[LabelledText], source: Source) -> Iterator[LabelledText]:
-    """A file's items, unless most of the first have a sentence of their own for a label."""
+def _checked_as_a_whole(items: Iterable[LabelledText], source: Source) -> Iterator[LabelledText]:
+    """A file's items, unless the first have no text, or most of them have a sentence of their own for a label."""
     sample, items = look_ahead(items, SAMPLE)
+    if sample[1:] and not any(item.text.strip() for item in sample) and source.reading.rules.stops_at_doubts:
+        source.reading.doubt(f"The first texts of {source.path} are all empty. --text-column names their column.")
     labels = (label for item in sample for label in item.labels or [item.label or ""])
     sentences = [label for label, count in collections.Counter(labels).items() if count == 1 and label.count(" ") > 2]
     if len(sentences) > max(len(sample) / 2, 2):
