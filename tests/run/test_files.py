@@ -27,7 +27,10 @@ def finetune(cli, labelled, tmp_path, eagerly):
 
 
 def test_a_spreadsheet_and_its_export_train_the_model_that_a_clean_file_does(finetune, labelled, tmp_path):
-    records = [(f"{found['text']} é", found["label"]) for found in read_lines(labelled["classify"].held_out)]
+    records = [
+        (f"{found['text']} le café était très bon", found["label"])
+        for found in read_lines(labelled["classify"].held_out)
+    ]
     clean = write_lines(tmp_path / "a.jsonl", [{"text": text, "label": label} for text, label in records])
     rows = [("Reviews", ""), ("", ""), ("Text", "Label "), *records[:9], ("", ""), *records[9:]]
     (export := tmp_path / "Mon été.CSV").write_bytes("".join(f"{a};{b}\r\n" for a, b in rows).encode("cp1252"))
@@ -36,7 +39,7 @@ def test_a_spreadsheet_and_its_export_train_the_model_that_a_clean_file_does(fin
         outcome, run = finetune("classify", path)
         assert "3 is the header" in outcome.err
         assert_same_weights(read_weights(run), read_weights(expected), 0)
-    assert outcome.err.count(": 'é'. If that is wrong, give --encoding.") == 1
+    assert outcome.err.count(": 'café', 'était', 'très'. If that is wrong, give --encoding.") == 1
     finetune("classify", export, "--skip-bad-records")[0].assert_refused("--skip-bad-records was False")
 
 

@@ -36,7 +36,8 @@ _NOT_TEXT = {  # By a pattern for the first bytes.
 # Its middle would drown the accents.
 _LONG_ASCII = re.compile(rb"(?<![\t-\r -~])([\t-\r -~]{64})[\t-\r -~]+([\t-\r -~]{64})")
 _EVIDENCE_BYTES = 2**14  # chardet scores no more, and a damaged byte in the rest would only rule out UTF-8.
-_LEAST_CONFIDENCE = 0.07  # Below it, the text resembles no language.
+_LEAST_CONFIDENCE = 0.1  # Below it, the text resembles no language.
+_LESS_CONFIDENCE = {"cp1252": 0, "mac-roman": 0.025, "cp437": 0.025, "cp850": 0.025}  # It does for Excel's usual ones.
 _LEAST_LEAD = 0.05  # Over an encoding that reads all characters otherwise, as a share of the confidence.
 _HOLDS_NUL = "holds a NUL character, so the file is binary, damaged, or UTF-16 without its mark. Save it as UTF-8."
 
@@ -160,7 +161,7 @@ def _vouch_for(found: Sequence[Any], sample: bytes, source: str, reading: Readin
     best, *others = found
     first = shown(best, r"^\0-\x7f")
     if reading.has_flags and reading.rules.stops_at_doubts:
-        if best["confidence"] < _LEAST_CONFIDENCE and best["encoding"] != "cp1252":  # The likeliest needs only a lead.
+        if best["confidence"] < _LESS_CONFIDENCE.get(best["encoding"], _LEAST_CONFIDENCE):
             raise refusal(first)
         own = beyond_ascii(best)
         known = set(own)
