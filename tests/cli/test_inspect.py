@@ -43,9 +43,8 @@ WAYS = [  # A header, with the task and its settings.
     *((header, "classify", {}) for header in ("text\tlabel", "text, label", 'text,"label"', "Title\ntext,label")),
     ("text\tlabel", "classify", {"quoted_tsv": False}),
     *((header, "classify", {"text_column": "1", "label_column": "2"}) for header in ("so,first", "it,1")),
-    ("query,passage", "embed", {"check_data": False}),
     *((f"query,passage,{last}", "embed", {}) for last in ("score", "label", "approved")),
-    ("query,passage,negative", "embed", {"check_data": False}),
+    *((header, "embed", {"check_data": False}) for header in ("query,text", ",query,text", "query,text,negative")),
 ]
 
 

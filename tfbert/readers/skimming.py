@@ -117,13 +117,14 @@ class Skimmer:
             self._runs[starts[run.rows.start]] = starts[run.rows.stop], run
 
     def _row_pattern(self, columns: Sequence[str]) -> str:
-        """A row as wide as the header that does not begin like it, with a group for each of these columns."""
+        """A row as wide as the header, but not the header again, with a group for each of these columns."""
         delimiter = re.escape(self.delimiter)
         bare = _any_but("\r\n" + self.delimiter + ("" if self.is_quoted is False else '"'))
         cell = rf'"?+({{}}(?<=")[^"]*+(?:""[^"]*+)*+(?=")|(?<!"){bare}(?!"))"?+' if self.is_quoted else f"({{}}{bare})"
-        cells = delimiter.join(cell.format("" if name in columns else "?:") for name in self.names)
-        first = "".join(rf'[\s"_-]*+{re.escape(letter)}' for letter in re.sub(r'[\s"_-]', "", self.names[0]))
-        return rf'(?!(?i:{first}[ "_-]*+{delimiter}))(?![\r\n]){cells}[\r\n]++(?!\Z)'
+        cells = {name: cell.format("" if name in columns else "?:") for name in self.names}
+        spelt = "".join(rf'[\s"_-]*+{re.escape(letter)}' for letter in re.sub(r'[\s"_-]', "", columns[0]))
+        cells[columns[0]] = rf'(?!(?i:{spelt})[\s"_-]*{delimiter}){cells[columns[0]]}'
+        return rf"(?![\r\n]){delimiter.join(cells.values())}[\r\n]++(?!\Z)"
 
 
 def _any_but(characters: str) -> str:
