@@ -79,6 +79,8 @@ def write_models():
 
 def write_corpora():
     write(toy_text(30), "texts/a.txt", "corpus.txt", "held-out.txt")
+    write(toy_text(60, 3), "corpus/web/a.txt")
+    write(toy_text(40, 4), "corpus/books/a.txt")
     articles = "".join(json.dumps({"text": text}) + "\n" for text in toy_text(30).split("\n\n"))
     write(articles, "wikipedia/wiki_00.jsonl", "wikipedia/wiki_10.jsonl", "wikipedia/wiki_11.jsonl")
     write_records(Path("records"))
@@ -149,7 +151,14 @@ def cut_to_one_step(words):
         if flag in words:
             place = words.index(flag)
             del words[place : place + 2]
-    return [*words, *ONE_STEP]
+    return [*words, *ONE_STEP[2:]] if "two-phases.yaml" in words else [*words, *ONE_STEP]
+
+
+def write_configs(page):
+    """The page's configs that begin with their name, with one step to a phase."""
+    for _, text in blocks(page, "yaml"):
+        if name := re.match(r"# (\S+\.yaml)\n", text):
+            write(re.sub(r"steps: \d+", "steps: 1", text), name[1])
 
 
 def run_tfbert(cli, words, piped):
@@ -170,6 +179,7 @@ def run_tfbert(cli, words, piped):
 @pytest.mark.usefixtures("in_toy_folder")
 @pytest.mark.parametrize("page", [page for page in PAGES if re.search(r"\btfbert \w", script_of(page))], ids=name_of)
 def test_the_pages_commands_run(cli, tmp_path, page):
+    write_configs(page)
     bash = [shutil.which("bash"), "-c", SHELL + script_of(page)]
     subprocess.run(bash, stdin=subprocess.DEVNULL, env={"PATH": str(tmp_path)}, check=True)
     commands = [json.loads(line) for line in Path(".noted").read_text().splitlines()]

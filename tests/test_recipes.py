@@ -8,10 +8,11 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 from tests import labelled
-from tests.support import ROOT
-from tfbert.commands.flags import recipes
+from tests.support import ROOT, read_metrics
+from tfbert.commands.configs import recipes
 
 SMALL = ["--steps", "1", "--total-batch-size", "4", "--max-length", "32"]
 SCRIPTS = {
@@ -22,11 +23,12 @@ SCRIPTS = {
     "squad2": "finetune-squad 2 {qa} {qa} {run} --init-from {start}",
     "glue": "finetune-glue {glue} {run} --init-from {start}",
 }
+PHASED = {"pretrain-bert": [128, 512], "pretrain-modernbert": [1024, 8192, 8192]}  # With each phase's length.
 
 
-def test_every_recipe_has_a_script(cli):
+def test_every_recipe_is_listed(cli):
     listed = {line.split()[0] for line in cli("recipes").out.splitlines()}
-    assert listed == set(recipes()) == {*SCRIPTS, "pretrain-phase2", "small-from-scratch"}
+    assert listed == set(recipes()) == {*SCRIPTS, *PHASED, "pretrain-phase2", "small-from-scratch"}
 
 
 @pytest.mark.slow
@@ -61,3 +63,21 @@ def test_the_script_and_its_recipe_run(cli, shallow, shallow_model, tmp_path, re
         outcome = cli(*command[3:], *(["--model", shallow.config] if "--vocab" in command else []))
         assert outcome.code == 0, outcome.err
         assert (Path(command[command.index("--output") + 1]) / "model").is_dir()
+
+
+@pytest.mark.usefixtures("eagerly")
+@pytest.mark.parametrize("recipe", PHASED)
+def test_a_printed_recipe_with_phases_runs_once_it_is_made_small(cli, shallow, tmp_path, recipe):
+    config = yaml.safe_load(cli("recipes", recipe).out)
+    for phase in config["phases"]:
+        phase |= {"steps": 2, "total-batch-size": 4}
+    (tmp_path / "mine.yaml").write_text(yaml.safe_dump(config))
+    model = config["model"].replace("base", "tiny")
+    flags = ["--model", model, "--vocab", shallow.vocab, "--train", shallow.train, "--output", tmp_path / "run"]
+    outcome = cli("pretrain", "--config", tmp_path / "mine.yaml", *flags, "--log-every", 1)
+    assert outcome.code == 0, outcome.err
+    phases = json.loads((tmp_path / "run/run.json").read_text())["phases"]
+    assert [phase["max_length"] for phase in phases] == PHASED[recipe]
+    rates = [line["learning_rate"] for line in read_metrics(tmp_path / "run")]
+    wanted = {"pretrain-bert": [6e-3, 6e-3, 4e-3, 2e-3], "pretrain-modernbert": [8e-4, 8e-4, 3e-4, 3e-4, 3e-4, 75e-6]}
+    assert rates == pytest.approx(wanted[recipe])

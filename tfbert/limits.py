@@ -7,6 +7,7 @@ JSON_CHARACTERS = 2**28  # A JSON file that is one value, and so is read whole.
 VOCABULARY_CHARACTERS = 2**26
 ADDED_TOKEN_CHARACTERS = 2**20
 CONFIG_CHARACTERS = 2**20
+PHASES = 100
 NESTING = 100
 SENTENCE_WORDS = 2**20
 COLUMNS = 2**20  # Delimiters in a line, also those inside quotes.

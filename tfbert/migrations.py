@@ -53,7 +53,10 @@ _BEFORE_THEIR_TIME = {
     "--eval-mask-prob": None,
     "--hold-out": None,
     "--loss": None,
+    "--mix": None,
+    "--global-rope-theta": None,
     "teacher": None,
+    "list of phases": None,
 }
 
 
@@ -80,9 +83,14 @@ def begun_identity(record: Mapping[str, Any], now: Mapping[str, Any]) -> dict[st
     return identity
 
 
-def begun_store(record: Mapping[str, Any]) -> str | None:
-    """The name of a run's training store. Before run.json held it, it was the start of the data's fingerprint."""
-    return record.get("store") or record.get("data_fingerprint", "")[:24] or None
+def begun_stores(record: Mapping[str, Any], phase: int = 0) -> list[str | None]:
+    """The names of the training stores of a run or of its phase, one for each source.
+
+    Before run.json held a name, it was the start of the data's fingerprint.
+    """
+    if phases := record.get("phases", [])[max(phase - 1, 0) :]:
+        return phases[0]["stores"]
+    return [record.get("store") or record.get("data_fingerprint", "")[:24] or None]
 
 
 def store_of_run(begun: str, stem: str) -> str:

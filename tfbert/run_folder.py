@@ -119,6 +119,10 @@ class RunFolder:
         """The steps that have a checkpoint. Any rank may ask."""
         return tuple(map(step_of, checkpoint_folders(self.checkpoints)))
 
+    def newest_sound_step(self) -> int:
+        """The step after which the run would resume, or 0."""
+        return next((step_of(path) for path in checkpoint_folders(self.checkpoints)[::-1] if sound_index(path)), 0)
+
     @property
     def is_run(self) -> bool:
         """Whether this is a run's folder. A model folder may hold another tool's run.json."""

@@ -13,7 +13,8 @@ from more_itertools import collapse
 from tfbert import urls
 from tfbert.cli import inference, tools, training
 from tfbert.cli.options import given_in, options
-from tfbert.commands.flags import Given, recipes
+from tfbert.commands.configs import recipes
+from tfbert.commands.flags import Given
 from tfbert.commands.train import make_request
 from tfbert.config import PRESETS
 from tfbert.console import log

@@ -9,7 +9,8 @@ from tfbert import urls
 from tfbert.cli import job
 from tfbert.cli.options import Command, options
 from tfbert.commands import train as training
-from tfbert.commands.flags import INSPECTED, Given, inspect_flags, recipes, training_flags
+from tfbert.commands.configs import recipes
+from tfbert.commands.flags import INSPECTED, Given, inspect_flags, training_flags
 from tfbert.distributed.launcher import launched_rank
 from tfbert.run_folder import DETAILS
 from tfbert.tasks import BUILT_IN, TASKS
@@ -108,10 +109,10 @@ def prepare(given: Given) -> None:
     \b
     tfbert prepare --vocab vocab.txt --train texts/ --max-length 128
     """
-    data, _ = training.prepare(given, job.arguments())
+    folders = [folder for data, _ in training.prepare(given, job.arguments()) for folder in data.folders()]
     if launched_rank() == 0:
-        for examples in filter(None, (data.train, data.held_out)):
-            click.echo(urls.as_urls(str(examples.store.folder)))
+        for folder in dict.fromkeys(folders):
+            click.echo(urls.as_urls(str(folder)))
 
 
 @click.command(cls=Command)
@@ -125,10 +126,10 @@ def buckets(given: Given, as_json: bool) -> None:
     \b
     tfbert buckets --vocab vocab.txt --train texts/ --num-buckets 10 --bucket-ratio 0.5
     """
-    data, settings = training.prepare(given)
-    layout = data.layout(settings.batch, settings.compute.workers or 1)
-    if as_json:
-        more = {"steps": data.buckets.steps, "padding_fraction": layout.padding_fraction()}
-        job.print_json(dataclasses.asdict(data.buckets) | more)
-    else:
-        click.echo(layout.describe())
+    for data, settings in training.prepare(given):
+        layout = data.layout(settings.batch, settings.compute.workers or 1)
+        if as_json:
+            more = {"steps": data.buckets.steps, "padding_fraction": layout.padding_fraction()}
+            job.print_json(dataclasses.asdict(data.buckets) | more)
+        else:
+            click.echo(layout.describe())

@@ -1,4 +1,4 @@
-"""Which flags each command takes, their values from Python's keywords or a YAML config, and their quick checks.
+"""Which flags each command takes, their values from Python's keywords, and their quick checks.
 
 Nothing here loads TensorFlow, so a mistake is told at once.
 """
@@ -8,16 +8,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from tfbert import config, limits, urls
+from tfbert import config, urls
 from tfbert.config import Settings, flag
 from tfbert.config.options import Option, Setting
 from tfbert.distributed.launcher import launched_rank
 from tfbert.errors import UserError, suggestion
-from tfbert.readers.lines import read_text
 from tfbert.run.overwriting import Inputs, check_answers
-from tfbert.run.request import Request
 from tfbert.run_folder import RunFolder
 from tfbert.storage import check_url, hub, on_disk
 from tfbert.storage.paths import find_files, find_local_model
@@ -39,13 +35,9 @@ _OF_READING = (
     *("header", "decimal_comma", "regression", "multi_label", "label_names"),
     *("tag_names", "offsets", "keep_tags", "respell_tags", "ignore_scores", "max_negatives"),
 )
-_CONFIG_HELP = "Holds any of these flags, as `learning-rate: 1e-4`. A flag wins over the file. Or a recipe's name."
-# Two ways to say one thing: a flag of one side also overrules the other side's keys in a config.
-_ALTERNATIVES = (
-    ({"steps"}, {"epochs"}),
-    ({"eval"}, {"hold_out"}),
-    ({"warmup_steps"}, {"warmup_ratio"}),
-    ({"init_from"}, {"model", "vocab", "init"}),
+_CONFIG_HELP = (
+    "Holds any of these flags, as `learning-rate: 1e-4`, and to pre-train perhaps `phases:`. A flag wins over the "
+    "file, but not over a phase. Or a recipe's name."
 )
 
 
@@ -58,7 +50,7 @@ def training_flags(task: str) -> Flags:
         one.name: one._replace(default=defaults.get(one.name, one.default)) for one in fields if one.option.in_training
     }
     if task != "pretrain":
-        del flags["synthetic_data"]
+        del flags["synthetic_data"], flags["mix"]
     if task != "pretrain" and "max_length" not in defaults:
         flags["max_length"] = config.ModelOverrides.fields()["max_length"]
     return flags | {"config": Setting("config", str, None, Option(_CONFIG_HELP, metavar="FILE.yaml"))}
@@ -118,74 +110,6 @@ def as_arguments(flags: Flags, given: Given) -> list[str]:
         else:
             arguments += [f"{flag(name)}={one}" for one in (value if setting.takes_several else [value])]
     return arguments
-
-
-def recipes() -> dict[str, Path]:
-    """The configs that ship with the package."""
-    return {path.stem: path for path in sorted((Path(__file__).parents[1] / "recipes").glob("*.yaml"))}
-
-
-def with_config(flags: Flags, given: Given) -> Request:
-    """A run's flags, over the values in the file or the recipe that --config names."""
-    given = dict(given)
-    name = given.pop("config", None)
-    if not name:
-        return Request(given)
-    is_recipe = name in recipes() and not Path(name).is_file()
-    values = _read_config(recipes()[name] if is_recipe else on_disk(name), flags)
-    for one, other in _ALTERNATIVES:
-        for side, overruled in ((one, other), (other, one)):
-            if side & given.keys():
-                values = {key: value for key, value in values.items() if key not in overruled}
-    return Request(values | given)
-
-
-def _read_config(path: Path, flags: Flags) -> dict[str, Any]:
-    """Values stay text until their flag reads them, so `1e-4` is a number and a folder named `007` is not."""
-    by_key = {flag(name): setting for name, setting in flags.items() if name != "config"}
-    opposites = {spelling: setting for setting in by_key.values() for spelling in setting.spellings[1:]}
-    values: dict[str, Any] = {}
-    for key, node in _entries(path):
-        where = f"{path}, line {key.start_mark.line + 1}"
-        spelling = flag(key.value.strip().lstrip("-"))
-        setting = by_key.get(spelling) or opposites.get(spelling)
-        if not setting:
-            hint = suggestion(spelling[2:].lower(), [known[2:] for known in by_key])
-            raise UserError(f"{where}: there is no setting {key.value!r}.{hint}")
-        if setting.name in values:
-            raise UserError(f"{where}: {key.value} is set twice.")
-        if node.tag.endswith(":null"):
-            continue
-        items = node.value if setting.takes_several and isinstance(node, yaml.SequenceNode) else [node]
-        if not all(isinstance(item, yaml.ScalarNode) for item in items):
-            raise UserError(
-                f"{where}: {key.value} takes {'a list of values' if setting.takes_several else 'one value'}."
-            )
-        try:
-            parsed = tuple(setting.parse(item.value) for item in items)
-            value = parsed if setting.takes_several else parsed[0]
-            setting.check(value)
-        except UserError as error:
-            raise UserError(f"{where}: {key.value}: {error}") from error
-        values[setting.name] = not value if spelling in opposites else value
-    return values
-
-
-def _entries(path: Path) -> list[tuple[yaml.ScalarNode, yaml.Node]]:
-    try:
-        root = yaml.compose(read_text(path, limits.CONFIG_CHARACTERS), yaml.SafeLoader)
-    except yaml.MarkedYAMLError as error:
-        where = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        cause = ", ".join(filter(None, (error.context, error.problem)))
-        raise UserError(f"{path}{where}: not valid YAML ({cause}).") from error
-    except (yaml.YAMLError, RecursionError) as error:
-        cause = "it is nested too deeply" if isinstance(error, RecursionError) else str(error).partition("\n")[0]
-        raise UserError(f"{path} is not valid YAML: {cause}.") from error
-    if root is None or root.tag.endswith(":null"):
-        return []
-    if not isinstance(root, yaml.MappingNode) or not all(isinstance(key, yaml.ScalarNode) for key, _ in root.value):
-        raise UserError(f"{path} must hold `flag: value` lines.")
-    return root.value
 
 
 def check_values(command: str, model: str, given: Given) -> None:

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tfbert.commands.flags import Given, training_flags, with_config
+from tfbert.commands.configs import with_config
+from tfbert.commands.flags import Given, training_flags
 from tfbert.commands.process import compile_cache, start_workers
 from tfbert.config import DataSettings, JobSettings, ModelSettings, TrainSettings
 from tfbert.distributed import Communicator
@@ -20,8 +21,9 @@ if TYPE_CHECKING:
 def make_request(task: str, given: Given) -> Request:
     """The flags with those of --config. It refuses values that are out of bounds or at odds."""
     request = with_config(training_flags(task), given)
-    request.settings()
-    TASKS.settings_type(task).pick(request.given)
+    for phase in request.by_phase():
+        phase.settings()
+        TASKS.settings_type(task).pick(phase.given)
     return request
 
 
@@ -30,7 +32,8 @@ def train(
 ) -> dict[str, Any] | None:
     """Checks and runs a run, and returns its scores on rank 0. With --workers, each rank runs `tfbert ARGUMENTS`."""
     settings = request.settings()
-    check_run(settings)
+    for phase in request.by_phase():
+        check_run(phase.settings())
     start_workers(settings.compute, arguments)
     if launched_rank() == 0:
         run_to_write(settings.run.output).start_checking()  # While TensorFlow loads.
@@ -42,11 +45,12 @@ def train(
     return scores if ranks.rank == 0 else None
 
 
-def prepare(given: Given, arguments: Sequence[str] | None = None) -> tuple["PreparedData", TrainSettings]:
-    """Prepares the data as `pretrain` would. With the command's `arguments`, --workers share the work."""
+def prepare(given: Given, arguments: Sequence[str] | None = None) -> list[tuple["PreparedData", TrainSettings]]:
+    """Prepares each phase's data as `pretrain` would. With the command's `arguments`, --workers share the work."""
     request = with_config(training_flags("pretrain"), given)
-    request = request._replace(given={"output": "none", **request.given})
-    check_inputs(ModelSettings.pick(request.values()), DataSettings.pick(request.values()))
+    phases = [Request({"output": "none", **phase.given}) for phase in request.by_phase()]
+    for phase in phases:
+        check_inputs(ModelSettings.pick(phase.values()), DataSettings.pick(phase.values()))
     if arguments and "workers" in given:  # Those of a config are meant for training.
         start_workers(JobSettings(workers=given["workers"]), arguments)  # They meet in the cache, with no back end.
     hide_gpus()
@@ -55,6 +59,11 @@ def prepare(given: Given, arguments: Sequence[str] | None = None) -> tuple["Prep
     from tfbert.run.resolve import with_defaults
 
     task = TASKS["pretrain"]()
-    task, settings = with_defaults(task, request, task.defaults_for(request.given))
-    start = StartingPoint.resolve(settings.model, settings.data, with_weights=False)
-    return prepare_data(task.for_run(start, settings), start, settings), settings
+    defaults = task.defaults_for(request.given)
+    _, last = with_defaults(task, phases[-1], defaults)
+    start = StartingPoint.resolve(last.model, request.for_the_model(last.data), with_weights=False)
+    prepared = []
+    for phase in phases:
+        task, settings = with_defaults(task, phase, defaults)
+        prepared.append((prepare_data(task.for_run(start, settings), start, settings, bool(request.phases)), settings))
+    return prepared

@@ -64,6 +64,11 @@ class Setting(typing.NamedTuple):
         return self.default == ()
 
     @property
+    def has_commas(self) -> bool:
+        """Whether its one value is a list with commas, for which a config or a program may give a list."""
+        return self.option.metavar in ("NAMES", "SIZES", "WEIGHTS")
+
+    @property
     def spellings(self) -> list[str]:
         """Its flag, and for a switch that has one, the flag that turns it off."""
         if self.type is not bool:
@@ -112,7 +117,7 @@ class Setting(typing.NamedTuple):
             if str(value) not in ("True", "False") or isinstance(value, str):  # NumPy's booleans pass too.
                 raise UserError(f"{self.name} must be True or False, not {value!r}.")
             return bool(value)
-        if self.option.metavar in ("NAMES", "SIZES") and isinstance(value, list | tuple):
+        if self.has_commas and isinstance(value, list | tuple):
             value = ",".join(map(str, value))
         if isinstance(value, bool) or not isinstance(value, str | os.PathLike | numbers.Real):
             raise UserError(f"{self.name} must be a string, a path or a number, not {type(value).__name__}.")

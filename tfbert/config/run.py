@@ -1,6 +1,8 @@
 """The settings that every training run has."""
 
+import contextlib
 import dataclasses
+import math
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -40,6 +42,9 @@ PRESETS |= {f"modern-{size}": Preset(size, True) for size in PRESET_SHAPES}
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DataSettings(Settings):
     train: Sequence[str] = option((), "Training files, folders or globs.", metavar="FILES", role=Role.FREE)
+    mix: str | None = option(
+        None, "A weight for each --train, such as 3,1: its share of the tokens. Small ones repeat.", metavar="WEIGHTS"
+    )
     eval: Sequence[str] = option((), "Held-out files, folders or globs.", metavar="FILES", role=Role.FREE)
     hold_out: float | None = option(
         None, "In place of --eval: score on this share of --train.", metavar="FRACTION", minimum=1e-9, maximum=0.9
@@ -59,6 +64,22 @@ class DataSettings(Settings):
         super().__post_init__()
         if self.hold_out and (self.eval or self.synthetic_data):
             raise UserError(f"Give --hold-out or {'--eval' if self.eval else '--synthetic-data'}, not both.")
+        if self.mix is not None and self.synthetic_data:
+            raise UserError("Give --mix or --synthetic-data, not both.")
+        if self.mix is not None and len(self.weights) != len(self.train):
+            raise UserError(
+                f"--mix has {len(self.weights)} weight(s), and --train {len(self.train)} source(s). Give a weight for "
+                "each. A source of several files is a folder, or a glob in quotes."
+            )
+
+    @property
+    def weights(self) -> list[float]:
+        """Those of --mix."""
+        with contextlib.suppress(ValueError):
+            weights = [float(weight) for weight in str(self.mix).split(",")]
+            if min(weights) >= 0 and 0 < sum(weights) < math.inf:
+                return weights
+        raise UserError(f"--mix takes weights such as 3,1, of 0 or more and not all 0, and not {self.mix!r}.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -93,6 +114,9 @@ class ModelSettings(Settings):
     )
     dropout: float | None = option(
         None, "Hidden and attention dropout.  [default: the model's; 0.1 from scratch]", minimum=0, maximum=0.99
+    )
+    global_rope_theta: float | None = option(
+        None, "ModernBERT's rotary base in its global layers. Raise it for a longer context.", minimum=1
     )
 
     def __post_init__(self) -> None:

@@ -10,7 +10,7 @@ from tfbert.data.buckets import Buckets
 from tfbert.data.examples import Examples, Features
 from tfbert.data.groups import GroupedExamples, GroupedLayout
 from tfbert.data.layout import Division, Layout, PackedLayout, PaddedLayout
-from tfbert.data.plan import Cursor, Plan
+from tfbert.data.plan import Cursor, Plan, PlannedBatch
 from tfbert.distributed import Communicator, LocalCommunicator
 
 
@@ -61,14 +61,17 @@ def laid_out(
     stop: int,
     cursor: Cursor | None,
     decayed: Callable[[int], float] = lambda _: 0,
+    note: Callable[[PlannedBatch], None] = lambda _: None,
 ) -> tf.data.Dataset:
     """A rank's shares of the updates from `start` to `stop`.
 
     `decayed` takes the number of updates that are done, and says how far through the decay the next one is.
+    `note` is given each whole batch, ahead of its update.
     """
 
     def generate() -> Iterator[Features]:
         for done, batch in enumerate(itertools.islice(plan.batches(start, cursor), stop - start), start):
+            note(batch)
             yield layout.share(batch, rank, decayed(done))
 
     # Sizes that differ between updates are left open, so that one traced step serves them all.

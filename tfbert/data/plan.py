@@ -9,6 +9,7 @@ The pipeline takes some 30 microseconds for an element, so an element is a run o
 import bisect
 import collections
 import itertools
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -71,9 +72,11 @@ class Plan:
 
     def cursor(self, step: int) -> Cursor:
         """The nearest known point from which the update after `step` finished ones can be reached."""
+        return max([self._epoch_start(step), *(cursor for cursor in tuple(self._recent) if cursor.step <= step)])
+
+    def _epoch_start(self, step: int) -> Cursor:
         epoch = step // self.buckets.steps_per_epoch
-        epoch_start = Cursor(epoch * self.buckets.steps_per_epoch, epoch, 0, [])
-        return max([epoch_start, *(cursor for cursor in tuple(self._recent) if cursor.step <= step)])
+        return Cursor(epoch * self.buckets.steps_per_epoch, epoch, 0, [])
 
     def batches(self, step: int = 0, cursor: Cursor | None = None) -> Iterator[PlannedBatch]:
         """The batches that follow `step` finished updates. A cursor saves planning the epoch from its start."""
@@ -175,3 +178,15 @@ class Plan:
             order = np.argsort(hashing.bits(hashing.Purpose.JOIN, self._seed, epoch, np.arange(len(batches[:-1]))))
             batches[:-1] = [batches[index] for index in order]
         return batches
+
+
+class StreamPlan(Plan):
+    """The batches of an endless stream of ids, which has no epochs. The first follows `start` finished updates."""
+
+    def __init__(self, lengths: Callable[[np.ndarray], np.ndarray], buckets: Buckets, start: int) -> None:
+        super().__init__(lengths, buckets, seed=None)
+        self._size = sys.maxsize
+        self._start = start
+
+    def _epoch_start(self, step: int) -> Cursor:
+        return Cursor(self._start, 0, 0, [])

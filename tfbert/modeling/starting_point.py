@@ -14,6 +14,7 @@ from tfbert.console import log
 from tfbert.errors import UserError, suggestion
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.families import DEFAULT_FAMILY, family_named_in, family_of, preset_config
+from tfbert.modeling.families.modernbert import ModernBertConfig
 from tfbert.modeling.family import Family
 from tfbert.modeling.folder import ModelFolder, check_vocabulary, find_model
 from tfbert.readers.json_files import read_object
@@ -78,6 +79,14 @@ class StartingPoint:
     @property
     def family(self) -> Family:
         return family_of(self.config)
+
+    def with_rotary_base(self, theta: float | None) -> Self:
+        """The start with the base of --global-rope-theta, if that is given."""
+        if theta is None:
+            return self
+        if not isinstance(self.config, ModernBertConfig):
+            raise UserError(f"A {self.family.title} model has no rotary positions: leave out --global-rope-theta.")
+        return dataclasses.replace(self, config=dataclasses.replace(self.config, global_rope_theta=theta))
 
     def initialize(self, model: Any, fresh: tuple[str, ...]) -> None:
         """Sets a new model's weights, except those whose names start as in `fresh`."""

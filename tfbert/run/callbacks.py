@@ -10,6 +10,8 @@ from typing import Any
 from tfbert.config import PRESETS, RunSettings
 from tfbert.config.defaults import scaled_rate
 from tfbert.console import log
+from tfbert.data.mixture import Mixture
+from tfbert.data.plan import PlannedBatch
 from tfbert.distributed import Communicator
 from tfbert.errors import HostsChanged, PeerLost, Stopped
 from tfbert.modeling.families import family_of
@@ -112,6 +114,26 @@ class Checkpointer(StepCallback):
             self._writer.wait()
             self._folder.flush()
         self._interruptions.saved()
+
+
+class SourceLog(StepCallback):
+    """Adds its phase to a step's logs, and with --mix how many of its tokens came from each source."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__()
+        self._of_phase = {"phase": run.span.phase} if run.span.end - run.span.start < run.steps else {}
+        self._mixture = run.data.train if run.settings.data.mix else None
+        self._coming: collections.deque[list[int]] = collections.deque()
+
+    def note(self, batch: PlannedBatch) -> None:
+        """Takes the batches in order, as they are loaded."""
+        if isinstance(self._mixture, Mixture):
+            self._coming.append(self._mixture.source_tokens(batch.ids))
+
+    def after_step(self, step: int, logs: dict[str, Any]) -> None:
+        logs |= self._of_phase
+        if self._mixture:
+            logs["source_tokens"] = self._coming.popleft()
 
 
 class StallWatch(StepCallback):

@@ -1,10 +1,12 @@
 """Evaluation during a run: the scores, the best model, and stopping early."""
 
+import statistics
 import time
 from collections.abc import Sequence
 from typing import Any
 
 from tfbert.console import log
+from tfbert.data.mixture import Mixture, parts
 from tfbert.modeling.layers import computing_in
 from tfbert.run.plan import Run
 from tfbert.run.verdict import Evidence, tell_mistakes
@@ -24,7 +26,7 @@ class Evaluator:
         assert run.evaluations
         assert run.data.held_out
         self.best = best
-        self._dataset, self.interval, self._metric = run.evaluations
+        self._datasets, self.interval, self._metric = run.evaluations
         self._run = run
         self._settings = run.settings.run
         self._task = run.data.task
@@ -105,6 +107,7 @@ class Evaluator:
     def _evidence(self, found: Evaluation, losses: Sequence[float]) -> Evidence:
         run = self._run
         store = run.data.train.store
+        sequences = store.histogram.sum()
         length = run.settings.data.max_length
         clipped = sum(count for name, count in store.totals.items() if "clipped" in name)
         return Evidence(
@@ -116,7 +119,7 @@ class Evaluator:
             losses=losses,
             seen_rows=run.data.seen_rows,
             is_training_score=run.data.is_training_score,
-            clipped_to=length if length < run.start.config.max_length and 10 * clipped > len(store) else None,
+            clipped_to=length if length < run.start.config.max_length and 10 * clipped > sequences else None,
             given_rate=run.settings.optimizer.learning_rate if "learning_rate" in run.given else None,
             length_flag="--steps" if self._settings.steps else "--epochs",
         )
@@ -124,7 +127,9 @@ class Evaluator:
     def _score(self, step: int) -> Evaluation:
         """Scores in float32 whatever the run trains in, since the export and other libraries will compute so."""
         with deterministic_ops(False), computing_in(self._trainer.objective, "float32"):
-            found = self._task.score(self._trainer, self._held_out, self._dataset, tune=True)
+            sources = zip(parts(self._held_out), self._datasets, strict=True)
+            by_source = [self._task.score(self._trainer, *source, tune=True) for source in sources]
+        found = _pooled([own.scores for own in by_source]) if isinstance(self._held_out, Mixture) else by_source[0]
         found.scores.update(self._task.baselines(self._run.data.train, self._held_out))
         self._latest = step, found
         names = [*self._task.score_names(self._held_out), "loss"]
@@ -133,3 +138,17 @@ class Evaluator:
         shown = (f"{name} {found.scores[name]:.3f}" for name in names if name in found.scores)
         log.info(f"Held out, step {step:,}: {'  '.join(shown)}")
         return found
+
+
+def _pooled(by_source: Sequence[dict[str, Any]]) -> Evaluation:
+    """The scores of all sources' held-out text together, and the masked-LM loss of each."""
+    scores: dict[str, Any] = {"loss": 0.0}
+    for term in ("mlm", "nsp"):
+        counts = [own.get(f"{term}_labels", 0) for own in by_source]
+        if sum(counts):
+            for name in (f"{term}_loss", f"{term}_accuracy"):
+                scores[name] = statistics.fmean([own.get(name, 0) for own in by_source], counts)
+            scores[f"{term}_labels"] = sum(counts)
+            scores["loss"] += scores[f"{term}_loss"]
+    scores["sequences"] = sum(own["sequences"] for own in by_source)
+    return Evaluation(scores | {f"source_{number}_loss": own["mlm_loss"] for number, own in enumerate(by_source, 1)})

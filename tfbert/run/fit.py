@@ -1,10 +1,13 @@
 """The fourth stage of a run: training, from the newest checkpoint to the last step."""
 
 import contextlib
+import gc
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfbert import files
@@ -13,21 +16,22 @@ from tfbert.config import TrainSettings
 from tfbert.console import Progress, clock, log
 from tfbert.data import Cursor
 from tfbert.data.dataset import laid_out
+from tfbert.data.mixture import Mixture
 from tfbert.distributed import Communicator, devices
-from tfbert.errors import Diverged
+from tfbert.errors import Diverged, TfbertError
 from tfbert.modeling import Card
 from tfbert.modeling.families import family_of
 from tfbert.modeling.layers import keras_policy
 from tfbert.modeling.weights import count_parameters
 from tfbert.modeling.writer import describe_model
-from tfbert.run.callbacks import Checkpointer, StallWatch
+from tfbert.run.callbacks import Checkpointer, SourceLog, StallWatch
 from tfbert.run.evaluator import Evaluator
 from tfbert.run.optimizer import make_optimizer
 from tfbert.run.plan import Run
 from tfbert.run.resolve import all_settings
 from tfbert.run_folder import RunFolder, checkpoint_folders, step_of
 from tfbert.tasks.evaluation import Evaluation
-from tfbert.tasks.pretraining.examples import MaskedExamples
+from tfbert.tasks.pretraining.examples import MaskedExamples, blind_loss
 from tfbert.training import Objective, Trainer
 from tfbert.training.callbacks import MetricsLog, Periodic, Profiler, Reporter
 from tfbert.training.checkpoints import BestScore, Checkpoints, Position
@@ -40,7 +44,21 @@ class Fitted(NamedTuple):
     evaluation: Evaluation | None = None
 
 
-def fit(run: Run, card: Card, ranks: Communicator, folder: RunFolder) -> Fitted:
+def fit(phases: Sequence[Run], card: Card, ranks: Communicator, folder: RunFolder) -> Fitted:
+    """Each phase has its own trainer, which takes over from the checkpoint with which the phase before has ended."""
+    *earlier, last = phases
+    saved = ranks.on_rank_zero(folder.newest_sound_step, patient=True) if earlier else 0
+    settings: dict[str, Any] | None = all_settings(last.data.task, last.settings)
+    for phase in earlier:
+        if phase.span.end > saved:
+            _fit_phase(phase, card, ranks, folder, settings)
+            settings = None
+            gc.collect()  # The next trainer needs this one's memory.
+    return _fit_phase(last, card, ranks, folder, settings)
+
+
+def _fit_phase(run: Run, card: Card, ranks: Communicator, folder: RunFolder, settings: dict[str, Any] | None) -> Fitted:
+    """The run's `settings` are given for the phase in which the command starts, to be noted with that start."""
     with ranks.together():
         trainer = _make_trainer(run, ranks)
 
@@ -49,16 +67,24 @@ def fit(run: Run, card: Card, ranks: Communicator, folder: RunFolder) -> Fitted:
         describe_model(path, trainer.objective, run.start.config, run.start.vocabulary, noted)
 
     # Under wsd that checkpoint stays, so that the run can be made longer from there.
-    before_decay = run.phases.hold_end if run.settings.optimizer.schedule == "wsd" else None
+    before_decay = run.schedule.hold_end if run.settings.optimizer.schedule == "wsd" else None
     checkpoints = Checkpoints(
         folder.checkpoints, trainer, describe, run.settings.run.keep_checkpoints, before_decay, folder.send
     )
     done, cursor, best, losses = ranks.on_rank_zero(checkpoints.restore)
-    _introduce(run, trainer, done)
-    has_steps_left = done < run.steps and not best.has_run_out_of(run.settings.run.patience)
+    if done < run.span.start:
+        raise TfbertError(f"The checkpoint of step {run.span.start:,} is damaged. Run the command again.")
+    if done == run.span.start:  # Those of the phase before are of other batches.
+        cursor = None
+        losses = ()
+    _introduce(run, trainer)
+    if done and settings:
+        log.info(f"Resuming after step {done:,}.")
+    has_steps_left = done < run.span.end and not best.has_run_out_of(run.settings.run.patience)
     if has_steps_left:
         ranks.on_rank_zero(lambda: _rehearse_saving(checkpoints, folder), patient=True)
-    ranks.on_rank_zero(lambda: folder.note_start(done, ranks.size, all_settings(run.data.task, run.settings)))
+    if settings:
+        ranks.on_rank_zero(lambda: folder.note_start(done, ranks.size, settings))
     evaluator = Evaluator(run, trainer, best) if run.evaluations else None
     divergence = StopOnDivergence(losses, done, run.settings.batch.total_batch_size)
     try:
@@ -67,9 +93,11 @@ def fit(run: Run, card: Card, ranks: Communicator, folder: RunFolder) -> Fitted:
         if evaluator and run.data.task.scores_its_start and run.settings.model.init_from:
             evaluator.score_start(folder, done)
         if has_steps_left:
-            dataset = _rehearsed_dataset(run, trainer, done, cursor)
-            _run_steps(run, trainer, dataset, evaluator, divergence, checkpoints, folder)
-        kept = evaluator.conclude(checkpoints, divergence.losses) if evaluator else (run.steps, None)
+            sources = SourceLog(run)
+            dataset = _rehearsed_dataset(run, trainer, done, cursor, sources)
+            _run_steps(run, trainer, dataset, evaluator, divergence, sources, checkpoints, folder)
+        is_last = run.span.end == run.steps
+        kept = evaluator.conclude(checkpoints, divergence.losses) if evaluator and is_last else (run.span.end, None)
         fitted = Fitted(trainer.objective, *kept)
         ranks.on_rank_zero(lambda: check_weights(fitted.model, fitted.step))
     except Diverged as error:
@@ -97,7 +125,9 @@ def _make_trainer(run: Run, ranks: Communicator) -> Trainer:
         model, ranks, settings.optimizer.max_grad_norm, settings.run.seed, run.xla, longest, Inference(longest)
     )
     layers = config.num_hidden_layers
-    trainer.compile(make_optimizer(settings.optimizer, run.steps, layers, family_of(config), precision))
+    schedule = run.schedule
+    optimizer = make_optimizer(settings.optimizer, schedule.end, layers, family_of(config), precision, schedule.start)
+    trainer.compile(optimizer)
     return trainer
 
 
@@ -107,9 +137,12 @@ def _rehearse_saving(checkpoints: Checkpoints, folder: RunFolder) -> None:
         checkpoints.rehearse(partial)
 
 
-def _rehearsed_dataset(run: Run, trainer: Trainer, done: int, cursor: Cursor | None) -> tf.data.Dataset:
+def _rehearsed_dataset(
+    run: Run, trainer: Trainer, done: int, cursor: Cursor | None, sources: SourceLog
+) -> tf.data.Dataset:
     """The remaining batches. Unless the largest plainly fits, it runs once now, so that it fails at no late step."""
-    dataset = laid_out(run.layout, run.plan, trainer.communicator.rank, done, run.steps, cursor, run.phases.decayed)
+    rank = trainer.communicator.rank
+    dataset = laid_out(run.layout, run.plan, rank, done, run.span.end, cursor, run.schedule.decayed, sources.note)
     largest = run.layout.largest()
     parameters = count_parameters(trainer.objective)
     neighbours = trainer.communicator.local_size
@@ -128,15 +161,17 @@ def _run_steps(
     dataset: tf.data.Dataset,
     evaluator: Evaluator | None,
     divergence: StopOnDivergence,
+    sources: SourceLog,
     checkpoints: Checkpoints,
     folder: RunFolder,
 ) -> None:
     settings = run.settings.run
     ranks = trainer.communicator
-    done = run.steps - len(dataset)
-    callbacks: list[keras.callbacks.Callback] = [divergence]
+    end = run.span.end
+    done = end - len(dataset)
+    callbacks: list[keras.callbacks.Callback] = [divergence, sources]
     if evaluator:
-        callbacks.append(Periodic(evaluator.interval, run.steps, evaluator.evaluate))
+        callbacks.append(Periodic(evaluator.interval, end, evaluator.evaluate))
     metrics = reporter = None
 
     def save(step: int) -> None:
@@ -153,12 +188,12 @@ def _run_steps(
             progress = stack.enter_context(Progress("Training", run.steps, done))
             reporter = Reporter(metrics, progress, settings.log_every, run.steps)
             callbacks.append(reporter)
-            if isinstance(run.data.train, MaskedExamples) and not run.settings.data.synthetic_data:
-                callbacks.append(StallWatch(run.data.train.blind_loss(), run))
+            if isinstance(run.data.train, MaskedExamples | Mixture) and not run.settings.data.synthetic_data:
+                callbacks.append(StallWatch(blind_loss(np.array(run.data.train.store.totals["token_counts"])), run))
             if settings.profile:
-                callbacks.append(stack.enter_context(contextlib.closing(Profiler(folder.tensorboard, run.steps))))
+                callbacks.append(stack.enter_context(contextlib.closing(Profiler(folder.tensorboard, end))))
         checkpointer = Checkpointer(
-            ranks, settings, run.steps, save, evaluator, checkpoints.writer, divergence, folder, checkpoints.pinned
+            ranks, settings, end, save, evaluator, checkpoints.writer, divergence, folder, checkpoints.pinned
         )
         with checkpointer.guarding():
             trainer.fit(dataset, callbacks=[*callbacks, checkpointer], verbose=0)
@@ -167,11 +202,14 @@ def _run_steps(
         log.info(f"Trained on {reporter.tokens:,} tokens in {clock(reporter.seconds)}: {speed:,.0f} tokens/s.")
 
 
-def _introduce(run: Run, trainer: Trainer, done: int) -> None:
+def _introduce(run: Run, trainer: Trainer) -> None:
     """Logs what the run will do, and on what. Every rank must call it."""
     batch = run.settings.batch
     ranks = trainer.communicator
     micro_batches = run.layout.micro_batches
+    steps = run.span.end - run.span.start
+    if steps < run.steps:
+        log.info(f"Phase {run.span.phase}:")
     table, _, summary = run.layout.describe().rpartition("\n")
     if table:
         log.debug(table)
@@ -179,15 +217,13 @@ def _introduce(run: Run, trainer: Trainer, done: int) -> None:
     log.info(
         f"{count_parameters(trainer.objective):,} parameters, {'cased' if run.start.vocabulary.cased else 'uncased'}, "
         f"{run.settings.compute.precision}, {'XLA' if trainer.xla else 'no XLA'}, {trainer.optimizer.name}. "
-        f"{run.steps:,} steps ({run.steps / run.data.buckets.steps_per_epoch:.2f} epochs) of "
+        f"{steps:,} steps ({steps / run.data.buckets.steps_per_epoch:.2f} epochs) of "
         f"{batch.total_batch_size:,} {run.data.task.example_name}: "
         f"{ranks.size} {ranks.name} worker(s) x {micro_batches} micro-batch(es)."
     )
     _name_devices(run.settings.compute.precision, ranks)
     if batch.accumulate != "auto" and ranks.size * micro_batches > batch.total_batch_size:
         log.warning("There are more micro-batches than sequences, so some only pad. Lower --accumulate.")
-    if done:
-        log.info(f"Resuming after step {done:,}.")
 
 
 def _name_devices(precision: str, ranks: Communicator) -> None:

@@ -1,4 +1,4 @@
-"""From a run's settings to its optimizer, and to the phases in which the rate rises, holds and decays."""
+"""From a run's settings to its optimizer, and to the schedule by which the rate rises, holds and decays."""
 
 import re
 from typing import Any, NamedTuple, Self
@@ -10,24 +10,26 @@ from tfbert.modeling.family import Family
 from tfbert.optimizers import LAMB, AdamW, Muon, WarmupDecay
 
 
-class Phases(NamedTuple):
-    """The phases of the rate. Each field is the number of updates that are done when its phase ends."""
+class Schedule(NamedTuple):
+    """The course of the rate. Each field is the number of updates that the run has made at that point."""
 
+    start: int
     warmup_end: int
     hold_end: int
-    steps: int
+    end: int
 
     @classmethod
-    def of(cls, settings: OptimizerSettings, steps: int) -> Self:
+    def of(cls, settings: OptimizerSettings, end: int, start: int = 0) -> Self:
+        steps = end - start
         warmup = round(settings.warmup_ratio * steps) if settings.warmup_steps is None else settings.warmup_steps
         if warmup > steps:
-            raise UserError(f"--warmup-steps is {warmup:,}, but the run has only {steps:,} steps.")
+            raise UserError(f"--warmup-steps is {warmup:,}, but its schedule has only {steps:,} steps.")
         before_decay = steps - round(settings.decay_ratio * steps) if settings.schedule == "wsd" else 0
-        return cls(warmup, max(warmup, before_decay), steps)
+        return cls(start, start + warmup, start + max(warmup, before_decay), end)
 
     def decayed(self, done: int) -> float:
         """How far through the decay the update after `done` ones is: 0 before it, and 1 for the last update."""
-        return max(done + 1 - self.hold_end, 0) / max(self.steps - self.hold_end, 1)
+        return max(done + 1 - self.hold_end, 0) / max(self.end - self.hold_end, 1)
 
 
 def make_optimizer(
@@ -36,8 +38,10 @@ def make_optimizer(
     layers: int = 0,
     family: Family = DEFAULT_FAMILY,
     precision: str = "float32",
+    start: int = 0,
 ) -> AdamW:
-    rate = _schedule(settings, steps)
+    """The optimizer, whose rate follows its schedule from `start` finished updates to `steps`."""
+    rate = _learning_rate(settings, Schedule.of(settings, steps, start))
     from_the_top = [*(f"{family.layers_prefix}{index}." for index in reversed(range(layers))), family.embeddings_prefix]
     shared: dict[str, Any] = {
         "weight_decay": settings.weight_decay,
@@ -55,8 +59,8 @@ def make_optimizer(
     return Muon(rate, settings.muon_momentum, fallback=settings.muon_fallback, **shared)
 
 
-def _schedule(settings: OptimizerSettings, steps: int) -> WarmupDecay:
-    phases = Phases.of(settings, steps)
+def _learning_rate(settings: OptimizerSettings, schedule: Schedule) -> WarmupDecay:
+    start, warmup_end, hold_end, end = schedule
     cosine = settings.schedule == "cosine"
-    hold = phases.hold_end - phases.warmup_end
-    return WarmupDecay(settings.peak_rate, steps, phases.warmup_end, settings.decay_power, hold, cosine)
+    hold = hold_end - warmup_end
+    return WarmupDecay(settings.peak_rate, end - start, warmup_end - start, settings.decay_power, hold, cosine, start)

@@ -20,13 +20,15 @@ from tfbert.data.dataset import held_out_dataset
 from tfbert.data.examples import Examples, Features, StoredExamples
 from tfbert.data.groups import GroupedExamples
 from tfbert.data.layout import Division, Layout, PackedLayout
+from tfbert.data.mixture import Mixture, parts
+from tfbert.data.plan import StreamPlan
 from tfbert.distributed import Communicator
 from tfbert.distributed.devices import gpu_memory
 from tfbert.errors import UserError
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.segments import LONG, WIDE
 from tfbert.modeling.starting_point import StartingPoint
-from tfbert.run.optimizer import Phases
+from tfbert.run.optimizer import Schedule
 from tfbert.run.prepare import PreparedData
 from tfbert.run.resolve import Resolved, require_same_run
 from tfbert.run_folder import first_total_steps
@@ -118,13 +120,24 @@ class Costs(NamedTuple):
 
 
 class Evaluations(NamedTuple):
-    dataset: tf.data.Dataset
+    datasets: list[tf.data.Dataset]  # One for each source of the held-out data.
     interval: int  # In steps; 0 for the end only.
     metric: str  # The score that decides which model is best.
 
 
+class Span(NamedTuple):
+    """Where a phase lies in its run. All but the first are numbers of finished updates."""
+
+    phase: int  # From 1.
+    start: int
+    end: int
+    schedule_start: int  # A schedule may last for several phases.
+    schedule_end: int
+    run_end: int
+
+
 class Run(NamedTuple):
-    """All that has been decided before the first step."""
+    """All that has been decided before the first step, for a run or for one of its phases."""
 
     settings: TrainSettings
     given: frozenset[str]  # The names of the settings that came from the user.
@@ -132,7 +145,8 @@ class Run(NamedTuple):
     data: PreparedData
     plan: Plan
     layout: Layout
-    phases: Phases
+    span: Span
+    schedule: Schedule
     evaluations: Evaluations | None  # None without held-out data.
     identity: dict[str, Any]  # All that decides the result.
     xla: bool
@@ -140,10 +154,16 @@ class Run(NamedTuple):
 
     @property
     def steps(self) -> int:
-        return self.phases.steps
+        """Of the whole run."""
+        return self.span.run_end
 
 
-def plan_run(resolved: Resolved, data: PreparedData, ranks: Communicator) -> Run:
+def epochs_of(resolved: Resolved, data: PreparedData) -> float:
+    """The length of a run that is given no --steps."""
+    return resolved.settings.run.epochs or data.task.epochs(resolved.defaults, data.buckets.steps_per_epoch)
+
+
+def plan_run(resolved: Resolved, data: PreparedData, span: Span, ranks: Communicator) -> Run:
     settings = resolved.settings
     run = settings.run
     identity = dict(resolved.identity)
@@ -152,11 +172,10 @@ def plan_run(resolved: Resolved, data: PreparedData, ranks: Communicator) -> Run
         budget = costs.positions_within(memory, data.buckets.keys[-1])
         settings = settings._replace(batch=dataclasses.replace(settings.batch, micro_batch_tokens=budget))
     with ranks.together(patient=True):
-        epochs = run.epochs or data.task.epochs(resolved.defaults, data.buckets.steps_per_epoch)
-        steps = run.steps or max(math.ceil(round(epochs * data.buckets.steps_per_epoch, 6)), 1)
-        settings = _with_first_warmup(settings, first_total_steps(resolved.record, steps), steps)
-        phases = Phases.of(settings.optimizer, steps)
-        if getattr(data.task.settings, "final_mask_prob", None) and phases.hold_end == steps:
+        steps = span.end - span.start
+        settings = _with_first_warmup(settings, first_total_steps(resolved.record, span.run_end), span)
+        schedule = Schedule.of(settings.optimizer, span.schedule_end, span.schedule_start)
+        if getattr(data.task.settings, "final_mask_prob", None) and schedule.hold_end == schedule.end:
             raise UserError("--final-mask-prob is reached while the rate decays, and this run has no decay.")
 
         # Under wsd, a run that is made longer must have had the batches of a long one.
@@ -187,24 +206,32 @@ def plan_run(resolved: Resolved, data: PreparedData, ranks: Communicator) -> Run
     evaluations = None
     with ranks.together(patient=True):
         if data.held_out:
-            dataset = held_out_dataset(data.held_out, rows, settings.data.max_length, ranks)
-            interval = _evaluation_interval(run, data.buckets.steps_per_epoch, epochs)
-            evaluations = Evaluations(dataset, interval, _best_metric(run, data.task, data.held_out))
+            datasets = [held_out_dataset(own, rows, settings.data.max_length, ranks) for own in parts(data.held_out)]
+            interval = _evaluation_interval(run, data.buckets.steps_per_epoch, epochs_of(resolved, data))
+            evaluations = Evaluations(datasets, interval, _best_metric(run, data.task, data.held_out))
 
     held_out = data.held_out.store.fingerprint if data.held_out else None
     require_same_run(ranks, {"training data": data.train.store.fingerprint, "held-out data": held_out})
     choice = [held_out, evaluations.interval] if evaluations and run.chooses_by_score else None
     identity[_CHOICE_OF_MODEL] = choice
     identity["training data"] = data.train.store.fingerprint
-    plan = Plan(data.train.lengths, data.buckets, run.seed, data.train.shuffled)
-    return Run(settings, resolved.given, resolved.start, data, plan, layout, phases, evaluations, identity, xla, costs)
+    plan = _plan(data, run.seed, span.start)
+    start = resolved.start
+    return Run(settings, resolved.given, start, data, plan, layout, span, schedule, evaluations, identity, xla, costs)
 
 
-def _with_first_warmup(settings: TrainSettings, first_steps: int, steps: int) -> TrainSettings:
+def _plan(data: PreparedData, seed: int, start: int) -> Plan:
+    if isinstance(data.train, Mixture):
+        return StreamPlan(data.train.lengths, data.buckets, start)
+    return Plan(data.train.lengths, data.buckets, seed, data.train.shuffled)
+
+
+def _with_first_warmup(settings: TrainSettings, first_steps: int, span: Span) -> TrainSettings:
     """A run that is made longer keeps the warm-up steps that it began with."""
-    if first_steps >= steps:
+    if first_steps >= span.schedule_end:
         return settings
-    warmup = Phases.of(settings.optimizer, first_steps).warmup_end
+    first = Schedule.of(settings.optimizer, first_steps, span.schedule_start)
+    warmup = first.warmup_end - first.start
     return settings._replace(optimizer=dataclasses.replace(settings.optimizer, warmup_steps=warmup))
 
 

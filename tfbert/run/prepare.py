@@ -1,20 +1,26 @@
 """The second stage of a run: its files are read and prepared, which gives the task its head."""
 
+import itertools
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from more_itertools import duplicates_everseen, nth
+
 from tfbert import migrations
-from tfbert.config import BatchSettings, TrainSettings
+from tfbert.config import BatchSettings, DataSettings, TrainSettings
 from tfbert.console import log
 from tfbert.data import Buckets
 from tfbert.data.dataset import make_layout
 from tfbert.data.examples import StoredExamples
 from tfbert.data.hold_out import HoldOut
 from tfbert.data.layout import Layout
+from tfbert.data.mixture import Mixture, Source, parts
 from tfbert.distributed import Communicator
 from tfbert.errors import UserError
 from tfbert.modeling.starting_point import StartingPoint
 from tfbert.run.resolve import Resolved
+from tfbert.storage.paths import Files
 from tfbert.tasks.base import DataFiles, Task
 from tfbert.tasks.stores import Preparation
 
@@ -40,47 +46,108 @@ class PreparedData(NamedTuple):
     def layout(self, batch: BatchSettings, ranks: int, shape_price: float = 0) -> Layout:
         return make_layout(self.train, self.buckets, ranks, batch.accumulate, batch.micro_batch_tokens, shape_price)
 
+    def folders(self) -> list[Path]:
+        """Those of its stores."""
+        return [own.store.folder for examples in (self.train, self.held_out) if examples for own in parts(examples)]
 
-def prepare_on_ranks(resolved: Resolved, ranks: Communicator) -> PreparedData:
+
+def prepare_on_ranks(resolved: Resolved, ranks: Communicator, passes: Mapping[str, float]) -> PreparedData:
     """Unless the ranks share the work, rank 0 goes first, and the others find what it has left in the cache."""
     goes_first = ranks.rank == 0 or resolved.task.prepares_together
+    begun = migrations.begun_stores(resolved.record, resolved.phase)
     for is_first_turn in (True, False):
         with ranks.together(patient=True):
             if goes_first == is_first_turn:
-                begun_store = migrations.begun_store(resolved.record)
-                data = prepare_data(resolved.task, resolved.start, resolved.settings, begun_store)
+                is_phase = bool(resolved.phase)
+                data = prepare_data(resolved.task, resolved.start, resolved.settings, is_phase, begun, passes)
     return data
 
 
 def prepare_data(
-    task: Task, start: StartingPoint, settings: TrainSettings, begun_store: str | None = None
+    task: Task,
+    start: StartingPoint,
+    settings: TrainSettings,
+    is_phase: bool = False,
+    begun_stores: Sequence[str | None] = (),
+    passes: Mapping[str, float] = {},
 ) -> PreparedData:
+    """A phase's data is always a mixture, which goes on after the `passes` that were made over its sources before."""
     data = settings.data
     if not (data.train or data.synthetic_data):
         raise UserError("Give --train FILES.")
+    if data.mix and task.name != "pretrain":
+        raise UserError("Only pre-training takes --mix.")
     # Both are looked for first: a slip in --eval should not come to light only after hours of preparing.
     train_files = task.find_files(() if data.synthetic_data else data.train, held_out=False)
     eval_files = task.find_files(data.eval, held_out=True)
-    preparation = Preparation(start.vocabulary, data.max_length, data.cache_dir, settings.run.seed, begun_store)
-    if data.synthetic_data:
-        log.warning("With --synthetic-data the text is random, so the model learns nothing.")
-        batch_size = settings.batch.total_batch_size
-        train = task.synthetic_examples(-(-_SYNTHETIC_SEQUENCES // batch_size) * batch_size, preparation)
-        held_out = (
-            task.examples(eval_files, start.vocabulary, data.max_length, None, data.cache_dir) if eval_files else None
-        )
+    seed = settings.run.seed
+    files = DataFiles(train_files, eval_files, HoldOut(data.hold_out, seed) if data.hold_out else None)
+    preparation = Preparation(start.vocabulary, data.max_length, data.cache_dir, seed, nth(begun_stores, 0))
+    if data.mix:
+        sources, held_out = _prepare_sources(task, start, data, files, preparation, begun_stores)
     else:
-        hold_out = HoldOut(data.hold_out, settings.run.seed) if data.hold_out else None
-        task, train, held_out = task.prepare(DataFiles(train_files, eval_files, hold_out), start, preparation)
-    clipped = train.store.totals.get("clipped")  # Only TFRecords have this count.
+        task, train, held_out = _prepare_one(task, start, settings, files, preparation)
+        sources = [Source(" ".join(data.train) or "random tokens", train, 1)]
+    if data.mix or is_phase:
+        train = Mixture([own._replace(passes_before=passes.get(own.name, 0)) for own in sources], seed)
+    clipped = sum(own.store.totals.get("clipped", 0) for own in parts(train))  # Only TFRecords have this count.
     if clipped and "max_length" not in task.given and task.rules.refuses_unfit_records:
         raise UserError(
             f"{clipped:,} records are longer than {data.max_length} tokens. Give the --max-length that they were made "
             "for, or the one to clip them to."
         )
-    log.info(f"Training data: {train.describe()}")
-    log.info(f"One example, as the model sees it: {task.show_example(train, start.vocabulary)}")
+    if not data.mix:
+        log.info(f"Training data: {train.describe()}")
+    if not passes:
+        log.info(f"One example, as the model sees it: {task.show_example(train, start.vocabulary)}")
     if held_out:
         log.info(f"Held-out data: {held_out.describe()}")
     buckets = Buckets.for_lengths(train.histogram, settings.batch, data.max_length)
     return PreparedData(task, train, held_out, buckets, train_files, eval_files)
+
+
+def _prepare_one(
+    task: Task, start: StartingPoint, settings: TrainSettings, files: DataFiles, preparation: Preparation
+) -> tuple[Task, StoredExamples, StoredExamples | None]:
+    if not settings.data.synthetic_data:
+        return task.prepare(files, start, preparation)
+    log.warning("With --synthetic-data the text is random, so the model learns nothing.")
+    batch_size = settings.batch.total_batch_size
+    train = task.synthetic_examples(-(-_SYNTHETIC_SEQUENCES // batch_size) * batch_size, preparation)
+    return task, train, _held_out(task, files.eval, preparation) if files.eval else None
+
+
+def _held_out(task: Task, files: Files, preparation: Preparation) -> StoredExamples:
+    return task.examples(files, preparation.vocabulary, preparation.max_length, None, preparation.cache)
+
+
+def _prepare_sources(
+    task: Task,
+    start: StartingPoint,
+    data: DataSettings,
+    files: DataFiles,
+    preparation: Preparation,
+    begun_stores: Sequence[str | None],
+) -> tuple[list[Source], StoredExamples | None]:
+    """The sources of --mix, and their held-out data. That has a part for each source, where it can."""
+    paths = [task.find_files(pattern, held_out=False) for pattern in data.train]
+    if shared := next(duplicates_everseen(itertools.chain(*paths), key=Path.resolve), None):
+        raise UserError(f"{shared} is in two sources of --mix. Give it in one, and weigh that one higher.")
+    sources = []
+    held_out = []
+    for number, (name, weight) in enumerate(zip(data.train, data.weights, strict=True)):
+        if not (weight or files.hold_out):
+            sources.append(Source(name, None, 0))
+            continue
+        own = preparation._replace(begun_store=nth(begun_stores, number))
+        _, train, held = task.prepare(files._replace(train=paths[number]), start, own)
+        sources.append(Source(name, train if weight else None, weight))
+        held_out.append(held)
+        share = weight / sum(data.weights)
+        log.info(f"Source {number + 1}, {name}: {train.describe()}; {100 * share:.3g}% of the tokens to train on.")
+    if len(data.eval) == len(data.train):
+        held_out = [_held_out(task, pattern, preparation) for pattern in data.eval]
+    elif not files.hold_out:
+        return sources, held_out[0]
+    whole = [Source(name, examples, 0) for name, examples in zip(data.train, held_out, strict=True)]
+    return sources, Mixture([own._replace(weight=own.tokens) for own in whole], 0)

@@ -7,13 +7,16 @@ from typing import Any
 
 from tfbert import files
 from tfbert.config import Role
+from tfbert.config.phases import PHASE_SETTINGS
 from tfbert.console import log
 from tfbert.data.examples import StoredExamples
+from tfbert.data.mixture import Mixture
 from tfbert.errors import UserError
 from tfbert.modeling import Card
 from tfbert.modeling.folder import is_on_disk
 from tfbert.modeling.starting_point import StartingPoint
-from tfbert.run.optimizer import Phases
+from tfbert.run.optimizer import Schedule
+from tfbert.run.phases import describe_phase
 from tfbert.run.plan import Run
 from tfbert.run.resolve import all_settings, decisive_flags, field_defaults
 from tfbert.run.trained_rows import LISTS_ALL_ROWS, TrainedRows
@@ -31,8 +34,11 @@ from tfbert.training.checkpoints import BestScore
 _FILES_SHOWN = 20
 
 
-def begin(run: Run, defaults: Mapping[str, Any], trained: TrainedRows, workers: int, folder: RunFolder) -> bool:
+def begin(
+    phases: Sequence[Run], defaults: Mapping[str, Any], trained: TrainedRows, workers: int, folder: RunFolder
+) -> bool:
     """Writes run.json for a new run, or makes the folder's run longer if that was asked. Returns whether it is done."""
+    run = phases[-1]
     _lengthen_if_asked(run, folder)
     task = run.data.task
     store = run.data.train.store
@@ -45,19 +51,31 @@ def begin(run: Run, defaults: Mapping[str, Any], trained: TrainedRows, workers: 
         "workers": workers,
         "total_steps": run.steps,
         "data_fingerprint": store.fingerprint,
-        "store": store.folder.name,
         "buckets": dataclasses.asdict(run.data.buckets),
         "lengths": run.data.train.histogram.tolist(),
         "starting_commit": run.start.commit,
         LISTS_ALL_ROWS: trained.is_complete,
     }
+    if isinstance(run.data.train, Mixture):
+        details["phases"] = [_record_of_phase(phase) for phase in phases]
+    else:
+        details["store"] = store.folder.name
     return folder.begin(run.identity, details, trained.as_file())
 
 
-def model_card(run: Run) -> Card:
+def _record_of_phase(run: Run) -> dict[str, Any]:
+    assert isinstance(run.data.train, Mixture)
+    settings = all_settings(run.data.task, run.settings)
+    stores = [source.examples.store.folder.name if source.examples else None for source in run.data.train.sources]
+    return {"first_step": run.span.start + 1, **{name: settings[name] for name in PHASE_SETTINGS}, "stores": stores}
+
+
+def model_card(phases: Sequence[Run]) -> Card:
     """Cards get published, so files and folders are named without the folders above them."""
+    run = phases[-1]
     data = run.data
-    used = {"Training": _describe_data(data.train_files, data.train)}
+    train_files = list(dict.fromkeys(path for phase in phases for path in phase.data.train_files))
+    used = {"Training": _describe_data(train_files, data.train)}
     if data.held_out:
         use = "Scored, and also trained on" if data.is_training_score else "Held out"
         if run.settings.run.chooses_by_score:
@@ -69,6 +87,8 @@ def model_card(run: Run) -> Card:
     if data.task.teacher:
         teacher = data.task.teacher.identity(run.settings.data.cache_dir)
         flags |= {"Teacher's fingerprint": teacher.pop("teacher")[:24], **teacher}
+    if len(phases) > 1:
+        flags |= {f"Phase {phase.span.phase}": describe_phase(phase, phases) for phase in phases}
     return Card(_origin(run.settings.model.init_from, run.start), used, flags | {"Planned steps": run.steps})
 
 
@@ -129,7 +149,7 @@ def _checkpoint_to_go_on_from(run: Run, steps: int, folder: RunFolder, advice: s
     newest_first = checkpoint_folders(folder.checkpoints)[::-1]
     is_wsd = settings.schedule == "wsd"
     decays = settings.decay_power or run.identity.get("--final-mask-prob")
-    last_shared = Phases.of(settings, steps).hold_end if decays else steps
+    last_shared = Schedule.of(settings, steps, run.schedule.start).hold_end if decays else steps
     shared = [path for path in newest_first if step_of(path) <= last_shared]
     for path in [*shared, *newest_first] if is_wsd else newest_first:
         index = sound_index(path)

@@ -1,13 +1,15 @@
 """What the user asks of a run, and the mistakes in it that can be found without TensorFlow, which is slow to load."""
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from more_itertools import always_iterable
+from more_itertools import always_iterable, duplicates_everseen
 
 from tfbert import urls
 from tfbert.config import MODEL_CHOICES, DataSettings, ModelSettings, TrainSettings, flag
+from tfbert.config.phases import Phase
 from tfbert.distributed import launcher
 from tfbert.errors import UserError, reading_errors
 from tfbert.remote_run import run_to_write
@@ -19,7 +21,16 @@ from tfbert.storage.paths import find_files, find_model_config
 class Request(NamedTuple):
     """The user's settings by name, before any default has been filled in."""
 
-    given: Mapping[str, Any]
+    given: Mapping[str, Any]  # With `phases:`, those of the last.
+    phases: tuple[Phase, ...] = ()
+
+    def by_phase(self) -> list["Request"]:
+        return [Request(phase.given) for phase in self.phases] or [self]
+
+    def for_the_model(self, data: DataSettings) -> DataSettings:
+        """These settings with the greatest length of any phase, for which the model needs positions."""
+        lengths = [phase.given.get("max_length", DataSettings.max_length) for phase in self.phases]
+        return dataclasses.replace(data, max_length=max([data.max_length, *lengths]))
 
     def values(self, defaults: Mapping[str, Any] = {}) -> dict[str, Any]:
         """The given settings over these defaults. A run in a bucket keeps its stores there too."""
@@ -75,6 +86,9 @@ def check_inputs(model: ModelSettings, data: DataSettings, resuming: bool = Fals
             path.stat()
     if model.model:
         find_model_config(model.model)
+    if not resuming and (twice := list(duplicates_everseen(data.train))):
+        remedy = "Give it once. To pre-train on it more often, give it a higher weight in --mix."
+        raise UserError(f"--train has {twice[0]} twice, which would not count twice. {remedy}")
     if model.init_from and not resuming:
         check_model(model.init_from)
 

@@ -10,9 +10,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from more_itertools import nth
+
 from tfbert import migrations
 from tfbert.config import OptimizerSettings, Role, Settings, TrainSettings, flag
 from tfbert.config.defaults import auto_precision
+from tfbert.config.phases import PHASE_SETTINGS, Phase
 from tfbert.console import log
 from tfbert.distributed import Communicator
 from tfbert.distributed.devices import all_have_bfloat16
@@ -30,6 +33,8 @@ _ALIKE_ON_ALL_RANKS = ("eval_every", "checkpoint_every", "compress_allreduce")
 
 
 class Resolved(NamedTuple):
+    """A run, or one of its phases."""
+
     task: Task  # With its own settings. It has no head yet.
     settings: TrainSettings
     given: frozenset[str]  # The names of the settings that came from the user.
@@ -38,28 +43,33 @@ class Resolved(NamedTuple):
     identity: dict[str, Any]  # All that decides the result, except the data.
     may_pack: bool  # Whether packing may take the place of buckets, where it is faster.
     record: Mapping[str, Any]  # The run.json of a run that has begun, or else empty.
+    phase: int = 0  # Counts from 1 in a run that has `phases:`.
+    begins_schedule: bool = True
+    has_own_length: bool = False
 
 
-def resolve(task: Task, request: Request, ranks: Communicator, folder: RunFolder) -> Resolved:
+def resolve(task: Task, request: Request, ranks: Communicator, folder: RunFolder) -> list[Resolved]:
+    """Each phase of the run. The last one's settings decide the defaults of all."""
     record = ranks.on_rank_zero(lambda: folder.read_record() if folder.has_progress else {})
     has_begun = record.get("task") == task.name
     kept = {name: record["settings"][name] for name in _CHOSEN_ONCE if name in record.get("settings", {})}
     if request.given.get("precision") == "auto":  # It leaves the choice open, as no flag does.
-        request = Request({name: value for name, value in request.given.items() if name != "precision"})
+        request = request._replace(given={name: value for name, value in request.given.items() if name != "precision"})
     has_bfloat16 = all_have_bfloat16(ranks)
     with ranks.together(patient=True):
         defaults = _begun_defaults(task, record) if has_begun else task.defaults_for(request.given)
         _, settings = with_defaults(task, request, defaults | kept)
         settings.optimizer.refuse_idle_flags()
-    start = _starting_point(settings, record, ranks, folder)
+    origin = _starting_point(settings._replace(data=request.for_the_model(settings.data)), record, ranks, folder)
     with ranks.together(patient=True):
+        start = origin.with_rotary_base(settings.model.global_rope_theta)
         if not has_begun:
             defaults |= task.defaults_from(start, field_defaults(task) | request.values(defaults))
         task, settings = with_defaults(task, request, defaults | kept)
         if settings.compute.precision == "auto":
             settings = _with_precision(settings, auto_precision(start.config.hidden_size, has_bfloat16))
         task.reading.rules = migrations.rules_of(record)
-        start.config.check_length(settings.data.max_length)
+        start.config.check_length(request.for_the_model(settings.data).max_length)
         task = task.for_run(start, settings)
         if task.teacher:
             if not has_begun and request.given.get("precision") != "float32":
@@ -78,13 +88,40 @@ def resolve(task: Task, request: Request, ranks: Communicator, folder: RunFolder
     _tell_defaults(task, settings, {name: defaults[name] for name in defaults.keys() - request.given.keys() - {*kept}})
     if settings.compute.precision == "bfloat16" and not has_bfloat16:
         settings = _without_emulation(settings, "precision" in request.given)
-    chosen_by_user = request.given.keys() & {"batching", "num_buckets", "bucket_ratio"}
-    may_pack = not (chosen_by_user or record or "batching" in defaults)
+    may_pack = _may_pack(request.given, defaults, record)
     values = all_settings(task, settings)
     require_same_run(
         ranks, identity | {flag(name): values[name] for name in _ALIKE_ON_ALL_RANKS} | {"choice of batching": may_pack}
     )
-    return Resolved(task, settings, frozenset(request.given), defaults, start, identity, may_pack, record)
+    run = Resolved(task, settings, frozenset(request.given), defaults, start, identity, may_pack, record)
+    with ranks.together():
+        return [_resolve_phase(run, origin, phase, number) for number, phase in enumerate(request.phases, 1)] or [run]
+
+
+def _may_pack(given: Mapping[str, Any], defaults: Mapping[str, Any], record: Mapping[str, Any]) -> bool:
+    return not (given.keys() & {"batching", "num_buckets", "bucket_ratio"} or record or "batching" in defaults)
+
+
+def _resolve_phase(run: Resolved, origin: StartingPoint, phase: Phase, number: int) -> Resolved:
+    begun = nth(run.record.get("phases", ()), number - 1)
+    kept = {"batching": begun["batching"]} if begun else {}
+    task, settings = with_defaults(run.task, Request(phase.given), run.defaults | kept)
+    settings = settings._replace(compute=run.settings.compute)
+    settings.optimizer.refuse_idle_flags()
+    start = origin.with_rotary_base(settings.model.global_rope_theta)
+    task = task.for_run(start, settings)
+    flags = decisive_flags(task, settings)
+    return run._replace(
+        task=task,
+        settings=settings,
+        given=frozenset(phase.given),
+        start=start,
+        identity=run.identity | {name: flags[name] for name in map(flag, PHASE_SETTINGS) if name in flags},
+        may_pack=_may_pack(phase.given, run.defaults, run.record),
+        phase=number,
+        begins_schedule=phase.begins_schedule,
+        has_own_length=phase.has_own_length,
+    )
 
 
 def with_defaults(task: Task, request: Request, defaults: Mapping[str, Any]) -> tuple[Task, TrainSettings]:

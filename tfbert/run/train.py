@@ -18,12 +18,11 @@ from tfbert.modeling import Card, save_model
 from tfbert.remote_run import run_to_write
 from tfbert.run.file_systems import check_folders
 from tfbert.run.fit import Fitted, fit, memory_advice
-from tfbert.run.plan import Run, plan_run
-from tfbert.run.prepare import prepare_on_ranks
+from tfbert.run.phases import plan_phases
+from tfbert.run.plan import Run
 from tfbert.run.record import begin, model_card
 from tfbert.run.request import Request, check_urls
 from tfbert.run.resolve import resolve
-from tfbert.run.trained_rows import TrainedRows, find_trained_rows, without_trained_rows
 from tfbert.run.verdict import UNSCORED
 from tfbert.run_folder import RunFolder, is_score
 from tfbert.tasks.base import Task
@@ -91,21 +90,18 @@ def _regroup(ranks: Communicator) -> None:
 def _run_stages(task: Task, request: Request, ranks: Communicator, folder: RunFolder) -> dict[str, Any] | None:
     """A run from start to end. Every rank goes through every stage, and rank 0 alone touches the run folder."""
     resolved = resolve(task, request, ranks, folder)
-    data = prepare_on_ranks(resolved, ranks)
+    phases, trained = plan_phases(resolved, ranks, folder)
+    run = phases[-1]
     with ranks.together(patient=True):
-        trained = (
-            TrainedRows() if ranks.rank else find_trained_rows(data, resolved.start.folder, resolved.record, folder)
-        )
-    run = plan_run(resolved, without_trained_rows(data, trained, ranks), ranks)
-    with ranks.together(patient=True):
-        card = model_card(run)
-    has_finished = ranks.on_rank_zero(lambda: begin(run, resolved.defaults, trained, ranks.size, folder), patient=True)
+        card = model_card(phases)
+    defaults = resolved[-1].defaults
+    has_finished = ranks.on_rank_zero(lambda: begin(phases, defaults, trained, ranks.size, folder), patient=True)
     if has_finished:
         log.info(f"This run has finished. Its model is in {folder.model}")
     else:
         try:
             with deterministic_ops() if run.settings.compute.deterministic else contextlib.nullcontext():
-                fitted = fit(run, card, ranks, folder)
+                fitted = fit(phases, card, ranks, folder)
         except tf.errors.ResourceExhaustedError as error:
             raise TfbertError(f"A micro-batch does not fit in memory. {memory_advice(run.settings)}") from error
         ranks.on_rank_zero(lambda: _save(run, card, fitted, folder), patient=True)

@@ -77,7 +77,7 @@ class MetricsLog:
         self._writer = Background()  # A slow file server must not hold up a step.
 
     def write(self, step: int, metrics: Mapping[str, Any]) -> None:
-        """Adds a line in the background. Its values are numbers, or dicts of numbers."""
+        """Adds a line in the background. Its values are numbers, or dicts or lists of numbers."""
         self._writer.submit(lambda: self._write(step, metrics))
 
     def _write(self, step: int, metrics: Mapping[str, Any]) -> None:
@@ -117,7 +117,9 @@ def _end_of_step(file: BinaryIO, step: int) -> int:
 
 def _flatten(metrics: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
     for name, value in metrics.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, list):
+            yield from ((f"{name}/{place}", number) for place, number in enumerate(value, 1))
+        elif isinstance(value, Mapping):
             yield from ((f"{name}/{part}", number) for part, number in value.items())
         else:
             yield name, value

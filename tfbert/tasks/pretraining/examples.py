@@ -135,9 +135,6 @@ class MaskedExamples(StoredExamples):
         examples._mask = self._mask.decayed(progress)
         return examples
 
-    def blind_loss(self) -> float:
-        return blind_loss(np.array(self.store.totals["token_counts"]))
-
     def unknown_share(self) -> float:
         counts = self.store.totals["token_counts"]
         return counts[self._vocabulary.unk_id] / max(sum(counts), 1)
