@@ -18,6 +18,7 @@ FLAGS_OF_OTHER_PROGRAMS = {
     "horovodrun": "--gloo --min-np --max-np --host-discovery-script --elastic-timeout --blacklist-cooldown-range",
     "benchmarks": "--squad --sst2 --banking77",
     "kubectl and docker": "--server-side --for --timeout --type --target",
+    "Slurm": "--gpus-per-task --pty --signal",
     "TensorFlow Serving": "--port --rest_api_port --model_name --model_base_path --max_num_load_retries",
 }
 

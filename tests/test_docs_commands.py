@@ -26,7 +26,7 @@ from tfbert.tasks.pretraining.model import PretrainingModel
 
 # These install, need a cluster or a server, or take long. Other tests run those that can run on one machine.
 NOT_HERE = "kubectl docker curl sed pip python tensorflow_model_server scripts/setup scripts/demo scripts/test"
-NOT_HERE += " scripts/finetune-squad ."
+NOT_HERE += " scripts/finetune-squad sbatch srun ."
 NOTE = "import json, sys; print(json.dumps([sys.stdin.read(), *sys.argv[1:]]))"
 SHELL = f"""
 set -e

@@ -68,6 +68,8 @@ def cause(fault, rank):
             before(os, "fsync", lambda: time.sleep(0.2))
         case "waits-after-step-3", _:  # Until the file is gone.
             before_each_step(lambda step: step > 3 and wait_until(lambda: not os.path.exists(os.environ["BRAKE"])))
+        case "waits-for-a-signal-at-step-2", _ if "SLURM_RESTART_COUNT" not in os.environ:
+            wait_for_a_signal_at_step(2)
         case "stalls-after-step-9", _:
             before_each_step(lambda step: step > 9 and time.sleep(10**6))
         case "waits-once-connected", _:  # Until the file is gone.
@@ -125,6 +127,20 @@ def lose_patience_at_step(fatal_step):
 def wait_until(condition):
     while not condition():
         time.sleep(0.05)
+
+
+def wait_for_a_signal_at_step(awaited):
+    from tfbert.training import interruptions
+
+    signals = []
+    before(interruptions.Interruptions, "_note", lambda: signals.append(1))
+    interruptions._MOST_PASSED = 0
+
+    def wait():
+        print("Waiting for a signal.", file=sys.stderr, flush=True)
+        wait_until(lambda: signals)
+
+    before_each_step(lambda step: step == awaited and wait())
 
 
 def wait_once_connected():

@@ -9,12 +9,12 @@ import tensorflow as tf
 
 from tests.support import CONFIG
 from tfbert.backends import Backend, Inference
+from tfbert.clusters.kubernetes import ClusterSettings, mpijob
 from tfbert.commands import demo
-from tfbert.distributed import devices
+from tfbert.distributed import backends, devices
 from tfbert.distributed.devices import Device
 from tfbert.distributed.horovod import HorovodCommunicator
 from tfbert.errors import UserError
-from tfbert.kubernetes import ClusterSettings, mpijob
 from tfbert.modeling import BertEncoder
 
 FIRST, SECOND = (Device("a", "H100", bus_id, gpus_in_view=2) for bus_id in ("0000:17:00.0", "0000:2A:00.0"))
@@ -65,6 +65,18 @@ def test_a_model_on_a_gpu_predicts_without_the_layout_for_cpus(monkeypatch):
     monkeypatch.setattr(type(encoder.weights[0].value), "device", "/job:localhost/replica:0/task:0/device:GPU:0")
     with Inference().attached_to(encoder):
         assert type(encoder.backend) is Backend
+
+
+@pytest.mark.parametrize(
+    ("in_view", "binding", "taken"), [(4, None, 3), (1, "gpu:per_task:1", 0), (2, "gpu:closest", 1)]
+)
+def test_the_last_of_four_tasks_takes_a_gpu_of_those_that_slurm_shows_it(gpus, monkeypatch, in_view, binding, taken):
+    gpus(in_view)
+    monkeypatch.setattr("os.environ", {"SLURMD_TRES_BIND": binding} if binding else {})
+    monkeypatch.setattr(tf.config, "set_visible_devices", claim := mock.Mock())
+    monkeypatch.setattr(tf.config.experimental, "set_memory_growth", mock.Mock())
+    backends.claim_devices(SimpleNamespace(local_rank=3, local_size=4, size=1))
+    assert claim.call_args.args[0].name.endswith(f"GPU:{taken}")
 
 
 def test_nccl_needs_a_gpu_for_each_rank():

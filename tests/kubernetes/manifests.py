@@ -89,15 +89,17 @@ def children(job):
     name, roles = job["metadata"]["name"], job["spec"]["mpiReplicaSpecs"]
     worker = f"{name}-worker-{roles['Worker']['replicas'] - 1}"
 
-    def spec(role, hostname):
-        made = copy.deepcopy(pod_spec(job, role))
+    def pod(role, hostname):
+        template = copy.deepcopy(roles[role]["template"])
+        made = template["spec"]
         made["volumes"].append({"name": "ssh-auth", "secret": {"secretName": f"{name}-ssh"}})
         made["containers"][0]["volumeMounts"].append({"name": "ssh-auth", "mountPath": job["spec"]["sshAuthMountPath"]})
-        return made | {"hostname": hostname, "subdomain": name, "restartPolicy": roles[role]["restartPolicy"]}
+        made |= {"hostname": hostname, "subdomain": name, "restartPolicy": roles[role]["restartPolicy"]}
+        return {"metadata": template.get("metadata", {}) | {"name": hostname}, "spec": made}
 
-    launcher = {"template": {"spec": spec("Launcher", f"{name}-launcher")}}
+    launcher = {"template": pod("Launcher", f"{name}-launcher")}
     return [
         {"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": {"clusterIP": "None"}},
         {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": f"{name}-launcher"}, "spec": launcher},
-        {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": worker}, "spec": spec("Worker", worker)},
+        {"apiVersion": "v1", "kind": "Pod", **pod("Worker", worker)},
     ]

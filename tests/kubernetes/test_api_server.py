@@ -107,6 +107,7 @@ def test_every_manifest_is_accepted_under_restricted_pod_security(kubectl, folde
         f"--name {'a' * 53} --workers 100 --min-workers 2 --gpus 8 --memory 1.5Ti",
         "--namespace default --slots 3 --cpus 2 --secret a.b --pull-secret c --node-selector example.com/pool=",
         "--service-account tfbert --toleration a --toleration b=1:NoExecute --toleration c= --resource rdma/hca=1",
+        "--label azure.workload.identity/use=true --label kueue.x-k8s.io/queue-name=1e3 --label y=",
     ],
 )
 def test_kubectl_reads_what_the_command_meant(kubectl, cli, flags):
@@ -115,6 +116,18 @@ def test_kubectl_reads_what_the_command_meant(kubectl, cli, flags):
     assert stored["metadata"]["name"] == meant["metadata"]["name"]
     assert stored["spec"]["mpiReplicaSpecs"] == meant["spec"]["mpiReplicaSpecs"]
     assert manifests.as_started(manifests.container(stored, "Launcher"))[0][-len(AWKWARD_FLAGS) :] == AWKWARD_FLAGS
+
+
+def test_labels_are_refused_as_by_the_server(kubectl, cli):
+    domain = ".".join(["a" * 63] * 4)
+    keys = ["A_b.c-1", "a" * 63, "a" * 64, "a-", "_a", "é", "", "/a", "a/", "a/b/c", "Big.com/a", "a_b.com/a"]
+    keys += [f"{domain[:253]}/{'a' * 63}", f"{domain[:254]}/a"]
+    values = ["", "A_b.c-1", "a" * 63, "a" * 64, "a.", "a/b", "a=b", "a b", "a\n", "é"]
+    job = manifests.printed(cli, *TRAIN)
+    for key, value in [*((key, "a") for key in keys), *(("a", value) for value in values)]:
+        job["metadata"]["labels"] = {key: value}
+        is_valid = dry_run(kubectl, json.dumps(job)).code == 0
+        assert cli("k8s", "--label", f"{key}={value}", *TRAIN).code == (0 if is_valid else 2), (key, value)
 
 
 @pytest.mark.parametrize(

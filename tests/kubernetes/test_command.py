@@ -100,6 +100,13 @@ def test_an_account_tolerations_and_devices(cli):
     assert as_started(container(job, "Launcher"))[1]["TFBERT_RETRIES"] == "50"
 
 
+def test_labels_are_on_the_job_and_on_its_pods(cli):
+    labels = {"kueue.x-k8s.io/queue-name": "team-a", "azure.workload.identity/use": "true", "n": "1", "bare": ""}
+    job = printed(cli, *(f"--label={key}={value}" for key, value in labels.items()), "--", *TRAIN)
+    pods = [role["template"] for role in job["spec"]["mpiReplicaSpecs"].values()]
+    assert [made["metadata"]["labels"] for made in (job, *pods)] == [labels] * 3
+
+
 @pytest.mark.parametrize(
     ("name", "workers", "valid"),
     [
@@ -159,6 +166,8 @@ def test_names_are_refused_as_by_the_operator(cli, name, workers, valid):
         (["--env", "TOKEN", *TRAIN], ["NAME=VALUE"]),
         (["--env", "HF_TOKEN=hush", *TRAIN], ["credential", "--secret"]),
         (["--node-selector", "pool=a b", *TRAIN], ["KEY=VALUE"]),
+        (["--label", "team", *TRAIN], ["--label", "KEY=VALUE"]),
+        (["--label", "training.kubeflow.org/job-role=worker", *TRAIN], ["operator"]),
     ],
 )
 def test_mistakes_are_refused_before_anything_is_printed(cli, arguments, words):
@@ -181,5 +190,5 @@ def test_it_needs_no_tensorflow_and_no_unicode_terminal():
     arguments = ["-X", "importtime", "-m", "tfbert", "k8s", *TRAIN, "--train", "中"]
     outcome = python(*arguments, environment={"PYTHONIOENCODING": "ascii"})
     assert outcome.code == 0, outcome.err
-    assert "tfbert.kubernetes" in outcome.err
+    assert "tfbert.clusters.kubernetes" in outcome.err
     assert "tensorflow" not in outcome.err.split()

@@ -12,14 +12,14 @@ from more_itertools import collapse
 
 from tfbert import urls
 from tfbert.cli import inference, tools, training
-from tfbert.cli.options import given_in, options
+from tfbert.cli.options import options, parse
+from tfbert.clusters.kubernetes import MOUNT, ClusterSettings, mpijob, name_for, to_yaml
 from tfbert.commands.configs import recipes
 from tfbert.commands.flags import Given
 from tfbert.commands.train import make_request
 from tfbert.config import PRESETS
 from tfbert.console import log
-from tfbert.errors import UserError, suggestion
-from tfbert.kubernetes import MOUNT, ClusterSettings, mpijob, name_for, to_yaml
+from tfbert.errors import UserError
 from tfbert.storage import check_url, hub
 from tfbert.storage.bucket import CREDENTIAL
 from tfbert.tasks import BUILT_IN
@@ -41,11 +41,10 @@ def k8s(command: tuple[str, ...], given: Given) -> None:
     tfbert k8s --gpus 8 -- pretrain --init-from runs/base --train corpus --output runs/mine | kubectl apply -f -
     """
     job = ClusterSettings.pick(given)
-    words = list(command[1:] if command[0] == "tfbert" else command)
-    found, arguments = _find(words)
+    words, found, given = parse(command, [training.pretrain, training.finetune, inference.evaluate, tools.doctor])
     if job.min_workers and found.name not in BUILT_IN:
         raise UserError(f"Only training can be elastic, not {found.name}: leave out --min-workers.")
-    given = _check(found, arguments)
+    _check(found, given)
     needs_volume = _needs_volume(given) or (found.name in BUILT_IN and not given.get("output"))
     _refuse_credentials(job)
     job = dataclasses.replace(job, name=job.name or name_for(given.get("output") or words[0], job.longest_name))
@@ -54,24 +53,8 @@ def k8s(command: tuple[str, ...], given: Given) -> None:
         log.warning(f"The pods will read {path}. Its settings have not been checked.")
 
 
-def _find(words: list[str]) -> tuple[click.Command, list[str]]:
-    """The command that the first words name, and its arguments."""
-    found: click.Command = click.Group(
-        commands=[training.pretrain, training.finetune, inference.evaluate, tools.doctor]
-    )
-    while isinstance(found, click.Group):
-        word, *words = words or [""]
-        if word not in found.commands:
-            hint = suggestion(word, found.commands)
-            raise UserError(f"The job's command needs one of {', '.join(found.commands)} here, not {word!r}.{hint}")
-        found = found.commands[word]
-    return found, words
-
-
-def _check(command: click.Command, arguments: list[str]) -> Mapping[str, Any]:
-    """Refuses what the ranks would refuse, as far as that needs none of their files. Gives the flags' values."""
-    # Without --help, whose text would be piped to kubectl.
-    given = given_in(command.make_context(command.name, list(arguments), help_option_names=[]))
+def _check(command: click.Command, given: Given) -> None:
+    """Refuses what the ranks would refuse, as far as that needs none of their files."""
     if command.name in BUILT_IN and not _config_file(given):
         make_request(command.name, given)
     if given.get("workers") is not None:
@@ -87,7 +70,6 @@ def _check(command: click.Command, arguments: list[str]) -> Mapping[str, Any]:
         path = path if path.startswith("~") else posixpath.normpath(posixpath.join(MOUNT, path))  # The pod's own home.
         if not PurePosixPath(path).is_relative_to(MOUNT):
             raise UserError(f"--{name} {path} would be lost with its pod. Give a relative path, or one in {MOUNT}.")
-    return given
 
 
 def _needs_volume(given: Mapping[str, Any]) -> bool:

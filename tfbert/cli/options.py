@@ -1,7 +1,7 @@
 """Makes click's options from settings, and gives a command the values of those that the user gave."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import click
@@ -9,6 +9,7 @@ from click import shell_completion
 from click.core import ParameterSource
 
 from tfbert.config.options import Setting
+from tfbert.errors import UserError, suggestion
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 _PATHS = {"FILES", "FILE", "FILE.yaml", "DIR", "RUN", "RUN...", "MODEL"}
@@ -51,6 +52,20 @@ def options(flags: Mapping[str, Setting]) -> Decorator:
 def given_in(context: click.Context) -> dict[str, Any]:
     source = context.get_parameter_source
     return {name: value for name, value in context.params.items() if source(name) is ParameterSource.COMMANDLINE}
+
+
+def parse(line: Sequence[str], allowed: Sequence[click.Command]) -> tuple[list[str], click.Command, dict[str, Any]]:
+    """Reads the command of a cluster's job. Gives its words without `tfbert`, what they name, and its flags' values."""
+    words = arguments = list(line[1:] if line[0] == "tfbert" else line)
+    found: click.Command = click.Group(commands=allowed)
+    while isinstance(found, click.Group):
+        word, *arguments = arguments or [""]
+        if word not in found.commands:
+            hint = suggestion(word, found.commands)
+            raise UserError(f"The job's command needs one of {', '.join(found.commands)} here, not {word!r}.{hint}")
+        found = found.commands[word]
+    # Without --help, whose text would be piped to the scheduler.
+    return words, found, given_in(found.make_context(found.name, arguments, help_option_names=[]))
 
 
 def _option(setting: Setting) -> Decorator:

@@ -34,7 +34,14 @@ _KEPT_FOR = 30 * 24 * 3600  # Seconds.
 _MACHINE_CODE = 3  # The number of an entry's last field.
 _HARDWARE = ("/proc/cpuinfo", "/proc/driver/nvidia/version", "/proc/driver/nvidia/gpus/*/information")
 _DECISIVE_LINES = re.compile(r"^(?:model name|flags|Features|Model|NVRM version)\s*:.*", re.MULTILINE)
-_DECISIVE_VARIABLES = ("XLA_FLAGS", "TF_NUM_INTRAOP_THREADS", "HOROVOD_LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE")
+_DECISIVE_VARIABLES = (
+    "XLA_FLAGS",
+    "TF_NUM_INTRAOP_THREADS",
+    "HOROVOD_LOCAL_SIZE",
+    "OMPI_COMM_WORLD_LOCAL_SIZE",
+    "SLURM_CPUS_PER_TASK",
+    "SLURM_STEP_TASKS_PER_NODE",
+)
 
 
 def prepare_for_tensorflow(hidden: Sequence[str] = ()) -> None:

@@ -15,7 +15,7 @@ def connect(backend: str = "auto", peer_timeout: float | None = None, compress: 
     """Joins the job. Call it before any TensorFlow op runs, because devices and threads are fixed from then on.
 
     Args:
-        backend: "horovod", "tensorflow" or "local"; or "auto", which is Horovod under horovodrun or mpirun,
+        backend: "horovod", "tensorflow" or "local"; or "auto", which is Horovod under horovodrun, mpirun or srun,
             "tensorflow" where TF_CONFIG describes several workers, and local otherwise.
         peer_timeout: The seconds after which a wait for other ranks ends this process; None for no limit.
         compress: Whether gradients travel as float16.
@@ -64,8 +64,8 @@ def claim_devices(communicator: Communicator) -> None:
     import tensorflow as tf
 
     gpus = tf.config.list_physical_devices("GPU")
-    # A scheduler that gives each rank its own CUDA_VISIBLE_DEVICES leaves one GPU in view.
-    if 1 < len(gpus) < communicator.local_size:
+    # A scheduler that gives each rank its own CUDA_VISIBLE_DEVICES leaves one GPU in view, and Slurm may leave a few.
+    if 1 < len(gpus) < communicator.local_size and "SLURMD_TRES_BIND" not in os.environ:
         raise UserError(f"This host runs {communicator.local_size} ranks on {len(gpus)} GPUs. Start one for each GPU.")
     try:
         if gpus:

@@ -155,7 +155,7 @@ def warnings(devices: Sequence[Device], transport: str) -> Iterator[str]:
     if spare := next((device for device in devices if device.gpus_in_view > ranks_on[device.host]), None):
         yield (
             f"{spare.host} has {spare.gpus_in_view} GPUs, and this job uses {ranks_on[spare.host]}. "
-            "Start a rank for each, by --workers or horovodrun, or name those to use in CUDA_VISIBLE_DEVICES."
+            "Start a rank for each, by --workers, horovodrun or srun, or name those to use in CUDA_VISIBLE_DEVICES."
         )
     if shared := sharing(devices):
         yield f"{shared}, and so its memory and its time. Start one rank for each GPU."

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfbert.distributed.collectives import START_SECONDS, Collectives
 from tfbert.distributed.devices import count_gpus
 from tfbert.distributed.launcher import is_elastic, launched_rank
+from tfbert.distributed.slurm import meeting_of_tasks
 from tfbert.errors import UserError
 
 _MARGIN = 10  # Seconds.
@@ -25,7 +26,7 @@ def load_horovod() -> ModuleType:
 
 
 class HorovodCommunicator(Collectives):
-    """A rank that horovodrun, mpirun or --workers has started. It joins the others as it is made."""
+    """A rank that horovodrun, mpirun, srun or --workers has started. It joins the others as it is made."""
 
     name = "horovod"
 
@@ -49,7 +50,7 @@ class HorovodCommunicator(Collectives):
 
             notification_manager.register_listener(self)
             notification_manager.init()
-        with self._waiting(START_SECONDS):
+        with self._waiting(START_SECONDS), meeting_of_tasks():
             self._join()
 
     @property

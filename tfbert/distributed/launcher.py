@@ -43,12 +43,54 @@ class Cluster(NamedTuple):
         return None
 
 
+class SlurmTask(NamedTuple):
+    """One of the tasks that `srun` has started."""
+
+    rank: int
+    local_rank: int
+    node: int
+    tasks_of_nodes: list[int]
+
+    @property
+    def size(self) -> int:
+        return sum(self.tasks_of_nodes)
+
+
 def launched_as() -> tuple[int, int] | None:
-    """(rank, number of ranks) under horovodrun or mpirun, else None."""
+    """(rank, number of ranks) under horovodrun, mpirun or srun, else None."""
     for rank, size in _RANK_VARIABLES:
         if rank in os.environ and size in os.environ:
             return int(os.environ[rank]), int(os.environ[size])
-    return None
+    task = slurm_task()
+    return (task.rank, task.size) if task else None
+
+
+def slurm_task() -> SlurmTask | None:
+    """This process as one of a step's several tasks, unless a launcher within the step has given it another rank."""
+    variables = os.environ
+    size = variables.get("SLURM_STEP_NUM_TASKS", "1")  # SLURM_NTASKS is also set where no step runs.
+    # With --mpi=pmi2, srun sets PMI_SIZE itself.
+    is_launched = "HOROVOD_RANK" in variables or "OMPI_COMM_WORLD_RANK" in variables
+    if size == "1" or is_launched or variables.get("PMI_SIZE", size) != size or tf_config_workers() > 1:
+        return None
+    groups = re.findall(r"(\d+)(?:\(x(\d+)\))?", variables["SLURM_STEP_TASKS_PER_NODE"])  # Such as 8(x3),4.
+    counts = [int(count) for count, nodes in groups for _ in range(int(nodes or 1))]
+    task = SlurmTask(
+        int(variables["SLURM_PROCID"]), int(variables["SLURM_LOCALID"]), int(variables["SLURM_NODEID"]), counts
+    )
+    # A batch script inherits the variables of a step from which it was submitted. They do not fit its own.
+    tasks_here = len(variables["SLURM_GTIDS"].split(","))
+    fits = len(counts) <= int(variables["SLURM_NNODES"]) and counts[task.node] == tasks_here
+    return task if fits and not _is_typed_into_a_task() else None
+
+
+def _is_typed_into_a_task() -> bool:
+    """Under `srun --pty bash` one task has a terminal, and its shell gives each command a process group."""
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY))
+    except OSError:
+        return False
+    return os.getpgrp() != int(os.environ["SLURM_TASK_PID"])
 
 
 def is_elastic() -> bool:

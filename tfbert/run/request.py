@@ -54,8 +54,8 @@ class Request(NamedTuple):
 def check_run(settings: TrainSettings) -> None:
     """Refuses missing inputs and an unfit output. A rank for which others would wait leaves that to the run itself."""
     check_urls(settings)
-    # A launcher ends the other ranks once rank 0 has failed. Nothing does in an elastic job, or under TF_CONFIG.
-    if launcher.launched_rank() or launcher.tf_config_workers() > 1 or launcher.is_elastic():
+    # A launcher ends the other ranks once rank 0 has failed. Nothing does in an elastic job, under TF_CONFIG or srun.
+    if launcher.launched_rank() or launcher.tf_config_workers() > 1 or launcher.is_elastic() or launcher.slurm_task():
         return
     folder = run_to_write(settings.run.output)
     folder.check_claim()

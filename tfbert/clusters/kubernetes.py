@@ -1,6 +1,6 @@
 """Jobs for the Kubeflow MPI operator: their settings, their manifest, and YAML that kubectl reads as it was meant.
 
-k8s/base/mpijob/mpijob.yaml is the same job, and gives the reasons for its fields. Nothing here needs TensorFlow.
+k8s/base/mpijob/mpijob.yaml is the same job, and gives the reasons for its fields.
 """
 
 import dataclasses
@@ -19,6 +19,12 @@ _LONGEST_LABEL = 63
 _WORD = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _DOMAIN = rf"{_WORD}(\.{_WORD})*"
 _LABEL_VALUE = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
+_LABEL_KEY = rf"((?=[^/]{{,253}}/){_DOMAIN}/)?{_LABEL_VALUE}"
+_LABEL = (
+    rf"{_LABEL_KEY}=({_LABEL_VALUE})?",
+    "KEY=VALUE, such as example.com/team=search, with names of at most 63 letters, digits and inner - . or _",
+)
+_OPERATORS_LABELS = "training.kubeflow.org/"
 _LOWER = "lower-case letters, digits and inner dashes"
 _OBJECT = (rf"(?=.{{,253}}$){_DOMAIN}", f"at most 253 {_LOWER} or dots")
 _SIZE = (r"[1-9]\d*(\.\d+)?[MGT]i?", "a size such as 16Gi or 512Mi")
@@ -33,10 +39,11 @@ _FORMS = {
     "memory": _SIZE,
     "shared_memory": _SIZE,
     "env": (r"[A-Za-z_]\w*=.*", "NAME=VALUE"),
-    "node_selector": (rf"({_DOMAIN}/)?{_LABEL_VALUE}=({_LABEL_VALUE})?", "a node's label, as KEY=VALUE"),
+    "node_selector": _LABEL,
+    "label": _LABEL,
     "service_account": _OBJECT,
     "toleration": (
-        rf"({_DOMAIN}/)?{_LABEL_VALUE}(=({_LABEL_VALUE})?)?(:(NoSchedule|PreferNoSchedule|NoExecute))?",
+        rf"{_LABEL_KEY}(=({_LABEL_VALUE})?)?(:(NoSchedule|PreferNoSchedule|NoExecute))?",
         "a taint, as KEY or KEY=VALUE, perhaps with :NoSchedule, :PreferNoSchedule or :NoExecute",
     ),
     "resource": (
@@ -53,6 +60,7 @@ class ClusterSettings(Settings):
 
     name: str | None = option(None, "The job's name.  [default: tfbert- and the run folder's name]")
     namespace: str | None = option(None, "The job's namespace.  [default: kubectl's]")
+    label: Sequence[str] = option((), "A label for the job and its pods.", metavar="KEY=VALUE")
     image: str | None = option(None, "Built from k8s/Dockerfile.  [default: tfbert:cpu; tfbert:cuda with --gpus]")
     workers: int = option(2, "Worker pods.", minimum=1, maximum=_INT32)
     min_workers: int | None = option(None, "Makes the job elastic: it trains while so many pods are up.", minimum=1)
@@ -96,6 +104,8 @@ class ClusterSettings(Settings):
                 f"--name can have at most {self.longest_name} characters, not {len(self.name)}: "
                 f"the host name {self.name}-worker-{self.workers - 1} must fit in {_LONGEST_LABEL}."
             )
+        if any(label.startswith(_OPERATORS_LABELS) for label in self.label):
+            raise UserError(f"The operator sets the labels of {_OPERATORS_LABELS} itself. Give --label another key.")
         if self.min_workers and self.min_workers > self.workers:
             raise UserError(f"--min-workers {self.min_workers} is more than --workers {self.workers}.")
         if any(resource.startswith("nvidia.com/gpu=") for resource in self.resource):
@@ -131,18 +141,21 @@ def mpijob(job: ClusterSettings, command: Sequence[str], needs_volume: bool = Tr
     if needs_volume and not job.volume:
         job = dataclasses.replace(job, volume="tfbert")
     backoff = min(job.retries, _LAUNCHER_RETRIES) if job.launcher_retries is None else job.launcher_retries
+    of_pods = _stated(labels=_pairs(job.label))
+    launcher = _stated(metadata=of_pods, spec=_launcher(job, command))
+    worker = _stated(metadata=of_pods, spec=_worker(job))
     return {
         "apiVersion": "kubeflow.org/v2beta1",
         "kind": "MPIJob",
-        "metadata": _stated(name=job.name or "tfbert", namespace=job.namespace),
+        "metadata": _stated(name=job.name or "tfbert", namespace=job.namespace, labels=_pairs(job.label)),
         "spec": {
             "slotsPerWorker": job.ranks_per_worker,
             "sshAuthMountPath": "/home/tfbert/.ssh",
             "launcherCreationPolicy": "AtStartup" if job.min_workers else "WaitForWorkersReady",
             "runPolicy": {"backoffLimit": backoff, "cleanPodPolicy": "Running"},
             "mpiReplicaSpecs": {
-                "Launcher": {"replicas": 1, "restartPolicy": "Never", "template": {"spec": _launcher(job, command)}},
-                "Worker": {"replicas": job.workers, "restartPolicy": "OnFailure", "template": {"spec": _worker(job)}},
+                "Launcher": {"replicas": 1, "restartPolicy": "Never", "template": launcher},
+                "Worker": {"replicas": job.workers, "restartPolicy": "OnFailure", "template": worker},
             },
         },
     }
