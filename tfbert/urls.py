@@ -28,6 +28,11 @@ def join(url: str | Path, *names: str) -> str:
     return "/".join([f"{scheme}://{key}", *filter(None, names)])
 
 
+def without_secrets(text: str) -> str:
+    """The text without its URLs' passwords and queries. An Azure URL has its container before the @."""
+    return re.sub(r"(?<=://)(?<!abfs://)(?<!abfss://)[^/\s]*@|\?[^\s\"']*=[^\s\"']*", "", text)
+
+
 def local_cache() -> Path:
     """The cache on this host's disk: TFBERT_CACHE unless that is a URL, or else the user's own."""
     chosen = os.environ.get("TFBERT_CACHE")

@@ -10,14 +10,14 @@ from tests.storage.server import BUCKET, Proxy, client_of, environment_for
 
 
 class Place:
-    """An empty folder of the bucket. tfbert reaches it through the `proxy`, and the test by itself."""
+    """An empty folder of the bucket. tfbert reaches it through the `proxy`, and the test by its own `client`."""
 
-    def __init__(self, endpoint, proxy, disk):
-        self.proxy, self._client, self._disk = proxy, client_of(endpoint), disk
+    def __init__(self, scheme, client, proxy, disk):
+        self.proxy, self._scheme, self._client, self._disk = proxy, scheme, client, disk
         self._key = f"{BUCKET}/{uuid.uuid4().hex[:8]}"
 
     def __truediv__(self, name):
-        return f"s3://{self._key}/{name}"
+        return f"{self._scheme}://{self._key}/{name}"
 
     def put(self, name, content):
         """Bytes, or a file or a folder. Gives the URL."""
@@ -64,7 +64,7 @@ def s3(s3_endpoint, tmp_path, monkeypatch):
             monkeypatch.setenv(name, value)
         monkeypatch.setattr("tfbert.storage.bucket._warned_at", {})
         s3fs.S3FileSystem.clear_instance_cache()
-        yield Place(s3_endpoint, proxy, tmp_path / "disk")
+        yield Place("s3", client_of(s3_endpoint), proxy, tmp_path / "disk")
 
 
 @pytest.fixture

@@ -1,14 +1,19 @@
-"""A real S3 server, SeaweedFS, and a proxy that puts faults between it and tfbert."""
+"""Real servers on the loopback, and a proxy that puts faults between one of them and tfbert."""
 
 import contextlib
 import http.client
 import http.server
 import os
+import signal
 import socket
 import subprocess
+import sys
 import threading
 import time
 import urllib.parse
+from pathlib import Path
+
+import pytest
 
 BUCKET = "tests"
 KEY_ID, SECRET = "AKIDOFTHETESTS", "secret-of-the-tests"
@@ -52,19 +57,36 @@ def s3_server(folder):
     command = ["weed", "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3", "-s3.port.iceberg=0"]
     command += ["-master.telemetry=false", "-master.volumeSizeLimitMB=1024", "-volume.max=32", "-volume.minFreeSpace=0"]
     command += [f"-{name}={port}" for name, port in ports.items()]
-    endpoint, log = f"http://127.0.0.1:{ports['s3.port']}", folder / "server.log"
-    variables = os.environ | environment_for(endpoint)
-    with log.open("w") as output, subprocess.Popen(command, env=variables, stdout=output, stderr=output) as server:
-        try:
-            while not _is_listening(ports["s3.port"]):
-                assert server.poll() is None, log.read_text()
-                time.sleep(0.2)
-            (client := client_of(endpoint)).mkdir(BUCKET)
-            for name in ("ready", "steady"):  # A new server holds its second write for 15 s, while it adds volumes.
-                client.pipe_file(f"{BUCKET}/{name}", b"yes")
-            yield endpoint
-        finally:
-            server.kill()
+    endpoint = f"http://127.0.0.1:{ports['s3.port']}"
+    with serving(command, ports["s3.port"], folder, os.environ | environment_for(endpoint)):
+        (client := client_of(endpoint)).mkdir(BUCKET)
+        for name in ("ready", "steady"):  # A new server holds its second write for 15 s, while it adds volumes.
+            client.pipe_file(f"{BUCKET}/{name}", b"yes")
+        yield endpoint
+
+
+def installed(program):
+    """A program that .ci/run has put below the virtual environment."""
+    if not (path := Path(sys.prefix, program)).exists():
+        pytest.skip(f"needs {path}: .ci/run installs it")
+    return path
+
+
+@contextlib.contextmanager
+def serving(command, port, folder, variables):
+    """Runs a server in the folder. The block begins once it listens."""
+    log = folder / "server.log"
+    with log.open("w") as output:
+        server = subprocess.Popen(command, cwd=folder, env=variables, stdout=output, stderr=output, process_group=0)
+    try:
+        while not _is_listening(port):
+            assert server.poll() is None, log.read_text()
+            time.sleep(0.2)
+        yield
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
 
 
 def _is_listening(port):

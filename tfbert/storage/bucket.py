@@ -4,11 +4,14 @@ import asyncio
 import contextlib
 import errno
 import functools
+import gzip
 import importlib.util
 import os
 import re
+import shutil
 import threading
 import time
+import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -57,7 +60,7 @@ def request(url: str, action: Callable[[], T], asks_the_store: bool = True) -> T
         assert state.outcome
         if time.monotonic() > _warned_at.get(scheme, -_BETWEEN_WARNINGS) + _BETWEEN_WARNINGS:
             _warned_at[scheme] = time.monotonic()
-            log.warning(f"{url} failed, and is tried again: {_cause(state.outcome.exception())}.")
+            log.warning(f"{url} failed, and is tried again: {cause_of(state.outcome.exception())}.")
 
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception(_may_pass),
@@ -74,9 +77,10 @@ def request(url: str, action: Callable[[], T], asks_the_store: bool = True) -> T
         if isinstance(error, TfbertError | FileNotFoundError) or getattr(error, "errno", None) in _OF_THE_DISK:
             raise
         if _may_pass(error):
-            raise StorageError(f"{url} keeps failing: {_cause(error)}.") from None
+            raise StorageError(f"{url} keeps failing: {cause_of(error)}.") from None
+        account = " AZURE_STORAGE_ACCOUNT_NAME names the account." if urls.EXTRAS.get(scheme) == "azure" else ""
         raise UserError(
-            f"{url} is refused: {_cause(error)}. Check the name, the credentials and their rights."
+            f"{url} is refused: {cause_of(error)}. Check the name, the credentials and their rights.{account}"
         ) from None
     if asks_the_store:
         _has_answered.add(scheme)
@@ -89,19 +93,20 @@ def _may_pass(error: BaseException) -> bool:
         return False
     if {getattr(error, "code", 0), getattr(error, "status_code", 0)} & {401, 403} or str(error).startswith("Forbidden"):
         return False
+    if getattr(error, "status_code", 0) in (400, 404):  # So Azure answers for a container's name that is wrong.
+        return False
     is_mistake = isinstance(error, TfbertError | FileNotFoundError | PermissionError | ValueError | TypeError)
     is_refusal = re.search("NoCredentials|PartialCredentials|Authentication|Validation", type(error).__name__)
     return not (is_mistake or is_refusal)
 
 
-def _cause(error: BaseException | None) -> str:
-    """An SDK's error in one line, without credentials."""
+def cause_of(error: BaseException | None, *hidden: str) -> str:
+    """An SDK's error in one line, without credentials, and without the `hidden` texts."""
     text = " ".join(str(getattr(error, "strerror", None) or error).split()) or type(error).__name__
     secrets = [value for name, value in os.environ.items() if CREDENTIAL.fullmatch(name) and len(value) > 3]
-    for secret in sorted(secrets, key=len, reverse=True):
+    for secret in sorted([*secrets, *hidden], key=len, reverse=True):
         text = text.replace(secret, "***")
-    text = re.sub(r"(?<=://)[^/\s]*@|\?[^\s\"']*=[^\s\"']*", "", text)  # A URL's password, and its query.
-    return text[:300].rstrip(".")
+    return urls.without_secrets(text)[:300].rstrip(".")
 
 
 def in_parallel(action: Callable[[T], object], items: Iterable[T]) -> None:
@@ -138,6 +143,16 @@ class Entry(NamedTuple):
         return cls(info["size"], str(info.get("ETag") or info.get("etag") or info.get("generation")).strip('"'))
 
 
+def _unpack(path: Path, url: str) -> None:
+    try:
+        with gzip.open(path) as packed:
+            path.unlink()
+            with path.open("wb") as file:
+                shutil.copyfileobj(packed, file)
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise UserError(f"{url} has Content-Encoding: gzip, but is not sound gzip. Upload it again.") from None
+
+
 @functools.cache
 def _urgent_loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
@@ -168,6 +183,10 @@ class Bucket:
         # It is given the bucket alone, as it would take "::" in a key for a chain of file systems.
         connect = functools.partial(fsspec.url_to_fs, f"{scheme}://{bucket}", use_listings_cache=False, **options)
         self._store, root = request(self.url, connect, asks_the_store=False)
+        self._connect = connect
+        self._kind = urls.EXTRAS[scheme]
+        if self._kind == "azure":  # When an upload fails, each of its other blocks would print a traceback.
+            self._store.loop.set_exception_handler(lambda _, context: log.debug(cause_of(context.get("exception"))))
         self._key = root.rstrip("/") + slash + folder
 
     def _path(self, name: str) -> str:
@@ -184,7 +203,7 @@ class Bucket:
         try:
             return self._ask(name, guarded)
         except FileNotFoundError as error:
-            raise UserError(f"Cannot write {urls.join(self.url, name)}: {_cause(error)}.") from None
+            raise UserError(f"Cannot write {urls.join(self.url, name)}: {cause_of(error)}.") from None
 
     def listing(self, folder: str = "") -> dict[str, Entry]:
         """All objects below, by name. Those that a disk could not hold under their names are left out."""
@@ -194,7 +213,8 @@ class Bucket:
             return {}
         if not isinstance(found, dict):  # So adlfs answers for a file.
             return {}
-        below = {path.removeprefix(f"{self._key}/"): info for path, info in found.items() if path != self._key}
+        prefix = f"{self._key}/"  # adlfs drops the last ? of a glob, and may answer for another folder.
+        below = {path.removeprefix(prefix): info for path, info in found.items() if path.startswith(prefix)}
         return {
             name: Entry.of(info)
             for name, info in sorted(below.items())
@@ -204,7 +224,7 @@ class Bucket:
     def entry(self, name: str = "") -> Entry | None:
         with contextlib.suppress(FileNotFoundError):
             info = self._ask(name, self._store.info)
-            return Entry.of(info) if info["type"] == "file" else None
+            return Entry.of(info) if (info["type"], info["name"]) == ("file", self._path(name)) else None
         return None
 
     def children(self) -> list[str]:
@@ -219,16 +239,36 @@ class Bucket:
             return self._ask(name, self._store.cat_file)
         return None
 
+    def is_encoded(self, name: str) -> bool:
+        """Whether the object has Content-Encoding: gzip, so that its size and its ranges are not its content's."""
+        if self._kind == "s3":  # It sends what it has, and the readers know gzip by its first bytes.
+            return False
+        info = self._ask(name, self._store.info)
+        return "gzip" in (info.get("contentEncoding"), getattr(info.get("content_settings"), "content_encoding", None))
+
     def download(self, name: str, path: Path, size: int) -> None:
+        """Fetches an object of that listed size. One that is gzip-encoded is unpacked, and so has another."""
+        is_encoded = self.is_encoded(name)
+        get_file = self._get_encoded if is_encoded else self._store.get_file
+
         def attempt(source: str) -> None:
             with files.replacing(path) as partial:
-                self._store.get_file(source, str(partial))
+                get_file(source, str(partial))
                 if partial.stat().st_size != size and self._store.size(source) == size:
                     raise ConnectionError("the download was cut short")
                 if partial.stat().st_size != size:
                     raise FileNotFoundError(source)  # The version that was listed is gone.
+                if is_encoded:
+                    _unpack(partial, urls.join(self.url, name))
 
         self._ask(name, attempt)
+
+    def _get_encoded(self, source: str, path: str) -> None:
+        """Fetches the bytes as they are stored, in one request. Unpacked on the way, they could not be checked."""
+        if self._kind == "azure":
+            raise UserError(f"az://{source} has Content-Encoding: gzip, which adlfs cannot fetch. Upload it without.")
+        store, _ = self._connect(session_kwargs=self._store.session_kwargs | {"auto_decompress": False})
+        store.get_file(source, path, headers={"Accept-Encoding": "gzip"})
 
     def upload(self, path: Path, name: str) -> None:
         from fsspec.callbacks import Callback
@@ -271,7 +311,7 @@ class Bucket:
     @property
     def can_copy(self) -> bool:
         """Whether `copy` can be relied on. On Azure it returns before the copy is whole."""
-        return urls.EXTRAS[urls.split(self.url)[0]] != "azure"
+        return self._kind != "azure"
 
     def copy(self, name: str, to: str) -> None:
         self._write(to, lambda path: self._store.cp_file(self._path(name), path))
