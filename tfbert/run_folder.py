@@ -6,6 +6,7 @@ import json
 import platform
 import re
 import time
+import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,8 @@ CHECKPOINT_INDEX = "checkpoint.json"
 TRAINED_ROWS = "trained_rows.safetensors"
 LENGTH_FLAGS = ("--steps", "--epochs")  # They are part of a run's identity, but may grow.
 DETAILS = ("per_class", "confusions", "mistakes")  # What eval.json may hold besides numbers.
+TRACKING_ID = "tracking_id"
+LENGTHENED_AT = "lengthened_at"
 _OUTDATED = "model_is_of_shorter_run"
 
 
@@ -217,6 +220,9 @@ class RunFolder:
             files.remove_partials(self.path, path.name)
         if not self.resumes(identity):
             record = {"format_version": FORMAT_VERSION, **details, "identity": identity, "versions": _versions()}
+            before = self.read_record() if self.record.exists() else {}
+            if TRACKING_ID in before and not differences(before["identity"], identity):
+                record[TRACKING_ID] = before[TRACKING_ID]  # It was killed before its first checkpoint.
             files.write_json(self.record, record)
             self.starts.unlink(missing_ok=True)
             self.trained_rows.unlink(missing_ok=True)
@@ -246,12 +252,18 @@ class RunFolder:
         record["identity"] |= flags
         record["settings"] |= {name.removeprefix("--"): value for name, value in flags.items()}
         record["earlier_total_steps"] = [*record.get("earlier_total_steps", ()), record["total_steps"]]
-        record |= {"total_steps": steps, _OUTDATED: True}
+        record |= {"total_steps": steps, LENGTHENED_AT: time.time(), _OUTDATED: True}
         files.write_json(self.record, record)
 
     def note_starting_scores(self, scores: Mapping[str, Mapping[str, float]]) -> None:
         """Records the starting model's scores, under the fingerprint of their held-out data."""
         files.write_json(self.record, self.read_record() | {"starting_scores": scores})
+
+    def note_tracking_id(self) -> None:
+        """Gives the run a name by which a tracker knows it, wherever it is resumed, unless it has one."""
+        if TRACKING_ID not in (record := self.read_record()):
+            files.write_json(self.record, record | {TRACKING_ID: uuid.uuid4().hex})
+            self.flush()
 
     def note_new_model(self) -> None:
         self.flush()

@@ -165,6 +165,8 @@ def test_names_are_refused_as_by_the_operator(cli, name, workers, valid):
         ([*IN_BUCKET, "--train", "hdfs://b/texts"], ["hdfs://"]),
         (["--env", "TOKEN", *TRAIN], ["NAME=VALUE"]),
         (["--env", "HF_TOKEN=hush", *TRAIN], ["credential", "--secret"]),
+        (["--env", "MLFLOW_TRACKING_PASSWORD=hush", *TRAIN], ["credential", "--secret"]),
+        (["--env", "MLFLOW_TRACKING_URI=http://me:hush@mlflow", *TRAIN], ["credential", "--secret"]),
         (["--node-selector", "pool=a b", *TRAIN], ["KEY=VALUE"]),
         (["--label", "team", *TRAIN], ["--label", "KEY=VALUE"]),
         (["--label", "training.kubeflow.org/job-role=worker", *TRAIN], ["operator"]),

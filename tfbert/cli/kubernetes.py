@@ -25,7 +25,7 @@ from tfbert.storage.bucket import CREDENTIAL
 from tfbert.tasks import BUILT_IN
 
 _PATHS = ("output", "train", "eval", "vocab", "add_tokens", "config", "cache_dir", "predictions", "mistakes")
-_WITH_CREDENTIALS = ("AWS_", "AZURE_", "FSSPEC_", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")  # How such variables begin.
+_WITH_CREDENTIALS = ("AWS_", "AZURE_", "FSSPEC_", "MLFLOW_", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")  # How they begin.
 _MODELS = ("init_from", "teacher", "model")
 
 
@@ -84,7 +84,8 @@ def _needs_volume(given: Mapping[str, Any]) -> bool:
 def _refuse_credentials(job: ClusterSettings) -> None:
     for name, _, value in (variable.partition("=") for variable in job.env):
         keys = [name, *re.findall(r'"(\w+)"\s*:', value)] if name.startswith(_WITH_CREDENTIALS) else []
-        if any(CREDENTIAL.fullmatch(f"_{key}") for key in keys):
+        is_in_url = name.startswith("MLFLOW_") and urls.without_secrets(value) != value
+        if is_in_url or any(CREDENTIAL.fullmatch(f"_{key}") for key in keys):
             raise UserError(
                 f"--env {name} would put a credential into the manifest. Give --secret or --service-account."
             )

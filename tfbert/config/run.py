@@ -266,6 +266,9 @@ class RunSettings(Settings):
         False, "Also list the buckets, and new and unused weights.", flags="--verbose", role=Role.FREE
     )
     log_every: int = option(10, "Steps between lines of metrics.jsonl.", minimum=1, role=Role.FREE)
+    tracker: str | None = option(
+        None, "Also log settings, curves and scores to $MLFLOW_TRACKING_URI.", choices=("mlflow",), role=Role.FREE
+    )
     eval_every: int | None = option(
         None,
         "Steps between evaluations; 0 evaluates at the end only.  [default: by epochs, to keep the best model]",

@@ -16,6 +16,7 @@ from tfbert.remote_run import run_to_write
 from tfbert.run.overwriting import Inputs
 from tfbert.storage import Bucket, check_url, hub, on_disk
 from tfbert.storage.paths import find_files, find_model_config
+from tfbert.tracking import check_tracker
 
 
 class Request(NamedTuple):
@@ -57,6 +58,7 @@ def check_run(settings: TrainSettings) -> None:
     # A launcher ends the other ranks once rank 0 has failed. Nothing does in an elastic job, under TF_CONFIG or srun.
     if launcher.launched_rank() or launcher.tf_config_workers() > 1 or launcher.is_elastic() or launcher.slurm_task():
         return
+    check_tracker(settings.run)
     folder = run_to_write(settings.run.output)
     folder.check_claim()
     check_inputs(settings.model, settings.data, resuming=folder.may_resume())

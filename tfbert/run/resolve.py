@@ -25,6 +25,7 @@ from tfbert.modeling.starting_point import ADDED_KEY, VOCABULARY_KEY, WEIGHTS_KE
 from tfbert.run.request import Request, refuse_own_files_as_data
 from tfbert.run_folder import RunFolder, differences
 from tfbert.tasks.base import Task
+from tfbert.tracking import check_tracker
 
 _CHOSEN_ONCE = ("precision", "batching")  # The devices or the plan have chosen them when a run began.
 _TEACHER_PRECISION = "teacher_precision"  # Kept among a run's defaults, although it is no setting.
@@ -85,6 +86,7 @@ def resolve(task: Task, request: Request, ranks: Communicator, folder: RunFolder
         }
         if ranks.rank == 0:  # What can be refused now should not wait until the data is prepared.
             folder.resumes(identity)
+            check_tracker(settings.run)
     _tell_defaults(task, settings, {name: defaults[name] for name in defaults.keys() - request.given.keys() - {*kept}})
     if settings.compute.precision == "bfloat16" and not has_bfloat16:
         settings = _without_emulation(settings, "precision" in request.given)

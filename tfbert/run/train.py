@@ -27,6 +27,7 @@ from tfbert.run.verdict import UNSCORED
 from tfbert.run_folder import RunFolder, is_score
 from tfbert.tasks.base import Task
 from tfbert.tf_internals import deterministic_ops, fix_arithmetic
+from tfbert.tracking import tracking
 
 _FAILURES_WITHOUT_PROGRESS = 5  # After so many, the cause is no passing one, and an elastic job ends.
 
@@ -64,7 +65,7 @@ def train_on_ranks(task: Task, request: Request, ranks: Communicator) -> dict[st
                 stack.callback(folder.release)
                 ranks.on_rank_zero(functools.partial(folder.claim, lock_seconds), patient=True)
                 check_folders(ranks, folder.path, files.cache_folder(settings.data.cache_dir))
-                return _run_stages(task, request, ranks, folder)
+                return _run_stages(task, request, ranks, folder, stack)
         except HostsChanged:
             pass
         except PeerLost as error:
@@ -87,7 +88,9 @@ def _regroup(ranks: Communicator) -> None:
     log.info(f"The job had {size_before} worker(s), and now has {ranks.size}.")
 
 
-def _run_stages(task: Task, request: Request, ranks: Communicator, folder: RunFolder) -> dict[str, Any] | None:
+def _run_stages(
+    task: Task, request: Request, ranks: Communicator, folder: RunFolder, stack: contextlib.ExitStack
+) -> dict[str, Any] | None:
     """A run from start to end. Every rank goes through every stage, and rank 0 alone touches the run folder."""
     resolved = resolve(task, request, ranks, folder)
     phases, trained = plan_phases(resolved, ranks, folder)
@@ -96,6 +99,7 @@ def _run_stages(task: Task, request: Request, ranks: Communicator, folder: RunFo
         card = model_card(phases)
     defaults = resolved[-1].defaults
     has_finished = ranks.on_rank_zero(lambda: begin(phases, defaults, trained, ranks.size, folder), patient=True)
+    stack.enter_context(tracking(run.settings.run, ranks, folder))
     if has_finished:
         log.info(f"This run has finished. Its model is in {folder.model}")
     else:
