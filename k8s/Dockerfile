@@ -15,14 +15,14 @@ COPY . .
 # The cache mounts keep pip's downloads and Horovod's wheel when a change of the source repeats these steps.
 FROM builder AS build-cpu
 RUN --mount=type=cache,target=/root/.cache \
-    pip install --constraint constraints.txt '.[s3,gcs,azure]' \
+    pip install --constraint constraints.txt '.[s3,gcs,azure,mlflow]' \
     && tfbert install-horovod --mpi
 
 # The toolkit is only for compiling. At run time, CUDA and NCCL come from the wheels of tensorflow[and-cuda].
 FROM builder AS build-cuda
 COPY --from=toolkit /usr/local/cuda-12.9 /usr/local/cuda
 RUN --mount=type=cache,target=/root/.cache \
-    pip install --constraint constraints.txt '.[s3,gcs,azure]' 'tensorflow[and-cuda]' \
+    pip install --constraint constraints.txt '.[s3,gcs,azure,mlflow]' 'tensorflow[and-cuda]' \
     && CUDA_HOME=/usr/local/cuda tfbert install-horovod --mpi --nccl
 
 FROM ${PYTHON_IMAGE} AS runtime

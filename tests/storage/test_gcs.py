@@ -3,7 +3,9 @@
 import gzip
 import http.server
 import json
+import logging
 import threading
+import types
 import urllib.parse
 import zlib
 
@@ -29,6 +31,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         if not name:
             names = [name for name in sorted(self.server.objects) if name.startswith(query.get("prefix", ""))]
             self.answer(200, json.dumps({"kind": "storage#objects", "items": [*map(self.describe, names)]}).encode())
+        elif name == "failing":
+            self.answer(503, b"")
         elif name not in self.server.objects:
             self.answer(404, b"")
         elif query.get("alt") == "media":
@@ -64,6 +68,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 def gcs(tmp_path, monkeypatch):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.objects, server.cuts = {}, []
+        server.handle_error = lambda *_: None  # gcsfs hangs up on requests that it no longer needs.
         # With these the SDK looks nowhere else, for a server, for keys or for the kind of machine.
         own = {"STORAGE_EMULATOR_HOST": f"http://127.0.0.1:{server.server_port}", "TFBERT_CACHE": str(tmp_path)}
         for name, value in (own | {"NO_GCE_CHECK": "true", "GCSFS_NO_TELEMETRY": "true"}).items():
@@ -106,3 +111,11 @@ def test_one_that_is_cut_short_is_fetched_again_and_a_damaged_one_refused(gcs):
     for url in ("gs://tests/b.txt", "gs://tests/c.txt"):
         with pytest.raises(UserError, match=f"{url} has Content-Encoding: gzip, but is not sound"):
             find_files(url)
+
+
+def test_a_lasting_fault_shows_no_traceback(gcs, cli, monkeypatch, tmp_path):
+    monkeypatch.setenv("TFBERT_STORAGE_SECONDS", "0.5")
+    monkeypatch.setattr("gcsfs.retry.random", types.SimpleNamespace(random=lambda: -99))  # So it never pauses.
+    monkeypatch.setattr(logging.root, "handlers", [])  # As outside pytest.
+    outcome = cli("vocab", "--train", "gs://tests/failing", "--size", 99, "--output", tmp_path / "vocab.txt")
+    assert (outcome.code, "Traceback" in outcome.err) == (75, False), outcome.err

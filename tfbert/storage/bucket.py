@@ -6,6 +6,7 @@ import errno
 import functools
 import gzip
 import importlib.util
+import logging
 import os
 import re
 import shutil
@@ -33,6 +34,7 @@ _BETWEEN_WARNINGS = 60  # Seconds.
 _OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.ENAMETOOLONG)
 _warned_at: dict[str, float] = {}
 _has_answered: set[str] = set()
+logging.getLogger("gcsfs").addHandler(logging.NullHandler())  # Else it prints the traceback of each failed request.
 
 
 def seconds_from(variable: str, usual: float) -> float:
@@ -103,6 +105,7 @@ def _may_pass(error: BaseException) -> bool:
 def cause_of(error: BaseException | None, *hidden: str) -> str:
     """An SDK's error in one line, without credentials, and without the `hidden` texts."""
     text = " ".join(str(getattr(error, "strerror", None) or error).split()) or type(error).__name__
+    text = text.partition(" RequestId:")[0]  # After that, Azure says it all again in XML.
     secrets = [value for name, value in os.environ.items() if CREDENTIAL.fullmatch(name) and len(value) > 3]
     for secret in sorted([*secrets, *hidden], key=len, reverse=True):
         text = text.replace(secret, "***")
