@@ -1,6 +1,6 @@
-"""How tfbert scales: padding and planning of large batches, two ranks, a slow link, preparing, and a larger corpus.
+"""How tfbert scales: padding and planning of large batches, two ranks, and a slow link.
 
-Run it with nothing else running. It needs Horovod, two cores, and 3 GB of disk, and the slow link needs root and tc.
+Run it with nothing else running. It needs Horovod and two cores, and the slow link needs root and tc.
 
     python benchmarks/scaling.py --corpus wikipedia/ --output scaling.json
 """
@@ -12,7 +12,6 @@ import itertools
 import json
 import os
 import statistics
-import subprocess
 import tempfile
 import time
 from pathlib import Path
@@ -21,21 +20,16 @@ from typing import Any
 import commands
 import link
 import numpy as np
-import rivals
-import safetensors.numpy
 from turns import Contender, exit_on_sigterm, spread
 
-from tfbert import files
 from tfbert.config import BatchSettings, PretrainSettings
-from tfbert.data import Buckets, Cursor, Plan
+from tfbert.data import Buckets, Plan
 from tfbert.data.dataset import make_layout
 from tfbert.modeling import BertConfig
-from tfbert.run_folder import checkpoint_folders
 from tfbert.storage.paths import find_files
 from tfbert.tasks import Pretraining
 from tfbert.tasks.pretraining.model import PretrainingModel
 from tfbert.text import Vocabulary
-from tfbert.training.checkpoints import Position
 
 TWO_CORES = commands.CORES[:2]
 ROUNDS = 7
@@ -171,81 +165,9 @@ def slow_link(corpus: list[Path], work: Path, versions: dict[str, Path]) -> dict
     return {name: job.summary() for name, job in jobs.items()}
 
 
-def repeated(corpus: list[Path], folder: Path, megabytes: int) -> Path:
-    """The corpus over and over, in files of 1 MB, as WikiExtractor writes them."""
-    texts = itertools.cycle(commands.documents(corpus))
-    for number in range(megabytes):
-        chosen, size = [], 0
-        while size < 1e6:
-            chosen.append(next(texts))
-            size += len(chosen[-1].encode())
-        commands.write_documents(folder / f"{number:05d}.jsonl", chosen)
-    return folder
-
-
-def prepared(text: Path, cache: Path, *flags: object, cores: list[int] = TWO_CORES) -> dict[str, Any]:
-    """Of the whole command, with its start."""
-    command = ["prepare", "--train", text, "--vocab", commands.bert_vocabulary(), "--cache-dir", cache, *flags]
-    began = time.perf_counter()
-    with subprocess.Popen(commands.tfbert(*command, cores=cores), stdout=subprocess.PIPE, text=True) as process:
-        store = Path(process.stdout.read().strip())
-        usage = os.wait4(process.pid, 0)[2]
-    seconds = round(time.perf_counter() - began, 1)
-    content = files.digest([files.file_digest(path) for path in sorted(store.iterdir())])
-    return {"seconds": seconds, "peak_memory_mb": round(usage.ru_maxrss * 1024 / 1e6), "store": content[:12]}
-
-
-def preparing(corpus: list[Path], work: Path) -> dict[str, Any]:
-    text = repeated(corpus, work / "text", 100)
-    tokenizer = [rivals.python_of("transformers"), Path(__file__).parent / "peers" / "tokenizer.py"]
-    pinned = ["taskset", "--cpu-list", ",".join(map(str, TWO_CORES))]
-    return {
-        "one_core": prepared(text, work / "a", cores=TWO_CORES[:1]),
-        "two_cores": prepared(text, work / "b"),
-        "transformers_tokenizer_on_two_cores": json.loads(
-            commands.run([*pinned, *tokenizer, commands.VOCABULARY_OF, text])
-        ),
-        "two_ranks": prepared(text, work / "c", "--workers", 2),
-    }
-
-
-def corpus_size(corpus: list[Path], work: Path) -> dict[str, Any]:
-    result = {}
-    for megabytes in (100, 1000):
-        text, run = repeated(corpus, work / f"text-{megabytes}", megabytes), work / f"run-{megabytes}"
-        found = {"preparing": prepared(text, work)}
-        command = ["pretrain", "--train", text, "--vocab", commands.bert_vocabulary(), "--cache-dir", work, "--no-xla"]
-        command += ["--model", "tiny", "--learning-rate", 1e-3, *commands.AS_BERT, "--epochs", 10]
-        command += ["--log-every", 1, "--checkpoint-every", 10, "--output", run]
-        for start in ("first_step", "resume", "late_resume"):
-            if start == "late_resume":
-                _move_to_the_last_epoch(run)
-            (run / "metrics.jsonl").unlink(missing_ok=True)
-            with Contender(commands.tfbert(*command), run) as training:
-                training.advance(19)
-                found[start] = {"step": training.lines[0]["step"], "seconds": round(training.lines[0]["seconds"], 1)}
-                found[start]["peak_memory_mb"] = training.peak_memory_mb()
-        result[f"{megabytes} MB"] = found
-    return result
-
-
-def _move_to_the_last_epoch(run: Path) -> None:
-    """Makes the newest checkpoint one of late in the run, which training would take days to reach."""
-    record, folder = files.read_json(run / "run.json"), checkpoint_folders(run / "checkpoints")[-1]
-    step = int(0.99 * record["total_steps"])
-    cursor = Cursor(step - 100, 9, int(0.9 * sum(record["buckets"]["counts"])), [])
-    state = safetensors.numpy.load_file(folder / "trainer.safetensors")
-    state |= {name: np.full_like(state[name], step) for name in ("steps_done", "iterations")}
-    safetensors.numpy.save_file(state, folder / "trainer.safetensors")
-    index = {"format_version": 1, **Position(step, cursor).as_json()}
-    digests = {path.name: files.file_digest(path) for path in folder.glob("*.safetensors")}
-    files.write_json(folder / "checkpoint.json", index | {"sha256": digests, "checksum": files.digest(index)})
-    folder.rename(folder.with_name(f"step-{step:08d}"))
-
-
 def main() -> None:
     versions = {"now": Path(__file__).resolve().parents[1]}
-    parts = {part.__name__: part for part in (padding, planning, preparing, corpus_size)} | {
+    parts = {part.__name__: part for part in (padding, planning)} | {
         "two_ranks": functools.partial(two_ranks, versions=versions),
         "slow_link": functools.partial(slow_link, versions=versions),
     }

@@ -78,6 +78,20 @@ class Contender:
         os.killpg(self._process.pid, signal.SIGCONT)
         self._process.wait()
 
+    def go_on(self) -> None:
+        """Lets it run to its end."""
+        os.killpg(self._process.pid, signal.SIGCONT)
+
+    def is_running(self) -> bool:
+        return self._process.poll() is None
+
+    def usage(self) -> dict[str, float]:
+        """Its seconds of CPU so far, and how many shards of a corpus it has mapped."""
+        proc = Path(f"/proc/{self._process.pid}")
+        ticks = (proc / "stat").read_text().rpartition(")")[2].split()[11:13]
+        seconds = sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+        return {"cpu_seconds": round(seconds, 1), "shards_mapped": (proc / "maps").read_text().count("/shards/")}
+
     def children(self) -> list[int]:
         return [*map(int, commands.run(["pgrep", "--parent", self._process.pid]).split())]
 

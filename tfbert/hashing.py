@@ -18,6 +18,7 @@ class Purpose(enum.IntEnum):
     PAIR = 4
     CUT = 5
     INITIALIZE = 6
+    SHARDS = 7
 
 
 def bits(*keys: ArrayLike) -> np.ndarray:

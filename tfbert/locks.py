@@ -31,7 +31,7 @@ def lock(path: str | Path, timeout: float = -1) -> filelock.BaseFileLock | _NoLo
     """A lock on this file. Without flock it keeps nobody out: a lock by the file's presence would outlast a kill."""
     folder = Path(path).absolute().parent
     folder.mkdir(parents=True, exist_ok=True)
-    return filelock.FileLock(path, timeout=timeout) if has_flock(folder) else _NoLock()
+    return filelock.FileLock(path, timeout=timeout, thread_local=False) if has_flock(folder) else _NoLock()
 
 
 @functools.lru_cache

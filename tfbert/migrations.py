@@ -9,10 +9,10 @@ from tfbert.console import log
 class Rules(NamedTuple):
     """How a run's data decides its labels, its split, its length and its score. A run keeps the rules it began with.
 
-    run.json holds their `version`. Under version 1, all the others are off, under 2 the last two, and under 3 the last.
+    run.json holds their `version`. Under version 1 all the others are off, and under each later one fewer.
     """
 
-    version: int = 4
+    version: int = 5
     inherits_labels: bool = True  # A new head keeps the labels of the starting model's.
     spares_rare_labels: bool = True  # --hold-out leaves each label a text to train on.
     trains_little_data_longer: bool = True
@@ -23,17 +23,18 @@ class Rules(NamedTuple):
     # one label and a text that was annotated twice. A search then scores only the queries that can find something.
     reads_by_format: bool = True
     stops_at_doubts: bool = True  # About an encoding, the text's column, or what a class stands for.
+    # Without it, a corpus keeps its duplicates and held-out documents, and is cut and shuffled as one whole.
+    reads_in_parts: bool = True
 
 
 def rules_of(record: Mapping[str, Any]) -> Rules:
     """Those of the run whose run.json is `record`. An empty record stands for a new run."""
-    if not record or record.get("rules", 1) > 3:
+    version = record.get("rules", 1) if record else Rules().version
+    if version == 1:
+        return Rules(1, *[False] * (len(Rules._fields) - 1))
+    if version >= Rules().version:
         return Rules()
-    if record.get("rules") == 3:
-        return Rules(3, stops_at_doubts=False)
-    if record.get("rules") == 2:
-        return Rules(2, reads_by_format=False, stops_at_doubts=False)
-    return Rules(1, *[False] * (len(Rules._fields) - 1))
+    return Rules(version, reads_by_format=version > 2, stops_at_doubts=version > 3, reads_in_parts=False)
 
 
 # The defaults that these fields had at first. A run that did not record its own defaults goes by them, and a store's

@@ -17,7 +17,7 @@ from tfbert.data import Store, store
 from tfbert.data.store import Shard
 from tfbert.errors import UserError
 from tfbert.tasks import Pretraining
-from tfbert.tasks.pretraining import cutting
+from tfbert.tasks.pretraining import corpus, cutting
 
 PACKAGE = Path(files.__file__).parent
 
@@ -161,27 +161,29 @@ def test_prose_is_what_pythons_parser_takes_for_comments_and_docstrings(folder):
 
 def test_a_newer_format_is_refused(source):
     folder = source.prepare().folder
-    (folder / "store.json").write_text(json.dumps({"format_version": 2}))
+    (folder / "store.json").write_text(json.dumps({"format_version": store.FORMAT_VERSION + 1}))
     with pytest.raises(UserError, match="newer checkout"):
         source.prepare()
 
 
 def test_pitfall_12_preparing_streams_into_shards_that_do_not_depend_on_the_cores(tmp_path, monkeypatch):
     monkeypatch.setattr(cutting, "SHARD_TOKENS", 10_000)
-    monkeypatch.setattr(cutting, "_BATCH_CHARACTERS", 2_500)
-    monkeypatch.setattr(cutting, "_BATCHES_A_PIECE", 2)
+    monkeypatch.setattr(cutting, "CHARACTERS_AT_ONCE", 5_000)
+    monkeypatch.setattr("tfbert.readers.parts.PART_BYTES", 2**14)
+    monkeypatch.setattr("tfbert.data.duplicates._SORTED_AT_ONCE", 2000)
     monkeypatch.setattr("tfbert.readers.lines.SAMPLE_BYTES", 2**14)
     monkeypatch.setattr("sys.intern", str)  # pathlib interns names, and that table may grow by megabytes at any one.
 
     def prepare(documents, cores):
-        monkeypatch.setattr(streams, "usable_cores", lambda: cores)
+        for module in (streams, corpus):
+            monkeypatch.setattr(module, "usable_cores", lambda: cores)
         path = tmp_path / f"{documents}.txt"
-        path.write_text(toy_text(1000) * (documents // 1000))
+        path.write_text(toy_text(documents))
         tracemalloc.start()
         store = Pretraining().examples(path, VOCABULARY, 32, cache=str(tmp_path / f"cache-{cores}")).store
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        return [path.read_bytes() for path in sorted(store.folder.glob("shard-*"))], peak
+        return [b"".join(map(np.ndarray.tobytes, shard.values())) for shard in store.shards()], peak
 
     (on_one_core, _), (shards, small_peak), (many_shards, large_peak) = (
         prepare(2000, 1),
@@ -189,6 +191,6 @@ def test_pitfall_12_preparing_streams_into_shards_that_do_not_depend_on_the_core
         prepare(40_000, 4),
     )
     assert shards == on_one_core
-    assert len(many_shards) > 100
+    assert len(many_shards) > 90
     # Keeping the larger corpus, be it only as tokens, would add all of this.
     assert large_peak - small_peak < sum(map(len, many_shards)) / 4

@@ -19,7 +19,7 @@ MOMENTS = ["preparing", "starting", "saving", "training", "saving", "training"]
 
 
 def is_half_written(folder):
-    return any(folder.glob("*.partial"))
+    return any(folder.rglob("*.partial"))
 
 
 def freeze_while_writing(job, folder, delay=0):

@@ -141,8 +141,9 @@ def test_a_finished_run_is_left_alone(cli, command, unbroken):
     assert (outcome.code, "has finished" in outcome.err, contents()) == (0, True, before)
 
 
-def test_a_finished_run_does_not_pass_its_scores_off_for_other_files(cli, toy, command, unbroken):
-    outcome = cli(*command, "--eval", toy.train, "--output", unbroken)
+def test_a_finished_run_does_not_pass_its_scores_off_for_other_files(cli, command, unbroken, tmp_path):
+    (other := tmp_path / "other.txt").write_text(toy_text(9, seed=5))
+    outcome = cli(*command, "--eval", other, "--output", unbroken)
     assert (outcome.code, outcome.out, "tfbert evaluate" in outcome.err) == (0, "", True)
 
 

@@ -1,5 +1,6 @@
 """Real servers on the loopback, and a proxy that puts faults between one of them and tfbert."""
 
+import collections
 import contextlib
 import http.client
 import http.server
@@ -102,6 +103,7 @@ class Proxy(http.server.ThreadingHTTPServer):
 
     Attributes:
         passed: The method and the key of each request that the server has carried out.
+        sent: The bytes of its answers, by key.
     """
 
     daemon_threads, request_queue_size = True, 128
@@ -110,6 +112,7 @@ class Proxy(http.server.ThreadingHTTPServer):
         super().__init__((host, 0), _Handler)
         self.upstream, self.endpoint = urllib.parse.urlsplit(endpoint).netloc, f"http://{host}:{self.server_port}"
         self.fault, self.passed = lambda method, key: None, []
+        self.sent = collections.Counter()
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
@@ -152,6 +155,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             content = response.read()
         if response.status < 300:
             self.server.passed.append((self.command, key))
+            self.server.sent[key] += len(content)
         headers = [(name, value) for name, value in response.getheaders() if name.lower() != "transfer-encoding"]
         headers += [] if response.getheader("Content-Length") else [("Content-Length", str(len(content)))]
         self.close_connection = fault in ("lose", "cut")

@@ -18,7 +18,7 @@ VERSIONS = sorted(Path(__file__).parent.glob("v[0-9]*"))
 FORMATS = {
     "pretrain/run.json": ("format_version", run_folder.FORMAT_VERSION),
     "pretrain/checkpoints/*/checkpoint.json": ("format_version", checkpoints.FORMAT_VERSION),
-    "cache/stores/*/store.json": ("format_version", store.FORMAT_VERSION),
+    "cache/stores/**/store.json": ("format_version", store.FORMAT_VERSION),
     "model/config.json": ("tfbert_format_version", folder.FORMAT_VERSION),
 }
 

@@ -54,7 +54,9 @@ def spelt(ids):
 @pytest.mark.parametrize("settings", [{}, {"short_seq_prob": 0.5}, {"max_length": 6}])
 def test_without_pairs_every_token_is_seen_once_and_no_sequence_spans_documents(prepare, monkeypatch, settings):
     monkeypatch.setattr(cutting, "SHARD_TOKENS", 1000)
-    monkeypatch.setattr(cutting, "_BATCH_CHARACTERS", 300)
+    monkeypatch.setattr(cutting, "CHARACTERS_AT_ONCE", 300)
+    monkeypatch.setattr("tfbert.readers.parts.PART_BYTES", 2000)
+    monkeypatch.setattr("tfbert.readers.parts._SMALL_BYTES", 0)
     text = toy_text(100, words=(2, 30))
     examples = prepare(text, nsp=False, **settings)
     documents = TOKENIZER(text.split("\n\n")).ids.to_list()
@@ -106,7 +108,7 @@ def test_labels_are_right_balanced_drawn_anew_and_not_given_away_by_length(prepa
 
 
 def test_pitfall_13_blank_lines_between_sentences_stop_the_run(prepare):
-    text = toy_text(100, sentences=(1, 1))
+    text = toy_text(100, sentences=(1, 1), words=(6, 9))
     with pytest.raises(UserError, match=r"100 documents.* 0 of them pairs.*single sentence.*--no-nsp"):
         prepare(text)
     assert len(prepare(text, nsp=False).store) == 100

@@ -69,6 +69,9 @@ class PretrainSettings(CorpusSettings):
         commands=_EVALUATING,
         flags="--redraw-masks/--keep-masks",
     )
+    local_cache_gb: float = option(
+        10.0, "With the cache in a bucket: what a host keeps of the prepared text.", role=Role.FREE, minimum=0
+    )
     bare_encoder: bool = option(
         False,
         "Start from a fine-tuned or embedding model, and lose what it does.",

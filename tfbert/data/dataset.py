@@ -1,5 +1,6 @@
 """This rank's share of each planned batch, as a `tf.data.Dataset`."""
 
+import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 
@@ -12,6 +13,9 @@ from tfbert.data.groups import GroupedExamples, GroupedLayout
 from tfbert.data.layout import Division, Layout, PackedLayout, PaddedLayout
 from tfbert.data.plan import Cursor, Plan, PlannedBatch
 from tfbert.distributed import Communicator, LocalCommunicator
+from tfbert.errors import TfbertError, explain
+
+_failures: list[TfbertError] = []  # That datasets have met while they loaded examples.
 
 
 def make_dataset(
@@ -80,10 +84,29 @@ def laid_out(
     for name, values in blanks[0].items():
         axes = zip(*(blank[name].shape for blank in blanks), strict=True)
         signature[name] = tf.TensorSpec([sizes[0] if len(set(sizes)) == 1 else None for sizes in axes], values.dtype)
-    dataset = tf.data.Dataset.from_generator(generate, output_signature=signature)
+    dataset = tf.data.Dataset.from_generator(lambda: _noting_failure(generate()), output_signature=signature)
     options = tf.data.Options()
     # The generator waits for the plan's own ops, so it must not hold the thread that they would run on.
     options.threading.private_threadpool_size = 1
     # There is nothing to tune, and closing an iterator can wait out the tuner's sleep, which grows to a minute.
     options.autotune.enabled = False
     return dataset.apply(tf.data.experimental.assert_cardinality(stop - start)).prefetch(2).with_options(options)
+
+
+def _noting_failure(shares: Iterator[Features]) -> Iterator[Features]:
+    try:
+        yield from shares
+    except (TfbertError, OSError) as error:
+        _failures.append(explain(error))
+        raise
+
+
+@contextlib.contextmanager
+def explaining_loads() -> Iterator[None]:
+    """Raises a dataset's failure, such as a bucket's outage, as it was before TensorFlow wrapped it in its own."""
+    try:
+        yield
+    except tf.errors.OpError as error:
+        if not (_failures and str(_failures[-1]) in error.message):
+            raise
+        raise _failures.pop() from None

@@ -15,7 +15,8 @@ class Examples(Protocol):
     """Numbered examples. What `load` gives for an example must not depend on the others that are loaded with it.
 
     Where labels sit in slots of which many are empty, the attribute `slot_weights` may name a feature [rows, slots]
-    that is 0 in the empty ones. Packing then lists the others.
+    that is 0 in the empty ones. Packing then lists the others. It measures their share on a sample, which the attribute
+    `sampled` may keep to so many of the first examples.
 
     Examples that change over a run have a method `decayed(progress)`, which gives those for an update that is so far
     through the decay of the learning rate, from 0 to 1.
@@ -53,6 +54,11 @@ class StoredExamples(abc.ABC):
     def shuffled(self, positions: np.ndarray, seed: int, epoch: int) -> np.ndarray:
         """The ids at these positions of an epoch. Training asks for them in ascending order."""
         return hashing.permute(positions, int(self.histogram.sum()), hashing.Purpose.SHUFFLE, seed, epoch)
+
+    @property
+    def excludes_held_out(self) -> bool:
+        """Whether all that the run holds out has been left out of these examples."""
+        return False
 
     def row_hashes(self) -> np.ndarray:
         """A uint64 for each labelled row of the files, by which it is known again. Empty where they are not known."""

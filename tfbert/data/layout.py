@@ -195,7 +195,7 @@ class PackedLayout(Layout):
         """Used slots for each token, in a sample, and the slots of an example."""
         if not self._slot_weights:
             return 0.0, 0
-        count = sum(self.buckets.counts)
+        count = getattr(self.examples, "sampled", sum(self.buckets.counts))
         sample = hashing.permute(np.arange(min(count, 512)), count, hashing.Purpose.SHUFFLE, 0)
         weights = self.examples.load(sample, self._width, 0)[self._slot_weights]
         return np.count_nonzero(weights) / int(self.examples.lengths(sample).sum()), weights.shape[1]

@@ -1,29 +1,25 @@
 """Builds a store once, and splits the work among processes that have only a folder or a bucket in common."""
 
-import collections
 import contextlib
+import functools
 import shutil
-import time
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
-
-import numpy as np
-import safetensors.numpy
+from typing import TypeVar
 
 from tfbert import files, locks, urls
 from tfbert.console import log
+from tfbert.data import shelf
+from tfbert.data.shelf import Job, Piece, Shelf
 from tfbert.distributed import launcher
 from tfbert.errors import StorageError, UserError
 from tfbert.storage import Bucket
 from tfbert.storage.bucket import in_parallel
 from tfbert.storage.uploads import delete_folder, send_folder
+from tfbert.streams import in_groups
 
 MANIFEST = "store.json"
-_PATIENCE = 30  # Seconds for another rank's piece, beyond what such a piece takes.
 A = TypeVar("A")
-Piece = dict[str, np.ndarray]
 
 
 class RemoteStore:
@@ -68,83 +64,25 @@ class RemoteStore:
         self._bucket.delete(MANIFEST)
 
 
-class RemotePieces:
-    """Pieces of work in a bucket. The ranks take them in turn, and whoever waits too long for a piece makes it."""
-
-    def __init__(self, folder: Path, goal: RemoteStore, is_split: bool) -> None:
-        self.goal = goal
-        self._bucket = Bucket(urls.as_urls(str(folder)))
-        self._rank = launcher.launched_rank() if is_split else 0
-        self._ranks = launcher.launched_size() if is_split else 1
-        self._absent: set[int] = set()  # Ranks whose last piece was overdue. They are not waited for.
-        self._longest_seconds = 0.0  # That a piece has taken here.
-
-    def is_mine(self, number: int) -> bool:
-        return number % self._ranks == self._rank
-
-    def get_or_put(self, name: str, make: Callable[[], bytes]) -> bytes:
-        """The piece that was put first. All take that one, as a teacher's outputs vary a little between processors."""
-        found = self._bucket.read(name)
-        if found:
-            return found
-        began = time.monotonic()
-        content = make()
-        self._longest_seconds = max(self._longest_seconds, time.monotonic() - began)
-        return self._bucket.create(name, content)
-
-    def wait_for(self, number: int, name: str) -> bytes | None:
-        """Another rank's piece; or None if it is overdue, or the whole store has arrived."""
-        owner = number % self._ranks
-        began = time.monotonic()
-        while (content := self._bucket.read(name)) is None:
-            waited = time.monotonic() - began
-            if owner in self._absent or waited > _PATIENCE + 3 * self._longest_seconds or self.goal.exists():
-                self._absent.add(owner)
-                return None
-            time.sleep(min(0.05 + waited / 4, 2))
-        self._absent.discard(owner)
-        return content
-
-    def clear(self) -> None:
-        with contextlib.suppress(StorageError, UserError):
-            if self.goal.exists():
-                delete_folder(self._bucket)
-
-
 class Needless(Exception):
     """Another process has finished what the work was for."""
 
 
-class _Job(NamedTuple):
-    number: int
-    path: Path  # Of its piece.
-    make: Callable[[], Piece]
-
-
 class SharedWork:
-    """Work in pieces, which several processes share.
-
-    Each process goes through all pieces, and makes those that nobody has made or is making. Pieces stay in the
-    folder, so work that was killed goes on where it was.
+    """Work on a stream of items, which several processes share. Work that was killed goes on where it was.
 
     Args:
         folder: Where the pieces are kept.
         goal: What the work is for. Once it exists, `map` raises Needless.
-        remote: Through it, hosts that do not see each other's folders pass the pieces on.
+        is_split: Whether all ranks of the job come to share the work.
     """
 
-    def __init__(self, folder: Path, goal: Path, remote: RemotePieces | None = None) -> None:
-        self.folder = folder
-        self.remote = remote
+    def __init__(self, folder: Path, goal: Path, is_split: bool = True) -> None:
+        self.shelf = Shelf(folder, is_split, self._require_need)
         self._goal = goal
 
     def map(
-        self,
-        make: Callable[[A], Piece],
-        items: Iterable[A],
-        digest: Callable[[A], str],
-        ahead: int,
-        mapper: Callable[..., Iterator[Any]] = map,
+        self, make: Callable[[A], Piece], items: Iterable[A], digest: Callable[[A], str], ahead: int
     ) -> Iterator[Piece]:
         """Gives each item's piece in turn, whichever process has made it.
 
@@ -152,57 +90,23 @@ class SharedWork:
             make: Makes an item's piece.
             items: The same in every process.
             digest: Names an item's content, so that no piece is taken for input which has since changed.
-            ahead: How many items may wait in memory while another process is at an earlier one.
-            mapper: Runs this process's part: `map`, or one that uses threads.
+            ahead: How many items are shared out at a time.
         """
 
-        def attempt(numbered: tuple[int, A]) -> _Job:
-            number, item = numbered
-            job = _Job(number, self.folder / f"{number}-{digest(item)[:32]}", lambda: make(item))
-            if not self.remote or self.remote.is_mine(number):
-                with contextlib.suppress(locks.Taken):
-                    self._write(job, wait=False)
-            return job
+        def packed(item: A) -> bytes:
+            return shelf.pack(make(item), level=0)
 
-        waiting: collections.deque[_Job] = collections.deque()
-        for job in mapper(attempt, enumerate(items)):
-            waiting.append(job)
-            while waiting and (len(waiting) > ahead or waiting[0].path.exists()):
-                yield self._collect(waiting.popleft())
-        while waiting:
-            yield self._collect(waiting.popleft())
+        for group in in_groups(enumerate(items), ahead):
+            jobs = {
+                f"{number}-{digest(item)[:32]}": Job(functools.partial(packed, item), shelf.PATIENCE)
+                for number, item in group
+            }
+            self.shelf.make_all(jobs)
+            yield from (self.shelf.piece(name, job.make) for name, job in jobs.items())
 
-    def _write(self, job: _Job, wait: bool, content: bytes | None = None) -> None:
-        """Writes the piece's file unless it is there. Without `wait`, raises Taken if another process is at it."""
-        if self._goal.exists():
+    def _require_need(self) -> None:
+        if self._goal.exists() or (self.shelf.bucket and RemoteStore(self._goal).exists()):
             raise Needless
-        if job.path.exists():
-            return
-        with locks.lock(f"{job.path}.lock", timeout=-1 if wait else 0):
-            if not job.path.exists():
-                with files.replacing(job.path) as partial:
-                    partial.write_bytes(content or self._content(job))
-
-    def _content(self, job: _Job) -> bytes:
-        def make() -> bytes:
-            content = safetensors.numpy.save(job.make())
-            return content + _checksum(content)
-
-        return self.remote.get_or_put(job.path.name, make) if self.remote else make()
-
-    def _collect(self, job: _Job) -> Piece:
-        content = None
-        if self.remote and not (job.path.exists() or self.remote.is_mine(job.number) or self._goal.exists()):
-            content = self.remote.wait_for(job.number, job.path.name)
-            if not content and self.remote.goal.exists():
-                raise Needless
-        self._write(job, wait=True, content=content)  # Whoever was making it may have been killed.
-        stored = job.path.read_bytes()
-        return safetensors.numpy.load(stored[:-4]) if _checksum(stored[:-4]) == stored[-4:] else job.make()
-
-
-def _checksum(content: bytes) -> bytes:
-    return zlib.crc32(content).to_bytes(4) if content else b"none"
 
 
 def build_once(
@@ -214,7 +118,7 @@ def build_once(
     """
     pieces = folder.with_name(f".{folder.name}.pieces")
     remote = RemoteStore(folder) if urls.url_of(folder) else None
-    work = SharedWork(pieces, goal=folder, remote=RemotePieces(pieces, remote, bool(helping)) if remote else None)
+    work = SharedWork(pieces, goal=folder, is_split=bool(helping))
     with _as_writer(folder, work, lambda: helping(work) if helping else ()):
         files.remove_abandoned(folder.parent, folder.name)
         try:
@@ -227,9 +131,11 @@ def build_once(
                 raise
     for path in [*files.partials(folder.parent, folder.name), pieces]:
         shutil.rmtree(path, ignore_errors=True)
-    if remote and work.remote:
+    if remote and work.shelf.bucket:
         remote.offer()
-        work.remote.clear()
+        with contextlib.suppress(StorageError, UserError):
+            if remote.exists():
+                delete_folder(work.shelf.bucket)
 
 
 @contextlib.contextmanager
@@ -246,7 +152,7 @@ def _as_writer(folder: Path, work: SharedWork, helping: Callable[[], Iterable[ob
     try:
         yield
     except (UserError, OSError):  # The mended input will have other pieces, and a full disk needs the room.
-        shutil.rmtree(work.folder, ignore_errors=True)
+        shutil.rmtree(work.shelf.folder, ignore_errors=True)
         raise
     finally:
         lock.release()

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import importlib.metadata
 import json
 import mmap
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import safetensors.numpy
 
-from tfbert import files, locks, migrations, urls
+from tfbert import files, hashing, locks, migrations, urls
 from tfbert.console import log
 from tfbert.data.shared_work import MANIFEST, RemoteStore, SharedWork, build_once
 from tfbert.errors import UserError
@@ -21,7 +22,8 @@ from tfbert.readers.lines import suffix
 from tfbert.storage import copies
 from tfbert.storage.paths import name_files
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Its shards are on a shelf, where stores share them.
+_IN_ONE_FOLDER = 1  # The version of a store whose folder holds its shards.
 _OPEN_SHARDS = 256  # Each holds a file descriptor, and 1,024 is a common limit.
 _RESIDENT_SHARDS = 8  # A larger store would make the process grow with the corpus.
 _ALWAYS_CHECKED_BYTES = 2**30  # The shards of a larger store are read through again only if they have been written to.
@@ -35,7 +37,7 @@ _PREPARING_CODE = (
     "text",
     "tasks",
     "hashing.py",
-    *("data/hold_out.py", "data/store.py", "data/tfrecords.py"),
+    *("data/duplicates.py", "data/hold_out.py", "data/store.py", "data/tfrecords.py"),
     *("scoring/answers.py", "scoring/entities.py"),
     *("serving/embedding.py", "serving/pipeline.py", "serving/texts.py"),
 )
@@ -50,16 +52,27 @@ _PROSE_OR_STRING = re.compile(
 )
 
 Arrays = Mapping[str, np.ndarray]
+Totals = Mapping[str, Any]  # Counts, or arrays of them, that are summed over the shards.
 
 
 class Shard(NamedTuple):
     """The examples of one file of a store."""
 
     arrays: Arrays  # "lengths" has an entry for each example; what the others mean is the task's business.
-    totals: Mapping[str, Any]  # Counts, or arrays of them, that are summed over the shards.
+    totals: Totals
 
 
-class _Damaged(UserError):
+class Summary(NamedTuple):
+    """What a manifest takes from a shard."""
+
+    file: str
+    bytes: int
+    sha256: str
+    histogram: np.ndarray
+    totals: Totals
+
+
+class Damaged(UserError):
     """A store's files are not what its manifest says."""
 
 
@@ -94,16 +107,20 @@ class Store:
     """
 
     def __init__(self, folder: Path) -> None:
-        manifest = _checked_manifest(folder)
+        manifest = read_manifest(folder)
+        _check_shards(folder, manifest)
+        self._describe(folder, manifest)
+        self._paths = [folder / shard["file"] for shard in manifest["shards"]]
+        self._recently_mapped = functools.lru_cache(_OPEN_SHARDS)(self._map_shard)
+        for number in range(min(len(self._paths), _OPEN_SHARDS)):  # What is mapped outlasts a cache that is cleared.
+            self._mapped(number)
+
+    def _describe(self, folder: Path, manifest: Mapping[str, Any]) -> None:
         self.folder = folder
         self.fingerprint = manifest["fingerprint"]
         self.totals = manifest["totals"]
         self.histogram = np.array(manifest["histogram"], np.int64)
-        self._paths = [folder / shard["file"] for shard in manifest["shards"]]
         self._first_ids = np.cumsum([0, *(shard["examples"] for shard in manifest["shards"])])
-        self._mapped = functools.lru_cache(_OPEN_SHARDS)(self._map_shard)
-        for number in range(min(len(self._paths), _OPEN_SHARDS)):  # What is mapped outlasts a cache that is cleared.
-            self._mapped(number)
 
     def __len__(self) -> int:
         return int(self._first_ids[-1])
@@ -133,7 +150,7 @@ class Store:
         cache = files.cache_folder(cache)
 
         def fingerprint_now() -> str:
-            return files.digest([FORMAT_VERSION, recipe, copies.digests(paths, cache)])
+            return files.digest([_IN_ONE_FOLDER, recipe, copies.digests(paths, cache)])
 
         fingerprint = fingerprint_now()
         key = files.digest([preparing_code(), variant, [suffix(path) for path in paths]])
@@ -172,16 +189,25 @@ class Store:
 
     @classmethod
     def _open_or_discard(cls, folder: Path) -> Self | None:
-        with contextlib.suppress(_Damaged):
+        with contextlib.suppress(Damaged):
             return cls(folder)
         with locks.lock(f"{folder}.lock"):  # Another process may have built it again meanwhile.
             try:
                 return cls(folder)
-            except _Damaged as error:
+            except Damaged as error:
                 if folder.exists():
                     log.warning(f"{error} It is built again.")
                     files.discard(folder)
         return None
+
+    @property
+    def sampled(self) -> int:
+        """How many of the first examples a sample may be drawn from at little cost."""
+        return len(self)
+
+    def shuffled(self, positions: np.ndarray, seed: int, epoch: int) -> np.ndarray:
+        """The ids at these positions of an epoch."""
+        return hashing.permute(positions, len(self), hashing.Purpose.SHUFFLE, seed, epoch)
 
     def by_shard(self, ids: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         """For each shard that has some of `ids`: its number, where they are in `ids`, and where in the shard."""
@@ -190,14 +216,14 @@ class Store:
         found, starts = np.unique(numbers[order], return_index=True)
         for number, rows in zip(found.tolist(), np.split(order, starts)[1:], strict=True):
             yield number, rows, ids[rows] - self._first_ids[number]
-            if len(self._paths) > _RESIDENT_SHARDS:  # Its pages stay in the system's cache, but are no longer ours.
+            if len(self._first_ids) > _RESIDENT_SHARDS + 1:  # Its pages stay in the system's cache, but are not ours.
                 self._mapped(number)[0].madvise(mmap.MADV_DONTNEED)
 
     def shard(self, number: int) -> Arrays:
         return self._mapped(number)[1]
 
     def shards(self) -> Iterator[Arrays]:
-        return map(self.shard, range(len(self._paths)))
+        return map(self.shard, range(len(self._first_ids) - 1))
 
     def lengths(self, ids: np.ndarray) -> np.ndarray:
         lengths = np.zeros(len(ids), np.int32)
@@ -205,20 +231,27 @@ class Store:
             lengths[rows] = self.shard(number)["lengths"][indices]
         return lengths
 
+    def _mapped(self, number: int) -> tuple[mmap.mmap, Arrays]:
+        return self._recently_mapped(number)
+
     def _map_shard(self, number: int) -> tuple[mmap.mmap, Arrays]:
-        """Views of a safetensors file. The library's own reader would copy each array whole."""
         with self._paths[number].open("rb") as file:
             memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        data_start = 8 + int.from_bytes(memory[:8], "little")
-        data = np.frombuffer(memory, np.uint8)[data_start:]
-        return memory, {
-            name: data[slice(*entry["data_offsets"])].view(_DTYPES[entry["dtype"]]).reshape(entry["shape"])
-            for name, entry in json.loads(memory[8:data_start]).items()
-        }
+        return memory, views(memory)
 
 
-def _checked_manifest(folder: Path) -> dict[str, Any]:
-    """The content of a store's manifest, once it and the shards have been found sound."""
+def views(memory: mmap.mmap) -> Arrays:
+    """The arrays of a safetensors file. The library's own reader would copy each whole."""
+    data_start = 8 + int.from_bytes(memory[:8], "little")
+    data = np.frombuffer(memory, np.uint8)[data_start:]
+    return {
+        name: data[slice(*entry["data_offsets"])].view(_DTYPES[entry["dtype"]]).reshape(entry["shape"])
+        for name, entry in json.loads(memory[8:data_start]).items()
+    }
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    """The content of a store's manifest, once it has been found sound."""
     path = folder / MANIFEST
     try:
         manifest = files.read_json(path)
@@ -228,38 +261,57 @@ def _checked_manifest(folder: Path) -> dict[str, Any]:
     has_checksums = not migrations.store_predates_checksums(manifest)
     checksum = manifest.pop("checksum", None)
     if "shards" not in manifest or (has_checksums and checksum != files.digest(manifest)):
-        raise _Damaged(f"The prepared store is damaged at {path}.")
+        raise Damaged(f"The prepared store is damaged at {path}.")
+    return manifest
+
+
+def _check_shards(folder: Path, manifest: Mapping[str, Any]) -> None:
     is_large = sum(shard["bytes"] for shard in manifest["shards"]) > _ALWAYS_CHECKED_BYTES
     digest = functools.partial(files.remembered_digest, cache=folder.parents[1]) if is_large else files.file_digest
     for shard in manifest["shards"]:
         path = folder / shard["file"]
         with contextlib.suppress(FileNotFoundError, safetensors.SafetensorError):
             safetensors.safe_open(path, "numpy").keys()
-            if path.stat().st_size == shard["bytes"] and (not has_checksums or digest(path) == shard["sha256"]):
+            if path.stat().st_size == shard["bytes"] and ("sha256" not in shard or digest(path) == shard["sha256"]):
                 continue
-        raise _Damaged(f"The prepared store is damaged at {path}.")
-    return manifest
+        raise Damaged(f"The prepared store is damaged at {path}.")
 
 
-def _write(folder: Path, fingerprint: str, shards: Iterable[Shard]) -> None:
+def summarized(file: str, shard: Shard) -> tuple[bytes, Summary]:
+    """A shard as the content of that file, and its summary."""
+    content = safetensors.numpy.save(dict(shard.arrays))
+    histogram = np.bincount(shard.arrays["lengths"])
+    return content, Summary(file, len(content), hashlib.sha256(content).hexdigest(), histogram, shard.totals)
+
+
+def manifest_of(version: int, fingerprint: str, summaries: Iterable[Summary], totals: Totals) -> str:
+    """The text of a manifest. The shards' totals are added to the given ones."""
     histogram = np.zeros(0, np.int64)
-    totals: dict[str, Any] = {}
     entries = []
-    for number, shard in enumerate(shards):
-        path = folder / f"shard-{number:05d}.safetensors"
-        size = path.write_bytes(safetensors.numpy.save(dict(shard.arrays)))
-        lengths = shard.arrays["lengths"]
-        entries.append({"file": path.name, "examples": len(lengths), "bytes": size, "sha256": files.file_digest(path)})
-        counts = np.bincount(lengths, minlength=len(histogram))
-        histogram = counts + np.pad(histogram, (0, len(counts) - len(histogram)))
-        totals |= {name: totals.get(name, 0) + value for name, value in shard.totals.items()}
-        if number % 4 == 3:
-            log.info(f"  {histogram @ np.arange(len(histogram)):,} tokens so far")
+    for file, size, sha256, counts, own in summaries:
+        entries.append({"file": file, "examples": int(counts.sum()), "bytes": size, "sha256": sha256})
+        histogram = np.pad(histogram, (0, max(len(counts) - len(histogram), 0)))
+        histogram[: len(counts)] += counts
+        totals = {**totals, **{name: totals.get(name, 0) + value for name, value in own.items()}}
     manifest = {
-        "format_version": FORMAT_VERSION,
+        "format_version": version,
         "fingerprint": fingerprint,
         "shards": entries,
         "histogram": histogram.tolist(),
         "totals": {name: np.asarray(value).tolist() for name, value in totals.items()},
     }
-    files.write_text(folder / MANIFEST, json.dumps(manifest | {"checksum": files.digest(manifest)}))
+    return json.dumps(manifest | {"checksum": files.digest(manifest)})
+
+
+def _write(folder: Path, fingerprint: str, shards: Iterable[Shard]) -> None:
+    def summaries() -> Iterator[Summary]:
+        tokens = 0
+        for number, shard in enumerate(shards):
+            content, summary = summarized(f"shard-{number:05d}.safetensors", shard)
+            (folder / summary.file).write_bytes(content)
+            tokens += int(shard.arrays["lengths"].sum())
+            if number % 4 == 3:
+                log.info(f"  {tokens:,} tokens so far")
+            yield summary
+
+    files.write_text(folder / MANIFEST, manifest_of(_IN_ONE_FOLDER, fingerprint, summaries(), {}))

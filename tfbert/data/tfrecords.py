@@ -2,10 +2,11 @@
 
 import contextlib
 import gzip
+import io
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -33,25 +34,30 @@ class Records(NamedTuple):
     is_random: np.ndarray  # The next-sentence label; -1 where there is none.
 
 
-def tfrecord_compression(path: Path) -> str | None:
+def _opened(source: Path | bytes) -> BinaryIO:
+    """A file, or its first bytes."""
+    return io.BytesIO(source) if isinstance(source, bytes) else source.open("rb")
+
+
+def tfrecord_compression(source: Path | bytes) -> str | None:
     """TensorFlow's name for a TFRecord file's compression, "" or "GZIP"; None for any other file.
 
     Such a file has no magic number, but it begins with a length and the checksum of that length.
     """
     from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import masked_crc32c
 
-    for compression, opener in (("", open), ("GZIP", gzip.open)):
-        with contextlib.suppress(gzip.BadGzipFile, EOFError, zlib.error), opener(path, "rb") as file:
-            start = file.read(12)
+    for compression in ("", "GZIP"):
+        with contextlib.suppress(gzip.BadGzipFile, EOFError, zlib.error), _opened(source) as file:
+            start = (gzip.GzipFile(fileobj=file) if compression else file).read(12)
             if len(start) == 12 and masked_crc32c(start[:8]) == int.from_bytes(start[8:], "little"):
                 return compression
     return None
 
 
-def is_empty(path: Path) -> bool:
+def is_empty(source: Path | bytes) -> bool:
     """Whether a file holds nothing, compressed or not."""
-    with contextlib.suppress(gzip.BadGzipFile, EOFError, zlib.error), gzip.open(path) as file:
-        return not file.read(1)
+    with contextlib.suppress(gzip.BadGzipFile, EOFError, zlib.error), _opened(source) as file:
+        return not gzip.GzipFile(fileobj=file).read(1)
     return False
 
 

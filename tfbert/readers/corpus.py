@@ -19,7 +19,7 @@ from tfbert.readers.tables import Header, header_with, read_table
 PASSAGE_CHARACTERS = 2**16
 # A stop, with any closing marks, unless it follows an initial or comes before a lower-case letter; or a Chinese stop.
 _SENTENCE_END = re.compile(r"""([.!?।؟](?<!\b[A-Z]\.)["')\]”’»]*)[ \t]+(?=[^a-z \t])|([。！？]+[」』”）]*)""")
-_WIKI_OPENING = '<doc id="'
+WIKI_OPENING = '<doc id="'
 _WIKI_CLOSING = "</doc>"
 _MARKUP = re.compile(r"\s*<(\?xml |!doctype html|html[ >]|mediawiki )", re.IGNORECASE)
 
@@ -42,20 +42,27 @@ def read_corpus(
     reading = reading or Reading(settings)
     field = settings.text_field
     for path in paths:
-        if suffix(path) in (".csv", ".tsv") or is_binary_table(path):
+        if is_delimited(path) or is_binary_table(path):
             header = Header(lambda cells: find_name(field, cells) is not None)
             yield from _from_records(read_table(path, settings, reading, header), field, reading)
             continue
         first, pieces = first_piece(path, reading)
-        if first is None:
-            continue
-        if is_json(path, first):
-            yield from _from_records(json_records(first, pieces, reading), field, reading)
-            continue
-        is_wiki = first.text.startswith(_WIKI_OPENING)
-        if not is_wiki and (suffix(path) in (".html", ".htm", ".xml") or _MARKUP.match(first.text)):
-            raise UserError(f"{path} would be read with its markup. Give a corpus as plain text or JSON Lines.")
-        yield from _from_text(pieces, is_wiki, reading)
+        if first:
+            yield from from_pieces(path, first, pieces, field, reading)
+
+
+def is_delimited(path: Path) -> bool:
+    return suffix(path) in (".csv", ".tsv")
+
+
+def from_pieces(path: Path, first: Line, pieces: Iterable[Line], field: str, reading: Reading) -> Iterator[Passage]:
+    """The passages in some lines of a file that is no table. The file's `first` line tells its format."""
+    if is_json(path, first):
+        return _from_records(json_records(first, pieces, reading), field, reading)
+    is_wiki = first.text.startswith(WIKI_OPENING)
+    if not is_wiki and (suffix(path) in (".html", ".htm", ".xml") or _MARKUP.match(first.text)):
+        raise UserError(f"{path} would be read with its markup. Give a corpus as plain text or JSON Lines.")
+    return _from_text(pieces, is_wiki, reading)
 
 
 def _from_records(records: Iterable[Record], field: str, reading: Reading) -> Iterator[Passage]:
@@ -75,7 +82,7 @@ def _from_text(pieces: Iterable[Line], is_wiki: bool, reading: Reading) -> Itera
             reading.skip(piece.error(piece.flaw))
         text = held if piece.flaw else held + piece.text
         held = ""
-        if is_wiki and text.startswith((_WIKI_OPENING, _WIKI_CLOSING)):
+        if is_wiki and text.startswith((WIKI_OPENING, _WIKI_CLOSING)):
             opens_document = True
         elif not text.strip():
             opens_document |= not (is_wiki or piece.flaw)

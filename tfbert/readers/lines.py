@@ -77,13 +77,18 @@ class Line(NamedTuple):
         return self.text
 
 
-def read_pieces(path: Path | None, reading: Reading, skimmer: Skimmer | None = None) -> Iterator[Line]:
-    """The lines of a file, or of standard input for None. A long one comes in pieces, so memory is bounded."""
+def read_pieces(
+    path: Path | None, reading: Reading, skimmer: Skimmer | None = None, content: bytes | None = None
+) -> Iterator[Line]:
+    """The lines of a file, or of standard input for None. A long one comes in pieces, so memory is bounded.
+
+    With the file's `content`, its path only names it.
+    """
     source = str(path or "standard input")
     number = 1
     ending = "\n"
     goes_on = False
-    with reading_errors(source), open(path or sys.stdin.fileno(), "rb", SAMPLE_BYTES, closefd=bool(path)) as raw:
+    with reading_errors(source), _opened(path, content) as raw:
         file = _decoded(_unpacked(raw, source), source, reading)
         readline = functools.partial(skimmer.readline, file) if skimmer else file.readline
         try:
@@ -109,6 +114,12 @@ def read_pieces(path: Path | None, reading: Reading, skimmer: Skimmer | None = N
             ) from error
     if goes_on:
         yield Line(source, number, "")
+
+
+def _opened(path: Path | None, content: bytes | None) -> Any:
+    if content is not None:
+        return io.BufferedReader(io.BytesIO(content), min(len(content) + 1, SAMPLE_BYTES))
+    return open(path or sys.stdin.fileno(), "rb", SAMPLE_BYTES, closefd=bool(path))
 
 
 def _decoded(file: Any, source: str, reading: Reading) -> io.TextIOWrapper:
@@ -230,9 +241,11 @@ class _BombGuard(io.RawIOBase):
         return size
 
 
-def first_piece(path: Path, reading: Reading, skimmer: Skimmer | None = None) -> tuple[Line | None, Iterator[Line]]:
+def first_piece(
+    path: Path, reading: Reading, skimmer: Skimmer | None = None, content: bytes | None = None
+) -> tuple[Line | None, Iterator[Line]]:
     """The first piece that is not blank, by which a file's format is told, and all pieces from that one on."""
-    pieces = itertools.dropwhile(lambda line: not line.text.strip(), read_pieces(path, reading, skimmer))
+    pieces = itertools.dropwhile(lambda line: not line.text.strip(), read_pieces(path, reading, skimmer, content))
     first = next(pieces, None)
     if first is None:
         reading.warn("empty", f"{path} is empty.")

@@ -15,7 +15,7 @@ from tfbert.backends import Inference
 from tfbert.config import TrainSettings
 from tfbert.console import Progress, clock, log
 from tfbert.data import Cursor
-from tfbert.data.dataset import laid_out
+from tfbert.data.dataset import explaining_loads, laid_out
 from tfbert.data.mixture import Mixture
 from tfbert.distributed import Communicator, devices
 from tfbert.errors import Diverged, TfbertError
@@ -195,7 +195,7 @@ def _run_steps(
         checkpointer = Checkpointer(
             ranks, settings, end, save, evaluator, checkpoints.writer, divergence, folder, checkpoints.pinned
         )
-        with checkpointer.guarding():
+        with checkpointer.guarding(), explaining_loads():
             trainer.fit(dataset, callbacks=[*callbacks, checkpointer], verbose=0)
     if reporter:
         speed = reporter.tokens / reporter.seconds

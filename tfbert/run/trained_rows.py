@@ -81,7 +81,8 @@ def without_trained_rows(data: PreparedData, trained: TrainedRows, ranks: Commun
     seen = int(is_seen.sum())
     if not seen:  # A corpus has no rows to know again, but it has files.
         shared = {path.resolve() for path in data.train_files} & {path.resolve() for path in data.eval_files}
-        return data._replace(seen_rows=0 if is_complete or not len(is_seen) else None, is_training_score=bool(shared))
+        is_trained = bool(shared) and not data.train.excludes_held_out
+        return data._replace(seen_rows=0 if is_complete or not len(is_seen) else None, is_training_score=is_trained)
     if is_seen.all():
         log.warning("The model or an ancestor of it trains on every held-out row, so its score is a training score.")
         return data._replace(seen_rows=seen, is_training_score=True)

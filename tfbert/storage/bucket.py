@@ -237,9 +237,9 @@ class Bucket:
             return sorted(path.rstrip("/").rpartition("/")[2] for path in paths if path.rstrip("/") != self._key)
         return []
 
-    def read(self, name: str) -> bytes | None:
+    def read(self, name: str, start: int | None = None, stop: int | None = None) -> bytes | None:
         with contextlib.suppress(FileNotFoundError):
-            return self._ask(name, self._store.cat_file)
+            return self._ask(name, functools.partial(self._store.cat_file, start=start, end=stop))
         return None
 
     def is_encoded(self, name: str) -> bool:

@@ -8,23 +8,34 @@ import glob
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from tfbert import files, locks, urls
 from tfbert.console import log
-from tfbert.errors import StorageError, UserError
+from tfbert.errors import StorageError, UserError, reading_errors
 from tfbert.storage.bucket import Bucket, Entry, in_parallel
 
 _WILDCARD = re.compile(r"[*?[]")
 _WORTH_A_LINE = 2**26  # Bytes.
+_FINE_TICK = 0.02  # Seconds, of a file system's clock.
+_COARSE_TICK = 2
 
 
 class _Listed(NamedTuple):
     bucket: Bucket
     name: str
     entry: Entry
+
+
+class Version(NamedTuple):
+    """It differs once a file has been written to, and is the same for all hosts that see that very file."""
+
+    place: str
+    size: int
+    stamp: str
 
 
 _listed: dict[Path, _Listed] = {}  # The objects that `list_files` has found, by the paths of their copies.
@@ -154,6 +165,68 @@ def fetched(path: Path) -> Path:
     return path
 
 
+@contextlib.contextmanager
+def borrowed(path: Path) -> Iterator[None]:
+    """Has the file on the disk for the length of a block. A copy that was fetched for it is deleted afterwards."""
+    if path not in _listed:
+        yield
+        return
+    with locks.lock(f"{note_path(path)}.borrowed"):
+        is_kept = is_copy(path, _listed[path].entry)
+        try:
+            fetched(path)
+            yield
+        finally:
+            if not is_kept:
+                path.unlink(missing_ok=True)
+
+
+def has_ranges(path: Path) -> bool:
+    """Whether `read_range` can read the file."""
+    return path not in _listed or not _listed[path].bucket.is_encoded(_listed[path].name)
+
+
+def read_range(path: Path, start: int, stop: int) -> bytes:
+    """Bytes that a file or a listed object is known to have. Nothing else is read or fetched."""
+    if start >= stop:
+        return b""
+    if path in _listed:
+        content = _listed[path].bucket.read(_listed[path].name, start, stop)
+    else:
+        with reading_errors(str(path)), path.open("rb") as file:
+            file.seek(start)
+            content = file.read(stop - start)
+    if content is None or len(content) != stop - start:
+        raise UserError(f"{path} changed while it was being read. Run the command again.")
+    return content
+
+
+def versions(paths: Sequence[Path]) -> list[Version]:
+    """Those of files and of listed objects. It returns once the file clock has moved on, so that any write shows."""
+    found = []
+    settled = 0.0
+    for path in paths:
+        if path in _listed:
+            found.append(Version(urls.as_urls(str(path)), *_listed[path].entry))
+        else:
+            status = path.stat()
+            found.append(Version(str(path.resolve()), status.st_size, _stamp(status)))
+            settled = max(settled, status.st_ctime + (_FINE_TICK if status.st_ctime_ns % 10**9 else _COARSE_TICK))
+    time.sleep(min(max(settled - time.time(), 0), _COARSE_TICK))
+    return found
+
+
+def is_current(path: Path, version: Version) -> bool:
+    if path in _listed:
+        return _listed[path].bucket.entry(_listed[path].name) == (version.size, version.stamp)
+    status = path.stat()
+    return (status.st_size, _stamp(status)) == (version.size, version.stamp)
+
+
+def _stamp(status: os.stat_result) -> str:
+    return f"{status.st_mtime_ns} {status.st_ctime_ns}"
+
+
 def on_disk(name: str | Path) -> Path:
     """The local path of a file or a folder, which is fetched if it is named by URL."""
     if not urls.is_url(name):
@@ -182,7 +255,7 @@ def digests(paths: Sequence[Path], cache: Path) -> list[str]:
     found = [files.remembered_digest(path, cache) for path in paths]
     if place := _place_of_digests(paths, cache):
         try:
-            place.write("", json.dumps(found).encode())
+            place.create("", json.dumps(found).encode())  # All ranks come here, and GCS takes one write a second.
         except UserError as error:  # A cache of finished stores may be read-only.
             log.debug(error)
     return found

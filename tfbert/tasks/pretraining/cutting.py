@@ -1,18 +1,16 @@
 """Cuts a corpus into sequences, and those into two segments. Every token lands in exactly one sequence."""
 
 import bisect
-import hashlib
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tfbert import files, hashing
+from tfbert import hashing
 from tfbert.config import PretrainSettings
 from tfbert.data.hold_out import HoldOut
-from tfbert.data.shared_work import Piece, SharedWork
 from tfbert.data.store import Shard
 from tfbert.readers.corpus import Passage, split_sentences
 from tfbert.streams import in_groups, map_on_threads
@@ -21,9 +19,8 @@ from tfbert.text import Tokenizer, Vocabulary, as_tensor
 
 REVISION = 1  # Part of a store's fingerprint. Raise it when the same text would give other shards.
 SHARD_TOKENS = 2**22
-_BATCH_CHARACTERS = 2**17
-_BATCHES_A_PIECE = 8
-_TOTAL = "total/"
+CHARACTERS_AT_ONCE = 2**20
+_BATCH_CHARACTERS = 2**17  # A shard of `cut_corpus` is a whole number of such batches.
 CHINESE_CHARACTER = "[\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003134f]"
 _SPACED = re.compile(rf"{CHINESE_CHARACTER}\s+{CHINESE_CHARACTER}")
 _WORD = re.compile(f"{CHINESE_CHARACTER}+")
@@ -39,54 +36,56 @@ class Stretch(NamedTuple):
     opens_document: np.ndarray  # For each sentence.
     joined: np.ndarray = np.zeros(0, np.uint8)  # For each token, as `joined_characters` gives it; or nothing.
 
+    @staticmethod
+    def of(runs: Iterable["Stretch"]) -> "Stretch":
+        return Stretch(*map(np.concatenate, zip(*runs, strict=True)))
+
+    def document_edges(self) -> np.ndarray:
+        """Where each document that has any token starts, and where the last one ends."""
+        sentence_starts = np.cumsum(self.sentence_lengths) - self.sentence_lengths
+        return np.union1d(sentence_starts[self.opens_document], [0, len(self.tokens)])
+
+    def without(self, dropped: np.ndarray) -> "Stretch":
+        """Without some documents. `dropped` has packed bits, one for each that has any token."""
+        if not dropped.any():
+            return self
+        edges = self.document_edges()
+        of_tokens = np.repeat(np.unpackbits(dropped, count=len(edges) - 1) == 0, np.diff(edges))
+        of_sentences = np.append(of_tokens, False)[np.cumsum(self.sentence_lengths) - self.sentence_lengths]
+        joined = self.joined[of_tokens] if len(self.joined) else self.joined
+        return Stretch(
+            self.tokens[of_tokens], self.sentence_lengths[of_sentences], self.opens_document[of_sentences], joined
+        )
+
 
 def token_dtype(vocabulary: Vocabulary) -> type:
     return np.uint16 if len(vocabulary) <= 2**16 else np.int32
 
 
-def cut_corpus(
-    passages: Iterable[Passage],
-    tokenizer: Tokenizer,
-    max_length: int,
-    settings: PretrainSettings,
-    work: SharedWork,
-) -> Iterator[Shard]:
-    """Shards whose example i is `first[i]` tokens from `starts[i]` on, and then `second[i]` more.
-
-    They are the same however many threads, and processes with the same `work`, take part.
-    """
+def tokenizing(tokenizer: Tokenizer, settings: PretrainSettings) -> Callable[[list[Passage]], Stretch]:
+    """A function from passages to their tokens, which several threads may call at once."""
     vocabulary = tokenizer.vocabulary
     to_ids = tokenizer.in_bulk()
-    dtype = token_dtype(vocabulary)
 
-    def tokenize(batches: list[list[Passage]]) -> Piece:
-        sentences, opens = zip(*(_sentences(batch, vocabulary.keeps_spaces) for batch in batches), strict=True)
-        texts = list(itertools.chain.from_iterable(sentences))
+    def tokenize(passages: list[Passage]) -> Stretch:
+        texts, opens = _sentences(passages, vocabulary.keeps_spaces)
         ids = to_ids(as_tensor(texts))
-        edges = np.cumsum([len(own) for own in sentences])[:-1]
         splits = ids.row_splits.numpy()
-        tokens = np.split(ids.values.numpy().astype(dtype), splits[edges])
         joined = joined_characters(texts, splits, tokenizer) if settings.whole_word_mask else np.zeros(0, np.uint8)
-        runs = map(Stretch, tokens, np.split(np.diff(splits), edges), opens, np.split(joined, splits[edges]))
-        return {f"{index}/{name}": array for index, run in enumerate(runs) for name, array in run._asdict().items()}
+        return Stretch(ids.values.numpy().astype(token_dtype(vocabulary)), np.diff(splits), opens, joined)
 
-    def cut(numbered: tuple[int, Stretch]) -> Piece:
-        shard = cut_shard(*numbered, vocabulary, max_length, settings)
-        return {**shard.arrays, **{f"{_TOTAL}{name}": np.asarray(value) for name, value in shard.totals.items()}}
+    return tokenize
 
-    chunks = in_groups(in_groups(passages, _BATCH_CHARACTERS, lambda passage: len(passage.text) + 1), _BATCHES_A_PIECE)
-    pieces = work.map(tokenize, chunks, _digest_text, 64, map_on_threads)
-    runs = (
-        Stretch(*(piece[f"{index}/{name}"] for name in Stretch._fields))
-        for piece in pieces
-        for index in range(len(piece) // len(Stretch._fields))
-    )
-    groups = in_groups(runs, SHARD_TOKENS, lambda run: len(run.tokens))
-    joined = enumerate(Stretch(*map(np.concatenate, zip(*group, strict=True))) for group in groups)
-    filled = ((number, run) for number, run in joined if len(run.tokens))
-    for piece in work.map(cut, filled, _digest_tokens, 8):
-        totals = {name.removeprefix(_TOTAL): piece.pop(name) for name in sorted(piece) if name.startswith(_TOTAL)}
-        yield Shard(piece, totals)
+
+def cut_corpus(
+    passages: Iterable[Passage], tokenizer: Tokenizer, max_length: int, settings: PretrainSettings
+) -> Iterator[Shard]:
+    """The shards of a run that began before corpora were read in parts: all documents, cut as one stream."""
+    batches = in_groups(passages, _BATCH_CHARACTERS, lambda passage: len(passage.text) + 1)
+    runs = map_on_threads(tokenizing(tokenizer, settings), batches)
+    for number, run in enumerate(map(Stretch.of, in_groups(runs, SHARD_TOKENS, lambda run: len(run.tokens)))):
+        if len(run.tokens):
+            yield cut_shard(number, run, tokenizer.vocabulary, max_length, settings)
 
 
 def _sentences(batch: list[Passage], with_spaces: bool) -> tuple[list[str], np.ndarray]:
@@ -112,24 +111,15 @@ def _as_running_text(sentences: list[str], passage: Passage) -> list[str]:
     return spaced
 
 
-def _digest_text(batches: list[list[Passage]]) -> str:
-    text = "".join(f"{opens:d} {len(text)} {text}" for batch in batches for text, opens in batch)
-    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
-
-
-def _digest_tokens(numbered: tuple[int, Stretch]) -> str:
-    return files.digest([hashlib.sha256(array.data).hexdigest() for array in numbered[1]])
-
-
 def cut_shard(number: int, run: Stretch, vocabulary: Vocabulary, max_length: int, settings: PretrainSettings) -> Shard:
+    """A shard whose example i is `first[i]` tokens from `starts[i]` on, and then `second[i]` more."""
     sentence_starts = np.cumsum(run.sentence_lengths) - run.sentence_lengths
     opened = np.unique(sentence_starts[run.opens_document])
-    document_edges = np.union1d(opened, [0, len(run.tokens)])  # A shard may begin in the middle of a document.
     cutter = _Cutter(np.unique(sentence_starts).tolist(), vocabulary.continues_word[run.tokens], number)
     room = vocabulary.template.room(max_length, pair=settings.nsp)
 
     rows = []
-    for document, (begin, end) in enumerate(itertools.pairwise(document_edges.tolist())):
+    for document, (begin, end) in enumerate(itertools.pairwise(run.document_edges().tolist())):
         for start, stop in cutter.sequences(begin, end, room, settings.short_seq_prob):
             middle = cutter.middle(start, stop, whole=stop - start == end - begin) if settings.nsp else stop
             rows.append((start, middle - start, stop - middle, document))
@@ -204,8 +194,13 @@ def joined_characters(sentences: Sequence[str], first_tokens: np.ndarray, tokeni
     return joined
 
 
+def is_held_out(document: Iterable[Passage], hold_out: HoldOut) -> bool:
+    start = next(in_groups(document, _DECIDING_CHARACTERS, lambda passage: len(passage.text)))
+    return hold_out.draws(" ".join(passage.text for passage in start))
+
+
 def side_of(passages: Iterable[Passage], hold_out: HoldOut, is_held: bool) -> Iterator[Passage]:
-    """For --hold-out: the passages of the documents that are held out, or of the others."""
+    """For `cut_corpus`: the passages of the documents that are held out, or of the others."""
     opened = 0
 
     def document_number(passage: Passage) -> int:
@@ -216,7 +211,7 @@ def side_of(passages: Iterable[Passage], hold_out: HoldOut, is_held: bool) -> It
     for _, document in itertools.groupby(passages, document_number):
         parts = in_groups(document, _DECIDING_CHARACTERS, lambda passage: len(passage.text))
         start = next(parts)
-        if hold_out.draws(" ".join(passage.text for passage in start)) == is_held:
+        if is_held_out(start, hold_out) == is_held:
             yield from itertools.chain(start, itertools.chain.from_iterable(parts))
 
 

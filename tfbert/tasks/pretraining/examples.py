@@ -15,6 +15,7 @@ from tfbert.config import PretrainSettings
 from tfbert.data import Store
 from tfbert.data.examples import Features, StoredExamples
 from tfbert.readers.reading import SKIPPED
+from tfbert.tasks.pretraining.corpus import DUPLICATES, LEFT_OUT
 from tfbert.tasks.pretraining.cutting import CHINESE_CHARACTER
 from tfbert.tasks.pretraining.next_sentence import partners
 from tfbert.text import Vocabulary
@@ -125,10 +126,18 @@ class MaskedExamples(StoredExamples):
 
     def __init__(self, store: Store, vocabulary: Vocabulary, settings: PretrainSettings, seed: int) -> None:
         super().__init__(store)
+        self.sampled = store.sampled
         self._vocabulary = vocabulary
         self._nsp = settings.nsp
         self._seed = seed
         self._mask = Masker(vocabulary, settings, seed)
+
+    @property
+    def excludes_held_out(self) -> bool:
+        return LEFT_OUT in self.store.totals
+
+    def shuffled(self, positions: np.ndarray, seed: int, epoch: int) -> np.ndarray:
+        return self.store.shuffled(positions, seed, epoch)
 
     def decayed(self, progress: float) -> Self:
         examples = copy.copy(self)
@@ -181,7 +190,8 @@ class PretrainingExamples(MaskedExamples):
     def describe(self) -> str:
         totals = self.store.totals
         text = f"{totals['documents']:,} documents, {len(self.store):,} sequences"
-        text = f"{totals[SKIPPED]:,} {SKIPPED}, {text}" if totals.get(SKIPPED) else text
+        lost = [f"{totals[name]:,} {name}" for name in (SKIPPED, DUPLICATES, LEFT_OUT) if totals.get(name)]
+        text = ", ".join([*lost, text])
         if not self._nsp:
             return text
         random = totals["random_pairs"] / max(totals["pairs"], 1)

@@ -6,7 +6,7 @@ and ending from giving the label away.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,10 +38,10 @@ def partners(shard: Arrays, indices: np.ndarray, seed: int, epoch: int, number: 
     return np.where(heads & (length > 0) & (documents[indices] != documents[others]), others, indices)
 
 
-def pairing_problem(totals: Mapping[str, Any], sequences: int, sample: Sequence[Passage]) -> str | None:
-    """Why a corpus cannot teach it, if so. `totals` are a store's or a shard's, and `sample` is the corpus's start."""
+def pairing_problem(totals: Mapping[str, Any], sequences: int, sample: Callable[[], Sequence[Passage]]) -> str | None:
+    """Why a corpus cannot teach it, if so. `totals` are a store's or a shard's, and `sample` reads its start."""
     if totals["pairs"] < _FEWEST_PAIRS * sequences:
-        return _why_single_sentences(sample)
+        return _why_single_sentences(sample())
     if totals["documents"] == 1:
         return "it is one document, so no pair can be random. Put a blank line between documents"
     if totals["pairs"] >= _ENOUGH_TO_JUDGE and totals["random_pairs"] < _FEWEST_RANDOM * totals["pairs"]:

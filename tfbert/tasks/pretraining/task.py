@@ -1,6 +1,7 @@
 """The pre-training task."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -13,24 +14,26 @@ from tfbert.config import ExportSettings, PretrainSettings, TrainSettings, flag
 from tfbert.config.defaults import preset_defaults
 from tfbert.console import log
 from tfbert.data import Store
+from tfbert.data.dataset import explaining_loads
 from tfbert.data.examples import StoredExamples
 from tfbert.data.hold_out import HoldOut
-from tfbert.data.shared_work import SharedWork
 from tfbert.data.store import Shard
 from tfbert.data.tfrecords import is_empty, tfrecord_compression
+from tfbert.distributed.launcher import launched_rank
 from tfbert.errors import UserError
 from tfbert.files import cache_folder
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.sentence_modules import has_modules
 from tfbert.modeling.starting_point import StartingPoint
-from tfbert.readers.corpus import read_corpus
+from tfbert.readers.corpus import Passage, read_corpus
 from tfbert.serving import Served
 from tfbert.storage import copies
 from tfbert.storage.paths import Files, find_files, name_files
 from tfbert.tasks.base import DataFiles, Task
 from tfbert.tasks.evaluation import Evaluation, require_numbers
 from tfbert.tasks.pretraining import cutting, records
+from tfbert.tasks.pretraining.corpus import LEFT_OUT, Corpora, Text
 from tfbert.tasks.pretraining.examples import MaskedExamples, PretrainingExamples
 from tfbert.tasks.pretraining.model import PretrainingModel
 from tfbert.tasks.pretraining.next_sentence import pairing_problem
@@ -41,6 +44,7 @@ from tfbert.training import Objective, Trainer
 
 _MANY_UNKNOWN = 0.05
 _SAMPLE_PASSAGES = 200
+_HEAD_BYTES = 2**12
 _MASKING = ("whole_word_mask", "max_predictions", "mask_prob", "final_mask_prob", "eval_mask_prob")
 
 
@@ -63,6 +67,7 @@ class Pretraining(Task):
             config.check_pairs(" Use --no-nsp.")
         return PretrainingModel(config, self.settings.nsp, seed, dtype)
 
+    @explaining_loads()
     def score(self, trainer: Trainer, examples: StoredExamples, dataset: tf.data.Dataset, tune: bool) -> Evaluation:
         return Evaluation(require_numbers(trainer.evaluate(dataset)))
 
@@ -101,26 +106,25 @@ class Pretraining(Task):
     # From files to examples.
 
     def find_files(self, patterns: Files, held_out: bool) -> list[Path]:
-        """The corpus's files. A corpus in a bucket is fetched only if its store must be built."""
+        """The corpus's files. Those in a bucket are only listed."""
         return find_files(patterns, fetch=False)
 
     def prepare(
         self, data: DataFiles, start: StartingPoint, preparation: Preparation
     ) -> tuple[Self, StoredExamples, StoredExamples | None]:
-        held_out: StoredExamples | None = None
-        if data.hold_out:
-            if _are_records(data.train, preparation.cache):
-                raise UserError("--hold-out takes whole documents, which TFRecords do not have. Give --eval FILES.")
-            held_out = self._from_text(data.train, preparation, is_held_out=True, hold_out=data.hold_out)
-        elif data.eval:
-            held_out = self._examples(data.eval, preparation, is_held_out=True)
-        return self, self._examples(data.train, preparation, is_held_out=False, hold_out=data.hold_out), held_out
+        if data.hold_out and _are_records(data.train, preparation.cache):
+            raise UserError("--hold-out takes whole documents, which TFRecords do not have. Give --eval FILES.")
+        corpora = self._corpora(preparation, data.hold_out)
+        held_text = Text(data.train, side=1) if data.hold_out else Text(data.eval) if data.eval else None
+        held_out = self._examples(corpora, held_text, is_held_out=True) if held_text else None
+        without = held_text if isinstance(held_out, PretrainingExamples) else None
+        return self, self._examples(corpora, Text(data.train), is_held_out=False, without=without), held_out
 
     def examples(
         self, files: Files, vocabulary: Vocabulary, max_length: int, seed: int | None = 0, cache: str | None = None
     ) -> MaskedExamples:
-        preparation = Preparation(vocabulary, max_length, cache, seed or 0)
-        return self._examples(self.find_files(files, seed is None), preparation, is_held_out=seed is None)
+        corpora = self._corpora(Preparation(vocabulary, max_length, cache, seed or 0), None)
+        return self._examples(corpora, Text(self.find_files(files, seed is None)), is_held_out=seed is None)
 
     def synthetic_examples(self, count: int, preparation: Preparation) -> PretrainingExamples:
         vocabulary, max_length, cache, seed, _ = preparation
@@ -129,13 +133,23 @@ class Pretraining(Task):
         store = Store.prepare([], recipe, lambda _: cutting.random_shards(count, vocabulary, max_length, own), cache)
         return PretrainingExamples(store, vocabulary, own, seed)
 
-    def _examples(
-        self, paths: Sequence[Path], preparation: Preparation, is_held_out: bool, hold_out: HoldOut | None = None
-    ) -> MaskedExamples:
+    def _corpora(self, preparation: Preparation, hold_out: HoldOut | None) -> Corpora:
+        return Corpora(self.settings, self.reading, preparation, hold_out, self._warn_early)
+
+    def _warn_early(self, text: Text, shard: Shard, passages: list[Passage]) -> None:
+        """Warns from a corpus's start, since a refusal needs the whole, which may take hours."""
+        problem = pairing_problem(shard.totals, len(shard.arrays["lengths"]), lambda: passages[:_SAMPLE_PASSAGES])
+        if self.settings.nsp and problem:
+            source = name_files(text.paths)
+            log.warning(f"If {source} goes on as it begins, it will be refused: {problem}, or use --no-nsp.")
+
+    def _examples(self, corpora: Corpora, text: Text, is_held_out: bool, without: Text | None = None) -> MaskedExamples:
+        paths = text.paths
+        preparation = corpora.preparation
         if _are_records(paths, preparation.cache):
             examples = self._from_records(paths, preparation, is_held_out)
         else:
-            examples = self._from_text(paths, preparation, is_held_out, hold_out)
+            examples = self._from_text(corpora, text, is_held_out, without)
         source = name_files(paths)
         if (share := examples.unknown_share()) > _MANY_UNKNOWN:
             unknown = preparation.vocabulary.tokens[preparation.vocabulary.unk_id]
@@ -174,49 +188,48 @@ class Pretraining(Task):
             log.info("The records' own masks are kept. --redraw-masks draws new ones.")
         return records.RecordExamples(store, vocabulary, *self._masking(preparation, is_held_out))
 
-    def _from_text(
-        self, paths: Sequence[Path], preparation: Preparation, is_held_out: bool, hold_out: HoldOut | None
-    ) -> MaskedExamples:
-        vocabulary, max_length, cache, _, begun_store = preparation
+    def _from_text(self, corpora: Corpora, text: Text, is_held_out: bool, without: Text | None) -> MaskedExamples:
+        preparation = corpora.preparation
+        hold_out = corpora.hold_out
+        source = name_files(text.paths)
+        store = corpora.store(text, without) if self.rules.reads_in_parts else self._first_store(corpora, text)
+        if launched_rank() == 0 and not corpora.has_prepared(text) and not copies.is_listed(text.paths[0]):
+            take(1, read_corpus(text.paths[:1], self.settings, self.reading.aside()))  # It names the columns.
+        if hold_out and not len(store):
+            raise UserError(f"--hold-out takes whole documents, and {source} has too few for {hold_out.share:g}.")
+        if not len(store) and store.totals.get(LEFT_OUT):
+            raise UserError(
+                f"Every document of {source} is also in --eval, and so is not trained on. Give other text to --eval, "
+                "or --hold-out 0.1 in its place."
+            )
+        if not len(store):
+            raise UserError(f"There is no text in {source}.")
+        examples = PretrainingExamples(store, preparation.vocabulary, *self._masking(preparation, is_held_out))
+        sample = functools.partial(corpora.sample, text, _SAMPLE_PASSAGES)
+        if self.settings.nsp and (problem := pairing_problem(store.totals, len(store), sample)):
+            message = f"Next-sentence prediction is degenerate on {source} ({examples.describe()}): {problem}"
+            _report_degenerate(f"{message}, or use --no-nsp.", is_held_out)
+        return examples
+
+    def _first_store(self, corpora: Corpora, text: Text) -> Store:
+        """The store of a run that began before corpora were read in parts. One worker builds it."""
+        vocabulary, max_length, cache, _, begun_store = corpora.preparation
+        hold_out = corpora.hold_out
         settings = self.settings
-        source = name_files(paths)
-        # Reading the sample also names the columns where the store is there already.
-        sample = take(_SAMPLE_PASSAGES, read_corpus(map(copies.fetched, paths), settings, self.reading.aside()))
 
-        def build(work: SharedWork) -> Iterator[Shard]:
+        def build(_: object) -> Iterator[Shard]:
             before = self.reading.skipped
-            passages = read_corpus(paths, settings, self.reading)
+            passages = read_corpus(text.paths, settings, self.reading)
             if hold_out:
-                passages = cutting.side_of(passages, hold_out, is_held_out)
-            shards = cutting.cut_corpus(passages, Tokenizer(vocabulary), max_length, settings, work)
-            return with_skipped(warn_early(shards), self.reading, lambda: self.reading.skipped - before)
-
-        def warn_early(shards: Iterator[Shard]) -> Iterator[Shard]:
-            """Warns from the first shard, since a refusal needs the whole corpus, which may take hours."""
-            for number, shard in enumerate(shards):
-                if settings.nsp and number == 0 and len(shard.arrays["tokens"]) >= cutting.SHARD_TOKENS:
-                    problem = pairing_problem(shard.totals, len(shard.arrays["lengths"]), sample)
-                    if problem:
-                        log.warning(
-                            f"If {source} goes on as it begins, it will be refused: {problem}, or use --no-nsp."
-                        )
-                yield shard
+                passages = cutting.side_of(passages, hold_out, bool(text.side))
+            shards = cutting.cut_corpus(passages, Tokenizer(vocabulary), max_length, settings)
+            return with_skipped(shards, self.reading, lambda: self.reading.skipped - before)
 
         recipe = [self.name, cutting.REVISION, vocabulary.digest, max_length]
         recipe += [settings.text_field, settings.nsp, settings.short_seq_prob, *reading_recipe(settings)]
         if hold_out:
-            recipe += ["held out" if is_held_out else "train", *hold_out]
-        variant = "words" if settings.whole_word_mask else ""
-        store = Store.prepare(paths, recipe, build, cache, variant, begun_store, shared=True)
-        if hold_out and not len(store):
-            raise UserError(f"--hold-out takes whole documents, and {source} has too few for {hold_out.share:g}.")
-        if not len(store):
-            raise UserError(f"There is no text in {source}.")
-        examples = PretrainingExamples(store, vocabulary, *self._masking(preparation, is_held_out))
-        if settings.nsp and (problem := pairing_problem(store.totals, len(store), sample)):
-            message = f"Next-sentence prediction is degenerate on {source} ({examples.describe()}): {problem}"
-            _report_degenerate(f"{message}, or use --no-nsp.", is_held_out)
-        return examples
+            recipe += ["held out" if text.side else "train", *hold_out]
+        return Store.prepare(text.paths, recipe, build, cache, "words" if settings.whole_word_mask else "", begun_store)
 
     # A trained model.
 
@@ -255,7 +268,10 @@ def _refuse_fine_tuned(folder: ModelFolder) -> None:
 
 
 def _are_records(paths: Sequence[Path], cache: str | None) -> bool:
-    """Whether the files hold TFRecords rather than text. It refuses a mix of both."""
+    """Whether the files hold TFRecords rather than text. Text among records is refused here, and the reverse later."""
+    first = next((head for head in map(_head, paths) if not is_empty(head)), b"")
+    if tfrecord_compression(first) is None:
+        return False
     has_passed = copies.known_digests(paths, cache_folder(cache))  # Then they are all alike, and one will do.
     if not has_passed:
         copies.fetch_all(paths)
@@ -265,6 +281,13 @@ def _are_records(paths: Sequence[Path], cache: str | None) -> bool:
     if len(by_kind) > 1:
         raise UserError(f"{by_kind[True]} holds TFRecords and {by_kind[False]} does not. Give one kind of file.")
     return True in by_kind
+
+
+def _head(path: Path) -> bytes:
+    if copies.has_ranges(path):
+        return copies.read_range(path, 0, min(copies.size_of(path), _HEAD_BYTES))
+    with copies.fetched(path).open("rb") as file:
+        return file.read(_HEAD_BYTES)
 
 
 def _report_degenerate(message: str, is_held_out: bool) -> None:
