@@ -49,11 +49,15 @@ parts.PART_BYTES //= 64
 cutting.SHARD_TOKENS //= 64
 main()
 """
+AS_LETTERS = str.maketrans("0123456789", "ilmnoprstu")
 QUICK_MODEL = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 32}
 
 
 def varied(corpus: list[Path], folder: Path, megabytes: int) -> Path:
-    """JSON Lines in files of up to 1 GB. A document is 5 to 15 of the corpus's paragraphs, drawn at random."""
+    """JSON Lines in files of up to 1 GB. A document is 5 to 15 of the corpus's paragraphs, drawn at random.
+
+    It ends in new words, one for each 30 of its own, as a large corpus keeps bringing words that no tokenizer has met.
+    """
     texts = (line for text in commands.documents(corpus) for line in text.split("\n") if line.strip())
     paragraphs = [json.dumps(text, ensure_ascii=False)[1:-1].encode() for text in texts]
     draw = random.Random(0)
@@ -61,7 +65,9 @@ def varied(corpus: list[Path], folder: Path, megabytes: int) -> Path:
     for first in range(0, megabytes, 1000):
         with (folder / f"{first:05d}.jsonl").open("wb") as file:
             while file.tell() < 1e6 * min(megabytes - first, 1000):
-                file.write(b'{"text": "%s"}\n' % rb"\n".join(draw.choices(paragraphs, k=draw.randint(5, 15))))
+                text = rb"\n".join(draw.choices(paragraphs, k=draw.randint(5, 15)))
+                new_words = draw.randbytes(3 * (text.count(b" ") // 30)).hex(" ", 3).translate(AS_LETTERS)
+                file.write(b'{"text": "%s %s"}\n' % (text, new_words.encode()))
     return folder
 
 
@@ -199,7 +205,7 @@ def bucket(corpus: list[Path], work: Path, steps: int = 1500) -> dict[str, Any]:
         result[name] = {
             "step_seconds": round((ended - began) / len(timed), 5),
             "tokens_per_second": round(sum(line["tokens"] for line in timed) / (ended - began)),
-            "mean_wait_for_data_seconds": round(statistics.fmean(line["data_seconds"] for line in timed), 5),
+            "mean_wait_for_data_seconds": round(statistics.fmean(line["input_seconds"] for line in timed), 5),
             "weights": files.file_digest(work / name / "model/model.safetensors")[:12],
         }
     return result

@@ -56,7 +56,7 @@ def test_the_share_of_a_host_that_never_comes_is_made_by_another(prepare_on, mon
 
 
 def shards_in(s3):
-    return [key for key in s3.proxy.keys("GET") if "/shards/" in key]
+    return [key for key in s3.proxy.keys("GET") if "/shards/" in key and "?" not in key]
 
 
 def local_shards():

@@ -18,7 +18,10 @@ from tfbert.readers.tables import Header, header_with, read_table
 
 PASSAGE_CHARACTERS = 2**16
 # A stop, with any closing marks, unless it follows an initial or comes before a lower-case letter; or a Chinese stop.
-_SENTENCE_END = re.compile(r"""([.!?।؟](?<!\b[A-Z]\.)["')\]”’»]*)[ \t]+(?=[^a-z \t])|([。！？]+[」』”）]*)""")
+# It begins with one set of characters, which is searched for several times faster than alternatives are.
+_SENTENCE_END = re.compile(
+    r"""[.!?।؟。！？](?:(?<=[.!?।؟])(?<!\b[A-Z]\.)["')\]”’»]*[ \t]+(?=[^a-z \t])|(?<=[。！？])[。！？]*[」』”）]*)"""
+)
 WIKI_OPENING = '<doc id="'
 _WIKI_CLOSING = "</doc>"
 _MARKUP = re.compile(r"\s*<(\?xml |!doctype html|html[ >]|mediawiki )", re.IGNORECASE)
@@ -107,7 +110,7 @@ def _passages(text: str, opens_document: bool) -> Iterator[Passage]:
 
 def split_sentences(text: str) -> list[str]:
     """Splits at line breaks and at what looks like a sentence's end. A wrong guess only moves a cut."""
-    return _SENTENCE_END.sub(lambda end: f"{end[1] or end[2]}\n", text).split("\n")
+    return _SENTENCE_END.sub(lambda end: end[0].rstrip(" \t") + "\n", text).split("\n")
 
 
 def read_documents(path: Path, settings: TableSettings, reading: Reading) -> Iterator[str]:

@@ -31,6 +31,7 @@ from tfbert.text.tokenizer_json import CONTINUATION, TokenizerJson
 from tfbert.text.vocabulary import Vocabulary
 
 _SURROGATES = re.compile("[\ud800-\udfff]")
+_NOT_UTF8 = b"\xff"
 traced_for_texts = tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
 
 
@@ -99,7 +100,7 @@ class Tokenizer(tf.Module):
     def in_bulk(self) -> Callable[[tf.Tensor], tf.RaggedTensor]:
         """A `tokenize` for a corpus, which several threads may call at once."""
         if self.vocabulary.json.library_splits_alike:
-            return self._by_library
+            return self._by_stretches if self.vocabulary.json.parts_words_at_spaces else self._by_library
         graph = self._graphs.ids_of_stretches if self.vocabulary.is_berts_own else self._graphs.ids
         return graph.get_concrete_function()
 
@@ -107,6 +108,24 @@ class Tokenizer(tf.Module):
         rows = self.vocabulary.json.ids([text.decode() for text in texts.numpy()])
         ids = np.fromiter(itertools.chain.from_iterable(rows), np.int32)
         return tf.RaggedTensor.from_row_lengths(ids, [len(row) for row in rows], validate=False)
+
+    def _by_stretches(self, texts: tf.Tensor) -> tf.RaggedTensor:
+        """Each stretch keeps the space before it. A text in which white space may come in runs stays whole."""
+        marked = [
+            text.replace(b" ", _NOT_UTF8 + b" ") if b"  " not in text and text.decode().isprintable() else text
+            for text in texts.numpy()
+        ]
+        return _each_stretch_once(self._by_library, _NOT_UTF8, tf.constant(np.array(marked, object), tf.string))
+
+
+def _each_stretch_once(
+    tokenize: Callable[[tf.Tensor], tf.RaggedTensor], mark: bytes, texts: tf.Tensor
+) -> tf.RaggedTensor:
+    """Where no token spans a mark, each distinct stretch between marks needs working out only once."""
+    stretches = tf.strings.split(texts, mark)
+    distinct, places = tf.unique(stretches.values)
+    ids = tf.gather(tokenize(distinct), places)
+    return tf.RaggedTensor.from_row_splits(ids.values, tf.gather(ids.row_splits, stretches.row_splits))
 
 
 def steps_to_words(json: TokenizerJson, signs_apart: bool = False) -> list[Step]:
@@ -135,7 +154,7 @@ class _Graphs:
         self.tokens = traced_for_texts(lambda texts: self._tokenize(texts, signs_apart=False))
         self.tokens_with_signs_apart = traced_for_texts(lambda texts: self._tokenize(texts, signs_apart=True))
         self.ids = traced_for_texts(lambda texts: self.tokens(texts).ids)
-        self.ids_of_stretches = traced_for_texts(self._each_stretch_once)
+        self.ids_of_stretches = traced_for_texts(lambda texts: _each_stretch_once(self.ids, b" ", texts))
         self._steps = functools.cache(functools.partial(steps_to_words, vocabulary.json))
 
     @functools.cached_property
@@ -168,13 +187,6 @@ class _Graphs:
         firsts = indices_of(ids > -2)
         lasts = following(firsts, tf.size(ids)) - 1  # Pieces leave no gaps.
         return _by_text(tf.gather(ids, firsts), tf.gather(stream.starts, firsts), tf.gather(stream.ends, lasts))
-
-    def _each_stretch_once(self, texts: tf.Tensor) -> tf.RaggedTensor:
-        """No token of BERT's spans a space, so each distinct stretch between spaces needs working out only once."""
-        stretches = tf.strings.split(texts, " ")
-        distinct, places = tf.unique(stretches.values)
-        ids = tf.gather(self.tokens(distinct).ids, places)
-        return tf.RaggedTensor.from_row_splits(ids.values, tf.gather(ids.row_splits, stretches.row_splits))
 
     @functools.cached_property
     def _spaces(self) -> np.ndarray:

@@ -123,6 +123,18 @@ class TokenizerJson:
                 return True
         return False
 
+    @property
+    def parts_words_at_spaces(self) -> bool:
+        """Whether it is a byte-level BPE in which no step reaches from a word into the space after it."""
+        splitters = [(part["type"], part.get("use_regex", True)) for part in self.parts("pre_tokenizer")]
+        added = self.content["added_tokens"]
+        return (
+            splitters == [("ByteLevel", True)]
+            and all(part["type"] == "NFC" for part in self.parts("normalizer"))
+            and not any(entry["rstrip"] or entry["single_word"] for entry in added)
+            and not any(" " in entry["content"] and entry["content"].strip() for entry in added)
+        )
+
     @functools.cached_property
     def _library(self) -> Any:
         content = self.content if self.library_splits_alike else self.content | {"pre_tokenizer": None}

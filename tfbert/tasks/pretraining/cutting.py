@@ -19,7 +19,7 @@ from tfbert.text import Tokenizer, Vocabulary, as_tensor
 
 REVISION = 1  # Part of a store's fingerprint. Raise it when the same text would give other shards.
 SHARD_TOKENS = 2**22
-CHARACTERS_AT_ONCE = 2**20
+CHARACTERS_AT_ONCE = 2**22  # In fewer, more of the words would be distinct.
 _BATCH_CHARACTERS = 2**17  # A shard of `cut_corpus` is a whole number of such batches.
 CHINESE_CHARACTER = "[\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003134f]"
 _SPACED = re.compile(rf"{CHINESE_CHARACTER}\s+{CHINESE_CHARACTER}")
