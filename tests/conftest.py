@@ -146,17 +146,9 @@ def s3_endpoint(tmp_path_factory):
 @pytest.fixture
 def small_parts(monkeypatch):
     """A toy corpus then has many parts, shards and windows."""
-    sizes = {
-        "readers.parts.PART_BYTES": 2**12,
-        "readers.parts.LONGEST_DOCUMENT": 2**10,
-        "readers.parts._SMALL_BYTES": 2**9,
-        "readers.parts._HEAD_BYTES": 2**7,
-        "tasks.pretraining.task._HEAD_BYTES": 2**7,
-        "tasks.pretraining.cutting.SHARD_TOKENS": 1500,
-        "data.streamed_store.WINDOW_SHARDS": 3,
-    }
-    for name, size in sizes.items():
-        monkeypatch.setattr(f"tfbert.{name}", size)
+    from tests.corpora import shrink_parts
+
+    shrink_parts(monkeypatch)
 
 
 @pytest.fixture

@@ -13,6 +13,21 @@ from tfbert.tasks.base import DataFiles
 from tfbert.tasks.stores import Preparation
 
 
+def shrink_parts(monkeypatch):
+    """`stored/corpus/` was made with these sizes, so they never change."""
+    sizes = {
+        "readers.parts.PART_BYTES": 2**12,
+        "readers.parts.LONGEST_DOCUMENT": 2**10,
+        "readers.parts._SMALL_BYTES": 2**9,
+        "readers.parts._HEAD_BYTES": 2**7,
+        "tasks.pretraining.task._HEAD_BYTES": 2**7,
+        "tasks.pretraining.cutting.SHARD_TOKENS": 1500,
+        "data.streamed_store.WINDOW_SHARDS": 3,
+    }
+    for name, size in sizes.items():
+        monkeypatch.setattr(f"tfbert.{name}", size)
+
+
 def write_documents(path, texts):
     path.parent.mkdir(exist_ok=True)
     path.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))

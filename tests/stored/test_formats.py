@@ -66,4 +66,4 @@ def test_a_newer_format_is_refused_and_left_alone(cli, expected, pattern):
 @pytest.mark.parametrize("pattern", FORMATS)
 def test_the_present_format_has_a_fixture(pattern):
     key, version = FORMATS[pattern]
-    assert version in {json.loads(path.read_text())[key] for made in VERSIONS for path in made.glob(pattern)}
+    assert version in {json.loads(path.read_text())[key] for path in Path(__file__).parent.glob(f"*/{pattern}")}

@@ -5,11 +5,12 @@ import bisect
 import math
 import statistics
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfbert import hashing
+from tfbert.data import mixture
 from tfbert.data.buckets import Buckets
 from tfbert.data.examples import Examples, Features
 from tfbert.data.plan import PlannedBatch
@@ -195,10 +196,16 @@ class PackedLayout(Layout):
         """Used slots for each token, in a sample, and the slots of an example."""
         if not self._slot_weights:
             return 0.0, 0
-        count = getattr(self.examples, "sampled", sum(self.buckets.counts))
-        sample = hashing.permute(np.arange(min(count, 512)), count, hashing.Purpose.SHUFFLE, 0)
-        weights = self.examples.load(sample, self._width, 0)[self._slot_weights]
-        return np.count_nonzero(weights) / int(self.examples.lengths(sample).sum()), weights.shape[1]
+        used = tokens = slots = 0
+        examples: Any = self.examples
+        for source in mixture.parts(examples):
+            count = getattr(source, "sampled", sum(self.buckets.counts))
+            sample = hashing.permute(np.arange(min(count, 512)), count, hashing.Purpose.SHUFFLE, 0)
+            weights = source.load(sample, self._width, 0)[self._slot_weights]
+            used += int(np.count_nonzero(weights))
+            tokens += int(source.lengths(sample).sum())
+            slots = max(slots, weights.shape[1])
+        return used / tokens, slots
 
     def _need(self, lengths: np.ndarray, slots: np.ndarray, micro_batches: int) -> np.ndarray:
         """The most tokens, rows and slots in any of the micro-batches."""

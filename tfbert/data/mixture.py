@@ -73,6 +73,10 @@ class Mixture(StoredExamples):
         passes = (sequences * self._turns / self._turns.sum() / np.maximum(self._sizes, 1)).tolist()
         return {source.name: source.passes_before + own for source, own in zip(self.sources, passes, strict=True)}
 
+    @property
+    def excludes_held_out(self) -> bool:
+        return all(examples.excludes_held_out for examples in self._examples.values())
+
     def shuffled(self, positions: np.ndarray, seed: int, epoch: int) -> np.ndarray:
         return positions  # Each source shuffles its own.
 
