@@ -8,7 +8,7 @@ import hashlib
 import mmap
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -94,14 +94,21 @@ class StreamedStore(Store):
             shards = self._epoch(seed, epoch)[0][window].tolist()
             threading.Thread(target=self._fetch, args=[shards], name="shards ahead", daemon=True).start()
 
-    def _fetch(self, numbers: Iterable[int]) -> None:
+    def _fetch(self, numbers: Sequence[int]) -> None:
         """Opens several shards at once. A failure is left for whoever needs that shard."""
 
         def attempt(number: int) -> None:
             with contextlib.suppress(TfbertError, OSError):
                 self._mapped(number)
 
+        self._close_oldest(room=sum(number not in self._open for number in numbers))
         in_parallel(attempt, numbers)
+
+    def _close_oldest(self, room: int = 0) -> None:
+        """Two windows stay open, and two more shards, as an example of a rare length may wait from an earlier one."""
+        with self._open_lock:
+            while len(self._open) + room > 2 * WINDOW_SHARDS + 2:
+                self._open.popitem(last=False)
 
     def by_shard(self, ids: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         if self._shelf.bucket:
@@ -117,8 +124,7 @@ class StreamedStore(Store):
             with self._open_lock:
                 self._open[number] = mapped
                 self._open.move_to_end(number)
-                if len(self._open) > 2 * WINDOW_SHARDS + 2:  # A rare length may wait from an earlier window.
-                    self._open.popitem(last=False)
+            self._close_oldest()
             return mapped
 
     def _map_checked(self, number: int) -> Mapped:
