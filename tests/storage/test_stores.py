@@ -107,7 +107,7 @@ def test_shards_are_fetched_ahead_once_and_dropped_again(s3, small_parts, tmp_pa
     path = write_documents(tmp_path / "a.jsonl", TEXTS)
     on_disk = examples_of(path, tmp_path / "cache")
     sizes = [file.stat().st_size for file in (tmp_path / "cache").rglob("shards/*")]
-    limit = 10 * max(sizes)
+    limit = 11 * max(sizes)  # Three windows and two shards, as one rank fetches while the other is behind.
     assert sum(sizes) > 2 * limit
     ranks = [examples_of(path, s3 / "cache", local_cache_gb=limit / 1e9) for _ in range(2)]
     assert not shards_in(s3)
