@@ -78,11 +78,13 @@ def write_models():
 
 
 def write_corpora():
-    write(toy_text(30), "texts/a.txt", "corpus.txt", "held-out.txt")
+    write(toy_text(30), "texts/a.txt", "corpus.txt")
+    write(toy_text(20, 1), "held-out.txt")
     write(toy_text(60, 3), "corpus/web/a.txt")
     write(toy_text(40, 4), "corpus/books/a.txt")
-    articles = "".join(json.dumps({"text": text}) + "\n" for text in toy_text(30).split("\n\n"))
-    write(articles, "wikipedia/wiki_00.jsonl", "wikipedia/wiki_10.jsonl", "wikipedia/wiki_11.jsonl")
+    for number in (0, 10, 11):
+        articles = "".join(json.dumps({"text": text}) + "\n" for text in toy_text(30, number).split("\n\n"))
+        write(articles, f"wikipedia/wiki_{number:02d}.jsonl")
     write_records(Path("records"))
 
 

@@ -56,7 +56,12 @@ def test_a_task(family, start, task, toy, labelled, tmp_path):
     shutil.copytree(start / "model", origin := tmp_path / "origin")
 
     def train(name, **flags):
-        flags |= {"init_from": origin, "train": data, **SHORT, "output": tmp_path / name}
+        flags |= {
+            "init_from": origin,
+            "train": toy.train if task == "pretrain" else data,
+            **SHORT,
+            "output": tmp_path / name,
+        }
         with without_graphs():
             return tfbert.pretrain(**flags) if task == "pretrain" else tfbert.finetune(task, **flags)
 
