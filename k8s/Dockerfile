@@ -13,17 +13,26 @@ WORKDIR /source
 COPY . .
 
 # The cache mounts keep pip's downloads and Horovod's wheel when a change of the source repeats these steps.
+# tensorflow-cpu is the same package without the GPU's kernels. The requirements name tensorflow, whose metadata stays.
+# Only Horovod's build reads the headers, and TensorFlow never loads the clang that it requires.
 FROM builder AS build-cpu
 RUN --mount=type=cache,target=/root/.cache \
     pip install --constraint constraints.txt '.[s3,gcs,azure,mlflow]' \
-    && tfbert install-horovod --mpi
+    && cd /opt/venv/lib/python3*/site-packages \
+    && rm -r tensorflow \
+    && pip install --no-deps "$(grep '^tensorflow==' /source/constraints.txt | sed 's/==/-cpu==/')" \
+    && strip --strip-unneeded tensorflow/libtensorflow_*.so.2 \
+    && tfbert install-horovod --mpi \
+    && rm -r tensorflow/include clang
 
 # The toolkit is only for compiling. At run time, CUDA and NCCL come from the wheels of tensorflow[and-cuda].
 FROM builder AS build-cuda
 COPY --from=toolkit /usr/local/cuda-12.9 /usr/local/cuda
 RUN --mount=type=cache,target=/root/.cache \
     pip install --constraint constraints.txt '.[s3,gcs,azure,mlflow]' 'tensorflow[and-cuda]' \
-    && CUDA_HOME=/usr/local/cuda tfbert install-horovod --mpi --nccl
+    && CUDA_HOME=/usr/local/cuda tfbert install-horovod --mpi --nccl \
+    && cd /opt/venv/lib/python3*/site-packages \
+    && rm -r tensorflow/include clang
 
 FROM ${PYTHON_IMAGE} AS runtime
 # The package makes host keys, which everybody who can pull the image would share. sshd uses the job's own key.

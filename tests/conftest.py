@@ -28,6 +28,7 @@ LONGEST = (
     "test_elastic",
     "test_any_layout",
     "test_pods",
+    "test_batch_script",
     "test_peers",
     "test_docs_commands",
     "test_train",

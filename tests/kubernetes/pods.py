@@ -1,6 +1,7 @@
 """Runs an MPIJob's pods in Linux namespaces: this machine's programs, with the image's files and settings.
 
 Each pod has its own network, processes and root folder, so the machine's /etc, users and ssh are never touched.
+scripts/check-image sets TFBERT_TEST_IMAGE to the files of a real image, and the pods then have nothing else.
 """
 
 import contextlib
@@ -28,6 +29,7 @@ ENVIRONMENT = dict(pair.split("=") for pair in re.search("^ENV (.*)", RUNTIME, r
     "HOME": "/home/tfbert",
     "PYTHONPATH": "/opt/source",  # This checkout, whichever one the environment has installed.
 }
+IMAGE = os.environ.get("TFBERT_TEST_IMAGE")
 SYSTEM = [Path("/", name) for name in ("usr", "bin", "sbin", "lib", "lib64", "etc/alternatives")]
 _SWITCH = "192.0.2.254"
 PYTHON = sorted({Path(sys.base_prefix), Path(sys.prefix), ROOT / "scripts"})
@@ -123,8 +125,9 @@ class Cluster:
         self.volume = folder / "volume"
         self.volume.mkdir()
         os.chown(self.volume, USER, USER)
-        self._make_image(folder / "image")
-        self._etc = folder / "image/etc"
+        self._root = Path(IMAGE or self._make_image(folder / "image"))
+        self._etc = self._root / "etc"
+        (self._etc / "mpi").mkdir(exist_ok=True)
 
     def _add_network(self, host):
         name = f"{self._prefix}-{host}"
@@ -134,7 +137,7 @@ class Cluster:
 
     @staticmethod
     def _make_image(root):
-        for name in ("etc/mpi", "home/tfbert", "opt", "proc", "tmp"):
+        for name in ("etc", "home/tfbert", "opt", "proc", "tmp"):
             (root / name).mkdir(parents=True)
         (root / "tmp").chmod(0o1777)
         os.chown(root / "home/tfbert", USER, USER)
@@ -147,6 +150,7 @@ class Cluster:
             (root / target).mkdir(exist_ok=True)
             for source in sources.split():
                 Path(shutil.copy(ROOT / source, root / target)).chmod(int(mode, 8))
+        return root
 
     def submit(self, job):
         """Makes what the operator makes for a job: the keys and the hostfile. No worker's name resolves yet."""
@@ -186,19 +190,21 @@ class Cluster:
         arguments, variables = as_started(described)
         for source in described.get("envFrom", []):
             variables = self.secrets[source["secretRef"]["name"]] | variables
-        mounts = [("ro", path, path) for path in SYSTEM if path.exists()]
-        mounts += [("rw", "/dev", "/dev"), ("ro", "/sys", "/sys"), ("ro", ROOT / "tfbert", "/opt/source/tfbert")]
+        mounts = [("rw", "/dev", "/dev"), ("ro", "/sys", "/sys")]
         if "emptyDir" in pod_spec(self._job, role)["volumes"][0]:
             mounts += [("rw", self._empty_folder(host, path), f"/{path}") for path in ("data", "home/tfbert", "tmp")]
         else:
             mounts += [("rw", self.volume, described["volumeMounts"][0]["mountPath"])]
         mounts += [("ro", self._folder / "keys", self._job["spec"]["sshAuthMountPath"])]
-        mounts += [("ro", path, path) for path in PYTHON]  # Last, as the checkout may lie in /tmp or /data.
+        if not IMAGE:
+            mounts += [("ro", ROOT / "tfbert", "/opt/source/tfbert")]
+            # Python's come last, as the checkout may lie in /tmp or /data.
+            mounts += [("ro", path, path) for path in (*SYSTEM, *PYTHON) if path.exists()]
         user = pod_spec(self._job, role)["securityContext"]["runAsUser"]
         words = [
             *("nsenter", f"--net=/run/netns/{self._prefix}-{host}"),
             *("unshare", "--pid", "--mount", "--uts", "--kill-child"),
-            *(Path(__file__).with_name("enter-pod"), host, self._folder / "image", user, described["workingDir"]),
+            *(Path(__file__).with_name("enter-pod"), host, self._root, user, described["workingDir"]),
             *(word for mount in mounts for word in mount),
             *("--", "env", "-i", *(f"{name}={value}" for name, value in (ENVIRONMENT | variables).items())),
             *(command or arguments),

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 import signal
 import sys
 
@@ -10,7 +11,7 @@ import pytest
 from tests.faults.reference import STEPS, command_for, train_unbroken
 from tests.jobs import wait_until
 from tests.kubernetes.manifests import AWKWARD_FLAGS, TRAIN, printed
-from tests.kubernetes.pods import ENVIRONMENT, Cluster
+from tests.kubernetes.pods import ENVIRONMENT, IMAGE, Cluster
 from tests.runs import assert_follows, steps_logged, steps_saved, workers_logged
 from tests.support import ROOT, Toy, horovodrun, read_metrics
 
@@ -161,6 +162,21 @@ def test_a_run_saves_when_a_worker_is_deleted_resumes_and_ends_when_one_is_kille
     workers[0].wait_until(lambda: not workers[0].runs("tfbert"))
     assert f"Resuming after step {saved}." in launcher.log
     assert_follows(run, unbroken, tolerance=0)
+
+
+@pytest.mark.skipif(not IMAGE, reason="needs a built image: run scripts/check-image")
+def test_the_image_tests_its_cluster_exports_and_has_its_extras(cluster, cli, shallow_model):
+    shutil.copytree(shallow_model, cluster.volume / "model")
+    cluster.submit(printed(cli, "--cpus", 1, "--", "doctor", "--self-test"))
+    cluster.start_workers()
+    export = ["tfbert", "export", "/data/model", "--output", "served"]
+    for command in (
+        None,
+        export,
+        ["env", "MLFLOW_DISABLE_TELEMETRY=true", "python", "-c", "import adlfs, gcsfs, mlflow, s3fs"],
+    ):
+        launcher = cluster.start("launcher", command)
+        assert launcher.wait() == 0, launcher.log
 
 
 def test_an_elastic_job_takes_a_lost_worker_back_and_saves_when_its_launcher_goes(cluster, cli):

@@ -44,8 +44,11 @@ def slurm(command: tuple[str, ...], given: Given) -> None:
         request = make_request(found.name, given)
         check_urls(request.settings())
         given = request.given
-    if given.get("workers") is not None:
-        raise UserError("Slurm starts the ranks. Leave --workers out, and give --ntasks-per-node before the `--`.")
+    if given.get("workers") not in (None, tasks := job.nodes * job.ranks_per_node):
+        raise UserError(
+            f"--workers is {given['workers']}, but Slurm will start {tasks} rank(s). "
+            "Leave it out, and give --nodes or --ntasks-per-node before the `--`."
+        )
     if given.get("comm_backend") not in (None, "auto", "horovod"):
         raise UserError("Slurm's tasks talk through Horovod: leave out --comm-backend.")
     job = dataclasses.replace(job, job_name=job.job_name or name_for(given.get("output") or words[0], 64))

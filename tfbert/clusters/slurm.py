@@ -48,6 +48,10 @@ class BatchScriptSettings(Settings):
         if self.gpus_per_node and self.ntasks_per_node not in (None, self.gpus_per_node):
             raise UserError("A node with --gpus-per-node runs one rank on each: leave out --ntasks-per-node.")
 
+    @property
+    def ranks_per_node(self) -> int:
+        return self.gpus_per_node or self.ntasks_per_node or 1
+
 
 def _seconds(limit: str) -> int:
     """Slurm's forms are M, M:S, H:M:S, D-H, D-H:M and D-H:M:S. With 0, there is no limit."""
@@ -88,7 +92,7 @@ exit "$code"
 def batch_script(job: BatchScriptSettings, command: Sequence[str], resumes: bool) -> str:
     """The script that runs `command` as every task. If that `resumes`, it is stopped in time and requeued."""
     stated = {flag(name): getattr(job, name) for name in _DIRECTIVES}
-    stated["--ntasks-per-node"] = job.gpus_per_node or job.ntasks_per_node or 1
+    stated["--ntasks-per-node"] = job.ranks_per_node
     directives = [f"{name}={value}" for name, value in stated.items() if value]
     directives.append("--open-mode=append")
     steps = ["export TFBERT_REQUIRE_GPU=1"] if job.gpus_per_node else []

@@ -69,9 +69,8 @@ def slurm_task() -> SlurmTask | None:
     """This process as one of a step's several tasks, unless a launcher within the step has given it another rank."""
     variables = os.environ
     size = variables.get("SLURM_STEP_NUM_TASKS", "1")  # SLURM_NTASKS is also set where no step runs.
-    # With --mpi=pmi2, srun sets PMI_SIZE itself.
-    is_launched = "HOROVOD_RANK" in variables or "OMPI_COMM_WORLD_RANK" in variables
-    if size == "1" or is_launched or variables.get("PMI_SIZE", size) != size or tf_config_workers() > 1:
+    is_launched = "HOROVOD_RANK" in variables or "OMPI_COMM_WORLD_RANK" in variables or tf_config_workers() > 1
+    if size == "1" or is_launched or variables.get("PMI_SIZE", size) != size:  # srun --mpi=pmi2 sets that one itself.
         return None
     groups = re.findall(r"(\d+)(?:\(x(\d+)\))?", variables["SLURM_STEP_TASKS_PER_NODE"])  # Such as 8(x3),4.
     counts = [int(count) for count, nodes in groups for _ in range(int(nodes or 1))]

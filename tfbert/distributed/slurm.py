@@ -21,6 +21,7 @@ from tfbert.errors import UserError
 
 _FOLDER = "TFBERT_RENDEZVOUS"
 _INTERFACE = "TFBERT_INTERFACE"
+_REMEDY = f"All nodes must share that folder, and {_FOLDER} names another."
 # Job numbers recur on another cluster with the same home folder, and after a requeue.
 _STEP = ("SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT", "SLURM_LAUNCH_NODE_IPADDR", "SLURM_SRUN_COMM_PORT")
 _PAUSE = 0.25  # Seconds between two looks for the file.
@@ -102,7 +103,7 @@ def _serving(address: str, note: Path) -> Iterator[None]:
             partial.touch(0o600, exist_ok=False)
             partial.write_text(f"{address}:{server.server_port}/{secret}")
     except OSError as error:
-        raise UserError(f"Cannot write to {note.parent}: {error.strerror}. {_remedy()}") from error
+        raise UserError(f"Cannot write to {note.parent}: {error.strerror}. {_REMEDY}") from error
     try:
         yield
     finally:
@@ -117,13 +118,9 @@ def _wait_for(note: Path, task: SlurmTask) -> str:
             if note.name in os.listdir(note.parent) and note.stat().st_uid == os.getuid():
                 break
         if pauses == _PAUSES_BEFORE_A_HINT and task.local_rank == 0:
-            console.tell(f"Rank {task.rank} is waiting for rank 0 to write {note}. If it never comes: {_remedy()}")
+            console.tell(f"Rank {task.rank} is waiting for rank 0's file in {note.parent}. {_REMEDY}")
         time.sleep(_PAUSE)
     return note.read_text()
-
-
-def _remedy() -> str:
-    return f"Set {_FOLDER} to a folder of your own that all nodes share."
 
 
 def _horovod_variables(task: SlurmTask, interface: str, rendezvous: str) -> dict[str, str]:
