@@ -13,6 +13,7 @@ from tests.kubernetes.pods import Pod, ip
 from tests.support import Outcome
 
 ADDRESSES = {"a": "192.0.2.1", "b": "192.0.2.2"}
+_ENDED = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "PREEMPTED", "NODE_FAIL")
 CONFIG = """
 ClusterName=tests
 SlurmctldHost={host}({a})
@@ -136,7 +137,7 @@ class BatchJob:
         return self
 
     def _has_ended(self):
-        return self.field("State") not in ("PENDING", "RUNNING", "COMPLETING")
+        return self.field("State") in _ENDED
 
     def settled(self):
         """Its state once this attempt is over, which is PENDING after a requeue."""
@@ -144,7 +145,7 @@ class BatchJob:
 
         def is_over():
             states.append(self.field("State"))
-            return states[-1] not in ("RUNNING", "COMPLETING")
+            return states[-1] in ("PENDING", *_ENDED)
 
         wait_until(is_over, lambda: self.log, pause=0.2)
         return states[-1]

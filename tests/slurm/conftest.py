@@ -2,6 +2,7 @@ import contextlib
 
 import pytest
 
+from tests.jobs import wait_until
 from tests.slurm.cluster import Slurm
 
 
@@ -15,3 +16,4 @@ def _cluster(tmp_path_factory):
 def slurm(_cluster):
     yield _cluster
     _cluster.run("scancel", "--user=root")
+    wait_until(lambda: not _cluster.run("squeue", "--noheader").out, pause=0.2)

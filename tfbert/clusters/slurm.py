@@ -73,7 +73,7 @@ job() { squeue --noheader --states=all --jobs="$SLURM_JOB_ID" --Format="$1:64" |
 # Slurm would also requeue a job that has been cancelled, so this one must be running, or have met its limit.
 is_interrupted() {
   [ "$(job Reason)" = TimeLimit ] && return
-  [ "$(job State)" = RUNNING ] || return
+  [[ $(job State) =~ ^(RUNNING|SIGNALING)$ ]] || return
   [ "$code" = 138 ] || [ "$(job PreemptTime)" != N/A ]  # 138 follows SIGUSR1.
 }
 
