@@ -24,11 +24,13 @@ from equal_time import EqualTime
 from scratch_runs import ScratchRuns
 from study import Corpus, Results, Settings, as_flags, timed
 
-PARTS = ("ladder", "optimizers", "tokens", "defaults", "cost", "time", "mini")
+PARTS = ("ladder", "optimizers", "phases", "tokens", "defaults", "cost", "time", "mini")
 SEEDS = (0, 1)
 # A larger batch needs more tokens, but less time for each. Muon takes too much of a step at a batch of 8.
 OUR_TIMED_BATCHES, PEERS_TIMED_BATCHES = (16, 32), (8, 16)
 TOKENS_APART = 250_000
+# A share of the tokens, a length and a batch size. The first changes nothing.
+FIRST_PHASES = ((0.2, 64, 16), (0.2, 16, 64), (0.5, 32, 32), (0.2, 64, 4), (0.2, 16, 16))
 UNFLAGGED = ("tiny", "modern-tiny")
 
 
@@ -36,6 +38,12 @@ class Study:
     def __init__(self, corpus: Corpus, results: Results) -> None:
         self.corpus, self.results = corpus, results
         self.ours, self.peer = ScratchRuns(corpus, results), tuned_peer.TunedPeer(corpus, results)
+
+    def phases(self) -> list[Settings]:
+        """What the recipe gains by beginning on shorter sequences, on smaller batches, or on both."""
+        recipe = ladder.climb(self.ours).recipe | {"total_batch_size": 16}
+        runs = [recipe | {"first_phase": phase} for phase in FIRST_PHASES]
+        return [{"first_phase": run["first_phase"], "loss": self.ours.loss(run)} for run in runs]
 
     def tokens(self) -> dict[str, Any]:
         """Ever longer runs of the recipe, each with its own decay, until one is as good as the peer's."""
@@ -121,6 +129,7 @@ def main() -> None:
     parts = {
         "ladder": lambda: ladder.climb(study.ours).rows,
         "optimizers": lambda: ladder.compare_optimizers(study.ours),
+        "phases": study.phases,
         "tokens": study.tokens,
         "defaults": study.defaults,
         "cost": lambda: muon_cost.measure(study.corpus),

@@ -18,7 +18,10 @@ POINTS = 4
 
 
 class ScratchRuns:
-    """`tokens`, among the settings, stands for the steps that take so many."""
+    """`tokens`, among the settings, stands for the steps that take so many.
+
+    `first_phase` is a share of those tokens, with the length and the batch size at which they are trained on.
+    """
 
     def __init__(self, corpus: Corpus, results: Results) -> None:
         self._corpus, self._results = corpus, results
@@ -35,10 +38,21 @@ class ScratchRuns:
     def flags(self, settings: Settings) -> list[object]:
         """All but --output."""
         settings = SCORED_ALIKE | settings
+        if first_phase := settings.pop("first_phase", None):
+            settings["config"] = self._write_phases(settings, *first_phase)
+            del settings["tokens"]
         if tokens := settings.pop("tokens", None):
             settings["steps"] = round(tokens / self._tokens_a_step(settings))
         corpus = self._corpus
         return [*as_flags(settings), "--train", corpus.train, "--eval", corpus.held_out, "--vocab", corpus.vocab]
+
+    def _write_phases(self, settings: Settings, share: float, length: int, batch: int) -> Path:
+        first = {"max_length": length, "total_batch_size": batch}
+        first["steps"] = round(share * settings["tokens"] / self._tokens_a_step(first))
+        phases = [first, {"steps": round((1 - share) * settings["tokens"] / self._tokens_a_step(settings))}]
+        path = self._corpus.folder / f"phases-{files.digest(phases)[:12]}.yaml"
+        files.write_json(path, {"phases": phases})
+        return path
 
     def _tokens_a_step(self, settings: Settings) -> float:
         return settings["total_batch_size"] * _mean_length(self._corpus, settings["max_length"])
@@ -46,7 +60,7 @@ class ScratchRuns:
     def _train(self, settings: Settings) -> dict[str, Any]:
         """A run that diverges has the loss None."""
         run, per_step = self._folder(settings), self._tokens_a_step(SCORED_ALIKE | settings)
-        interval = math.ceil(settings["tokens"] / per_step / POINTS)
+        interval = 0 if "first_phase" in settings else math.ceil(settings["tokens"] / per_step / POINTS)
         flags = [*self.flags(settings), "--eval-every", interval, "--output", run]
         try:
             commands.run(commands.tfbert("pretrain", *flags))
@@ -57,6 +71,8 @@ class ScratchRuns:
         lines = [line for line in commands.read_lines(run / "metrics.jsonl") if "eval_loss" in line]
         self._results.update(word_frequency_loss=round(lines[-1]["eval_word_frequency_loss"], 4))
         shutil.rmtree(run)
+        if not interval:
+            return {"tokens": [settings["tokens"]], "held_out_loss": [round(lines[-1]["eval_loss"], 4)]}
         return {
             "tokens": [round(line["step"] * per_step) for line in lines],
             "held_out_loss": [round(line["eval_loss"], 4) for line in lines],
