@@ -138,7 +138,7 @@ def vocab(train: tuple[str, ...], size: int, output: Path, kind: str, cased: boo
     reading.tell_total()
     with stopping_cleanly(), destination(output) as path:
         vocabulary.save_tokens(path)
-    log.info(f"Wrote {len(vocabulary):,} tokens to {output}")
+    log.info(f"Wrote {len(vocabulary):,} tokens to {urls.join(output) if urls.is_url(output) else output}")
 
 
 @click.command(cls=Command)
