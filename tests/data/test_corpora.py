@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import gzip
 import json
 import os
@@ -18,7 +19,7 @@ from tests.support import VOCABULARY, WORDS, toy_text
 from tfbert.config import CorpusSettings
 from tfbert.data import duplicates, store, streamed_store
 from tfbert.data.hold_out import HoldOut
-from tfbert.data.shelf import Shelf
+from tfbert.data.shelf import Job, Shelf
 from tfbert.distributed import launcher
 from tfbert.errors import UserError
 from tfbert.readers import parts
@@ -205,14 +206,34 @@ def test_tiny_files_share_shards_and_a_new_one_costs_few_of_them(tmp_path, token
     assert len(tokenized) < 200
 
 
-def test_a_bad_line_is_named_by_its_range(tmp_path):
+def test_a_bad_line_is_named_and_far_into_a_file_by_its_range(tmp_path, monkeypatch):
     path = write_documents(tmp_path / "a.jsonl", TEXTS)
     path.write_bytes(content := path.read_bytes() + b"{\n")
+    with pytest.raises(UserError, match=r"a.jsonl, line 601: not a JSON"):
+        examples_of(path, tmp_path)
+    monkeypatch.setattr(parts, "_COUNTED_BYTES", 10_000)
     with pytest.raises(UserError, match=r"a.jsonl from byte ([\d,]+), line (\d+): not a JSON") as refusal:
         examples_of(path, tmp_path)
     byte, line = (int(word.strip(",:").replace(",", "")) for word in str(refusal.value).split()[3:6:2])
     assert content[byte - 1 :].split(b"\n")[line - 1] == b"{"
     assert examples_of(path, tmp_path, skip_bad_records=True).describe().startswith("1 bad records skipped, 600 doc")
+
+
+def test_a_rank_soon_meets_the_mistake_of_another(tmp_path, monkeypatch):
+    made = []
+
+    def make(number):
+        if number == 1:
+            raise UserError("A mistake.")
+        made.append(number)
+        return b"piece"
+
+    monkeypatch.setattr("tfbert.data.shelf._BETWEEN_REPORTS", 0)
+    for rank in (1, 0):
+        monkeypatch.setattr(launcher, "launched_as", lambda rank=rank: (rank, 2))
+        with pytest.raises(UserError, match="A mistake"):
+            Shelf(tmp_path).make_all({str(number): Job(functools.partial(make, number), 1) for number in range(20)})
+    assert made == [0]
 
 
 def test_repeats_are_those_that_a_set_finds(monkeypatch):

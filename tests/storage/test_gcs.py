@@ -12,6 +12,7 @@ import zlib
 import fsspec
 import pytest
 
+from tests.corpora import documents_in, examples_of
 from tests.support import toy_text
 from tfbert.errors import UserError
 from tfbert.storage import find_files
@@ -90,6 +91,13 @@ def test_encoded_objects_are_fetched_unpacked_and_only_once(gcs, cli):
     gcs.cuts.append(0)
     outcome = cli("vocab", "--train", "gs://tests/data/[bc]*", "--size", 99, "--output", paths[0].with_name("vocab"))
     assert (outcome.code, gcs.cuts) == (0, [0]), outcome.err
+
+
+def test_a_corpus_is_read_in_ranges_unless_it_is_encoded(gcs, small_parts, tmp_path):
+    (path := tmp_path / "a.txt").write_bytes(text := toy_text(400).encode())
+    gcs.objects |= {"plain.txt": (text, None), "encoded.txt": (gzip.compress(text), "gzip")}
+    for name in gcs.objects:
+        assert documents_in(examples_of(f"gs://tests/{name}", tmp_path)) == documents_in(examples_of(path, tmp_path))
 
 
 def test_a_large_one_is_not_fetched_in_ranges(gcs, monkeypatch):

@@ -17,6 +17,7 @@ import numpy as np
 
 from tfbert import files, hashing, limits
 from tfbert.config import CorpusSettings
+from tfbert.errors import UserError
 from tfbert.readers.corpus import WIKI_OPENING, Passage, from_pieces, is_delimited, read_corpus
 from tfbert.readers.json_files import is_json
 from tfbert.readers.lines import Line, first_piece, read_pieces
@@ -30,6 +31,8 @@ LONGEST_DOCUMENT = 2**21  # Characters. A longer one counts as several, so that 
 _SMALL_BYTES = 2**18  # Smaller files share a part, of four times this size.
 _HEAD_BYTES = 2**14
 _IN_MEMORY_BYTES = 2**26
+_COUNTED_BYTES = 2**30  # Up to here, a mistake is worth counting the lines before its range.
+_NEWLINE = b"\n"
 _NO_RANGES = (".gz", ".bz2", ".xz", ".zst", ".zstd", ".csv", ".tsv", ".parquet", ".xlsx")
 _BINARY_TABLES = (b"PAR1", b"PK")
 # Where a range may begin, the best first.
@@ -152,8 +155,17 @@ def _read_range(span: Span, head: bytes, first: Line, field: str) -> Excerpt:
     content = copies.read_range(path, start, stop)
     name = Path(f"{path} from byte {start + 1:,}") if start else path  # The lines before it have not been counted.
 
+    def in_whole_file(place: re.Match[str]) -> str:
+        chunks = (copies.read_range(path, at, min(at + PART_BYTES, start)) for at in range(0, start, PART_BYTES))
+        return f", line {int(place[1]) + sum(chunk.count(_NEWLINE) for chunk in chunks)}"
+
     def passages(reading: Reading) -> Iterator[Passage]:
-        return from_pieces(path, first, read_pieces(name, _as_utf8(reading), content=content), field, reading)
+        try:
+            yield from from_pieces(path, first, read_pieces(name, _as_utf8(reading), content=content), field, reading)
+        except UserError as error:
+            if start > _COUNTED_BYTES or _NEWLINE not in content:
+                raise
+            raise UserError(re.sub(rf" from byte {start + 1:,}, line (\d+)", in_whole_file, str(error))) from error
 
     return Excerpt(hashlib.sha256(content).hexdigest(), head, passages)
 

@@ -18,11 +18,11 @@ RUN = "Run folder"
 CACHE = "Cache"
 _WITHOUT_FLOCK = {
     RUN: "A lease keeps a second job out instead, so a start after a kill first waits for that to end.",
-    CACHE: "Workers cannot split the preparing, and each does all of it.",
+    CACHE: "Workers may prepare the same data twice.",
 }
 _WITH_LOCAL_LOCKS = {
     RUN: "Nothing keeps a job on another host from writing to the same run.",
-    CACHE: "Hosts cannot split the preparing, and each does all of it.",
+    CACHE: "Hosts may prepare the same data twice.",
 }
 
 
