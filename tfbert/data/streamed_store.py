@@ -61,7 +61,8 @@ class StreamedStore(Store):
     def shuffled(self, positions: np.ndarray, seed: int, epoch: int) -> np.ndarray:
         """The shards take a random order, and the examples of each window of them are shuffled together.
 
-        Halfway through a window, the next one is fetched.
+        The next window is fetched once all the positions are past the middle of this one. Training is behind them, and
+        has then left the window before.
         """
         windows, starts = self._epoch(seed, epoch)
         numbers = np.searchsorted(starts, positions, side="right") - 1
@@ -75,9 +76,10 @@ class StreamedStore(Store):
             among = np.searchsorted(offsets, places, side="right") - 1
             ids[rows] = self._first_ids[shards[among]] + places - offsets[among]
         if len(positions) and len(windows) > 1:
-            last = int(numbers.max())
-            if 2 * positions.max() >= starts[last] + starts[last + 1]:
-                self._fetch_ahead(seed, epoch + (last + 1) // len(windows), (last + 1) % len(windows))
+            first = int(numbers.min())
+            is_halfway = 2 * int(positions.min()) >= int(starts[first] + starts[first + 1])
+            for ahead in range(first + 1, max(int(numbers.max()), first + is_halfway) + 1):
+                self._fetch_ahead(seed, epoch + ahead // len(windows), ahead % len(windows))
         return ids
 
     def _order_shards(self, seed: int, epoch: int) -> tuple[list[np.ndarray], np.ndarray]:
