@@ -82,6 +82,29 @@ def made_up(kind):
     )
 
 
+@functools.cache
+def with_usual_tokens(kind):
+    """Without the added tokens that reach over spaces, but with those of ModernBERT's kinds."""
+    content = json.loads(made_up(kind)[1].to_str())
+    content["added_tokens"] = [entry for entry in content["added_tokens"] if entry["content"] in SPECIAL_TOKENS]
+    library = tokenizers.Tokenizer.from_str(json.dumps(content))
+    library.add_special_tokens([AddedToken("[E1]", lstrip=True)])
+    if kind == "wordpiece":
+        library.normalizer, library.pre_tokenizer = normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer()
+    else:
+        library.add_tokens(["  ", "   "])
+    return Tokenizer(Vocabulary.from_json(json.loads(library.to_str()), {})), library
+
+
+@pytest.mark.parametrize("kind", ["bpe", "bpe with a prefix", "wordpiece"])
+@given(st.lists(st.lists(st.sampled_from([*PARTS, *[" ab", " [E1]", " a'", " 's", " 1."] * 5])).map("".join)))
+def test_each_stretch_once_gives_the_ids_of_whole_texts(kind, texts):
+    ours, library = with_usual_tokens(kind)
+    assert ours.vocabulary.json.parts_words_at_spaces
+    assert not made_up(kind)[0].vocabulary.json.parts_words_at_spaces
+    assert ours.in_bulk()(as_tensor(texts)).to_list() == [one.ids for one in library.encode_batch(texts, False, False)]
+
+
 @pytest.mark.parametrize("kind", ["bpe", "bpe with a prefix", "unigram", "wordpiece"])
 @given(TEXTS)
 def test_the_graph_gives_the_librarys_ids_and_offsets(kind, texts):

@@ -32,6 +32,7 @@ from tfbert.text.vocabulary import Vocabulary
 
 _SURROGATES = re.compile("[\ud800-\udfff]")
 _NOT_UTF8 = b"\xff"
+_WORDS_IN_A_ROW = 200
 traced_for_texts = tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
 
 
@@ -99,9 +100,10 @@ class Tokenizer(tf.Module):
 
     def in_bulk(self) -> Callable[[tf.Tensor], tf.RaggedTensor]:
         """A `tokenize` for a corpus, which several threads may call at once."""
+        by_stretches = self.vocabulary.is_berts_own or self.vocabulary.json.parts_words_at_spaces
         if self.vocabulary.json.library_splits_alike:
-            return self._by_stretches if self.vocabulary.json.parts_words_at_spaces else self._by_library
-        graph = self._graphs.ids_of_stretches if self.vocabulary.is_berts_own else self._graphs.ids
+            return self._by_stretches if by_stretches else self._by_library
+        graph = self._graphs.ids_of_stretches if by_stretches else self._graphs.ids
         return graph.get_concrete_function()
 
     def _by_library(self, texts: tf.Tensor) -> tf.RaggedTensor:
@@ -110,12 +112,25 @@ class Tokenizer(tf.Module):
         return tf.RaggedTensor.from_row_lengths(ids, [len(row) for row in rows], validate=False)
 
     def _by_stretches(self, texts: tf.Tensor) -> tf.RaggedTensor:
-        """Each stretch keeps the space before it. A text in which white space may come in runs stays whole."""
+        """For byte-level BPE. A stretch keeps the space before it. A text with other white space stays whole."""
         marked = [
             text.replace(b" ", _NOT_UTF8 + b" ") if b"  " not in text and text.decode().isprintable() else text
             for text in texts.numpy()
         ]
-        return _each_stretch_once(self._by_library, _NOT_UTF8, tf.constant(np.array(marked, object), tf.string))
+        return _each_stretch_once(self._in_rows, _NOT_UTF8, tf.constant(np.array(marked, object), tf.string))
+
+    def _in_rows(self, stretches: tf.Tensor) -> tf.RaggedTensor:
+        """The library is twice as fast on words in a row. They are parted again at the tokens with their spaces."""
+        is_word = tf.strings.regex_full_match(stretches, " [!-~]+").numpy()
+        words = stretches[is_word].numpy()
+        rows = [b"".join(words[start : start + _WORDS_IN_A_ROW]) for start in range(0, len(words), _WORDS_IN_A_ROW)]
+        ids = self._by_library(tf.constant(rows, tf.string)).values
+        starts = np.flatnonzero(self._graphs.spaces[ids.numpy(), 0])
+        added = [entry["id"] for entry in self.vocabulary.json.content["added_tokens"]]
+        if len(starts) != len(words) or np.isin(ids, added).any():  # Such a token may swallow a space, or bring one.
+            return self._by_library(stretches)
+        found = tf.concat([self._by_library(stretches[~is_word]), tf.RaggedTensor.from_row_starts(ids, starts)], 0)
+        return tf.gather(found, np.argsort(np.argsort(is_word, kind="stable")))
 
 
 def _each_stretch_once(
@@ -189,7 +204,7 @@ class _Graphs:
         return _by_text(tf.gather(ids, firsts), tf.gather(stream.starts, firsts), tf.gather(stream.ends, lasts))
 
     @functools.cached_property
-    def _spaces(self) -> np.ndarray:
+    def spaces(self) -> np.ndarray:
         """[ids, 2]: how many spaces each token begins with, and ends with."""
         tokens = [token.replace(BYTE_TOKENS[SPACE], " ") for token in self._vocabulary.tokens]
         return np.array(
@@ -199,7 +214,7 @@ class _Graphs:
     def trim(self, tokens: Tokens) -> Tokens:
         """Takes each token's spaces out of its offsets, as RoBERTa's post-processor does."""
         ids, starts, ends = (field.values for field in tokens)
-        leading, trailing = tf.unstack(tf.gather(self._spaces, ids), axis=1)
+        leading, trailing = tf.unstack(tf.gather(self.spaces, ids), axis=1)
         processors = self._vocabulary.json.parts("post_processor")
         if any(part.get("trim_offsets") and part["add_prefix_space"] for part in processors):
             leading = tf.where((starts == 0) & (leading == 1), 0, leading)

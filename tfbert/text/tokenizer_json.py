@@ -125,15 +125,16 @@ class TokenizerJson:
 
     @property
     def parts_words_at_spaces(self) -> bool:
-        """Whether it is a byte-level BPE in which no step reaches from a word into the space after it."""
-        splitters = [(part["type"], part.get("use_regex", True)) for part in self.parts("pre_tokenizer")]
+        """Whether no step reaches from a word into the space after it, as in BERT's and most byte-level BPEs."""
+        splitters = [part["type"] for part in self.parts("pre_tokenizer") if part.get("use_regex", True)]
+        normalizers = {part["type"] for part in self.parts("normalizer")}
         added = self.content["added_tokens"]
-        return (
-            splitters == [("ByteLevel", True)]
-            and all(part["type"] == "NFC" for part in self.parts("normalizer"))
-            and not any(entry["rstrip"] or entry["single_word"] for entry in added)
-            and not any(" " in entry["content"] and entry["content"].strip() for entry in added)
-        )
+        spaced = [entry["content"] for entry in added if any(map(str.isspace, entry["content"]))]
+        if len(self.parts("pre_tokenizer")) != 1 or any(entry["rstrip"] or entry["single_word"] for entry in added):
+            return False
+        if splitters == ["BertPreTokenizer"]:
+            return normalizers <= {"BertNormalizer"} and not spaced and not any(entry["normalized"] for entry in added)
+        return splitters == ["ByteLevel"] and normalizers <= {"NFC"} and not "".join(spaced).strip()
 
     @functools.cached_property
     def _library(self) -> Any:
