@@ -2,8 +2,9 @@
 
     python benchmarks/convergence.py --corpus wikipedia/ --sst2 SST-2/ --banking77 train.csv
 
-A run that the results hold already is not made again, so delete them to start over. All parts take about ten hours of
-one core. `cost`, `time` and `mini` are timed, and must run alone.
+A run that the results hold already is not made again, so delete them to start over. Do so before adding any: the runs
+in results/convergence.json were scored on other held-out masks than tfbert now draws. All parts take about ten hours
+of one core. `cost`, `time` and `mini` are timed, and must run alone.
 """
 
 import argparse

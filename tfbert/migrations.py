@@ -23,7 +23,8 @@ class Rules(NamedTuple):
     # one label and a text that was annotated twice. A search then scores only the queries that can find something.
     reads_by_format: bool = True
     stops_at_doubts: bool = True  # About an encoding, the text's column, or what a class stands for.
-    # Without it, a corpus keeps its duplicates and held-out documents, and is cut and shuffled as one whole.
+    # Without it, a corpus keeps its duplicates and held-out documents, and is cut and shuffled as one whole. Held-out
+    # text is then masked by its place in that.
     reads_in_parts: bool = True
 
 

@@ -290,7 +290,7 @@ class RunFolder:
             return False
         if changes := differences(before, {name: identity[name] for name in identity if name not in LENGTH_FLAGS}):
             raise UserError(
-                f"{self.path} holds a different run: {changes}. Give the same command to resume it, "
+                f"{self.path} holds a different run: {changes}. Give the same command and files to resume it, "
                 f"or choose another --output (--init-from {self.path} starts from its weights)."
             )
         return True

@@ -99,6 +99,8 @@ def test_each_source_has_the_held_out_loss_that_evaluate_gives_it(cli, tmp_path)
     losses = [own["mlm_loss"] for own in alone]
     assert [scores["source_1_loss"], scores["source_2_loss"]] == pytest.approx(losses, rel=1e-5)
     assert scores["mlm_loss"] == pytest.approx(np.average(losses, weights=[own["mlm_labels"] for own in alone]))
+    [together] = cli("evaluate", run, "--eval", *held_out[::-1]).json_lines()
+    assert scores["mlm_loss"] == pytest.approx(together["mlm_loss"], rel=1e-5)
     assert f"The run goes through {tmp_path / 'small.txt'} " in outcome.err
 
 
@@ -110,6 +112,19 @@ def test_phases_that_change_nothing_carry_over_the_optimizer_the_rate_and_the_da
     assert_same_weights(read_weights(tmp_path / "three"), read_weights(tmp_path / "one"), 0)
     state = safetensors.numpy.load_file(tmp_path / "three/checkpoints/step-00000005/trainer.safetensors")
     assert state["iterations"] == 5
+
+
+def test_guessing_by_frequency_knows_nothing_of_the_weights(reference):
+    lines = [line for line in read_metrics(reference) if "eval_loss" in line]
+    for name in ("eval_word_frequency_loss", "eval_source_1_word_frequency_loss"):
+        assert lines[0][name] == pytest.approx(lines[1][name])  # Their weights and lengths differ.
+
+
+def test_the_report_shows_the_phases(reference, cli, tmp_path):
+    assert cli("report", reference, "--output", tmp_path / "report.html").code == 0
+    page = (tmp_path / "report.html").read_text()
+    for words in ("12, then 32, then 32", "3, then 3, then 3", "3, 6"):
+        assert words in page
 
 
 def cut_back(reference, run, step):
@@ -183,6 +198,7 @@ def test_a_phase_takes_the_runs_value_before_that_of_the_phase_before():
         (None, ["--mix", "3:1"], "such as 3,1"),
         (None, ["--train", "{}/small.txt"], "higher weight in --mix"),
         (None, ["--train", "{}/sm*.txt", "--mix", "1,1,1"], "is in two sources"),
+        ([{"steps": 1, "mix": [1]}, {"mix": [1, 1]}], [], "In phase 1: --mix has 1 weight"),
         ([{"max-length": 16}, {"steps": 1}], [], "Give phase 1 its steps"),
         ([{"steps": 1, "optimizer": "adamw"}], [], "optimizer cannot change between phases"),
         ([{"steps": 1, "phases": []}], [], "phases cannot change"),

@@ -103,11 +103,11 @@ def show_recipes(name: str | None) -> None:
 def prepare(given: Given) -> None:
     """Build the prepared store ahead of training, and print its folder.
 
-    It takes the flags of `pretrain`, and needs only the data and the vocabulary. Ranks that share a cache folder
-    share the work.
+    Give it the run's flags or config, since its model, length and held-out data decide the store. Ranks that share a
+    cache folder share the work.
 
     \b
-    tfbert prepare --vocab vocab.txt --train texts/ --max-length 128
+    tfbert prepare --model modern-mini --vocab vocab.txt --train texts/ --max-length 128
     """
     folders = [folder for data, _ in training.prepare(given, job.arguments()) for folder in data.folders()]
     if launched_rank() == 0:

@@ -62,6 +62,7 @@ def _values(entries: Entries, path: Path, flags: Flags, of_phase: bool = False) 
         setting = by_key.get(spelling) or opposites.get(spelling)
         if not setting and spelling != "--phases":
             hint = suggestion(spelling[2:].lower(), [*(known[2:] for known in by_key), "phases"])
+            hint = " Within {...}, put a list in brackets, as in [3, 1]." if key.value[:1].isdigit() else hint
             raise UserError(f"{where}: there is no setting {key.value!r}.{hint}")
         name = setting.name if setting else "phases"
         if name in values:

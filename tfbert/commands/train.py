@@ -10,6 +10,7 @@ from tfbert.config import DataSettings, JobSettings, ModelSettings, TrainSetting
 from tfbert.distributed import Communicator
 from tfbert.distributed.devices import hide_gpus
 from tfbert.distributed.launcher import launched_rank
+from tfbert.errors import UserError
 from tfbert.remote_run import run_to_write
 from tfbert.run.request import Request, check_inputs, check_run
 from tfbert.tasks import TASKS
@@ -21,9 +22,12 @@ if TYPE_CHECKING:
 def make_request(task: str, given: Given) -> Request:
     """The flags with those of --config. It refuses values that are out of bounds or at odds."""
     request = with_config(training_flags(task), given)
-    for phase in request.by_phase():
-        phase.settings()
-        TASKS.settings_type(task).pick(phase.given)
+    for number, phase in enumerate(request.by_phase(), 1):
+        try:
+            phase.settings()
+            TASKS.settings_type(task).pick(phase.given)
+        except UserError as error:
+            raise UserError(f"In phase {number}: {error}" if request.phases else str(error)) from None
     return request
 
 

@@ -68,6 +68,12 @@ class Mixture(StoredExamples):
         self.histogram = self.store.histogram
         self.slot_weights = getattr(next(iter(self._examples.values())), "slot_weights", None)
 
+    @classmethod
+    def unweighted(cls, examples: Sequence[StoredExamples]) -> Self:
+        """Several sources, each of which counts as much as it is large."""
+        sources = (Source("", own, 0) for own in examples)
+        return cls([source._replace(weight=source.tokens) for source in sources], seed=0)
+
     def passes_after(self, sequences: float) -> dict[str, float]:
         """How often each source has been seen, in this phase and those before, once so many sequences are drawn."""
         passes = (sequences * self._turns / self._turns.sum() / np.maximum(self._sizes, 1)).tolist()

@@ -56,6 +56,8 @@ def curves(runs: Sequence[RunHistory], field: str, percent: bool = False, from_z
                 axes.fill_between(steps, low, high, alpha=0.2, linewidth=0, **look)
             for restart in run.restarts:
                 axes.axvline(restart["step"], linewidth=0.9, linestyle=":", **look)
+            for end in run.phase_ends:
+                axes.axvline(end, linewidth=0.6, **look)
         values = np.concatenate([run.series[field].values for run in runs if field in run.series])
         values = values[np.isfinite(values)]
         if not (percent or from_zero) and len(values) and 0 < 50 * values.min() < values.max():

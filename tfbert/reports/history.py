@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from tfbert import files
+from tfbert.config.phases import PHASE_SETTINGS
 from tfbert.errors import UserError
 from tfbert.run_folder import RunFolder
 
@@ -72,8 +73,27 @@ class RunHistory:
         return (
             self.record["settings"]
             | latest.get("changed", {})
+            | self._settings_by_phase()
             | {"workers": latest.get("workers", self.record["workers"])}
         )
+
+    @property
+    def phase_ends(self) -> list[int]:
+        """The last step of each phase that another follows."""
+        return [phase["first_step"] - 1 for phase in self.record.get("phases", [])[1:]]
+
+    def _settings_by_phase(self) -> dict[str, str]:
+        """The steps of the phases, and the settings in which they differ."""
+        if not self.phase_ends:
+            return {}
+        values = {name: [phase.get(name) for phase in self.record["phases"]] for name in PHASE_SETTINGS}
+        differing = {name: own for name, own in values.items() if own.count(own[0]) < len(own)}
+        differing["steps"] = np.diff([0, *self.phase_ends, self.record["total_steps"]]).tolist()
+        return {name: ", then ".join(map(_in_words, own)) for name, own in differing.items()}
+
+
+def _in_words(value: Any) -> str:
+    return " ".join(value) if isinstance(value, list) else "not set" if value is None else str(value)
 
 
 def _read_lines(path: Path) -> Iterator[dict[str, Any]]:

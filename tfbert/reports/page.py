@@ -162,6 +162,8 @@ def _summary(run: RunHistory) -> dict[str, Any]:
         "Padding of the logged steps": f"{np.average(padding, weights=tokens / (1 - padding)):.1%}" if padded else None,
         "Restarts": len(run.restarts),
     }
+    if run.phase_ends:
+        summary["Phases change after step (solid lines)"] = ", ".join(f"{end:,}" for end in run.phase_ends)
     kind = "On training rows" if run.scores.get("is_training_score") else "Held out"
     if run.scores:
         summary[f"{kind}: step"] = run.scores.get("step")

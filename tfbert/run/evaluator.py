@@ -124,13 +124,26 @@ class Evaluator:
             length_flag="--steps" if self._settings.steps else "--epochs",
         )
 
+    def _baselines(self) -> dict[str, float]:
+        """The weights of a mixture play no part in them, or the model would be flattered."""
+        train = self._run.data.train
+        if not isinstance(train, Mixture):
+            return self._task.baselines(train, self._held_out)
+        whole = Mixture.unweighted(parts(train))
+        found = self._task.baselines(whole, self._held_out)
+        if isinstance(self._held_out, Mixture):
+            for number, (source, held_out) in enumerate(zip(train.sources, parts(self._held_out), strict=True), 1):
+                own = self._task.baselines(source.examples or whole, held_out)
+                found |= {f"source_{number}_{name}": value for name, value in own.items()}
+        return found
+
     def _score(self, step: int) -> Evaluation:
         """Scores in float32 whatever the run trains in, since the export and other libraries will compute so."""
         with deterministic_ops(False), computing_in(self._trainer.objective, "float32"):
             sources = zip(parts(self._held_out), self._datasets, strict=True)
             by_source = [self._task.score(self._trainer, *source, tune=True) for source in sources]
         found = _pooled([own.scores for own in by_source]) if isinstance(self._held_out, Mixture) else by_source[0]
-        found.scores.update(self._task.baselines(self._run.data.train, self._held_out))
+        found.scores.update(self._baselines())
         self._latest = step, found
         names = [*self._task.score_names(self._held_out), "loss"]
         if len(names) == 1:

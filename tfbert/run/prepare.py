@@ -144,10 +144,14 @@ def _prepare_sources(
         sources.append(Source(name, train if weight else None, weight))
         held_out.append(held)
         share = weight / sum(data.weights)
-        log.info(f"Source {number + 1}, {name}: {train.describe()}; {100 * share:.3g}% of the tokens to train on.")
+        size = f"{train.describe()}, {Source(name, train, weight).tokens:,} tokens"
+        log.info(f"Source {number + 1}, {name}: {size}. It gets {100 * share:.3g}% of training.")
     if len(data.eval) == len(data.train):
-        held_out = [_held_out(task, pattern, preparation) for pattern in data.eval]
-    elif not files.hold_out:
-        return sources, held_out[0]
-    whole = [Source(name, examples, 0) for name, examples in zip(data.train, held_out, strict=True)]
-    return sources, Mixture([own._replace(weight=own.tokens) for own in whole], 0)
+        for name, pattern in zip(data.train, data.eval, strict=True):
+            log.info(f"{name} is scored on {pattern}")
+        return sources, Mixture.unweighted([_held_out(task, pattern, preparation) for pattern in data.eval])
+    if files.hold_out:
+        return sources, Mixture.unweighted(list(filter(None, held_out)))
+    if data.eval:
+        log.info("The held-out files are scored together. For a loss by source, give one --eval for each --train.")
+    return sources, held_out[0]

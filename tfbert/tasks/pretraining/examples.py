@@ -1,6 +1,7 @@
 """Pre-training examples: sequences from the store, paired and masked as they are loaded.
 
-An example's mask is a function of the seed, the epoch and the example's id.
+An example's mask is a function of the seed, the epoch and the example's id. Held-out text has no seed, and its masks
+follow from its tokens alone, so that they stay the same among any other text.
 """
 
 import copy
@@ -25,7 +26,7 @@ _NOT_KEPT = 0.9  # The share that is shown as that, or as a random token.
 
 
 class Masker:
-    def __init__(self, vocabulary: Vocabulary, settings: PretrainSettings, seed: int) -> None:
+    def __init__(self, vocabulary: Vocabulary, settings: PretrainSettings, seed: int | None) -> None:
         self._vocabulary = vocabulary
         self._settings = settings
         self._seed = seed
@@ -48,8 +49,10 @@ class Masker:
         `joined` marks tokens that go on with a word, although the vocabulary does not say so.
         """
         rows, length = tokens.shape
-        keys = (hashing.Purpose.MASK, self._seed, epoch, example_ids[:, None])
         maskable = self._ordinary[tokens]
+        if self._seed is None:
+            example_ids = np.sum(hashing.bits(tokens, np.arange(length)), 1, where=maskable)
+        keys = (hashing.Purpose.MASK, self._seed or 0, epoch, example_ids[:, None])
         budget = self._budget(maskable.sum(1), self._share)
         priority = hashing.bits(*keys, 0, np.arange(length))
 
@@ -124,12 +127,12 @@ class MaskedExamples(StoredExamples):
 
     slot_weights = "masked_lm_weights"
 
-    def __init__(self, store: Store, vocabulary: Vocabulary, settings: PretrainSettings, seed: int) -> None:
+    def __init__(self, store: Store, vocabulary: Vocabulary, settings: PretrainSettings, seed: int | None) -> None:
         super().__init__(store)
         self.sampled = store.sampled
         self._vocabulary = vocabulary
         self._nsp = settings.nsp
-        self._seed = seed
+        self._seed = seed or 0
         self._mask = Masker(vocabulary, settings, seed)
 
     @property

@@ -73,7 +73,7 @@ def _strip(records: Records, max_length: int, vocabulary: Vocabulary) -> Arrays:
 class RecordExamples(MaskedExamples):
     """The examples of Google's TFRecords. Their pairs are fixed, and their masks are kept or drawn anew."""
 
-    def __init__(self, store: Store, vocabulary: Vocabulary, settings: PretrainSettings, seed: int) -> None:
+    def __init__(self, store: Store, vocabulary: Vocabulary, settings: PretrainSettings, seed: int | None) -> None:
         super().__init__(store, vocabulary, settings, seed)
         self._redraw = settings.redraw_masks
         self._most_masks, self._most_percent = (

@@ -158,12 +158,12 @@ class Pretraining(Task):
             log.warning(f"--whole-word-mask can do nothing in {source}: {problem}.")
         return examples
 
-    def _masking(self, preparation: Preparation, is_held_out: bool) -> tuple[PretrainSettings, int]:
+    def _masking(self, preparation: Preparation, is_held_out: bool) -> tuple[PretrainSettings, int | None]:
         """The settings and the seed of the masks. Those of held-out text are the same in every run."""
         if not is_held_out:
             return self.settings, preparation.seed
         share = self.settings.eval_mask_prob or self.settings.mask_prob
-        return dataclasses.replace(self.settings, mask_prob=share), 0
+        return dataclasses.replace(self.settings, mask_prob=share), None if self.rules.reads_in_parts else 0
 
     def _from_records(self, paths: Sequence[Path], preparation: Preparation, is_held_out: bool) -> MaskedExamples:
         vocabulary, max_length, cache, _, begun_store = preparation
@@ -196,7 +196,10 @@ class Pretraining(Task):
         if launched_rank() == 0 and not corpora.has_prepared(text) and not copies.is_listed(text.paths[0]):
             take(1, read_corpus(text.paths[:1], self.settings, self.reading.aside()))  # It names the columns.
         if hold_out and not len(store):
-            raise UserError(f"--hold-out takes whole documents, and {source} has too few for {hold_out.share:g}.")
+            raise UserError(
+                f"--hold-out takes whole documents, and {source} has too few for {hold_out.share:g}. In plain text, "
+                "only a blank line ends a document."
+            )
         if not len(store) and store.totals.get(LEFT_OUT):
             raise UserError(
                 f"Every document of {source} is also in --eval, and so is not trained on. Give other text to --eval, "
