@@ -131,11 +131,11 @@ class StreamedStore(Store):
 
     def _map_checked(self, number: int) -> Mapped:
         entry = self._entries[number]
-        name = entry["file"].removeprefix("../")
+        name = f"shards/{Path(entry['file']).name}"  # Whatever a bucket holds, no path leads out of the cache.
         path = self._shelf.folder / name
         memory = None
         if self._shelf.bucket:
-            memory = self._copies.mapped(entry["sha256"], lambda: self._shelf.read(name))
+            memory = self._copies.mapped(Path(entry["sha256"]).name, lambda: self._shelf.read(name))
         else:
             with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
                 memory = _map(file, None if number in self._checked else entry["sha256"])

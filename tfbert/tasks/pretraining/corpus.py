@@ -119,7 +119,7 @@ class Corpora:
             f"names/{files.digest([key, self._cutting_recipe])[:32]}",
             lambda: pack({"name": np.frombuffer(self._build(key, text, held_out).encode(), np.uint8)}),
         )
-        name = known["name"].tobytes().decode()
+        name = Path(known["name"].tobytes().decode()).name
         local_bytes = self._settings.local_cache_gb * 1e9
         for _ in range(2):  # Another rank that met the same damage may withdraw the new manifest too.
             try:
