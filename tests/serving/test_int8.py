@@ -177,7 +177,7 @@ def test_the_other_heads_are_scored_too(task, models, labelled, toy, tmp_path):
     (tmp_path / "assets.extra").mkdir()
     report = add_int8(served, open_held_out(open_trained(name, {}), [str(data)]), tmp_path)["int8"]
     exact, quantized = report["float32_scores"]["loss"], report["int8_scores"]["loss"]
-    assert exact != quantized == pytest.approx(exact, abs=0.02)
+    assert 5e-6 < abs(quantized - exact) < 0.02, "More than rounding, or the file was not what was scored."
     assert add_int8(served, None, tmp_path)["int8"]["mean_probability_difference"] < 0.02
 
 

@@ -66,7 +66,9 @@ class PretrainingModel(Objective):
     def sum_losses(self, batch: Batch, training: bool) -> Losses:
         sums = {}
         hits = {}
-        for term, logits in self._logits(batch, training).items():
+        # Scoring calls the model as any user does, so that an 8-bit file can answer in its place.
+        by_term = self._logits(batch, training) if training else self(batch, training=False)
+        for term, logits in by_term.items():
             labels, weights = (
                 _in_slots(batch, batch[name]) if term == "mlm" else batch[name] for name in _LABELS[term]
             )
