@@ -19,9 +19,9 @@ def reads(monkeypatch):
     """How often each file has been opened to be parsed."""
     counts, read_pieces = collections.Counter(), lines.read_pieces
 
-    def counted(path, source):
+    def counted(path, *others, **named):
         counts[path.name] += 1
-        return read_pieces(path, source)
+        return read_pieces(path, *others, **named)
 
     monkeypatch.setattr(lines, "read_pieces", counted)
     return counts

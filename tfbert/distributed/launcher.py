@@ -138,7 +138,7 @@ def tf_config_workers() -> int:
     try:
         cluster = json.loads(os.environ.get("TF_CONFIG") or "{}").get("cluster", {})
         return len(cluster.get("worker", [])) + len(cluster.get("chief", []))
-    except (ValueError, AttributeError):
+    except (ValueError, AttributeError, TypeError):
         return 0
 
 
