@@ -25,10 +25,7 @@ FINETUNING_RATES, SEEDS = [6.25e-5, 1.25e-4, 2.5e-4, 5e-4, 1e-3, 2e-3], (0, 1)
 class EqualTime:
     def __init__(self, corpus: Corpus, results: Results, sst2: Path, banking77: Path) -> None:
         self._corpus, self._results = corpus, results
-        self._tasks = {
-            "SST-2": {"train": sst2 / "train.tsv", "eval": sst2 / "dev.tsv", "steps": 800},
-            "Banking77": _split(banking77, corpus.folder) | {"label_column": "category", "epochs": 3},
-        }
+        self._tasks = finetuning_tasks(sst2, banking77, corpus.folder)
 
     def compare(self) -> dict[str, Any]:
         return {
@@ -84,17 +81,28 @@ class EqualTime:
         def finetune() -> dict[str, float]:
             if not (self._folder(start) / "model").exists():
                 self._pretrain(start)
-            own = {"init_from": self._folder(start), "keep_best": False}
-            with tempfile.TemporaryDirectory() as run:
-                flags = as_flags(self._tasks[task] | settings | own | {"output": run})
-                scores = json.loads(commands.run(commands.tfbert("finetune", "classify", *flags)))
-            return {"accuracy": round(scores["accuracy"], 2)}
+            return finetuned(self._folder(start), self._tasks[task] | settings)
 
         name = " ".join([task, *as_flags(settings), "from", *as_flags(start)])
         return self._results.of_run(name, finetune)["accuracy"]
 
     def _folder(self, settings: Settings) -> Path:
         return self._corpus.folder / "models" / files.digest(settings)[:12]
+
+
+def finetuning_tasks(sst2: Path, banking77: Path, folder: Path) -> dict[str, Settings]:
+    return {
+        "Banking77": _split(banking77, folder) | {"label_column": "category", "epochs": 3},
+        "SST-2": {"train": sst2 / "train.tsv", "eval": sst2 / "dev.tsv", "steps": 800},
+    }
+
+
+def finetuned(model: Path, settings: Settings) -> dict[str, float]:
+    """The score of the run's last model."""
+    with tempfile.TemporaryDirectory() as run:
+        flags = as_flags(settings | {"init_from": model, "keep_best": False, "output": run})
+        scores = json.loads(commands.run(commands.tfbert("finetune", "classify", *flags)))
+    return {"accuracy": round(scores["accuracy"], 2)}
 
 
 def _split(table: Path, folder: Path) -> Settings:

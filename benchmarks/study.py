@@ -1,6 +1,7 @@
 """What the studies of convergence share: their text, their memory of runs, and their search for good settings."""
 
 import json
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -64,6 +65,15 @@ def timed(command: Sequence[object]) -> tuple[str, float]:
     """Its standard output, and its seconds."""
     began = time.perf_counter()
     return commands.run(command), round(time.perf_counter() - began, 1)
+
+
+def with_cpu_seconds(command: Sequence[object]) -> tuple[dict[str, Any], float]:
+    """The object that it prints last, and its seconds of CPU, which other work on the machine barely changes."""
+    before = os.times()
+    printed = commands.run(command).splitlines()
+    after = os.times()
+    seconds = after.children_user + after.children_system - before.children_user - before.children_system
+    return json.loads(printed[-1]) if printed else {}, round(seconds, 1)
 
 
 def as_flags(settings: Settings) -> list[str]:

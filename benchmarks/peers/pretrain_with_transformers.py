@@ -24,6 +24,9 @@ def read_options() -> argparse.Namespace:
         parser.add_argument(name, type=int, required=True)
     for name in ("--learning-rate", "--mask-prob", "--short-share", "--warmup-ratio", "--decay-ratio"):
         parser.add_argument(name, type=float, required=True)
+    parser.add_argument("--layers", type=int, default=2)
+    parser.add_argument("--width", type=int, default=128)
+    parser.add_argument("--output", type=Path, help="A folder for the trained model.")
     return parser.parse_args()
 
 
@@ -73,7 +76,8 @@ def main() -> None:
     transformers.set_seed(options.seed)
     torch.set_flush_denormal(True)
     random, held_out = np.random.default_rng(options.seed), dict(np.load(options.folder / "held-out.npz"))
-    shape = {"hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 512}
+    shape = {"hidden_size": options.width, "num_hidden_layers": options.layers}
+    shape |= {"num_attention_heads": options.width // 64, "intermediate_size": 4 * options.width}
     no_dropout = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
     model = SparseBertForMaskedLM(transformers.BertConfig(vocab_size=options.vocab_size, **shape, **no_dropout))
     decayed, others = ([x for x in model.parameters() if (x.ndim > 1) == kind] for kind in (True, False))
@@ -100,6 +104,8 @@ def main() -> None:
         if seen * POINTS // options.tokens > len(curve["tokens"]):
             curve["tokens"].append(seen)
             curve["held_out_loss"].append(round(held_out_loss(model, held_out), 4))
+    if options.output:
+        model.save_pretrained(options.output)
     print(json.dumps(curve))
 
 
