@@ -46,6 +46,8 @@ FIRST_DEFAULTS: Mapping[str, Any] = {
     "respell_tags": False,
     "text_as_written": False,
     "max_answer_length": 30,
+    "probe": False,
+    "calibrate": False,
 }
 # What a run went by if its identity lacks these entries.
 _BEFORE_THEIR_TIME = {
@@ -57,6 +59,8 @@ _BEFORE_THEIR_TIME = {
     "--loss": None,
     "--mix": None,
     "--global-rope-theta": None,
+    "--max-error": None,
+    "unlabelled data": None,
     "teacher": None,
     "list of phases": None,
 }

@@ -16,6 +16,7 @@ from tfbert.distributed import LocalCommunicator
 from tfbert.errors import UserError
 from tfbert.readers.lines import Line
 from tfbert.remote_run import fetch_history
+from tfbert.run.overwriting import Inputs
 from tfbert.run_folder import RunFolder, checkpoint_folders
 from tfbert.storage import on_disk
 from tfbert.tasks import TASKS
@@ -107,6 +108,28 @@ class Model:
             from tfbert.commands.evaluate import evaluate
 
             return evaluate(self.name, given, LocalCommunicator())
+
+    def compare(self, new: str | os.PathLike[str], data: Any, **keywords: Any) -> dict[str, Any]:
+        """What `tfbert compare` prints for this model as the old one. `is_worse` stands for its exit code."""
+        with like_a_command(), as_files(keywords | {"eval": data}) as with_paths:
+            given = self._given("compare", with_paths)
+            flags.check_compare(self.name, os.fspath(new), given)
+            from tfbert.commands.compare import compare
+
+            return compare(self.name, os.fspath(new), given, LocalCommunicator())
+
+    def select(self, inputs: Any, count: int | None = None, **keywords: Any) -> list[dict[str, Any]]:
+        """The rows most worth labelling next, of such inputs as `predict` takes."""
+        with like_a_command():
+            given = self._given("select", keywords | {"count": count}, without=("input",))
+            flags.refuse_array(given.get("output", ""))
+            flags.check_values("select", self.name, given)
+            source = on_disk(inputs) if isinstance(inputs, Path) else _lines(inputs)
+            if "output" in given:
+                Inputs([source] if isinstance(source, Path) else []).check_output("--output", given["output"])
+            from tfbert.commands.select import select
+
+            return select(self.name, source, given, LocalCommunicator())
 
     def mine(self, data: Any, output: str | os.PathLike[str], **keywords: Any) -> Path | str:
         """Writes pairs, from files or a table in memory, with hard negatives to the file `output`, and returns that."""

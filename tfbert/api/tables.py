@@ -70,7 +70,7 @@ def as_files(keywords: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     paths = {}
     written = {}
     with contextlib.ExitStack() as stack:
-        for name in ("train", "eval", "corpus"):
+        for name in ("train", "eval", "corpus", "unlabelled"):
             data = keywords.get(name)
             data = list(data) if isinstance(data, Iterator) else data
             listed = data if isinstance(data, list | tuple) and data else [data]

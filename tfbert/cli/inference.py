@@ -12,7 +12,7 @@ from tfbert.commands import flags
 from tfbert.commands.flags import Given, model_flags
 from tfbert.console import log
 from tfbert.distributed.launcher import launched_rank
-from tfbert.errors import UserError
+from tfbert.errors import GotWorse, UserError
 from tfbert.items.questions import read_questions
 from tfbert.readers.json_files import read_object
 from tfbert.readers.reading import Reading
@@ -61,8 +61,6 @@ def predict(model: str, given: Given) -> None:
     from tfbert.commands.predict import open_predictor, predict, write_answers
 
     with ranks.together(patient=True):
-        if source is None and ranks.size > 1:
-            raise UserError("On several ranks, give --input FILE.")
         predictor = open_predictor(model, given)
         if output.lower().endswith(".npy") and predictor.served.pipeline.task != "embed":
             raise flags.only_vectors(output)
@@ -113,6 +111,50 @@ def mine(model: str, given: Given) -> None:
     from tfbert.commands.mine import mine
 
     mine(model, given, ranks)
+
+
+@click.command(cls=Command)
+@click.argument("old")
+@click.argument("new")
+@options(model_flags("compare"))
+@job.stopping_cleanly()
+def compare(old: str, new: str, given: Given) -> None:
+    """Score two models on the same rows, and print one JSON object. Exit with 1 if NEW is worse beyond chance.
+
+    \b
+    tfbert compare runs/may runs/june --eval test.csv --output changes.xlsx
+    """
+    flags.check_compare(old, new, given)
+    ranks = job.join(config.ComputeSettings.pick(given))
+    from tfbert.commands.compare import compare, in_words
+
+    found = compare(old, new, given, ranks)
+    if ranks.rank == 0:
+        job.print_json(found)
+    if found["is_worse"]:
+        raise GotWorse(in_words(found), on_all_ranks=True)
+    log.info(in_words(found))
+
+
+@click.command(cls=Command)
+@click.argument("model")
+@options(model_flags("select"))
+@job.stopping_cleanly()
+def select(model: str, given: Given) -> None:
+    """Pick the rows most worth labelling next: those of which a classifier is unsure, and that are unlike each other.
+
+    \b
+    tfbert select runs/topics --input tickets.csv --count 200 --output to-label.xlsx
+    """
+    flags.refuse_array(given.get("output", ""))
+    source = flags.check_predict(model, given, "select")
+    ranks = job.join(config.JobSettings.pick(given))
+    from tfbert.commands.select import select
+
+    rows = select(model, source, given, ranks)
+    if ranks.rank == 0 and "output" not in given:
+        for row in rows:
+            job.print_json(row)
 
 
 @click.group()

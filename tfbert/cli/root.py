@@ -39,6 +39,7 @@ def completion(context: click.Context, shell: str) -> None:
         *(tools.demo, tools.doctor, tools.install_horovod, kubernetes.k8s, slurm.slurm),
         *(tools.vocab, tools.tokenize, tools.report, completion),
         *(inference.evaluate, inference.predict, inference.export, inference.score, inference.mine),
+        *(inference.compare, inference.select),
         *(training.pretrain, training.prepare, training.buckets, training.finetune, training.show_recipes),
         training.inspect_files,
     ],

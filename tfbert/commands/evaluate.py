@@ -37,10 +37,19 @@ class HeldOut(NamedTuple):
     examples: StoredExamples
     max_length: int
 
-    def score(self, objective: Objective, rows: int, ranks: Communicator, backend: Backend | None = None) -> Evaluation:
+    def score(
+        self, objective: Objective, rows: int, ranks: Communicator, backend: Backend | None = None, tune: bool = False
+    ) -> Evaluation:
         backend = backend or Inference(longest=len(self.examples.store.histogram) - 1)
         dataset = held_out_dataset(self.examples, rows, self.max_length, ranks)
-        return self.task.score(Trainer(objective, ranks, scoring=backend), self.examples, dataset, tune=False)
+        return self.task.score(Trainer(objective, ranks, scoring=backend), self.examples, dataset, tune)
+
+    def seen_by(self, model: ModelFolder) -> np.ndarray:
+        """For each row, whether the model or an ancestor of it was trained on it."""
+        return np.isin(trained_rows.hashes_of(self.task, self.examples), trained_rows.hashes_of_model(model))
+
+    def without(self, is_seen: np.ndarray) -> "HeldOut":
+        return self._replace(examples=self.examples.only(~is_seen)) if is_seen.any() else self
 
 
 def open_held_out(model: TrainedModel, paths: Sequence[str], cache: str | None = None) -> HeldOut:
@@ -82,8 +91,7 @@ def _of_unseen_rows(
     held_out: HeldOut, folder: ModelFolder, objective: Objective, rows: int, ranks: Communicator
 ) -> dict[str, Any]:
     """The scores without the rows that the model was trained on, if its run knows any."""
-    hashes = trained_rows.hashes_of(held_out.task, held_out.examples)
-    is_seen = ranks.on_rank_zero(lambda: np.isin(hashes, trained_rows.hashes_of_model(folder)), patient=True)
+    is_seen = ranks.on_rank_zero(lambda: held_out.seen_by(folder), patient=True)
     seen = int(is_seen.sum())
     if not seen:
         return {}
@@ -94,5 +102,5 @@ def _of_unseen_rows(
         f"The model or an ancestor of it was trained on {seen:,} of the {len(is_seen):,} rows. "
         "The scores that begin with unseen_ leave those out."
     )
-    scores = held_out._replace(examples=held_out.examples.only(~is_seen)).score(objective, rows, ranks).scores
+    scores = held_out.without(is_seen).score(objective, rows, ranks).scores
     return {"seen_rows": seen} | {f"unseen_{name}": value for name, value in scores.items() if is_score(name)}

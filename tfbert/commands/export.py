@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfbert.backends import Backend
 from tfbert.commands.evaluate import HeldOut, open_held_out
 from tfbert.commands.flags import overrides_in
-from tfbert.commands.models import open_served, open_trained
+from tfbert.commands.models import TrainedModel, open_served, open_trained
 from tfbert.commands.python_prose import python_prose
 from tfbert.config import ExportSettings, ExportTarget
 from tfbert.console import log
@@ -26,6 +25,8 @@ from tfbert.serving.chunks import Tensors
 from tfbert.serving.saved_model import export_model
 from tfbert.serving.served import traced_for_inference
 from tfbert.serving.texts import Texts
+from tfbert.tasks.classify.one_class import reserved_rows
+from tfbert.tasks.rows import RowExamples
 from tfbert.text import Tokenizer, as_tensor
 
 # So many rows are compared.
@@ -45,8 +46,25 @@ def export(name: str, given: Mapping[str, Any]) -> Path | str:
         raise UserError("--eval scores a model's head, and this export gives embeddings. Leave it out.")
     if served.pipeline.task == "embed" and served.has_prompt:
         raise UserError('The int8 model takes token ids, and cannot add a prompt. Give --prompt "", and add it first.')
-    held_out = open_held_out(open_trained(name, overrides), target.eval) if target.eval else None
+    held_out: HeldOut | None
+    if "abstention" in served.pipeline.details:
+        held_out = _rows_for_cut_off(open_trained(name, overrides), target)
+    elif target.eval:
+        held_out = open_held_out(open_trained(name, overrides), target.eval)
+    else:
+        held_out = None
     return export_model(served, target.output, functools.partial(add_int8, served, held_out))
+
+
+def _rows_for_cut_off(model: TrainedModel, target: ExportTarget) -> HeldOut:
+    """The 8-bit model's mistakes are its own, so its bound needs held-out rows too."""
+    if not target.eval:
+        raise UserError("The model abstains, and its 8-bit file needs a cut-off of its own. Give --eval FILES.")
+    held_out = open_held_out(model, target.eval)
+    held_out = held_out.without(held_out.seen_by(model.folder))
+    assert isinstance(held_out.examples, RowExamples)
+    reserved_rows(held_out.examples.items, model.task.head.abstention["max_error"])
+    return held_out
 
 
 def add_int8(served: Served, held_out: HeldOut | None, folder: Path) -> dict[str, Any]:
@@ -67,13 +85,15 @@ def add_int8(served: Served, held_out: HeldOut | None, folder: Path) -> dict[str
     log.info(f"int8 against float32, on {len(rows)} {source}: {_listed(found)}")
     report: dict[str, Any] = {"file": path.name, "compared_rows": len(rows), **found}
     if held_out:
-        report["float32_scores"] = _scores("float32", served, held_out)
-        report["int8_scores"] = _scores("int8", served, held_out, FromInt8File(model, served.pipeline))
+        score = functools.partial(held_out.score, served.model, _ROWS_AT_ONCE, LocalCommunicator())
+        report["float32_scores"] = _numbers("float32", score().scores)
+        abstains = "abstention" in served.pipeline.details
+        quantized = score(FromInt8File(model, served.pipeline), tune=abstains)
+        report |= {"int8_scores": _numbers("int8", quantized.scores), **quantized.tuned}
     return {"int8": report}
 
 
-def _scores(precision: str, served: Served, held_out: HeldOut, backend: Backend | None = None) -> dict[str, float]:
-    found = held_out.score(served.model, _ROWS_AT_ONCE, LocalCommunicator(), backend).scores
+def _numbers(precision: str, found: Mapping[str, Any]) -> dict[str, float]:
     scores = {name: x for name, x in found.items() if is_score(name) and isinstance(x, float) and math.isfinite(x)}
     log.info(f"Held out, {precision}: {_listed(scores)}")
     return scores

@@ -29,7 +29,10 @@ _OWN_GROUPS: dict[str, tuple[type[Settings], ...]] = {
     "predict": (config.PredictSettings, config.InputSettings, config.InferenceSettings),
     "export": (config.ExportTarget, config.ExportSettings),
     "mine": (config.MineSettings,),
+    "compare": (config.CompareSettings,),
+    "select": (config.SelectSettings, config.InputSettings),
 }
+_LIKE = {"compare": "evaluate", "select": "predict"}  # These take the same settings of training.
 INSPECTED = ("classify", "tag", "qa", "embed")
 _OF_READING = (
     *("header", "decimal_comma", "regression", "multi_label", "label_names"),
@@ -70,10 +73,13 @@ def model_flags(command: str, tasks: Iterable[str] = BUILT_IN) -> Flags:
     for group in _OWN_GROUPS[command]:
         flags |= group.fields()
     flags |= config.ModelOverrides.fields()
+    tasks = ["classify"] if command == "select" else tasks
     for fields in [*(TASKS.settings_type(task).fields() for task in tasks), config.ComputeSettings.fields()]:
         for name, setting in fields.items():
-            if command in setting.option.commands:
+            if _LIKE.get(command, command) in setting.option.commands:
                 flags.setdefault(name, setting)
+    if command == "compare":  # Rounding must not tell two models apart.
+        del flags["precision"]
     return flags
 
 
@@ -140,10 +146,26 @@ def check_evaluate(model: str, given: Given) -> None:
             _check_writable(name, given[name])
 
 
-def check_predict(model: str, given: Given) -> Path | None:
+def check_compare(old: str, new: str, given: Given) -> None:
+    for model in (old, new):
+        check_values("compare", model, given)
+    if not find_files(given.get("eval", ()), fetch=False):
+        raise UserError("Give --eval FILES.")
+    if "output" in given:
+        refuse_array(given["output"])
+        Inputs(given["eval"]).check_output("--output", given["output"])
+        _check_writable("output", given["output"])
+
+
+def refuse_array(output: str) -> None:
+    if output.lower().endswith(".npy"):
+        raise UserError("--output must be a table or JSON Lines, since it holds texts.")
+
+
+def check_predict(model: str, given: Given, command: str = "predict") -> Path | None:
     """Returns the local file to read, or None for standard input."""
     source = input_file(given.get("input"))
-    check_values("predict", model, given)
+    check_values(command, model, given)
     output = given.get("output")
     check_answers(source, Path(output) if output else None)
     if output:
@@ -157,6 +179,7 @@ def check_mine(model: str, given: Given) -> None:
     check_values("mine", model, given)
     if not find_files(given.get("train", ()), fetch=False):
         raise UserError("Give --train FILES.")
+    refuse_array(given["output"])
     Inputs([*given["train"], *given.get("corpus", ())]).check_output("--output", given["output"])
     _check_writable("output", given["output"])
 

@@ -57,7 +57,7 @@ class Answered(NamedTuple):
         """
         fields = self.record.fields
         if self.record.is_row:
-            cells = json.loads(json.dumps(files.json_safe(fields), default=str))  # Parquet has dates, for one.
+            cells = as_plain_json(fields)
             return cells | _beside(self.answer, {*map(name_key, fields)})
         left_out = {*_OF_ANSWERS, *self.answer, *self.read, *_OF_INPUTS}
         plain = {name for name, value in fields.items() if not isinstance(value, list | dict)} - left_out
@@ -75,13 +75,18 @@ class Answered(NamedTuple):
         return cells
 
 
+def as_plain_json(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """A row's cells as JSON can hold them. Parquet has dates, for one."""
+    return json.loads(json.dumps(files.json_safe(fields), default=str))
+
+
 def write_answers(path: Path, answers: Iterable[Answered], source: Source, top_k: int | None) -> None:
     """Writes the kind of file that the path's suffix asks for. `top_k` is the flag, if it was given."""
     if writers.is_array(path):
         writers.write_rows(path, (found.answer for found in answers))
     elif writers.is_table(path):
         answers = writers.fitting(path, answers, lambda found: found.record.fields)
-        writers.write_rows(path, _rows(answers, top_k or 0), _arrow_types(source))
+        writers.write_rows(path, _rows(answers, top_k or 0), arrow_types(source))
     else:
         writers.write_rows(path, (found.as_json() for found in answers))
 
@@ -105,7 +110,7 @@ def _beside(answer: Mapping[str, Any], taken: Collection[str]) -> dict[str, Any]
     return {free(name): value for name, value in answer.items()}
 
 
-def _arrow_types(source: Source) -> dict[str, Any]:
+def arrow_types(source: Source) -> dict[str, Any]:
     import pyarrow.parquet
 
     is_parquet = isinstance(source, Path) and source.is_file() and lines.is_parquet(source)
@@ -163,6 +168,8 @@ def predict(
 ) -> Iterator[Answered]:
     """The answers of the model `name`, in order. Rank 0 reads, each rank predicts a share, and all get all answers."""
     with ranks.together(patient=True):
+        if source is None and ranks.size > 1:
+            raise UserError("On several ranks, give --input FILE.")
         columns = _input_columns(name, predictor, given)
     reading = Reading(ReadingSettings.pick(given))
     batch_size = PredictSettings.pick(given).batch_size

@@ -1,6 +1,7 @@
 """Settings. Each field is one flag of the command line, one key of a YAML config and one keyword in Python."""
 
 from tfbert.config.inference import (
+    CompareSettings,
     EvaluateSettings,
     ExportSettings,
     ExportTarget,
@@ -9,6 +10,7 @@ from tfbert.config.inference import (
     MineSettings,
     ModelOverrides,
     PredictSettings,
+    SelectSettings,
 )
 from tfbert.config.options import Role, Settings, flag, option
 from tfbert.config.reading import CorpusSettings, FormatSettings, ReadingSettings, TableSettings

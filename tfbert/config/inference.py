@@ -1,4 +1,4 @@
-"""The settings of the commands that use a trained model: `evaluate`, `predict`, `export` and `mine`."""
+"""The settings of the commands that use a trained model, such as `evaluate`, `predict` and `export`."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -30,6 +30,27 @@ class EvaluateSettings(Settings):
     )
     batch_size: int = option(32, _BATCH_SIZE, minimum=1)
     cache_dir: str | None = option(None, _CACHE, metavar="DIR")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CompareSettings(Settings):
+    eval: Sequence[str] = option((), "Held-out files, folders or globs.", metavar="FILES")
+    embed: bool = option(False, "Score their embeddings, whatever their heads, as for a BEIR folder.", flags="--embed")
+    output: str | None = option(
+        None, f"Write the broken and the fixed rows here, as {_TABLES}, or else JSON Lines.", metavar="FILE"
+    )
+    batch_size: int = option(32, _BATCH_SIZE, minimum=1)
+    cache_dir: str | None = option(None, _CACHE, metavar="DIR")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SelectSettings(Settings):
+    input: str | None = option(None, "JSON Lines, or a table in a file.  [default: standard input]", metavar="FILE")
+    output: str | None = option(
+        None, f"Write {_TABLES}, or else JSON Lines.  [default: standard output]", metavar="FILE"
+    )
+    count: int = option(100, "How many rows to pick.", minimum=1, maximum=5000)
+    batch_size: int = option(32, _BATCH_SIZE, minimum=1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -111,8 +132,6 @@ class MineSettings(Settings):
         super().__post_init__()
         if not self.output:
             raise UserError("Give --output FILE, for the pairs with their negatives.")
-        if self.output.lower().endswith(".npy"):
-            raise UserError("--output must be a table or JSON Lines, since it holds texts.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,7 @@ checks of a command, need no TensorFlow.
 
 import dataclasses
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from tfbert.config.options import Role, flag, option
@@ -149,12 +150,37 @@ class ClassifySettings(TeacherSettings):
         metavar="NAME",
     )
     drop_labels: bool = option(False, _DROP_LABELS, role=Role.READING, flags="--drop-labels")
+    unlabelled: Sequence[str] = option(
+        (), "Texts without labels to learn from too: tables, or a text a line.", role=Role.FREE, metavar="FILES"
+    )
+    probe: bool | None = option(
+        None,
+        "First fit the head to the frozen model's pooled vectors.  [default: for a sentence model with few texts]",
+        role=Role.LOSS,
+    )
+    calibrate: bool = option(
+        True, "Fit the probabilities to the held-out data, and for skewed classes the decision too.", role=Role.LOSS
+    )
+    max_error: float | None = option(
+        None,
+        "Abstain so that at most this share of the answers is wrong; 1 never does.  [default: the starting model's]",
+        role=Role.LOSS,
+        minimum=1e-4,
+        maximum=1,
+    )
     loss: str | None = _loss("cross_entropy; binary_cross_entropy for several labels; squared_error for scores")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.regression and self.multi_label:
             raise UserError("Give --regression or --multi-label, not both.")
+        if self.unlabelled and self.teacher:
+            raise UserError("With a --teacher, give the unlabelled texts in --train.")
+
+    @property
+    def error_bound(self) -> float | None:
+        """--max-error, unless that allows any error."""
+        return None if self.max_error == 1 else self.max_error
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -17,6 +17,7 @@ class HeadLayout(NamedTuple):
     # Takes (config, seed, dtype). For "masked_lm" it makes the whole head; else a layer before the last, if any.
     layer: Callable[..., Any] | None = None
     drops_input: bool = False  # Whether dropout comes before that layer, as well as after it.
+    linear_at: float = 0.0  # An input around which that layer's activation is nearly linear.
 
 
 class Family(NamedTuple):

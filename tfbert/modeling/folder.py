@@ -11,7 +11,7 @@ import keras
 from tfbert import files, remote_run, urls
 from tfbert.console import log
 from tfbert.errors import StorageError, UserError
-from tfbert.modeling import sentence_modules, weights
+from tfbert.modeling import novelty, sentence_modules, weights
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.families import family_named_in, family_of
 from tfbert.modeling.family import Family
@@ -97,7 +97,7 @@ class ModelFolder:
         commit = path.name
         wanted = ["config.json", *tokenizer_files.NAMES]
         if with_weights:
-            wanted += [WEIGHTS, _SHARD_INDEX, *sentence_modules.FILES]
+            wanted += [WEIGHTS, _SHARD_INDEX, novelty.FILE, *sentence_modules.FILES]
         path = hub.download(name, wanted, commit)
         if with_weights:  # The files so far may name others.
             named = sentence_modules.module_files(path)
@@ -210,7 +210,8 @@ class ModelFolder:
         if uses_masked_lm and self.content.get("tie_word_embeddings") is False:
             raise UserError(f"{self.name} has an untied masked-LM decoder, and tfbert's is tied to the embeddings.")
         encoder = (family.embeddings_prefix, family.layers_prefix, *family.shared_weights)
-        missing = [name for name in names - self.weight_names if name.startswith(encoder)]  # A head may be missing.
+        lacking = (name for name in names - self.weight_names if not name.startswith(fresh))
+        missing = [name for name in lacking if name.startswith(encoder)]  # A head may be missing.
         if missing:
             raise UserError(
                 f"{self.weight_files.path} does not hold the {family.title} that its config describes: "

@@ -76,6 +76,8 @@ def describe_model(
     save_tokenizer(folder, vocabulary, config, head.get("tfbert_max_length", config.max_length))
     if hasattr(model, "sentence_modules"):
         sentence_modules.write_modules(folder, model.sentence_modules(), config.hidden_size)
+    if novelty := getattr(model, "novelty", None):
+        novelty.write(folder)
     shape = {"num_hidden_layers": config.num_hidden_layers, "hidden_size": config.hidden_size}
     write_card(folder, card, family_of(config), content | shape, weights.count_parameters(model), vocabulary.cased)
 

@@ -69,6 +69,23 @@ def curves(runs: Sequence[RunHistory], field: str, percent: bool = False, from_z
         return _svg(axes, field)
 
 
+def coverage(runs: Sequence[RunHistory]) -> str:
+    """For models that abstain, the error among their answers as the cut-off falls, and the bound of --max-error."""
+    with matplotlib.rc_context(_STYLE):
+        axes = _axes("Texts answered")
+        for number, run in enumerate(runs):
+            if points := run.scores.get("coverage_curve"):
+                look: dict[str, Any] = {"color": colour(number), "gid": f"run-{number}"}
+                curve = ([point[name] for point in points] for name in ("coverage", "answered_error"))
+                axes.plot(*curve, linewidth=1.4, linestyle=dashes(number)[1], **look)
+                axes.plot(run.scores["coverage"], run.scores["answered_error"], marker="o", clip_on=False, **look)
+                axes.axhline(100 * run.settings["max_error"], linewidth=0.6, **look)
+        axes.set(xlim=(0, 100), ylim=(0, None))
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter(ticker.PercentFormatter())
+        return _svg(axes, "coverage")
+
+
 def layers_of(run: RunHistory) -> list[str]:
     """The layers for which a run has logged trust ratios, from the embeddings up to the heads."""
     names = [name.removeprefix(BY_LAYER) for name in run.series if name.startswith(BY_LAYER)]

@@ -18,7 +18,7 @@ from tfbert.reports.history import RunHistory
 from tfbert.run_folder import is_score
 from tfbert.version import __version__
 
-_PLACES = ("train", "eval", "init_from", "model", "vocab", "add_tokens", "teacher", "cache_dir", "output")
+_PLACES = ("train", "eval", "unlabelled", "init_from", "model", "vocab", "add_tokens", "teacher", "cache_dir", "output")
 _CLASSES_SHOWN = 500
 _CELL_CHARACTERS = 500
 
@@ -118,11 +118,13 @@ def _learning(runs: Sequence[RunHistory]) -> Iterator[Chart]:
 
 
 def _held_out(runs: Sequence[RunHistory]) -> Iterator[Chart]:
-    constants = ("eval_word_frequency_loss", "eval_majority_accuracy")
+    constants = ("eval_word_frequency_loss", "eval_majority_accuracy", "eval_tfidf_")
     scores = (field for field in _fields(runs) if field.startswith("eval_") and is_score(field))
     for field in scores:
-        if field not in constants and not _repeats_loss(runs, field, "eval_loss"):
+        if not field.startswith(constants) and not _repeats_loss(runs, field, "eval_loss"):
             yield from _curves(runs, field.removeprefix("eval_"), field)
+    if any("coverage_curve" in run.scores for run in runs):
+        yield Chart("Wrong answers against texts answered; a dot is the model's cut-off", charts.coverage(runs))
 
 
 def _trust_ratios(runs: Sequence[RunHistory]) -> Iterator[Chart]:

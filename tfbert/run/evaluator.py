@@ -1,5 +1,6 @@
 """Evaluation during a run: the scores, the best model, and stopping early."""
 
+import functools
 import statistics
 import time
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from tfbert.run_folder import RunFolder
 from tfbert.tasks.evaluation import Evaluation
 from tfbert.tf_internals import deterministic_ops
 from tfbert.training import Trainer
-from tfbert.training.checkpoints import BestScore, Checkpoints
+from tfbert.training.checkpoints import BestScore, Checkpoints, Position
 
 _OF_THE_START = ("mlm_loss", "mlm_accuracy")  # Kept of the starting model, beside the scores that have intervals.
 
@@ -46,8 +47,7 @@ class Evaluator:
                 f"The best model, of step {step:,}, is damaged or missing. That of step {done:,} takes its place."
             )
             self._trainer.synchronize()
-            scores = self._score(done).scores
-            self.best = BestScore().after(done, self._metric, scores[self._metric], scores.get("loss"))
+            self.best = BestScore().after(done, self._metric, *self._score(done).for_choosing(self._metric))
         elif not self._task.rules.reads_by_format:  # Its score may have been measured otherwise.
             self._ranks.on_rank_zero(lambda: checkpoints.load(step))
             self._trainer.synchronize()
@@ -65,13 +65,25 @@ class Evaluator:
             self._ranks.on_rank_zero(lambda: folder.note_starting_scores({data: kept}))
         self._starting = self._ranks.on_rank_zero(lambda: folder.read_record().get("starting_scores", {}).get(data, {}))
 
+    def enter_start(self, checkpoints: Checkpoints) -> None:
+        """Makes the model before the first step a candidate, which is kept unless training gains on it."""
+        if not self._settings.keep_best:
+            return
+        self.best = BestScore().after(0, self._metric, *self._score(0).for_choosing(self._metric))
+
+        def save() -> None:
+            checkpoints.save(Position(0, self._run.plan.cursor(0), self.best))
+            checkpoints.writer.wait()
+
+        self._ranks.on_rank_zero(save, patient=True)
+
     def evaluate(self, step: int, logs: dict[str, Any]) -> None:
         began = time.perf_counter()
-        scores = self._score(step).scores
-        logs |= {f"eval_{name}": value for name, value in scores.items() if not isinstance(value, str)}
+        found = self._score(step)
+        logs |= {f"eval_{name}": value for name, value in found.scores.items() if not isinstance(value, str)}
         logs["eval_seconds"] = time.perf_counter() - began
         if self._settings.chooses_by_score:
-            self.best = self.best.after(step, self._metric, scores[self._metric], scores.get("loss"))
+            self.best = self.best.after(step, self._metric, *found.for_choosing(self._metric))
         if self.best.has_run_out_of(self._settings.patience):
             log.info(f"Stopping early: {self._metric} has not improved in {self.best.evaluations_since} evaluation(s).")
             self._trainer.stop_training = True
@@ -80,21 +92,22 @@ class Evaluator:
         """Whether the step must be saved: it has the best model so far, or the run stops at it."""
         return self._trainer.stop_training or (self._settings.keep_best and step == self.best.best_step)
 
-    def conclude(self, checkpoints: Checkpoints, losses: Sequence[float]) -> tuple[int, Evaluation]:
-        """Leaves the trainer with the model to keep, and returns that model's step and scores, with their verdict."""
+    def choose(self, checkpoints: Checkpoints) -> tuple[int, Evaluation]:
+        """Leaves the trainer with the model to keep, and returns that model's step and scores."""
         step = self._ranks.gather(int(self._trainer.steps_done.numpy()))[0]
         best_step = self.best.best_step
-        if self._settings.keep_best and 0 < best_step < step:
+        if self._settings.keep_best and self.best.best_score is not None and best_step < step:
             if self._ranks.on_rank_zero(lambda: checkpoints.load(best_step)):
                 log.info(f"Keeping the model of step {best_step:,}, which had the best {self._metric}.")
                 step = best_step
             else:
                 log.warning(f"The best model, of step {best_step:,}, is damaged or missing. Keeping the last one.")
         if self._latest and self._latest[0] == step:
-            found = self._latest[1]
-        else:
-            self._trainer.synchronize()
-            found = self._score(step)
+            return self._latest
+        self._trainer.synchronize()
+        return step, self._score(step)
+
+    def with_verdict(self, found: Evaluation, losses: Sequence[float]) -> Evaluation:
         tell_mistakes(found.details)
         evidence = self._evidence(found, losses)
         verdict = evidence.verdict()
@@ -102,7 +115,7 @@ class Evaluator:
         scores |= {"seen_rows": evidence.seen_rows, "is_training_score": evidence.is_training_score}
         if verdict.interval:
             scores["interval"] = verdict.interval
-        return step, found._replace(scores=scores | {"verdict": verdict.text})
+        return found._replace(scores=scores | {"verdict": verdict.text})
 
     def _evidence(self, found: Evaluation, losses: Sequence[float]) -> Evidence:
         run = self._run
@@ -124,7 +137,11 @@ class Evaluator:
             length_flag="--steps" if self._settings.steps else "--epochs",
         )
 
+    @functools.cached_property
     def _baselines(self) -> dict[str, float]:
+        return self._ranks.on_rank_zero(self._find_baselines, patient=True)
+
+    def _find_baselines(self) -> dict[str, float]:
         """The weights of a mixture play no part in them, or the model would be flattered."""
         train = self._run.data.train
         if not isinstance(train, Mixture):
@@ -143,7 +160,7 @@ class Evaluator:
             sources = zip(parts(self._held_out), self._datasets, strict=True)
             by_source = [self._task.score(self._trainer, *source, tune=True) for source in sources]
         found = _pooled([own.scores for own in by_source]) if isinstance(self._held_out, Mixture) else by_source[0]
-        found.scores.update(self._baselines())
+        found.scores.update(self._baselines)
         self._latest = step, found
         names = [*self._task.score_names(self._held_out), "loss"]
         if len(names) == 1:

@@ -92,19 +92,29 @@ def _fit_phase(run: Run, card: Card, ranks: Communicator, folder: RunFolder, set
             evaluator.resume(checkpoints, done)
         if evaluator and run.data.task.scores_its_start and run.settings.model.init_from:
             evaluator.score_start(folder, done)
+        if not done and run.data.task.warm_start(trainer, run.data.train) and evaluator:
+            evaluator.enter_start(checkpoints)
         if has_steps_left:
             sources = SourceLog(run)
             dataset = _rehearsed_dataset(run, trainer, done, cursor, sources)
             _run_steps(run, trainer, dataset, evaluator, divergence, sources, checkpoints, folder)
-        is_last = run.span.end == run.steps
-        kept = evaluator.conclude(checkpoints, divergence.losses) if evaluator and is_last else (run.span.end, None)
-        fitted = Fitted(trainer.objective, *kept)
+        fitted = Fitted(trainer.objective, run.span.end)
+        if run.span.end == run.steps:
+            fitted = _conclude(run, trainer, evaluator, checkpoints, divergence.losses)
         ranks.on_rank_zero(lambda: check_weights(fitted.model, fitted.step))
     except Diverged as error:
         good = [path for path in checkpoint_folders(folder.checkpoints) if step_of(path) <= divergence.proven]
         last_good = f" The last good checkpoint is {good[-1]}." if good else ""
         raise Diverged(f"{error}{last_good}", on_all_ranks=True) from error
     return fitted
+
+
+def _conclude(
+    run: Run, trainer: Trainer, evaluator: Evaluator | None, checkpoints: Checkpoints, losses: Sequence[float]
+) -> Fitted:
+    step, found = evaluator.choose(checkpoints) if evaluator else (run.span.end, None)
+    found = run.data.task.conclude(trainer, run.data.train, run.data.held_out, found)
+    return Fitted(trainer.objective, step, evaluator.with_verdict(found, losses) if evaluator and found else None)
 
 
 def memory_advice(settings: TrainSettings) -> str:

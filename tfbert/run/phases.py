@@ -34,7 +34,10 @@ def plan_phases(phases: Sequence[Resolved], ranks: Communicator, folder: RunFold
         with ranks.together(patient=True):
             trained = TrainedRows() if ranks.rank else find_trained_rows(data, phase.start.folder, phase.record, folder)
             steps = _steps_of(phase, data, ends[-1], epochs_done)
-        prepared.append(without_trained_rows(data, trained, ranks))
+        data = without_trained_rows(data, trained, ranks)
+        with ranks.together(patient=True):
+            task = data.task.scored_on(data.held_out, data.is_training_score, phase.settings.run.best_metric)
+        prepared.append(data._replace(task=task))
         ends.append(ends[-1] + steps)
         epochs = steps / data.buckets.steps_per_epoch
         epochs_done += epochs

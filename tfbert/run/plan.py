@@ -216,7 +216,7 @@ def plan_run(resolved: Resolved, data: PreparedData, span: Span, ranks: Communic
     identity[_CHOICE_OF_MODEL] = choice
     identity["training data"] = data.train.store.fingerprint
     plan = _plan(data, run.seed, span.start)
-    start = resolved.start
+    start = data.task.starting_point(resolved.start)
     return Run(settings, resolved.given, start, data, plan, layout, span, schedule, evaluations, identity, xla, costs)
 
 

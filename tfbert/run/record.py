@@ -83,6 +83,8 @@ def model_card(phases: Sequence[Run]) -> Card:
         used[use] = _describe_data(data.eval_files or data.train_files, data.held_out)
         if data.seen_rows and not data.is_training_score:
             used[use].append(f"{data.seen_rows:,} rows were trained on, and are left out of the scores")
+    if unlabelled := getattr(data.task, "unlabelled", None):
+        used["Without labels"] = [unlabelled.describe()]
     flags = {name: value for name, value in decisive_flags(data.task, run.settings).items() if value is not None}
     if data.task.teacher:
         teacher = data.task.teacher.identity(run.settings.data.cache_dir)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from more_itertools import always_iterable, duplicates_everseen
@@ -109,10 +109,10 @@ def check_model(name: str) -> None:
         hub.download(name, ["config.json"])
 
 
-def refuse_own_files_as_data(settings: TrainSettings) -> None:
+def refuse_own_files_as_data(settings: TrainSettings, more_data: Sequence[str] = ()) -> None:
     """Keeps apart a run's folder, its data and its other inputs."""
     model = settings.model
-    inputs = Inputs([*settings.data.train, *settings.data.eval])
+    inputs = Inputs([*settings.data.train, *settings.data.eval, *more_data])
     others = {"--vocab": model.vocab, "--add-tokens": model.add_tokens, "--cache-dir": settings.data.cache_dir}
     inputs.check_run_folder(settings.run.output, model.init_from, others.values())
     for name, path in others.items():

@@ -76,7 +76,7 @@ def resolve(task: Task, request: Request, ranks: Communicator, folder: RunFolder
             if not has_begun and request.given.get("precision") != "float32":
                 defaults[_TEACHER_PRECISION] = auto_precision(task.teacher.folder.config.hidden_size, has_bfloat16)
             task.teacher.precision = defaults.get(_TEACHER_PRECISION, "float32")
-        refuse_own_files_as_data(settings)
+        refuse_own_files_as_data(settings, request.given.get("unlabelled", ()))
         cache = settings.data.cache_dir
         identity = {
             "task": task.name,
@@ -84,6 +84,8 @@ def resolve(task: Task, request: Request, ranks: Communicator, folder: RunFolder
             **start.identity(cache),
             **task.identity(cache),
         }
+        if start.begun_from:  # Its checkpoint has the architecture that is trained, and not that of its start.
+            identity["architecture"] = record["identity"]["architecture"]
         if ranks.rank == 0:  # What can be refused now should not wait until the data is prepared.
             folder.resumes(identity)
             check_tracker(settings.run)

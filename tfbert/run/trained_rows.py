@@ -37,7 +37,16 @@ class TrainedRows(NamedTuple):
 
 def hashes_of(task: Task, examples: StoredExamples) -> np.ndarray:
     """A hash for each labelled row. They differ between tasks, as a text's tags do not give its class away."""
-    return examples.row_hashes() ^ np.uint64(zlib.crc32(task.name.encode()))
+    return examples.row_hashes() ^ _key_of(task)
+
+
+def text_hashes_of_model(task: Task, model: ModelFolder) -> np.ndarray:
+    """The rows on which a model was trained for that task, each by the `hash_of` its texts."""
+    return hashes_of_model(model) ^ _key_of(task)
+
+
+def _key_of(task: Task) -> np.uint64:
+    return np.uint64(zlib.crc32(task.name.encode()))
 
 
 def hashes_of_model(model: ModelFolder) -> np.ndarray:

@@ -56,6 +56,8 @@ class Evidence(NamedTuple):
             told += f", where always guessing gets {guess:.1f}"
         told += "." if before is None else f", and the starting model's was {before:.1f}."
 
+        told += self._of_baseline(name, low) + self._of_abstaining
+
         is_poor = bool(found.doubt) or (low <= guess and score < 100)
         if before is not None and before > high and (self._is_fair or (is_poor and not self.is_training_score)):
             raise _got_worse(told)
@@ -72,6 +74,26 @@ class Evidence(NamedTuple):
         if self.seen_rows is None:
             told += " That may flatter, as this run or an ancestor has no list of the rows that it trained on."
         return Verdict(f"{told} {advice}", (low, high))
+
+    def _of_baseline(self, name: str, low: float) -> str:
+        cheap = self.found.scores.get(f"tfidf_{name}")
+        if cheap is None:
+            return ""
+        is_as_good = cheap >= low and not self.is_training_score
+        return f" TF-IDF with a linear model gets {cheap:.1f}{', so an encoder may not be needed' * is_as_good}."
+
+    @property
+    def _of_abstaining(self) -> str:
+        coverage = self.found.scores.get("coverage")
+        if coverage is None:
+            return ""
+        if not coverage:
+            return (
+                " The model abstains on every text, as these rows cannot show that any of its answers keep to "
+                "--max-error: allow a higher one, or give more rows."
+            )
+        wrong = self.found.scores["answered_error"]
+        return f" The model answers {coverage:.1f}% of the texts, and {wrong:.1f}% of those answers are wrong."
 
     def _without_interval(self, name: str) -> Verdict:
         score = self.found.scores[name]

@@ -17,15 +17,21 @@ def score_classes(predicted: Sequence[int], gold: Sequence[int], positive: int |
     """Scores of classes, which are numbers from 0. `f1` is that of the `positive` one, or else the mean of all."""
     ours = np.asarray(predicted)
     theirs = np.asarray(gold)
-    macro = _macro_f1(ours, theirs)
-    earned, possible = _f1_terms(ours, theirs, positive)
     scores = {
         "accuracy": np.mean(ours == theirs),
-        "f1": macro if positive is None else earned.sum() / max(possible.sum(), 1),
-        "macro_f1": macro,
+        "f1": f1_of_classes(ours, theirs, positive),
+        "macro_f1": _macro_f1(ours, theirs),
         "matthews": _matthews(predicted, gold),
     }
     return {name: 100 * float(value) for name, value in scores.items()}
+
+
+def f1_of_classes(predicted: np.ndarray, gold: np.ndarray, positive: int | None) -> float:
+    """From 0 to 1: that of the `positive` class, or else the mean of all."""
+    if positive is None and len(gold):
+        return _macro_f1(predicted, gold)
+    earned, possible = _f1_terms(predicted, gold, positive)
+    return float(earned.sum() / max(possible.sum(), 1))
 
 
 def class_intervals(

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence, Set
 from typing import NamedTuple
 
-from tfbert.scoring.intervals import Interval, of_ratio
+import numpy as np
 
 CONTINUING = "IMEL"  # The places in an entity that may continue one.
 OPEN = "BIM"  # The places after which it may go on.
@@ -79,6 +79,7 @@ def score_entities(found: Sequence[Set[object]], wanted: Sequence[Set[object]]) 
     }
 
 
-def entity_f1_interval(found: Sequence[Set[object]], wanted: Sequence[Set[object]]) -> Interval:
-    pairs = list(zip(found, wanted, strict=True))
-    return of_ratio([2 * len(ours & theirs) for ours, theirs in pairs], [sum(map(len, pair)) for pair in pairs])
+def entity_f1_terms(found: Sequence[Set[object]], wanted: Sequence[Set[object]]) -> np.ndarray:
+    """What each text adds to the numerator and to the denominator of F1, as [2, texts]."""
+    pairs = zip(found, wanted, strict=True)
+    return np.transpose([(2 * len(ours & theirs), len(ours) + len(theirs)) for ours, theirs in pairs])

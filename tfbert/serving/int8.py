@@ -103,7 +103,7 @@ def differences(
     same: list[bool] = []
     shifts: list[float] = []
     for exact, quantized in pairs:
-        for name in exact:
+        for name in exact.keys() - {"distance"}:
             a = exact[name][0].astype(np.float64)
             b = quantized[name][0].astype(np.float64)
             if name == "embedding":

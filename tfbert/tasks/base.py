@@ -272,6 +272,10 @@ class Task:
         """The starting model's head, if it has one for this task."""
         return self.head_of(start.folder) if start.folder and self.has_head(start.folder) else None
 
+    def starting_point(self, start: StartingPoint) -> StartingPoint:
+        """The start with the architecture that is trained, which the data may have decided."""
+        return start
+
     def inherited_rows(self, before: Head) -> dict[int, OldRow]:
         """For each label that the starting head knows, its row there."""
         return matching_rows(self.head.labels, before.labels)
@@ -285,6 +289,10 @@ class Task:
         if self.head.known_labels and start.folder and not start.begun_from:
             copy_rows(self.inherited_rows(before), start.folder, model.head)
 
+    def warm_start(self, trainer: Trainer, train: StoredExamples) -> bool:
+        """May fit a part of the model before the first step. If it has, that model competes with the trained ones."""
+        return False
+
     @property
     def scores_its_start(self) -> bool:
         """Whether the starting model can be scored as it is. The run then compares its own score with that one."""
@@ -292,12 +300,16 @@ class Task:
 
     # Scores.
 
+    def scored_on(self, held_out: StoredExamples | None, is_trained: bool, best_metric: str | None) -> Self:
+        """The task as a run scores it on these examples, which may be trained on. It refuses too few."""
+        return self
+
     def score(self, trainer: Trainer, examples: StoredExamples, dataset: tf.data.Dataset, tune: bool) -> Evaluation:
         """Scores the held-out examples, of which each rank's `dataset` has a share."""
         assert isinstance(examples, RowExamples)
         return score_rows(self, trainer, examples, dataset, tune)
 
-    def reduce(self, batch: Features, logits: np.ndarray) -> list[Any]:
+    def reduce(self, batch: Features, logits: Any) -> list[Any]:
         """What is kept of each held-out row's logits until all have been seen."""
         return reduce_rows(self.pipeline(), batch, logits)
 
@@ -313,8 +325,14 @@ class Task:
         return next(iter(self.score_names(held_out)), "loss")
 
     def baselines(self, train: StoredExamples, held_out: StoredExamples) -> dict[str, float]:
-        """What guessing without a model scores."""
+        """What a run would score without an encoder."""
         return {}
+
+    def conclude(
+        self, trainer: Trainer, train: StoredExamples, held_out: StoredExamples | None, found: Evaluation | None
+    ) -> Evaluation | None:
+        """Has the chosen model learn what takes no steps, and returns its scores then. Every rank calls it."""
+        return found
 
     def finish(self, model: Objective, tuned: Mapping[str, Any]) -> Head:
         """Readies a trained model to be saved, and returns its head with what tuning has found."""

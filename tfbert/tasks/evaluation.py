@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfbert.data.examples import Features
 from tfbert.errors import Diverged
+from tfbert.scoring.comparison import Outcomes
 from tfbert.tasks.rows import RowExamples
 from tfbert.training import Trainer
 
@@ -27,6 +28,13 @@ class Evaluation(NamedTuple):
     doubt: str = ""  # A sign that the model has learnt nothing, as a sentence.
     intervals: Mapping[str, tuple[float, float]] = {}  # At 95%, for some of the scores; the main one first.
     guessing: Mapping[str, float] = {}  # What the best answer that ignores the text gets, where that is not 0.
+    outcomes: Outcomes | None = None  # For `tfbert compare`.
+    choosing: Mapping[str, float] | None = None  # The scores of the rows that may choose the model, if not all may.
+
+    def for_choosing(self, metric: str) -> tuple[float, float | None]:
+        """The score by which the best model is chosen, and the loss that breaks a tie."""
+        scores = self.choosing or self.scores
+        return scores[metric], scores.get("loss")
 
 
 class Result(NamedTuple):
@@ -43,20 +51,21 @@ def score_rows(
     """Runs the model over held-out rows. Every rank must call it, and gets the same."""
     own_rows: list[tuple[int, int, Any]] = []  # Each row's number, its item's, and what is kept of its logits.
 
-    def collect(batch: Features, logits: np.ndarray) -> None:
+    def collect(batch: Features, logits: Any) -> None:
         is_real = batch["example_id"] >= 0
         real = {name: values[is_real] for name, values in batch.items()}
-        reduced = task.reduce(real, logits[is_real])
+        reduced = task.reduce(real, tf.nest.map_structure(lambda values: values[is_real], logits))
         own_rows.extend(zip(real["example_id"].tolist(), real["item"].tolist(), reduced, strict=True))
 
     def measure() -> Evaluation:
         by_item = ([row[2] for row in own] for _, own in itertools.groupby(rows, lambda row: row[1]))
-        return task.measure(task.results(zip(examples.items, by_item, strict=True)), tune)
+        found = task.measure(task.results(zip(examples.items, by_item, strict=True)), tune)
+        return found._replace(outcomes=None) if tune else found  # A run has no use for them.
 
     losses = require_numbers(trainer.evaluate(dataset, collect=collect))
     rows = sorted(itertools.chain.from_iterable(trainer.communicator.gather(own_rows)), key=lambda row: row[0])
     found = trainer.communicator.on_rank_zero(measure, patient=True)
-    return found._replace(scores=found.scores | losses)
+    return found._replace(scores=found.scores | {name: losses[name] for name in losses if name not in found.scores})
 
 
 def require_numbers(losses: dict[str, Any]) -> dict[str, Any]:

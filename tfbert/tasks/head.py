@@ -103,6 +103,12 @@ class HeadModel(Objective):
     def project(self, vectors: tf.Tensor, inputs: Batch, with_dropout: bool) -> tf.Tensor:
         """From the encoder's vectors [rows, n, hidden] to logits [rows, n, outputs]."""
         shape = tf.shape(vectors)
+        logits = self.head(self.head_inputs(vectors, inputs, with_dropout))
+        return tf.reshape(tf.cast(logits, tf.float32), [shape[0], shape[1], self.head.weight.shape[0]])
+
+    def head_inputs(self, vectors: tf.Tensor, inputs: Batch, with_dropout: bool) -> tf.Tensor:
+        """What the last layer reads of them, [rows x n, hidden]."""
+        shape = tf.shape(vectors)
         x = tf.cast(tf.reshape(vectors, [-1, self.encoder.config.hidden_size]), self.compute_dtype)
         keys = None
         if with_dropout and self._rate:
@@ -111,5 +117,4 @@ class HeadModel(Objective):
             if self._drops_twice:
                 x = dropout(x, keys, self._before_head.name, self._rate)
             x = self._before_head(x)
-        logits = self.head(dropout(x, keys, self.head.name, self._rate))
-        return tf.reshape(tf.cast(logits, tf.float32), [shape[0], shape[1], self.head.weight.shape[0]])
+        return dropout(x, keys, self.head.name, self._rate)

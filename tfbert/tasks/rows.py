@@ -132,10 +132,20 @@ class RowExamples(StoredExamples):
         return self.column(ROW_HASH).view(np.uint64)
 
     def only(self, kept: np.ndarray) -> Self:
-        stored_ids = np.flatnonzero(kept[self.column("row/item")])
+        some = self._with_rows(np.flatnonzero(kept[self.column("row/item")]))
+        some.items = list(itertools.compress(self.items, kept))
+        return some
+
+    def sample(self, count: int) -> Self:
+        """At most so many of its rows, drawn at random, and the same at every call."""
+        ids = np.arange(len(self.store)) if self._stored_ids is None else self._stored_ids
+        if len(ids) <= count:
+            return self
+        return self._with_rows(np.sort(np.random.default_rng(0).choice(ids, count, replace=False)))
+
+    def _with_rows(self, stored_ids: np.ndarray) -> Self:
         some = copy.copy(self)
         some._stored_ids = stored_ids
-        some.items = list(itertools.compress(self.items, kept))
         some.lengths = lambda ids: self.store.lengths(stored_ids[ids])
         some.histogram = np.bincount(self.store.lengths(stored_ids))
         return some

@@ -145,7 +145,7 @@ class KerasLoop(keras.Model):
             sums = step(batch, micro_batches.element_spec)
             outputs = sums.pop("outputs", None)
             if collect and outputs is not None:
-                collect({name: values.numpy() for name, values in batch.items()}, outputs.numpy())
+                collect(*tf.nest.map_structure(lambda values: values.numpy(), (dict(batch), outputs)))
             return sums
 
         return _mean_scores(map(sums_of, micro_batches), self.communicator)

@@ -16,7 +16,7 @@ class Losses(NamedTuple):
 
     sums: dict[str, tf.Tensor]  # For each loss term, the float32 sum (never the mean) over the labels.
     hits: Mapping[str, tf.Tensor] = {}  # For terms that have an accuracy, how many labels were predicted rightly.
-    outputs: tf.Tensor | None = None  # With a row for each example, for `Trainer.evaluate` to pass on.
+    outputs: Any = None  # A tensor with a row for each example, or a dict of such, for `Trainer.evaluate` to pass on.
 
 
 class Objective(keras.Model):

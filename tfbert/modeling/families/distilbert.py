@@ -108,6 +108,7 @@ FAMILY = Family(
             "classifier",
             ("classifier.weight", "pre_classifier.weight"),
             PreClassifier,
+            linear_at=0.5,
         ),
         "token": HeadLayout("DistilBertForTokenClassification", "classifier", ("classifier.weight",)),
         "span": HeadLayout("DistilBertForQuestionAnswering", "qa_outputs", ("qa_outputs.weight",)),

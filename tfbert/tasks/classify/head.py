@@ -22,7 +22,7 @@ _USUAL_SIZE = 10  # A head that starts near 0 reaches scores up to this size.
 class ClassifyHead(Head):
     """A head with one label is a regression. A model from elsewhere may leave any field open."""
 
-    of_training = (*Head.of_training, "label_counts", "positive_label")
+    of_training = (*Head.of_training, "label_counts", "positive_label", "probed", "abstention")
 
     problem_type: str | None = None
     text_pair: bool | None = None
@@ -32,6 +32,8 @@ class ClassifyHead(Head):
     label_shares: Sequence[float] | None = None  # With several labels, the share of the training texts that has each.
     thresholds: Sequence[float] | None = None  # With several labels, the probability from which each is given.
     distilled: bool | None = None  # Whether the labels are those of a teacher.
+    probed: bool | None = None  # Whether its run began by fitting it to the starting model's vectors.
+    abstention: Mapping[str, float] | None = None  # The fields of a `CutOff`.
 
     @property
     def is_regression(self) -> bool:

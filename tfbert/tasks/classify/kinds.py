@@ -1,8 +1,8 @@
-"""The kinds of label: one class, a score, or several classes. Each knows its rows and its scores."""
+"""What a kind of label must know of its rows and its scores, and two kinds: a score, and several classes."""
 
 import abc
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -11,12 +11,21 @@ from tfbert.data.examples import Features
 from tfbert.items.labelled import LabelledText
 from tfbert.scoring import classes, label_sets
 from tfbert.scoring.classes import Judged, analyse, mistakes_of
+from tfbert.scoring.comparison import Outcomes
 from tfbert.tasks.classify.head import ClassifyHead
 from tfbert.tasks.evaluation import Evaluation, Result
 from tfbert.tasks.labels import Labels
 from tfbert.tasks.rows import PerRow, Row
 
 _CANDIDATES = 100  # A text's likeliest labels, among which thresholds are tuned.
+
+
+class Tuning(NamedTuple):
+    """What may be fitted to held-out texts of one class each. Several labels always have their thresholds tuned."""
+
+    calibrates: bool = False
+    favours_rare: bool = False  # Whether the decision is tuned for f1.
+    max_error: float | None = None
 
 
 class LabelKind(abc.ABC):
@@ -38,11 +47,11 @@ class LabelKind(abc.ABC):
         """A row's label, for the log."""
 
     @abc.abstractmethod
-    def summarise(self, logits: np.ndarray) -> list[Any]:
+    def summarise(self, logits: np.ndarray, batch: Features, distances: np.ndarray | None = None) -> list[Any]:
         """What the scores need of each row's answer. Thousands of probabilities for every row would fill memory."""
 
     @abc.abstractmethod
-    def measure(self, results: Sequence[Result], tune: bool) -> Evaluation:
+    def measure(self, results: Sequence[Result], tuning: Tuning | None) -> Evaluation:
         """The scores, where each result's answer is what `summarise` has made."""
 
     def _numbered(self, results: Sequence[Result]) -> tuple[list[str], list[list[int]]]:
@@ -53,65 +62,15 @@ class LabelKind(abc.ABC):
         return [*self.head.labels, *unseen], [sorted({ids[label] for label in own}) for own in found]
 
 
-def _with_details(found: Evaluation, judged: Sequence[Judged], names: Sequence[str]) -> Evaluation:
+def with_details(found: Evaluation, judged: Sequence[Judged], names: Sequence[str]) -> Evaluation:
     mistakes = [wrong.described() | {"where": wrong.where} for wrong in mistakes_of(judged)]
-    return found._replace(details=analyse(judged, names), mistakes=mistakes)
-
-
-class OneClass(LabelKind):
-    score_names = ("accuracy", "f1", "macro_f1", "matthews")
-
-    def labels_of(self, item: LabelledText) -> Sequence[str]:
-        return [] if item.label is None else [item.label]
-
-    def features(self, item: LabelledText) -> Row:
-        return {"label": 0 if item.label is None else self.labels.ids.get(item.label, -1)}
-
-    def show(self, row: Features) -> str:
-        return self.head.labels[row["label"]]
-
-    def summarise(self, logits: np.ndarray) -> list[Any]:
-        """For each row, the likeliest class and its probability."""
-        probabilities = tf.nn.softmax(logits.astype(np.float64)).numpy()
-        return list(zip(logits.argmax(1).tolist(), probabilities.max(1).tolist(), strict=True))
-
-    @property
-    def two_classes(self) -> list[str]:
-        """The classes of the training texts, if they have just two. The head may keep more from its starting model."""
-        names = [name for name in self.head.labels if name in (self.head.label_counts or self.labels.ids)]
-        return names if len(names) == 2 else []
-
-    def _positive(self, gold: Sequence[int]) -> int | None:
-        """The positive one of two classes: that which was named, or the rarer in training, or for a model from
-        elsewhere in `gold`.
-        """
-        if not self.two_classes:
-            return None
-        ids = self.labels.ids
-        first, second = self.two_classes
-        counts = self.head.label_counts or {name: gold.count(ids[name]) for name in (first, second)}
-        rarer = first if 0 < counts[first] < counts[second] else second
-        return ids[self.head.positive_label or rarer]
-
-    def measure(self, results: Sequence[Result], tune: bool) -> Evaluation:
-        names, numbers = self._numbered(results)
-        gold = [number for [number] in numbers]
-        predicted = [result.answer[0] for result in results]
-        positive = self._positive(gold)
-        guessing = classes.guessing_scores(gold, positive)
-        scores: dict[str, Any] = classes.score_classes(predicted, gold, positive)
-        scores["majority_accuracy"] = guessing["accuracy"]
-        if positive is not None:
-            scores["positive_label"] = names[positive]
-        doubt = ""
-        if len(set(gold)) > 1 and len(set(predicted)) == 1:
-            doubt = f"The model gives every held-out text the label {names[predicted[0]]!r}."
-        judged = [
-            Judged(item.line.where, item.texts, [names[wanted]], [names[best]], probability)
-            for (item, (best, probability), _), wanted in zip(results, gold, strict=True)
-        ]
-        intervals = classes.class_intervals(predicted, gold, positive)
-        return _with_details(Evaluation(scores, doubt=doubt, intervals=intervals, guessing=guessing), judged, names)
+    outcomes = Outcomes(
+        [{**row.texts, "label": ", ".join(row.wanted), "where": row.where} for row in judged],
+        [", ".join(row.predicted) for row in judged],
+        np.array([2 * len({*row.wanted} & {*row.predicted}) for row in judged]),
+        np.array([len(row.wanted) + len(row.predicted) for row in judged]),
+    )
+    return found._replace(details=analyse(judged, names), mistakes=mistakes, outcomes=outcomes)
 
 
 class Score(LabelKind):
@@ -123,13 +82,15 @@ class Score(LabelKind):
     def show(self, row: Features) -> str:
         return f"{row['label']:g}"
 
-    def summarise(self, logits: np.ndarray) -> list[Any]:
+    def summarise(self, logits: np.ndarray, batch: Features, distances: np.ndarray | None = None) -> list[Any]:
         return logits[:, 0].tolist()
 
-    def measure(self, results: Sequence[Result], tune: bool) -> Evaluation:
-        gold = [float(result.item.label) for result in results]
-        scores = classes.score_values([result.answer for result in results], gold)
-        return Evaluation(scores, intervals=classes.value_intervals(scores, len(gold)))
+    def measure(self, results: Sequence[Result], tuning: Tuning | None) -> Evaluation:
+        rows = [{**item.texts, "label": float(item.label), "where": item.line.where} for item, _, _ in results]
+        values = [result.answer for result in results]
+        scores = classes.score_values(values, [row["label"] for row in rows])
+        intervals = classes.value_intervals(scores, len(rows))
+        return Evaluation(scores, intervals=intervals, outcomes=Outcomes.of_values(rows, values))
 
 
 class SeveralClasses(LabelKind):
@@ -151,7 +112,7 @@ class SeveralClasses(LabelKind):
         marks = np.unpackbits(row["label_bytes"].astype(np.uint8))
         return ", ".join(self.head.labels[index] for index in np.flatnonzero(marks)) or "no label"
 
-    def summarise(self, logits: np.ndarray) -> list[Any]:
+    def summarise(self, logits: np.ndarray, batch: Features, distances: np.ndarray | None = None) -> list[Any]:
         """For each row: the labels that may be given, their probabilities, and the highest of the others'."""
         probabilities = tf.sigmoid(logits.astype(np.float64)).numpy()
         is_kept = probabilities >= np.minimum(self.thresholds, label_sets.USUAL_THRESHOLD)
@@ -162,13 +123,13 @@ class SeveralClasses(LabelKind):
             for row, kept in zip(probabilities, is_kept, strict=True)
         ]
 
-    def measure(self, results: Sequence[Result], tune: bool) -> Evaluation:
+    def measure(self, results: Sequence[Result], tuning: Tuning | None) -> Evaluation:
         names, wanted = self._numbered(results)
         candidates, values, highest_others = zip(*(result.answer for result in results), strict=True)
         gold = label_sets.as_matrix(wanted, len(names))
         probabilities = label_sets.as_matrix(candidates, len(names), values)
         tuned = {}
-        if tune:
+        if tuning:
             predicted = label_sets.cross_fitted(probabilities, gold, max(highest_others))
             best = label_sets.best_thresholds(probabilities, gold, max(highest_others))
             tuned["thresholds"] = best[: len(self.head.labels)]
@@ -188,7 +149,7 @@ class SeveralClasses(LabelKind):
             guessing={"micro_f1": label_sets.guessing_micro_f1(gold)},
         )
         judged = [_judged(*case, names) for case in zip(results, wanted, given, strict=True)]
-        return _with_details(evaluation, judged, names)
+        return with_details(evaluation, judged, names)
 
 
 def _judged(result: Result, wanted: list[int], given: list[int], names: Sequence[str]) -> Judged:
@@ -202,9 +163,3 @@ def _judged(result: Result, wanted: list[int], given: list[int], names: Sequence
     wanted_names = [names[label] for label in wanted]
     given_names = [names[label] for label in given]
     return Judged(result.item.line.where, result.item.texts, wanted_names, given_names, max(errors, default=0.0))
-
-
-def kind_of(head: ClassifyHead) -> LabelKind:
-    if head.is_multi_label:
-        return SeveralClasses(head)
-    return Score(head) if head.is_regression else OneClass(head)

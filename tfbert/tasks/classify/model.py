@@ -10,19 +10,23 @@ from tfbert.losses.distillation import softened_divergence
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.families import family_of
 from tfbert.modeling.layers import pool
+from tfbert.modeling.novelty import Novelty
 from tfbert.tasks.classify.head import ClassifyHead
+from tfbert.tasks.classify.linear import LinearHead
 from tfbert.tasks.head import HeadModel
 from tfbert.tasks.teacher import Teacher
 from tfbert.training import Losses
 from tfbert.training.objective import Batch
 
 _NEVER = -1e9  # A logit.
+_NEARLY_LINEAR = 0.25  # An activation is so for inputs of about this size.
 
 
 class ClassifyModel(HeadModel):
     """It reads the first token, or the mean of all. `loss` names the one to train with, if not the usual one."""
 
     description: ClassifyHead
+    novelty: Novelty | None  # Set for a model that abstains.
 
     def __init__(
         self,
@@ -52,15 +56,42 @@ class ClassifyModel(HeadModel):
             assert self.head.bias is not None
             shares = np.array(head.label_shares)
             self.head.bias.assign(np.log(shares / (1 - shares)))
+        if head.probed:  # Dropout would drown the small differences to which the head was fitted.
+            self._rate = 0
+        self.novelty = None
 
-    def call(self, inputs: Batch, training: bool = False) -> tf.Tensor:
+    def call(self, inputs: Batch, training: bool = False) -> tf.Tensor | dict[str, tf.Tensor]:
+        """The logits. A model that abstains gives them as `logits`, beside each text's `distance`."""
+        vectors = self.vectors(inputs, training)
+        logits = tf.cast(self.head(vectors), tf.float32)
+        if self.novelty:
+            return {"logits": logits, "distance": self.novelty.distances(tf.cast(vectors, tf.float32))}
+        return logits * self._spread + self._mean if self.description.label_scale else logits
+
+    def vectors(self, inputs: Batch, training: bool = False) -> tf.Tensor:
+        """What the last layer reads, [rows, hidden]."""
         if self.encoder.config.classifier_pooling == "mean":
             mask = inputs.get("attention_mask", tf.ones_like(inputs["input_ids"]))
             pooled = pool(self.encoder(inputs, training=training), mask, "mean")[:, None]
         else:
             pooled = self.encoder(inputs, positions=tf.zeros_like(inputs["input_ids"][:, :1]), training=training)
-        logits = self.project(pooled, inputs, training)[:, 0]
-        return logits * self._spread + self._mean if self.description.label_scale else logits
+        return self.head_inputs(pooled, inputs, training)
+
+    @property
+    def linear_head(self) -> LinearHead:
+        return LinearHead(np.array(self.head.weight), np.array(self.head.bias))
+
+    def set_linear_head(self, head: LinearHead) -> None:
+        for variable, values in zip(self.head.weights, head, strict=True):
+            variable.assign(values.astype(np.float32))
+
+    def pass_vectors_through(self) -> None:
+        """Makes the layer before the last keep all that the encoder's vector holds."""
+        assert self._before_head
+        dense = self._before_head.dense
+        dense.weight.assign(_NEARLY_LINEAR * np.eye(self.encoder.config.hidden_size, dtype=np.float32))
+        if dense.bias is not None:
+            dense.bias.assign(tf.fill(dense.bias.shape, family_of(self.encoder.config).head("sequence").linear_at))
 
     def count_labels(self, batch: Batch) -> dict[str, tf.Tensor]:
         texts = tf.math.count_nonzero(batch["attention_mask"][..., 0])
@@ -68,10 +99,11 @@ class ClassifyModel(HeadModel):
         return {"label": texts, "teacher": texts} if "teacher_logits" in batch else {"label": texts}
 
     def sum_losses(self, batch: Batch, training: bool) -> Losses:
-        logits = self(batch, training=training)
+        outputs = self(batch, training=training)
+        logits = outputs["logits"] if self.novelty else outputs
         is_real = batch["attention_mask"][:, 0] > 0
         if "teacher_logits" not in batch:  # Held-out batches have none.
-            return Losses({"label": self._label_loss(batch, logits, is_real, training)}, outputs=logits)
+            return Losses({"label": self._label_loss(batch, logits, is_real, training)}, outputs=outputs)
         assert self._teacher
         label = self._label_loss(batch, logits, batch["has_label"] > 0, training)
         distances = self._distances(batch["teacher_logits"], tf.where(is_real[:, None], logits, 0))

@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
+from tfbert.scoring.abstention import CutOff
 from tfbert.serving.chunks import Tensors
 from tfbert.serving.pipeline import Pipeline
 
@@ -37,6 +39,56 @@ class ClassifyPipeline(Pipeline):
             return {"value": answer["value"]}
         probabilities = dict(zip(self._labels, answer["probabilities"], strict=True))
         return {"label": answer["label"], "score": answer["score"], "probabilities": probabilities}
+
+
+class AbstainingPipeline(ClassifyPipeline):
+    """An answer also says whether it is one to act on."""
+
+    def __init__(self, labels: Sequence[str], pair: bool, cut_off: CutOff) -> None:
+        super().__init__(labels, pair)
+        self._cut_off = cut_off
+        self.details = {**self.details, "abstention": cut_off._asdict()}
+
+    def decode(self, reduced: Tensors, items: tf.Tensor, count: tf.Tensor | int) -> Tensors:
+        answers = super().decode(reduced["logits"], items, count)
+        is_sure = answers["score"] >= self._cut_off.least_probability
+        is_familiar = reduced["distance"] <= self._cut_off.greatest_distance
+        return {**answers, "abstain": ~(is_sure & is_familiar)}
+
+    def show(self, answer: Mapping[str, Any]) -> dict[str, Any]:
+        return super().show(answer) | {"abstain": answer["abstain"]}
+
+    def logits(self, model: Any, rows: Tensors) -> Tensors:
+        return model(rows)
+
+    def from_logits(self, logits: Tensors, rows: Tensors) -> Tensors:
+        return logits
+
+
+class MarginPipeline(Pipeline):
+    """A text gets its vector, and its margin: by how much its probabilities would have to change for another answer."""
+
+    task = "classify"
+
+    def __init__(self, inputs: tuple[str, ...], is_multi_label: bool) -> None:
+        self.inputs = inputs
+        self._is_multi_label = is_multi_label
+
+    def forward(self, model: Any, rows: Tensors) -> Tensors:
+        vectors = model.vectors(rows)
+        return {"vector": vectors, "logits": model.head(vectors)}
+
+    def decode(self, reduced: Tensors, items: tf.Tensor, count: tf.Tensor | int) -> Tensors:
+        logits = tf.cast(reduced["logits"], tf.float64)
+        if self._is_multi_label:
+            margins = tf.reduce_min(tf.abs(2 * tf.sigmoid(logits) - 1), 1)
+        else:
+            first, second = tf.unstack(tf.math.top_k(tf.nn.softmax(logits), 2).values, axis=1)
+            margins = first - second
+        return {"margin": margins, "vector": reduced["vector"]}
+
+    def show(self, answer: Mapping[str, Any]) -> dict[str, Any]:
+        return {"margin": answer["margin"], "vector": np.array(answer["vector"], np.float32)}
 
 
 class MultiLabelPipeline(ClassifyPipeline):

@@ -11,7 +11,8 @@ from typing import Any, Self
 import numpy as np
 from more_itertools import peekable
 
-from tfbert.config import ClassifySettings, ExportSettings, TrainSettings
+from tfbert import files
+from tfbert.config import ClassifySettings, ExportSettings, TrainSettings, flag
 from tfbert.config.defaults import size_defaults
 from tfbert.console import log, printable
 from tfbert.data.examples import Features, StoredExamples
@@ -22,16 +23,23 @@ from tfbert.items.labelled import LabelledText, as_labels_show, in_class_folders
 from tfbert.items.labels import ListedLabels
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.architecture import EncoderConfig
+from tfbert.modeling.novelty import Novelty
 from tfbert.modeling.starting_point import StartingPoint
 from tfbert.readers.records import Record
+from tfbert.scoring.abstention import CutOff
 from tfbert.scoring.label_sets import USUAL_THRESHOLD
 from tfbert.serving import Served
-from tfbert.tasks.base import Task
+from tfbert.tasks.base import DataFiles, Task
 from tfbert.tasks.classify import head as heads
+from tfbert.tasks.classify import probing
+from tfbert.tasks.classify.baseline import tfidf_scores
+from tfbert.tasks.classify.finishing import finish
 from tfbert.tasks.classify.head import ClassifyHead
-from tfbert.tasks.classify.kinds import LabelKind, OneClass, SeveralClasses, kind_of
+from tfbert.tasks.classify.kinds import LabelKind, Score, SeveralClasses, Tuning
 from tfbert.tasks.classify.model import ClassifyModel
-from tfbert.tasks.classify.pipeline import ClassifyPipeline, MultiLabelPipeline
+from tfbert.tasks.classify.one_class import OneClass, reserved_rows
+from tfbert.tasks.classify.pipeline import AbstainingPipeline, ClassifyPipeline, MultiLabelPipeline
+from tfbert.tasks.classify.unlabelled import unlabelled_examples
 from tfbert.tasks.evaluation import Evaluation, Result
 from tfbert.tasks.head import Head
 from tfbert.tasks.labels import OldRow
@@ -39,10 +47,16 @@ from tfbert.tasks.rows import Counts, PerRow, Row, RowExamples
 from tfbert.tasks.stores import Items, Preparation
 from tfbert.tasks.teacher import Teacher
 from tfbert.text import Tokenizer
-from tfbert.training import Objective
+from tfbert.training import Objective, Trainer
 
 _RERANKS = "reranks"  # Kept among a run's defaults, although it is no setting.
 _YES = {frozenset(pair): pair[1] for pair in [("0", "1"), ("false", "true"), ("no", "yes")]}
+
+
+def kind_of(head: ClassifyHead) -> LabelKind:
+    if head.is_multi_label:
+        return SeveralClasses(head)
+    return Score(head) if head.is_regression else OneClass(head)
 
 
 class Classify(Task):
@@ -54,6 +68,10 @@ class Classify(Task):
     settings: ClassifySettings
     head: ClassifyHead
     kind: LabelKind = kind_of(ClassifyHead())
+    tuning = Tuning()
+    best_metric: str | None = None
+    unlabelled: RowExamples | None = None
+    novelty: Novelty | None = None  # That of a trained model which abstains.
 
     def with_head(self, head: Head) -> Self:
         task = super().with_head(head)
@@ -131,21 +149,27 @@ class Classify(Task):
     def model(self, config: EncoderConfig, seed: int = 0, dtype: str = "float32") -> ClassifyModel:
         if self.head.text_pair:
             config.check_pairs()
-        return ClassifyModel(config, seed, dtype, self.head, self.settings.loss, self.teacher)
+        model = ClassifyModel(config, seed, dtype, self.head, self.settings.loss, self.teacher)
+        model.novelty = self.novelty
+        return model
 
     def pipeline(self) -> ClassifyPipeline:
         if isinstance(self.kind, SeveralClasses):
             return MultiLabelPipeline(self.head.labels, bool(self.head.text_pair), self.kind.thresholds)
+        if self.head.abstention:
+            return AbstainingPipeline(self.head.labels, bool(self.head.text_pair), CutOff(**self.head.abstention))
         return ClassifyPipeline(self.head.labels, bool(self.head.text_pair))
 
-    def reduce(self, batch: Features, logits: np.ndarray) -> list[Any]:
-        return self.kind.summarise(logits)
+    def reduce(self, batch: Features, logits: Any) -> list[Any]:
+        if self.novelty:
+            return self.kind.summarise(logits["logits"], batch, logits["distance"])
+        return self.kind.summarise(logits, batch)
 
     def results(self, reduced: Iterable[tuple[Any, Sequence[Any]]]) -> Iterator[Result]:
         return (Result(item, rows[0], rows) for item, rows in reduced)
 
     def measure(self, results: Iterable[Result], tune: bool) -> Evaluation:
-        return self.kind.measure(list(results), tune)
+        return self.kind.measure(list(results), self.tuning if tune else None)
 
     def score_names(self, held_out: StoredExamples) -> Sequence[str]:
         return self.kind.score_names
@@ -203,10 +227,15 @@ class Classify(Task):
             return super(Classify, task).survey(paths, start, preparation)
 
         task, items = as_labels_show(surveyed, self.settings)
+        task = task.with_head(task.head.replace(probed=probing.is_probed(task, start) or None))
         return task._with_positive_label(), items
 
     def for_model(self, folder: ModelFolder) -> Self:
-        return super().for_model(folder)._with_positive_label()
+        task = super().for_model(folder)
+        if task.head.abstention:
+            task.novelty = Novelty.read(folder.path)
+            task.tuning = Tuning(max_error=task.head.abstention["max_error"])
+        return task._with_positive_label()
 
     def _with_positive_label(self) -> Self:
         name = self.settings.positive_label
@@ -242,6 +271,72 @@ class Classify(Task):
         head = self.head.replace(text_pair=bool(trained or settings.pair))
         return self.with_head(head).served(folder, max_length, settings)
 
+    # Before the first step, and after the last.
+
+    def prepare(
+        self, data: DataFiles, start: StartingPoint, preparation: Preparation
+    ) -> tuple[Self, StoredExamples, StoredExamples | None]:
+        task, train, held_out = super().prepare(data, start, preparation)
+        for name in ("unlabelled", "max_error"):
+            if getattr(self.settings, name) not in ((), None, 1) and not isinstance(task.kind, OneClass):
+                raise UserError(f"{flag(name)} is for texts that have one class each.")
+        if self.settings.unlabelled:
+            labelled = np.concatenate([own.row_hashes() for own in (train, held_out) if own])
+            task.unlabelled = unlabelled_examples(task, labelled, preparation)
+        return task, train, held_out
+
+    def identity(self, cache: str | None) -> dict[str, Any]:
+        paths = self.find_files(self.settings.unlabelled, held_out=False)
+        digests = [files.remembered_digest(path, files.cache_folder(cache)) for path in paths]
+        return super().identity(cache) | {"unlabelled data": digests or None}
+
+    def scored_on(self, held_out: StoredExamples | None, is_trained: bool, best_metric: str | None) -> Self:
+        max_error = self.settings.error_bound
+        if max_error and (is_trained or not held_out):
+            raise UserError(
+                f"--max-error {max_error:g} needs --eval FILES or --hold-out, with rows that are not trained on. "
+                "With --max-error 1, a model answers every text."
+            )
+        if not isinstance(held_out, RowExamples):
+            return self
+        if max_error:
+            reserved_rows(held_out.items, max_error)
+        task = self.with_head(self.head)
+        task.best_metric = best_metric
+        is_for_f1 = (best_metric or self.choosing_score(held_out)) in ("f1", "macro_f1")
+        task.tuning = Tuning(self.settings.calibrate and not is_trained, is_for_f1, max_error)
+        return task
+
+    def starting_point(self, start: StartingPoint) -> StartingPoint:
+        return probing.with_own_pooling(start) if self.head.probed else start
+
+    def initialize(self, model: Objective, start: StartingPoint) -> None:
+        if self.head.probed:
+            probing.initialize(model, start)
+        else:
+            super().initialize(model, start)
+
+    def warm_start(self, trainer: Trainer, train: StoredExamples) -> bool:
+        assert isinstance(train, RowExamples)
+        if self.head.probed:
+            probing.fit_head(trainer, train)
+        return bool(self.head.probed)
+
+    def baselines(self, train: StoredExamples, held_out: StoredExamples) -> dict[str, float]:
+        assert isinstance(train, RowExamples)
+        assert isinstance(held_out, RowExamples)
+        scores = tfidf_scores(self.kind, train, held_out, self.tuning.favours_rare)
+        return {f"tfidf_{name}": score for name, score in scores.items()}
+
+    def conclude(
+        self, trainer: Trainer, train: StoredExamples, held_out: StoredExamples | None, found: Evaluation | None
+    ) -> Evaluation | None:
+        if not isinstance(self.kind, OneClass):
+            return found
+        assert isinstance(train, RowExamples)
+        assert isinstance(held_out, RowExamples | None)
+        return finish(self, trainer, train, held_out, found)
+
     # Going on from a reranker, or from some of a head's labels.
 
     def defaults_from(self, start: StartingPoint, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -251,10 +346,14 @@ class Classify(Task):
         if before and before.is_reranker and not is_other_job:
             defaults |= size_defaults(start.config.hidden_size, values["optimizer"], only_adapts=True)
             defaults[_RERANKS] = True
+        if before and before.abstention:  # An update must not answer all that the old model left to a person.
+            defaults["max_error"] = before.abstention["max_error"]
         return defaults
 
     def epochs(self, defaults: Mapping[str, Any], steps_per_epoch: int) -> int:
         """They are few for a reranker, and where the head has labels that the texts lack, as those fade."""
+        if self.head.probed:
+            return probing.EPOCHS
         epochs = super().epochs(defaults, steps_per_epoch)
         lacks_labels = len(self.head.label_counts or ()) < len(self.head.labels)
         if self.scores_its_start and (lacks_labels or _RERANKS in defaults):
@@ -299,6 +398,7 @@ class Classify(Task):
         """It is the teacher's: the same labels, in the same order."""
         assert self.teacher
         head = self.head_of(self.teacher.folder).replace(distilled=True, known_labels=None, settings=None)
+        head = head.replace(probed=None, abstention=None)
         if not head.problem_type:
             head = head.replace(problem_type=heads.REGRESSION if head.is_regression else heads.SINGLE_LABEL)
         if head.text_pair is None:  # A teacher from elsewhere does not say.
@@ -320,7 +420,8 @@ class Classify(Task):
 
         def load() -> Callable[[list[LabelledText]], np.ndarray]:
             length = self.settings_of(folder)["max_length"]
-            served = Classify().for_model(folder).exported(folder, length, ExportSettings(pair=self.head.text_pair))
+            answering = Classify().with_head(self.head_of(folder).replace(abstention=None))
+            served = answering.exported(folder, length, ExportSettings(pair=self.head.text_pair))
             logits_of = teacher.as_function(served)
             return lambda group: logits_of(texts(group))
 

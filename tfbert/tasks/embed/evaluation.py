@@ -11,6 +11,7 @@ from tfbert.data.examples import Features, StoredExamples
 from tfbert.errors import Diverged
 from tfbert.losses.cosent import cosent
 from tfbert.scoring.classes import score_values
+from tfbert.scoring.comparison import Outcomes
 from tfbert.scoring.intervals import of_correlation, of_ratio
 from tfbert.scoring.ranking import chance_ndcg, score_each
 from tfbert.serving.chunks import CHUNK_POSITIONS
@@ -76,10 +77,13 @@ def score_search(embedder: Embedder, examples: Searched, scale: float) -> Evalua
     each = {name: values[examples.scored] for name, values in ranked.items()}
     scores = {name: 100 * float(values.mean()) for name, values in each.items()}
     at_random = 100 * chance_ndcg(len(examples.store))
+    queries = np.array(examples.collection.queries, object)[examples.scored]
+    ndcg = each["ndcg_at_10"]
     return Evaluation(
         scores | {"loss": loss},
-        intervals={"ndcg_at_10": of_ratio(each["ndcg_at_10"])},
+        intervals={"ndcg_at_10": of_ratio(ndcg)},
         guessing={"ndcg_at_10": at_random},
+        outcomes=Outcomes([{"query": query} for query in queries], (100 * ndcg).tolist(), ndcg, np.ones(len(ndcg))),
     )
 
 
@@ -89,5 +93,12 @@ def score_pairs(embedder: Embedder, examples: ScoredPairs, scale: float) -> Eval
     gold = np.array(examples.scores)[examples.scored]
     whole = {"score": tf.constant(gold, tf.float32), "has_text": tf.ones(vectors.shape[:2], tf.int32)}
     loss = float(cosent(tf.math.l2_normalize(vectors, -1), whole, scale, slice(None)))
-    scores = score_values(vectors.prod(1).sum(1).tolist(), gold.tolist())
-    return Evaluation(scores | {"loss": loss}, intervals={"spearman": of_correlation(scores["spearman"], len(gold))})
+    similarities = vectors.prod(1).sum(1).tolist()
+    scores = score_values(similarities, gold.tolist())
+    numbers = 1 + np.arange(len(examples.scores))[examples.scored]
+    rows = [{"pair": number, "label": score} for number, score in zip(numbers.tolist(), gold.tolist(), strict=True)]
+    return Evaluation(
+        scores | {"loss": loss},
+        intervals={"spearman": of_correlation(scores["spearman"], len(gold))},
+        outcomes=Outcomes.of_values(rows, similarities),
+    )

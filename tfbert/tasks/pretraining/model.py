@@ -65,7 +65,7 @@ class PretrainingModel(Objective):
 
     def sum_losses(self, batch: Batch, training: bool) -> Losses:
         sums = {}
-        hits = {}
+        hits_by_row = {}
         # Scoring calls the model as any user does, so that an 8-bit file can answer in its place.
         by_term = self._logits(batch, training) if training else self(batch, training=False)
         for term, logits in by_term.items():
@@ -75,8 +75,9 @@ class PretrainingModel(Objective):
             losses = self.backend.stage("cross-entropy", self.backend.cross_entropy, [], labels, logits)
             sums[term] = tf.reduce_sum(losses * weights)
             if not training:  # A second pass over the logits is not worth its time in every step.
-                hits[term] = tf.reduce_sum(tf.where(tf.argmax(logits, -1, tf.int32) == labels, weights, 0.0))
-        return Losses(sums, hits)
+                hits_by_row[term] = tf.where(tf.argmax(logits, -1, tf.int32) == labels, weights, 0.0)
+        hits = {term: tf.reduce_sum(own) for term, own in hits_by_row.items()}
+        return Losses(sums, hits, outputs=hits_by_row.get("mlm"))
 
     def head_config(self) -> dict[str, Any]:
         return {"architectures": [self._architecture]}

@@ -15,7 +15,7 @@ from tfbert.config.defaults import preset_defaults
 from tfbert.console import log
 from tfbert.data import Store
 from tfbert.data.dataset import explaining_loads
-from tfbert.data.examples import StoredExamples
+from tfbert.data.examples import Features, StoredExamples
 from tfbert.data.hold_out import HoldOut
 from tfbert.data.store import Shard
 from tfbert.data.tfrecords import is_empty, tfrecord_compression
@@ -27,6 +27,7 @@ from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.sentence_modules import has_modules
 from tfbert.modeling.starting_point import StartingPoint
 from tfbert.readers.corpus import Passage, read_corpus
+from tfbert.scoring.comparison import Outcomes
 from tfbert.serving import Served
 from tfbert.storage import copies
 from tfbert.storage.paths import Files, find_files, name_files
@@ -69,7 +70,20 @@ class Pretraining(Task):
 
     @explaining_loads()
     def score(self, trainer: Trainer, examples: StoredExamples, dataset: tf.data.Dataset, tune: bool) -> Evaluation:
-        return Evaluation(require_numbers(trainer.evaluate(dataset)))
+        mine = []  # For each sequence: its number, its hits, its masked tokens, and the sum of their ids.
+
+        def collect(batch: Features, hits: np.ndarray) -> None:
+            weights = batch["masked_lm_weights"]
+            sums = (values.sum(1) for values in (hits, weights, weights * batch["masked_lm_ids"]))
+            mine.append(np.column_stack([batch["example_id"], *sums])[batch["example_id"] >= 0])
+
+        found = Evaluation(require_numbers(trainer.evaluate(dataset, collect=None if tune else collect)))
+        if tune:  # A run has no use for outcomes.
+            return found
+        table = np.concatenate([part for share in trainer.communicator.gather(mine) for part in share]).astype(int)
+        numbers, hits, masked, ids = table[np.argsort(table[:, 0])].T
+        rows = [{"sequence": int(number), "sum_of_ids": int(own)} for number, own in zip(numbers, ids, strict=True)]
+        return found._replace(outcomes=Outcomes(rows, hits.tolist(), hits, masked))
 
     def baselines(self, train: StoredExamples, held_out: StoredExamples) -> dict[str, float]:
         """The masked-LM loss of guessing each held-out token by its training frequency (add-one smoothed)."""

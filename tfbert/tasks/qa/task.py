@@ -17,6 +17,7 @@ from tfbert.items.questions import Question, answerable_questions, however_space
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.starting_point import StartingPoint
 from tfbert.scoring.answers import as_scored, best_threshold, cross_fitted_thresholds, score_answer, score_answers
+from tfbert.scoring.comparison import Outcomes
 from tfbert.scoring.intervals import of_ratio
 from tfbert.streams import in_groups
 from tfbert.tasks.base import Task
@@ -72,12 +73,15 @@ class QuestionAnswering(Task):
 
     def measure(self, results: Iterable[Result], tune: bool) -> Evaluation:
         ids = []
+        shown = []
         accepted = []
         best = []
         scored = []
         doubts = []
         for question, answer, _ in results:
             ids.append(question.id)
+            label = next((gold.text for gold in question.answers), "")
+            shown.append({"id": question.id, "question": question.question, "label": label})
             accepted.append([as_scored(gold.text, question.context) for gold in question.answers])
             best.append(question.context[answer["best_start"][0] : answer["best_end"][0]])
             scored.append(as_scored(best[-1], question.context))
@@ -108,6 +112,7 @@ class QuestionAnswering(Task):
             predictions=dict(zip(ids, unless_doubted(best, thresholds), strict=True)),
             intervals={"f1": of_ratio(f1), "exact": of_ratio(exact)},
             guessing={"f1": never_answering, "exact": never_answering},
+            outcomes=Outcomes(shown, unless_doubted(best, thresholds), np.array(f1), np.ones(len(f1))),
         )
 
     def describe_head(self, items: Iterator[Question], start: StartingPoint) -> SpanHead:

@@ -16,7 +16,9 @@ from tfbert.modeling import ModelFolder
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.starting_point import StartingPoint
 from tfbert.readers.lines import Line
-from tfbert.scoring.entities import entity_f1_interval, holds_iob2, score_entities, split_tag
+from tfbert.scoring.comparison import Outcomes
+from tfbert.scoring.entities import entity_f1_terms, holds_iob2, score_entities, split_tag
+from tfbert.scoring.intervals import of_ratio
 from tfbert.serving import Served
 from tfbert.tasks.base import Task
 from tfbert.tasks.evaluation import Evaluation, Result
@@ -100,14 +102,19 @@ class Tag(Task):
         found = []
         wanted = []
         hits: list[bool] = []
+        texts = []
         for item, answer, rows in results:
             text = as_text(item)
             found.append(set(map(Span, answer["start"], answer["end"], answer["label"][: answer["count"]])))
             wanted.append(text.entities)
+            texts.append(text.text)
             hits += alignment.hits(text, rows, self.head.labels, found[-1])
         scores = score_entities(found, wanted) | {"accuracy": 100 * sum(hits) / len(hits)}
         doubt = "The model finds none of the held-out entities." if any(wanted) and not scores["recall"] else ""
-        return Evaluation(scores, doubt=doubt, intervals={"f1": entity_f1_interval(found, wanted)})
+        terms = entity_f1_terms(found, wanted)
+        shown = [{"text": text, "label": _listed(text, spans)} for text, spans in zip(texts, wanted, strict=True)]
+        outcomes = Outcomes(shown, list(map(_listed, texts, found)), *terms)
+        return Evaluation(scores, doubt=doubt, intervals={"f1": of_ratio(*terms)}, outcomes=outcomes)
 
     def describe_head(self, items: Iterator[Any], start: StartingPoint) -> TagHead:
         """A tagger is read at words where that loses next to no entity, as it then makes fewer mistakes."""
@@ -151,3 +158,7 @@ class Tag(Task):
             tag = self.head.labels[number] if is_read else "O"
             shown.append(token if tag == "O" else f"{token}/{printable(tag)}")
         return shown, ""
+
+
+def _listed(text: str, entities: Iterable[Span]) -> str:
+    return ", ".join(f"{text[span.start : span.end]} ({span.label})" for span in sorted(entities))
