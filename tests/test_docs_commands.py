@@ -51,14 +51,14 @@ def blocks(page, *languages):
 
 
 def script_of(page):
-    """The page's commands in order, and between those of the guide its Python steps."""
+    """The page's commands in order, and between those of a guide its Python steps."""
     script = ""
     for language, text in blocks(page, "bash", "console", "py"):
         if language == "bash":
             script += text
         elif language == "console":
             script += "".join(re.findall(r"^\$ ((?:.*\\\n)*.*\n)", text, re.M))
-        elif page.name == "guide.md":
+        elif page.name in ("guide.md", "few-labels.md"):
             script += f"note python <<'END'\n{text}END\n"
     return script
 
