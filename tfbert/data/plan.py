@@ -8,6 +8,7 @@ The pipeline takes some 30 microseconds for an element, so an element is a run o
 
 import bisect
 import collections
+import functools
 import itertools
 import sys
 from collections.abc import Callable, Iterator
@@ -68,7 +69,6 @@ class Plan:
         # Reading runs ahead of training, so a checkpoint may ask for a window that has been left behind.
         self._recent: collections.deque[Cursor] = collections.deque(maxlen=16)
         self._runs_in_batch = [min(size, RUNS_IN_BATCH) for size in buckets.batch_sizes]
-        self._group = tf.function(self._group_by_length, [tf.TensorSpec([None], tf.int32)], autograph=False)
 
     def cursor(self, step: int) -> Cursor:
         """The nearest known point from which the update after `step` finished ones can be reached."""
@@ -122,7 +122,7 @@ class Plan:
         lengths = self._lengths(ids)
         runs = self._runs(lengths)
         with tf.device("CPU:0"):
-            grouped, sizes = self._group(np.array([lengths[run[-1]] for run in runs], np.int32))
+            grouped, sizes = self._group(tf.constant(np.array([lengths[run[-1]] for run in runs], np.int32)))
         full = []
         partial = {}
         for numbers in np.split(grouped.numpy(), np.cumsum(sizes.numpy())[:-1]):
@@ -147,6 +147,11 @@ class Plan:
                 ends = np.arange(1, len(places) * count // size + 2) * size // count
                 runs += np.split(places, ends[ends < len(places)])
         return sorted(runs, key=lambda run: run[-1])
+
+    @functools.cached_property
+    def _group(self) -> Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]]:
+        """A concrete function, as TensorFlow would take a few plans' first calls for retracing, and warn of it."""
+        return tf.function(self._group_by_length, autograph=False).get_concrete_function(tf.TensorSpec([None], "int32"))
 
     def _group_by_length(self, lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """From a length for each run: the runs' numbers in the order of their batches, and how many each batch has."""

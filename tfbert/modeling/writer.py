@@ -117,6 +117,8 @@ def write_card(
         labels = [*labels[:_LABELS_SHOWN], "and more"]
     if len(labels) > 1:
         about.append(f"Labels: {', '.join(labels)}")
+    if "tfbert_abstention" in content:
+        about.append("Abstains in tfbert and its exports. transformers has the same probabilities, but always answers")
     if card.started_from:
         about.append(f"Started from {_code(card.started_from)}")
     about.append(f"Saved by tfbert {__version__}")
