@@ -343,6 +343,7 @@ def test_a_cache_that_is_read_only_serves_what_it_has(tmp_path, monkeypatch):
 
 
 def test_a_corpus_without_pairs_is_warned_of_before_it_has_been_read(tmp_path, caplog):
+    caplog.set_level("WARNING", "tfbert")
     path = write_documents(tmp_path / "a.jsonl", [f"{one} {other} ba be bi." for one in WORDS for other in WORDS[:9]])
     path.write_text(path.read_text() + "{\n")
     with pytest.raises(UserError, match="not a JSON"):

@@ -17,7 +17,7 @@ from tfbert.items.labelled import LabelledText
 from tfbert.readers.lines import Line
 from tfbert.scoring.label_sets import best_thresholds, cross_fitted, reaching, score_label_sets
 from tfbert.tasks.classify.head import ClassifyHead
-from tfbert.tasks.classify.kinds import SeveralClasses
+from tfbert.tasks.classify.kinds import SeveralClasses, Tuning
 from tfbert.tasks.evaluation import Result
 
 
@@ -142,8 +142,8 @@ def test_scoring_thousands_of_labels_is_exact_and_keeps_no_logit_for_each():
         logits[np.arange(20), gold] += 8
         right, given = right + (logits[np.arange(20), gold] >= 0).sum(), given + (logits >= 0).sum()
         items = [LabelledText(Line("a", 1, ""), "", None, labels=(names[label],)) for label in gold]
-        results += [Result(item, answer, ()) for item, answer in zip(items, kind.summarise(logits), strict=True)]
-    scores = kind.measure(results, tune=True).scores
+        results += [Result(item, answer, ()) for item, answer in zip(items, kind.summarise(logits, {}), strict=True)]
+    scores = kind.measure(results, Tuning()).scores
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert scores["untuned_micro_f1"] == pytest.approx(200 * right / (given + len(results)))

@@ -122,11 +122,11 @@ class Model:
         """The rows most worth labelling next, of such inputs as `predict` takes."""
         with like_a_command():
             given = self._given("select", keywords | {"count": count}, without=("input",))
-            flags.refuse_array(given.get("output", ""))
+            flags.check_selection(given.get("output"))
             flags.check_values("select", self.name, given)
             source = on_disk(inputs) if isinstance(inputs, Path) else _lines(inputs)
             if "output" in given:
-                Inputs([source] if isinstance(source, Path) else []).check_output("--output", given["output"])
+                Inputs([]).check_output("--output", given["output"])
             from tfbert.commands.select import select
 
             return select(self.name, source, given, LocalCommunicator())

@@ -146,8 +146,8 @@ def select(model: str, given: Given) -> None:
     \b
     tfbert select runs/topics --input tickets.csv --count 200 --output to-label.xlsx
     """
-    flags.refuse_array(given.get("output", ""))
     source = flags.check_predict(model, given, "select")
+    flags.check_selection(given.get("output"))
     ranks = job.join(config.JobSettings.pick(given))
     from tfbert.commands.select import select
 

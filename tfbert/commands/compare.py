@@ -106,7 +106,17 @@ def _compared(new: _Side, metric: str, before: Evaluation, after: Evaluation, ou
         found["positive_label"] = positive
     for side, scores in (("old", before.scores), ("new", after.scores)):
         found |= {f"{side}_{name}": scores[name] for name in ("coverage", "answered_error") if name in scores}
+    if olds.is_answered is not None and news.is_answered is not None:
+        found["coverage_interval"] = Paired.by_share(olds.is_answered, news.is_answered).compare()["interval"]
+    found["is_worse"] |= _abstains_worse(found)
     return found
+
+
+def _abstains_worse(found: Mapping[str, Any]) -> bool:
+    """Whether the new model answers fewer texts beyond chance, or none, or has lost the old one's bound."""
+    if "coverage_interval" in found:
+        return found["coverage_interval"][1] < 0
+    return "old_coverage" in found or found.get("new_coverage") == 0
 
 
 def _changes(
@@ -123,8 +133,15 @@ def _changes(
 def in_words(found: Mapping[str, Any]) -> str:
     low, high = found["interval"]
     verdict = "worse" if found["is_worse"] else "better" if low > 0 else "as good, as far as these rows can tell"
-    return (
+    told = (
         f"The new model is {verdict}: {found['metric']} goes from {found['old']:.1f} to {found['new']:.1f} "
         f"(95% interval of the change: {low:+.1f} to {high:+.1f}). "
         f"It fixes {found['fixed']:,} of {found['rows']:,} rows, and breaks {found['broken']:,}."
     )
+    if not found.keys() & {"old_coverage", "new_coverage"}:
+        return told
+    old, new = (
+        f"{found[name]:.1f}% of the texts" if name in found else "every text, without --max-error"
+        for name in ("old_coverage", "new_coverage")
+    )
+    return f"{told} It answers {new}, and the old one {old}."

@@ -20,6 +20,7 @@ from tfbert.distributed import LocalCommunicator
 from tfbert.errors import UserError
 from tfbert.modeling.encoder import TOKEN_INPUTS
 from tfbert.run_folder import is_score
+from tfbert.scoring.abstention import NEVER
 from tfbert.serving import Served
 from tfbert.serving.chunks import Tensors
 from tfbert.serving.saved_model import export_model
@@ -40,6 +41,7 @@ def export(name: str, given: Mapping[str, Any]) -> Path | str:
     target = ExportTarget.pick(given)
     overrides = overrides_in("export", given)
     served = open_served(name, overrides, ExportSettings.pick(given))
+    _require_answers(name, served.pipeline.details)
     if not target.quantize:
         return export_model(served, target.output)
     if served.pipeline.task == "embed" and target.eval:
@@ -54,6 +56,11 @@ def export(name: str, given: Mapping[str, Any]) -> Path | str:
     else:
         held_out = None
     return export_model(served, target.output, functools.partial(add_int8, served, held_out))
+
+
+def _require_answers(name: str, details: Mapping[str, Any]) -> None:
+    if details.get("abstention", {}).get("least_probability") == NEVER:
+        raise UserError(f"{name} abstains on every text. It needs more held-out rows, or a higher --max-error.")
 
 
 def _rows_for_cut_off(model: TrainedModel, target: ExportTarget) -> HeldOut:
@@ -89,6 +96,7 @@ def add_int8(served: Served, held_out: HeldOut | None, folder: Path) -> dict[str
         report["float32_scores"] = _numbers("float32", score().scores)
         abstains = "abstention" in served.pipeline.details
         quantized = score(FromInt8File(model, served.pipeline), tune=abstains)
+        _require_answers("The 8-bit model", quantized.tuned)
         report |= {"int8_scores": _numbers("int8", quantized.scores), **quantized.tuned}
     return {"int8": report}
 

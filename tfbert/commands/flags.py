@@ -157,6 +157,12 @@ def check_compare(old: str, new: str, given: Given) -> None:
         _check_writable("output", given["output"])
 
 
+def check_selection(output: str | None) -> None:
+    refuse_array(output or "")
+    if output and Path(output).is_file():
+        raise UserError(f"--output {output} exists, and may have been labelled since. Name a new file, or delete it.")
+
+
 def refuse_array(output: str) -> None:
     if output.lower().endswith(".npy"):
         raise UserError("--output must be a table or JSON Lines, since it holds texts.")

@@ -166,7 +166,6 @@ class ClassifySettings(TeacherSettings):
         "Abstain so that at most this share of the answers is wrong; 1 never does.  [default: the starting model's]",
         role=Role.LOSS,
         minimum=1e-4,
-        maximum=1,
     )
     loss: str | None = _loss("cross_entropy; binary_cross_entropy for several labels; squared_error for scores")
 
@@ -174,6 +173,8 @@ class ClassifySettings(TeacherSettings):
         super().__post_init__()
         if self.regression and self.multi_label:
             raise UserError("Give --regression or --multi-label, not both.")
+        if self.max_error and self.max_error > 1:
+            raise UserError(f"--max-error is a share: for {self.max_error:g}%, give {self.max_error / 100:g}.")
         if self.unlabelled and self.teacher:
             raise UserError("With a --teacher, give the unlabelled texts in --train.")
 

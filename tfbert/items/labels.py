@@ -184,8 +184,9 @@ def in_order(counts: dict[str, int], before: Sequence[str] = ()) -> dict[str, in
     """The labels' counts in the order of a head: sorted, or as `before` if that has the same labels."""
     if not counts:
         raise UserError("No training text has a label, so there is nothing to learn.")
-    commonest = collections.Counter(counts).most_common()
-    log.info(f"{len(counts):,} labels: {listed([f'{label} ({count:,})' for label, count in commonest])}")
+    shown = [f"{label} ({count:,})" for label, count in collections.Counter(counts).most_common()]
+    rarest = f"; the rarest is {printable(shown[-1])}" if len(shown) > _SHOWN else ""  # It may be a slip.
+    log.info(f"{len(counts):,} labels: {listed(shown)}{rarest}")
     names = sorted(counts)
     if len(names) < 2:
         raise UserError(f"Every training label is {names[0]!r}, so there is nothing to learn.")
@@ -226,7 +227,7 @@ def _doubt_class(label: str, line: Line, classes: Set[str], reading: Reading) ->
     words = re.split(r"[\s/+&]+", label)
     if len(words) > 1 and classes >= set(words):  # Such as North East.
         reading.warn("joined", f"{label!r} is one class. For several labels, put commas between and {SEVERAL_LABELS}")
-    if label in ("-", "-1") and len(classes) > 2:
+    if label in ("?", "-", "-1") and len(classes) > 2:
         problem = f"{line.where}: the class {label!r} may mean no label. If so, take those rows out."
         is_a_scale = "+" in classes or classes == set(map(str, range(-(len(classes) // 2), len(classes) // 2 + 1)))
         if stops and not is_a_scale:

@@ -165,7 +165,9 @@ class Evaluator:
         names = [*self._task.score_names(self._held_out), "loss"]
         if len(names) == 1:
             names = [name for name, value in found.scores.items() if isinstance(value, float)]
-        shown = (f"{name} {found.scores[name]:.3f}" for name in names if name in found.scores)
+        shown = [f"{name} {found.scores[name]:.3f}" for name in names if name in found.scores]
+        if found.choosing:
+            shown.append(f"({self._metric} {found.choosing[self._metric]:.3f} on the rows that choose the model)")
         log.info(f"Held out, step {step:,}: {'  '.join(shown)}")
         return found
 

@@ -20,6 +20,7 @@ class Outcomes(NamedTuple):
     answers: Sequence[Any]
     earned: np.ndarray
     possible: np.ndarray
+    is_answered: np.ndarray | None = None  # If the model abstains.
 
     @classmethod
     def of_values(cls, rows: Sequence[Mapping[str, Any]], values: Sequence[float]) -> "Outcomes":
@@ -43,6 +44,10 @@ class Paired(NamedTuple):
     def by_ratio(cls, old: Outcomes, new: Outcomes) -> "Paired":
         terms = (np.array([own.earned, own.possible], float) for own in (old, new))
         return cls(next(terms), next(terms), lambda terms: terms[0].sum() / (terms[1].sum() or 1))
+
+    @classmethod
+    def by_share(cls, old: np.ndarray, new: np.ndarray) -> "Paired":
+        return cls(old[None], new[None], lambda terms: float(terms.mean()))
 
     @classmethod
     def by_f1(cls, old: Outcomes, new: Outcomes, positive: str | None) -> "Paired":

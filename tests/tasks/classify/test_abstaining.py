@@ -103,6 +103,10 @@ def test_the_reserved_rows_choose_nothing_but_the_cut_off(cli, tickets, tmp_path
     assert scores_of(tmp_path / "spoilt")["coverage"] == 0 < scores_of(tmp_path / "sound")["coverage"]
     assert "abstains on every text" in scores_of(tmp_path / "spoilt")["verdict"]
 
+    gate = cli("compare", tmp_path / "sound", tmp_path / "spoilt", "--eval", tickets.test)
+    assert (gate.code, json.loads(gate.out)["difference"], "It answers 0.0% of the texts" in gate.err) == (1, 0, True)
+    cli("export", tmp_path / "spoilt", "--output", tmp_path / "serving").assert_refused("abstains on every text")
+
 
 def test_a_bound_that_cannot_be_shown_is_refused_before_training(cli, tickets, labelled, tmp_path):
     def refused(*flags):
@@ -113,6 +117,7 @@ def test_a_bound_that_cannot_be_shown_is_refused_before_training(cli, tickets, l
     refused(*tickets.command).assert_refused("--eval FILES or --hold-out")
     refused(*tickets.command, "--eval", tickets.few).assert_refused("not trained on")
     refused(*labelled["regress"].command).assert_refused("one class each")
+    cli(*tickets.command, "--max-error", 5, "--output", tmp_path / "run").assert_refused("for 5%, give 0.05")
     assert not list(tmp_path.glob("run/checkpoints/*"))
 
 
@@ -125,6 +130,8 @@ def test_an_update_abstains_too_unless_it_is_told_not_to(cli, tickets, abstainin
     assert cli(*update, "--max-error", 1, "--output", tmp_path / "all").code == 0
     assert "abstain" not in tfbert.load(tmp_path / "all").predict(["ba be"])[0]
     assert not (tmp_path / "all/model" / novelty.FILE).exists()
+    assert tfbert.load(abstaining).compare(tmp_path / "all", tickets.test)["is_worse"]
+    assert not tfbert.load(tmp_path / "all").compare(abstaining, tickets.test)["is_worse"]
 
 
 def test_a_copy_without_its_distances_gives_no_answers(cli, tickets, abstaining, tmp_path):

@@ -149,6 +149,7 @@ def test_select_picks_new_rows_that_are_unsure_and_unlike_each_other(cli, ticket
     model = tfbert.load(probed)
     assert chosen.to_dict("records") == model.select(rows, 12) == [pool[number] for number in chosen.id]
     assert chosen.id.is_unique
+    cli("select", probed, "--input", source, "--output", tmp_path / "next.xlsx").assert_refused("labelled since")
 
     ordered = np.sort([list(answer["probabilities"].values()) for answer in model.predict(pool)])
     margins = ordered[:, -1] - ordered[:, -2]

@@ -140,7 +140,10 @@ class OneClass(LabelKind):
 
         def best(rows: np.ndarray) -> int:
             rows = rows[chooses[rows]]
-            return int(np.argmax([classes.f1_of_classes(own[rows], gold[rows], positive) for own in tried]))
+            scores = [100 * classes.f1_of_classes(own[rows], gold[rows], positive) for own in tried]
+            # A model that has learnt nothing would get its best f1 by giving every text the rare class.
+            is_real = len(rows) and max(scores) > classes.guessing_scores(gold[rows].tolist(), positive)["f1"] + 1e-9
+            return int(np.argmax(scores)) if is_real else 0
 
         predicted = np.empty_like(gold)
         for others, own in intervals.folds(len(gold)):
@@ -156,4 +159,5 @@ class OneClass(LabelKind):
         else:
             cut_off = CutOff(**self.head.abstention or {})
         details = {**found.details, "coverage_curve": cut_off.curve(answers)}
-        return found._replace(scores=found.scores | cut_off.scores(answers), details=details)
+        outcomes = found.outcomes and found.outcomes._replace(is_answered=cut_off.admits(answers))
+        return found._replace(scores=found.scores | cut_off.scores(answers), details=details, outcomes=outcomes)
