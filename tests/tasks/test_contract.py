@@ -170,6 +170,7 @@ def test_keeps_the_best_model_stops_early_and_resumes_to_the_same_end(cli, label
     )
     command = [flipped if word == str(labelled["classify"].held_out) else word for word in labelled["classify"].command]
     command += [*LEARN, *["--eval-every", "10", "--best-metric", "loss", "--patience", "3", "--keep-checkpoints", "1"]]
+    command += ["--no-calibrate"]  # So that the model is its checkpoint, bit for bit.
     run, again = tmp_path / "run", tmp_path / "again"
     [scores] = cli(*command, "--output", run).json_lines()
     losses = {line["step"]: line["eval_loss"] for line in read_metrics(run) if "eval_loss" in line}

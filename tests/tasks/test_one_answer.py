@@ -207,6 +207,7 @@ def test_every_way_to_an_answer_gives_the_same(task, kind, tmp_path, monkeypatch
     held_out = write_lines(tmp_path / "held-out.jsonl", records)
     flags = write_shape_and_tokenizer(kind, tmp_path / "start") | {"steps": 30, "learning_rate": 2e-2, "eval_every": 30}
     flags |= {"max_length": POSITIONS} if task == "qa" else {}
+    flags |= {"best_metric": "accuracy"} if task == "classify" else {}  # By f1, its run's score would be cross-fitted.
     flags |= {"total_batch_size": 12} | ({"query_prompt": "bo ", "document_prompt": "bu "} if task == "embed" else {})
     with without_graphs():
         name = "classify" if task == "several" else task
