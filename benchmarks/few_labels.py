@@ -100,8 +100,12 @@ def with_dev(trial: Trial) -> Scores:
 
 
 def bounded(trial: Trial) -> Scores:
-    """Besides the run's own cut-off: one is found on a random half of the test, and tried on the other, many times."""
     scores = trial.finetune("bounded", trial.train, "--hold-out", 0.1, "--max-error", MAX_ERROR, start=TINY)
+    return scores | _over_splits(trial)
+
+
+def _over_splits(trial: Trial) -> Scores:
+    """Many times, a cut-off is found on a random half of the test, and tried on the other half and on the whole."""
     answers = _answers(trial.folder / "bounded", trial.file("test", trial.test))
     half = len(trial.test) // 2
     random = np.random.default_rng(trial.seed)
@@ -109,10 +113,12 @@ def bounded(trial: Trial) -> Scores:
     for _ in range(SPLITS):
         parts = np.split(random.permutation(len(trial.test)), [round(half * (1 - abstention.RESERVED_SHARE)), half])
         choosing, reserved, others = map(answers.only, parts)
-        tried.append(abstention.find_cut_off(choosing, reserved, MAX_ERROR).scores(others))
+        cut_off = abstention.find_cut_off(choosing, reserved, MAX_ERROR)
+        tried.append(cut_off.scores(others) | {"error_on_all": cut_off.scores(answers)["answered_error"]})
     splits = pandas.DataFrame(tried)
-    held = 100 * (splits.answered_error <= 100 * MAX_ERROR).mean()
-    return scores | {"splits_within_bound": held, **splits.mean().add_prefix("splits_")}
+    held = 100 * (splits <= 100 * MAX_ERROR).mean()
+    within = {"splits_within_bound": held.answered_error, "splits_within_bound_on_all": held.error_on_all}
+    return within | dict(splits.mean().add_prefix("splits_"))
 
 
 def _answers(run: Path, test: Path) -> abstention.Answers:
