@@ -21,10 +21,19 @@ CASES = {
     "classes.parquet": ("classify", [], "read_parquet(path)"),
     "irregular.csv": ("classify", ["--skip-bad-records"], "read_csv(path, skiprows=1, on_bad_lines='skip')"),
     "labels.csv": ("classify", ["--multi-label"], "read_csv(path)"),
+    "numbered.csv": ("classify", ["--label-names", ",".join("abcdefghijklmnopqrst")], "read_csv(path)"),
+    "columns.csv": ("classify", ["--multi-label", "--label-column", "a,b,c,d"], "read_csv(path)"),
+    "verdicts.csv": ("classify", [], "read_csv(path)"),
+    "spaced.csv": ("classify", [], "read_csv(path, skipinitialspace=True)"),
+    "ours.csv": ("classify", [], "read_csv(path)"),
+    "classes.xlsx": ("classify", [], "read_excel(path)"),
     "scores.csv": ("classify", ["--regression"], "read_csv(path)"),
     "pairs.csv": ("embed", [], "read_csv(path)"),
     "pairs.jsonl": ("embed", [], "read_json(path, lines=True)"),
     "pairs.parquet": ("embed", [], "read_parquet(path)"),
+    "tags.jsonl": ("tag", [], "read_json(path, lines=True)"),
+    "spans.jsonl": ("tag", [], "read_json(path, lines=True)"),
+    "questions.jsonl": ("qa", [], "read_json(path, lines=True)"),
 }
 
 
@@ -42,14 +51,34 @@ def write(path: Path, rows: int) -> None:
 
     if path.stem == "pairs":
         frame = pandas.DataFrame({"anchor": texts(), "positive": texts()})
+    elif path.stem == "tags":
+        tokens = [text.split() for text in texts()]
+        tags = [draw.choices(["O", "B-PER", "B-LOC"], [18, 1, 1], k=len(row)) for row in tokens]
+        frame = pandas.DataFrame({"tokens": tokens, "tags": tags})
+    elif path.stem == "spans":
+        frame = pandas.DataFrame({"text": texts()})
+        frame["spans"] = [[{"start": 0, "end": text.index(" "), "label": "PER"}] for text in frame.text]
+    elif path.stem == "questions":
+        frame = pandas.DataFrame({"question": texts(), "context": texts()})
+        frame["answers"] = [{"text": text.split()[:1], "answer_start": [0]} for text in frame.context]
+    elif path.stem == "columns":
+        frame = pandas.DataFrame({"text": texts()} | {name: draw.choices([0, 1], k=rows) for name in "abcd"})
     else:
         lists = [",".join(draw.sample(words[:20], draw.randint(1, 3))) for _ in range(500)]
-        labels = {"scores": [number / 100 for number in range(500)], "labels": lists}.get(path.stem, words[:20])
-        frame = pandas.DataFrame({"text": texts(), "label": draw.choices(labels, k=rows)})
+        labels = {"scores": [number / 100 for number in range(500)], "labels": lists, "numbered": range(20)}
+        frame = pandas.DataFrame({"text": texts(), "label": draw.choices(labels.get(path.stem, words[:20]), k=rows)})
+        if path.stem == "verdicts":
+            frame["status"] = draw.choices(["accepted", "done"], k=rows)
     if path.suffix == ".parquet":
         frame.to_parquet(path)
     elif path.suffix == ".jsonl":
         frame.to_json(path, orient="records", lines=True)
+    elif path.suffix == ".xlsx":
+        frame.to_excel(path, index=False)
+    elif path.stem == "spaced":
+        path.write_text("text, label\n" + "".join(f'"{text}", {label}\n' for text, label in frame.values))
+    elif path.stem == "ours":  # As `predict` and `select` write their header.
+        path.write_text('text,"label"\n' + frame.to_csv(index=False, header=False))
     elif path.stem == "irregular":  # Joined exports below a title, with stray quotes, empty rows and bad ones.
         odd = f'a 5" disk,{words[0]}\n\n,\none, cell, too many\n'
         parts = (frame[start : start + 1000].to_csv(index=False) for start in range(0, rows, 1000))

@@ -36,12 +36,15 @@ ODD_ROWS = [
     *("", ",", " ,0", "so,", "so, 0 ", "so,A", "so,1.0", "so,1.5", "so,0;1", 'so,"[1, 2]"', "so", "so,0,1", "so,#N/A"),
     *('"so"me,0', '"so,0', 's"o,0', 's""o,0', '"s\r\n""o",0', "s\0o,0", "\ufeffso 1,1", "Total,40", "'=so,0", '"",0'),
     *("\"['a', 'b']\",1", " so,1", "so,1\r", '"a\rb",1', 'so,"1"', '"a\n\ufeffb",1', '"so,0\n"a\nso,1\nso,1\n",1'),
-    *("so\udce9,1", 'so,"1,250"', "so,01", "Total,15", "[so],1"),
+    *("so\udce9,1", 'so,"1,250"', "so,01", "Total,15", "[so],1", "so;'=a,1", ' "a, b",1', '"so" ,1', "so,2"),
 ]
 WAYS = [  # A header, with the task and its settings.
     *(("text,label", "classify", {name: True}) for name in ("header", "regression", "multi_label")),
     *((header, "classify", {}) for header in ("text\tlabel", "text, label", 'text,"label"', "Title\ntext,label")),
     ("text\tlabel", "classify", {"quoted_tsv": False}),
+    *(("text,label", "classify", {"label_names": "a,b", "multi_label": several}) for several in (None, True)),
+    ("text,label,rejected", "classify", {}),
+    ("text,a,b", "classify", {"multi_label": True, "label_column": "a,b"}),
     *((header, "classify", {"text_column": "1", "label_column": "2"}) for header in ("so,first", "it,1")),
     *((f"query,passage,{last}", "embed", {}) for last in ("score", "label", "approved")),
     *((header, "embed", {"check_data": False}) for header in ("query,text", ",query,text", "query,text,negative")),
@@ -84,13 +87,16 @@ def test_skimming_changes_no_figure_and_no_message(tmp_path, monkeypatch, skimme
     again = header.rpartition("\n")[2].title()
     for odd in [again, *ODD_ROWS]:
         rows = [*plain, odd, *draw.choice([[], plain]), draw.choice(["", again, *ODD_ROWS])]
-        rows = [f"who,{row}" if header.count(",") == 2 and row != again else row for row in rows]
+        if header.count(",") == 2:
+            wider = "who,{}" if task == "embed" else "{},0"
+            rows = [row if row == again else wider.format(row) for row in rows]
+        rows += ["so,1,1", *rows[:9]] * (header.count(",") == 2 and draw.random() < 0.2)
         text = draw.choice(["\n", "\r\n", "\r", "\r\r\n"]).join([header, *rows])
         text = text.replace(",", "\t") if "\t" in header else text
         (path := tmp_path / "a.csv").write_bytes(text.encode(errors="surrogateescape"))
         more = {"skip_bad_records": draw.random() < 0.7, "encoding": "utf-8"}
         assert_as_by_records(monkeypatch, task, train=path, **settings, **more)
-    assert bool(skimmed) == (header not in ("text, label", 'text,"label"', "so,first", "query,passage,approved"))
+    assert bool(skimmed) == (header not in ("so,first", "query,passage,approved"))
 
 
 def test_an_irregular_table_is_skimmed_all_the_same(tmp_path, monkeypatch, skimmed):

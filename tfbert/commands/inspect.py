@@ -14,11 +14,7 @@ from tfbert.config import ClassifySettings, EmbedSettings, QASettings, TagSettin
 from tfbert.console import printable
 from tfbert.errors import UserError
 from tfbert.formats.beir import find_with_splits
-from tfbert.items.labelled import (
-    LabelledText,
-    as_labels_show,
-    read_labelled,
-)
+from tfbert.items.labelled import LabelledText, as_labels_show, read_labelled
 from tfbert.items.labels import checked_classes, count_labels, in_order
 from tfbert.items.pairs import Pair, read_pairs
 from tfbert.items.questions import Question, answerable_questions
@@ -153,7 +149,7 @@ def _of_labelled(paths: Sequence[Path], settings: ClassifySettings) -> dict[str,
 
     def parts(item: LabelledText) -> tuple[str, Any]:
         text = item.text if item.text_pair is None else f"{item.text}\n{item.text_pair}"
-        return text, item.label or frozenset(item.labels or ())
+        return text, item.answer
 
     def show(item: LabelledText) -> str:
         texts = " | ".join(text[: _SHOWN // 3] for text in item.texts.values())
@@ -199,8 +195,9 @@ def _with_spans(item: Tagged) -> SpannedText:
     """An item as a text with the entities that are trained on."""
     if isinstance(item, SpannedText):
         return SpannedText(item.line, item.text, without_overlaps(item.entities))
-    starts = list(itertools.accumulate((len(word) + 1 for word in item.words), initial=0))
-    spans = [Span(starts[first], starts[last + 1] - 1, label) for label, first, last in find_entities(item.tags)]
+    letters = list(itertools.accumulate(map(len, item.words), initial=0))  # Before each word, without the spaces.
+    entities = find_entities(item.tags)
+    spans = [Span(letters[first] + first, letters[last + 1] + last, label) for label, first, last in entities]
     return SpannedText(item.lines[0], " ".join(item.words), spans)
 
 

@@ -5,9 +5,12 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from more_itertools import unique_everseen
+
 from tfbert.formats.base import SAMPLE, Format, Source
 from tfbert.readers.cells import as_list, unpacked
 from tfbert.readers.records import Record, name_key, name_keys, show
+from tfbert.readers.skimming import Block, Wanted
 from tfbert.streams import look_ahead
 
 Item = TypeVar("Item")
@@ -72,6 +75,16 @@ class UnreadFields:
                     f"{name!r} holds {show(record.fields[name])}, which looks like {sign.meaning} and would not be "
                     f"read. {sign.remedy}, or give --ignore-columns {name!r}."
                 )
+
+    def guarding(self, wanted: Wanted) -> Wanted:
+        """The same for a skimmer, which leaves a block to `check` if one of its rows has a sign."""
+
+        def answers_in(block: Block) -> list[Any]:
+            if any(sign.value(cell) for name, sign in self.watched for cell in unique_everseen(block[name])):
+                return [None] * len(block[wanted.texts[0]])
+            return wanted.answers_in(block)
+
+        return Wanted(wanted.texts, [*wanted.others, *(name for name, _ in self.watched)], answers_in)
 
 
 def with_prose(items: Iterable[Item], texts_of: Callable[[Item], Sequence[str]], source: Source) -> Iterator[Item]:

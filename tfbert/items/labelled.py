@@ -68,6 +68,11 @@ class LabelledText(NamedTuple):
         return self.label is not None or self.labels is not None
 
     @property
+    def answer(self) -> str | frozenset[str]:
+        """The label or the labels, as a key."""
+        return self.label or frozenset(self.labels or ())
+
+    @property
     def texts(self) -> dict[str, str]:
         return {"text": self.text} | ({} if self.text_pair is None else {"text_pair": self.text_pair})
 
@@ -151,6 +156,8 @@ def _source(paths: Sequence[Path], settings: ClassifySettings, reading: Reading,
 
 def _named(items: Iterable[LabelledText], names: Sequence[str], source: Source) -> Iterator[LabelledText]:
     """The items with names in place of the labels that are numbers."""
+    skimmer = source.skimmer
+    answers: dict[Any, Any] = {}  # What each has become so far.
 
     def name(label: str, line: Line) -> str:
         if not label.isdecimal():
@@ -166,7 +173,15 @@ def _named(items: Iterable[LabelledText], names: Sequence[str], source: Source) 
 
     def named(item: LabelledText) -> LabelledText:
         labels = item.labels and tuple(name(label, item.line) for label in item.labels)
-        return item._replace(label=item.label and name(item.label, item.line), labels=labels)
+        renamed = item._replace(label=item.label and name(item.label, item.line), labels=labels)
+        if skimmer and skimmer.wanted:
+            if not answers:
+                skimmer.wanted = skimmer.wanted._replace(answers_in=functools.partial(names_in, skimmer.wanted))
+            answers[item.answer] = renamed.answer
+        return renamed
+
+    def names_in(wanted: Wanted, block: Block) -> list[Any]:
+        return list(map(answers.get, wanted.answers_in(block)))
 
     return source.reading.sift(named, items)
 
@@ -213,7 +228,7 @@ def _scored(items: Iterable[LabelledText], source: Source, format: Format) -> It
         return item._replace(label=repr(value))
 
     def scores_in(wanted: Wanted, block: Block) -> list[str | None]:
-        scores = number.plain(block[str(wanted.answer)])
+        scores = number.plain(block[wanted.others[0]])
         for column in wanted.texts:
             for row, cell in enumerate(block[column]):
                 if cell and len(cell.strip()) < 20 and _TOTAL.fullmatch(cell.strip()):
@@ -279,6 +294,7 @@ class _Table:
         self._unread = UnreadFields(source, format, ())
         self._classes: dict[Any, str] = {}  # By the cells that have named them, to spare parsing each again.
         self._label_sets: dict[Any, frozenset[str]] = {}  # The same for several labels, and only for a skimmer.
+        self._label_columns: list[str] = []  # Several, if each label has its own.
         self._labels_of: Callable[[Record], tuple[str, ...]] | None = None
 
     def item(self, record: Record) -> LabelledText | None:
@@ -305,8 +321,8 @@ class _Table:
         if settings.multi_label:
             self._labels_of = self._labels_of or _labels_reader(label_column, [record, *self._sample])
             labels = self._labels_of(record)
-            if self._source.skimmer and type(cell) is str and len(self._label_sets) < MAX_LABELS:
-                self._label_sets[cell] = frozenset(labels)
+            if self._source.skimmer and len(self._label_sets) < MAX_LABELS:
+                self._label_sets[tuple(repr(fields.get(name)) for name in self._label_columns)] = frozenset(labels)
             return LabelledText(line, text, pair, None, columns, labels)
         if cell == Chosen():
             self._source.leave_out(line, "without a label")
@@ -341,17 +357,18 @@ class _Table:
         self._columns = found
         self._names = record.fields.keys()
         self._unread.check(record)
-        is_plain = self._format in (TABLE, PARQUET) and not (self._unread.watched or self._settings.label_names)
-        if self._source.skimmer and is_plain and found.label in record.fields:
-            self._source.skimmer.wanted = Wanted(found.present[:-1], found.label, self._answers_in)
+        skimmer = self._source.skimmer
+        if skimmer and self._format in (TABLE, PARQUET) and found.label and record.is_row:
+            self._label_columns = _label_columns(found.label, record)
+            skimmer.wanted = self._unread.guarding(Wanted(found.present[:-1], self._label_columns, self._answers_in))
 
     def _answers_in(self, block: Block) -> list[Any]:
         """The class or the labels of each row whose cell an earlier row has had."""
-        cells = block[str(self._columns.label)]
-        known = self._classes or self._label_sets
-        if not known:  # The cells may be lists, which no dictionary takes.
-            return [None] * len(cells)
-        return list(map(known.get, map(self._class_names.get, cells) if self._class_names else cells))
+        columns = [block[name] for name in self._label_columns]
+        if not self._classes:  # The cells may be lists, which no dictionary takes.
+            return list(map(self._label_sets.get, zip(*(map(repr, cells) for cells in columns), strict=True)))
+        [cells] = columns
+        return list(map(self._classes.get, map(self._class_names.get, cells) if self._class_names else cells))
 
     @functools.cached_property
     def _class_names(self) -> dict[int, str]:
@@ -370,5 +387,10 @@ def _is_unlabelled(record: Record, label: str, settings: ClassifySettings) -> bo
 def _labels_reader(label: str, sample: Sequence[Record]) -> Callable[[Record], tuple[str, ...]]:
     if label in sample[0].fields:
         return LabelLists(label, sample)
-    columns = [str(named_column(sample[0], name.strip())) for name in label.split(",")]
-    return functools.partial(marked_columns, columns=columns)
+    return functools.partial(marked_columns, columns=_label_columns(label, sample[0]))
+
+
+def _label_columns(label: str, record: Record) -> list[str]:
+    if label in record.fields:
+        return [label]
+    return [str(named_column(record, name.strip())) for name in label.split(",")]

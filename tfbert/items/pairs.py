@@ -133,11 +133,12 @@ def _rows(source: Source, format: Format) -> Iterator[tuple[Record, list[Pair]]]
         if negatives and pairs[0].score is not None:
             remedy = "Give --ignore-scores, or --max-negatives 0."
             raise record.line.refusal(f"a pair has either negatives or a score. {remedy}")
-        if source.skimmer and not source.skimmer.wanted and columns.positive and not unread.watched:
+        if source.skimmer and not source.skimmer.wanted and columns.positive:
             most_negatives = 0 if columns.score else settings.max_negatives
             if format in (TABLE, PARQUET) and len(columns.negatives) <= most_negatives:
                 texts = [columns.anchor, columns.positive, *columns.negatives]
-                source.skimmer.wanted = Wanted(texts, columns.score, scores_in)
+                scores = [columns.score] if columns.score else []
+                source.skimmer.wanted = unread.guarding(Wanted(texts, scores, scores_in))
         return record, pairs
 
     def scores_in(block: Block) -> list[str | None]:

@@ -2,6 +2,8 @@
 
 import bisect
 import collections
+import functools
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -11,7 +13,7 @@ from tfbert.formats.base import CHARACTERS, UTF_16, Format, Offsets, Source
 from tfbert.items.checks import Sign, UnreadFields
 from tfbert.readers.cells import unpacked
 from tfbert.readers.lines import Line
-from tfbert.readers.records import Record, first_name, name_key, show, tell_columns
+from tfbert.readers.records import Record, find_name, name_key, show, tell_columns
 from tfbert.streams import Spool
 
 TEXTS = ("text", "data", "content", "sentence")
@@ -53,6 +55,8 @@ class _Written(NamedTuple):
 
     def counted(self, way: Offsets) -> list[Span]:
         """The spans in characters, if the file counts in that way."""
+        if way == CHARACTERS:
+            return list(self.item.spans)
         places = []  # Of the emoji and CRLFs, as the file counts.
         shifts = [0]
         for found in _COUNTED_TWO_WAYS.finditer(self.item.text):
@@ -127,13 +131,23 @@ def _written(source: Source, format: Format, records: Iterable[Record]) -> Itera
     columns: set[str] = set()  # Those that have held a list so far.
     first = None
 
+    @functools.lru_cache(64)
+    def columns_among(names: tuple[str, ...]) -> tuple[str, list[str]]:
+        """The text's column, and those that may hold spans."""
+        usual = next(filter(None, (find_name(name, names) for name in TEXTS)), "text")
+        return settings.word_column or usual, [name for name in names if name_key(name) in keys]
+
+    @functools.cache
+    def tell(text_column: str, span_column: str) -> None:
+        tell_columns(source.reading, {"text": text_column, "spans": span_column}, ())
+
     def written(record: Record) -> _Written:
         nonlocal first
         first = first or record
         unread.check(record)
-        text_column = settings.word_column or first_name(TEXTS, record) or "text"
+        text_column, span_columns = columns_among(tuple(record.fields))
         text = record.text(text_column, "--word-column names the text.")
-        cells = {name: unpacked(cell) for name, cell in record.fields.items() if name_key(name) in keys}
+        cells = {name: unpacked(record.fields[name]) for name in span_columns}
         columns.update(name for name, cell in cells.items() if _may_be_spans(cell))
         filled = [name for name, cell in cells.items() if cell and name in columns]
         if filled[1:] and source.reading.rules.reads_by_format:
@@ -142,7 +156,7 @@ def _written(source: Source, format: Format, records: Iterable[Record]) -> Itera
         if not isinstance(entries, list):
             raise record.line.error(f"{filled[0]!r} must be a list of spans, not {show(entries)}.")
         if filled:
-            tell_columns(source.reading, {"text": text_column, "spans": filled[0]}, ())
+            tell(text_column, filled[0])
         spans = [_span(entry, record.line) for entry in entries]
         item = SpannedText(Line(*record.line[:2], "", record.line.unit), text, [span for span, _ in spans])
         return _Written(item, [quote for _, quote in spans])
@@ -192,6 +206,8 @@ def _span(entry: Any, line: Line) -> tuple[Span, str | None]:
 
 
 def _offset(value: Any, line: Line) -> int:
+    if type(value) is int and 0 <= value < 10**12:
+        return value
     whole = re.fullmatch(r"(\d{1,12})(\.0)?", str(value))  # pandas may have written it as 22.0.
     if not whole:
         raise line.error(f"a span's offset must be a whole number, not {show(value)}.")
@@ -243,6 +259,9 @@ def trimmed(text: str, span: Span) -> Span:
 
 def without_overlaps(spans: Iterable[Span]) -> list[Span]:
     """The spans in order, with only the longest of any that overlap."""
+    spans = sorted(spans)
+    if all(one.end <= other.start for one, other in itertools.pairwise(spans)):
+        return spans
     kept = []
     taken = set[int]()
     for span in sorted(spans, key=lambda span: (span.start - span.end, span)):
@@ -258,6 +277,9 @@ def with_lost_spans_told(items: Iterable[SpannedText], source: Source) -> Iterat
     counts = collections.Counter[str]()
     for item in items:
         entities = item.entities
+        if len(without_overlaps(entities)) == len(item.spans):
+            yield item
+            continue
         lost = [(_BLANK, span) for span in item.spans if not item.text[span.start : span.end].strip()]
         lost += [(_OVERLAPPING, span) for span in sorted(entities.difference(without_overlaps(entities)))]
         for problem, span in lost:

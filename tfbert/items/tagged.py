@@ -1,8 +1,7 @@
 """Tagged texts: sentences of words with their tags, or texts with spans."""
 
 import collections
-import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -55,8 +54,7 @@ def read_tagged(
                 texts = (item for item in read_spans(source, format, found) if item.text.strip())
                 yield from with_lost_spans_told(with_prose(texts, lambda item: [item.text], source), source)
                 continue
-            unread = UnreadFields(source, format, given)
-            found = source.reading.sift(functools.partial(_from_lists, source=source, unread=unread), found)
+            found = _from_lists(found, source, UnreadFields(source, format, given))
         sentences = _with_names((sentence for sentence in found if sentence.words), source)
         if settings.respell_tags and not settings.keep_tags:
             sentences = _respelt(sentences, source)
@@ -76,10 +74,13 @@ def _with_names(sentences: Iterable[Any], source: Source) -> Iterator[Any]:
     names = source.settings.tag_names.split(",") if source.settings.tag_names else []
     sample, sentences = look_ahead(sentences, SAMPLE_ROWS)
     has_names = any(TAG.match(tag) for sentence in sample for tag in sentence.tags)
+    known: dict[str, str] = {}
 
     def named(sentence: TaggedSentence) -> TaggedSentence:
-        pairs = zip(sentence.lines, sentence.tags, strict=True)
-        return sentence._replace(tags=[_named(line, tag, names, has_names) for line, tag in pairs])
+        if not known.keys() >= set(sentence.tags):
+            pairs = zip(sentence.lines, sentence.tags, strict=True)
+            known.update({tag: _named(line, tag, names, has_names) for line, tag in pairs})
+        return sentence._replace(tags=list(map(known.__getitem__, sentence.tags)))
 
     return source.reading.sift(named, sentences)
 
@@ -112,29 +113,47 @@ def _named(line: Line, tag: str, names: Sequence[str], among_names: bool) -> str
     return names[int(tag)].strip()
 
 
-def _from_lists(record: Record, source: Source, unread: UnreadFields) -> TaggedSentence | WrittenSentence:
+def _from_lists(records: Iterable[Record], source: Source, unread: UnreadFields) -> Iterator[Tagged]:
     settings = source.settings
     reading = source.reading
-    unread.check(record)
 
-    def listed(given: str | None, usual: Sequence[str], flag: str) -> tuple[str | None, list[str]]:
+    def column(record: Record, given: str | None, usual: Sequence[str], flag: str) -> str:
         present = [name for name in usual if find_name(name, record.fields)]
         name, *others = [given] if given else present or usual[:1]
         if others:
             reading.warn("tags", f"{name!r} is read, and not {others[0]!r}. {flag} names another.")
-        values = unpacked(record.get(name, f"{flag} names another."))
-        if not isinstance(values, list) or not all(type(value) in (str, int) for value in values):
-            raise record.line.error(f"{name!r} must be a list of strings.")
-        return find_name(name, record.fields), [str(value) for value in values]
+        _strings(record, name, f"{flag} names another.")
+        return str(find_name(name, record.fields))
 
-    word_column, words = listed(settings.word_column, _WORDS, "--word-column")
-    tag_column, tags = listed(settings.tag_column, _TAGS, "--tag-column")
-    if len(words) != len(tags):
-        raise record.line.error(f"{len(words)} words, but {len(tags)} tags.")
-    tell_columns(reading, {"words": word_column, "tags": tag_column}, record.fields)
-    sentence = TaggedSentence([record.line] * len(words), words, tags)
-    text = record.fields.get("text")
-    return WrittenSentence(*sentence, text) if isinstance(text, str) and _spells(text, words) else sentence
+    names: Collection[str] = ()
+    columns = ("", "")
+
+    def sentence(record: Record) -> Tagged:
+        nonlocal names, columns
+        unread.check(record)
+        if not names or record.fields.keys() != names:  # JSON records may differ.
+            columns = (
+                column(record, settings.word_column, _WORDS, "--word-column"),
+                column(record, settings.tag_column, _TAGS, "--tag-column"),
+            )
+            names = record.fields.keys()
+            tell_columns(reading, {"words": columns[0], "tags": columns[1]}, names)
+        words = _strings(record, columns[0])
+        tags = _strings(record, columns[1])
+        if len(words) != len(tags):
+            raise record.line.error(f"{len(words)} words, but {len(tags)} tags.")
+        found = TaggedSentence([record.line] * len(words), words, tags)
+        text = record.fields.get("text")
+        return WrittenSentence(*found, text) if isinstance(text, str) and _spells(text, words) else found
+
+    return reading.sift(sentence, records)
+
+
+def _strings(record: Record, column: str, remedy: str = "") -> list[str]:
+    values = unpacked(record.get(column, remedy))
+    if not isinstance(values, list) or not {str, int}.issuperset(map(type, values)):
+        raise record.line.error(f"{column!r} must be a list of strings.")
+    return list(map(str, values))
 
 
 def _spells(text: str, words: Iterable[str]) -> bool:

@@ -49,6 +49,10 @@ def delimited_rows(
     sample = list(itertools.islice(lines, SAMPLE_ROWS))
     ours = our_delimiter(sample[0].text)
     if ours and quoted_tsv is not False:
+        if skimmer:
+            skimmer.delimiter = ours
+            skimmer.is_quoted = True
+            skimmer.mark = _POSSIBLE_MARK
         for row in _quoted_rows(itertools.chain(sample, lines), ours):
             yield row._replace(cells=[_unescaped(cell) for cell in row.cells])
         return
@@ -71,8 +75,9 @@ def delimited_rows(
             else:
                 message = f"The quotes in {path} are read as text. With --quoted-tsv they enclose cells."
             reading.tell("quotes", message)
-        if skimmer and not fit.is_spaced:
+        if skimmer:
             skimmer.delimiter = delimiter
+            skimmer.is_spaced = fit.is_spaced
             skimmer.is_quoted = delimiter != "\t" or quoted_tsv
         if delimiter != "\t" or quoted_tsv:
             yield from _quoted_rows(itertools.chain([line], lines), delimiter, fit.is_spaced)
@@ -217,6 +222,7 @@ _HARMLESS = re.compile(r"\s*[-+]?[\d.,]*([eE][-+]?\d+)?%?\s*")  # A number with 
 _INNER = r"(?<=[;\t\r\n]){}(?='*(?:=|[-+@]\w+[(|!]))"
 _INNER_PLACE = re.compile(_INNER.format(""))
 _INNER_MARK = re.compile(_INNER.format("'"))
+_POSSIBLE_MARK = re.compile("""'(?<![^;,"\t\r\n]')""")  # In a row's text, whose cells are not yet parted.
 _QUOTED_LAST = re.compile(r'([,\t])"[a-z_]+\d*"$')
 _BARE_NAME = re.compile(r"[^\W\d]|^1[,\t]2[,\t]")  # Some programs leave numbers bare. Ours count unnamed columns.
 

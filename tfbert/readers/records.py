@@ -1,5 +1,6 @@
 """Records with named fields, and how a column is found by a flag or by its usual names."""
 
+import functools
 import itertools
 import json
 import re
@@ -17,6 +18,7 @@ SAMPLE_RECORDS = 20
 _PROSE = re.compile(r"[^\W\d]\S*( +\S+){2}|[\u0e00-\u0e7f\u3040-\u9fff]{8}")  # Three words, or a script without spaces.
 
 
+@functools.lru_cache(1024)
 def name_key(name: str) -> str:
     """What is left of a column's name without its case and its spacing."""
     return re.sub(r"[\s_-]+", "", name.casefold())
@@ -34,7 +36,8 @@ def name_keys(cells: Iterable[str]) -> set[str]:
 
 def find_name(wanted: str, names: Iterable[str]) -> str | None:
     """The name that is spelt as `wanted`, or else the only one that differs from it just in case or spacing."""
-    alike = [name for name in names if name_key(name) == name_key(wanted)]
+    key = name_key(wanted)
+    alike = [name for name in names if name_key(name) == key]
     if wanted in alike:
         return wanted
     return alike[0] if len(alike) == 1 else None

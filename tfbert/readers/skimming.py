@@ -23,12 +23,12 @@ class Wanted(NamedTuple):
     """What a task reads of a plain row."""
 
     texts: Sequence[str]  # Their columns.
-    answer: str | None
+    others: Sequence[str]  # The columns on which its answer depends.
     answers_in: Callable[[Block], list[Any]]  # Each row's, or None where its record must be read.
 
     @property
     def columns(self) -> list[str]:
-        return [*self.texts, self.answer] if self.answer else list(self.texts)
+        return [*self.texts, *self.others]
 
 
 class Run(NamedTuple):
@@ -48,6 +48,8 @@ class Skimmer:
         self.waits = False  # The next rows must be read as records, whatever they hold.
         self.delimiter = ""
         self.is_quoted: bool | None = None  # None while the file has had no quote.
+        self.is_spaced = False  # Spaces before a cell are no part of it.
+        self.mark: re.Pattern[str] | None = None  # What the reader would take out of a cell, if anything.
         self.names: Sequence[str] = ()
         self.next_row = 0  # The line on which it begins.
         self._text = ""  # It has been read ahead.
@@ -106,6 +108,8 @@ class Skimmer:
         if not re.compile(row).match(self._text, self._place):
             return
         text = self._text[self._place :].partition("\0")[0].partition("\ufeff")[0]
+        if self.mark:
+            text = self.mark.split(text, maxsplit=1)[0]
         parts = re.split(f"({row})|(?s:.+)", text)  # For each row: "", the row and its cells.
         step = len(columns) + 2
         rows, *cells = (parts[group:-step:step] for group in range(1, step))  # The last match is the text's rest.
@@ -124,7 +128,8 @@ class Skimmer:
         cells = {name: cell.format("" if name in columns else "?:") for name in self.names}
         spelt = "".join(rf'[\s"_-]*+{re.escape(letter)}' for letter in re.sub(r'[\s"_-]', "", columns[0]))
         cells[columns[0]] = rf'(?!(?i:{spelt})[\s"_-]*{delimiter}){cells[columns[0]]}'
-        return rf"(?![\r\n]){delimiter.join(cells.values())}[\r\n]++(?!\Z)"
+        spaces = " *+" if self.is_spaced else ""
+        return rf"(?![\r\n]){spaces}{(delimiter + spaces).join(cells.values())}[\r\n]++(?!\Z)"
 
 
 def _any_but(characters: str) -> str:

@@ -1,5 +1,6 @@
 """Entities in a sequence of tags, and their precision, recall and F1."""
 
+import functools
 import re
 from collections.abc import Collection, Sequence, Set
 from typing import NamedTuple
@@ -17,6 +18,7 @@ class Entity(NamedTuple):
     last: int
 
 
+@functools.lru_cache(4096)
 def split_tag(tag: str) -> tuple[str, str]:
     """A word's place in its entity, as a letter, and the entity's label."""
     if tag in ("B", "I"):  # Data with one kind of entity may leave it unnamed.
@@ -33,12 +35,14 @@ def find_entities(tags: Sequence[str]) -> list[Entity]:
     entities: list[Entity] = []
     open_label = None
     for index, tag in enumerate(tags):
+        if tag == "O" and open_label is None:
+            continue
         place, label = split_tag(tag)
         if place in CONTINUING and label == open_label:
             entities[-1] = entities[-1]._replace(last=index)
         elif tag != "O":
             entities.append(Entity(label, index, index))
-        open_label = label if place in OPEN else None
+        open_label = label if place in OPEN and tag != "O" else None
     return entities
 
 
