@@ -12,7 +12,7 @@ class Rules(NamedTuple):
     run.json holds their `version`. Under version 1 all the others are off, and under each later one fewer.
     """
 
-    version: int = 5
+    version: int = 6
     inherits_labels: bool = True  # A new head keeps the labels of the starting model's.
     spares_rare_labels: bool = True  # --hold-out leaves each label a text to train on.
     trains_little_data_longer: bool = True
@@ -26,6 +26,10 @@ class Rules(NamedTuple):
     # Without it, a corpus keeps its duplicates and held-out documents, and is cut and shuffled as one whole. Held-out
     # text is then masked by its place in that.
     reads_in_parts: bool = True
+    doubts_any_review: bool = True  # A rejection under any name that a reviewer might give its column.
+    makes_pairs: bool = True  # Of documents. Without it, a title and its whole text are a pair.
+    counts_negatives_once: bool = True  # However often a batch has one.
+    start_competes: bool = True  # The starting model is kept unless training gains on it.
 
 
 def rules_of(record: Mapping[str, Any]) -> Rules:
@@ -35,7 +39,9 @@ def rules_of(record: Mapping[str, Any]) -> Rules:
         return Rules(1, *[False] * (len(Rules._fields) - 1))
     if version >= Rules().version:
         return Rules()
-    return Rules(version, reads_by_format=version > 2, stops_at_doubts=version > 3, reads_in_parts=False)
+    since = {"reads_by_format": 3, "stops_at_doubts": 4, "reads_in_parts": 5}
+    since |= dict.fromkeys(["doubts_any_review", "makes_pairs", "counts_negatives_once", "start_competes"], 6)
+    return Rules(version, **{name: version >= first for name, first in since.items()})
 
 
 # The defaults that these fields had at first. A run that did not record its own defaults goes by them, and a store's

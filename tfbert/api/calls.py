@@ -3,15 +3,14 @@
 import contextlib
 import html
 import logging
-import os
 import sys
 import time
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Collection, Iterator
 from typing import Any
 
-from tfbert import urls
+from tfbert.commands.flags import Flags
 from tfbert.commands.process import prepare_for_tensorflow, tune_tensorflow
+from tfbert.config import JobSettings
 from tfbert.console import Progress, log, show_messages
 from tfbert.distributed.launcher import launched_rank
 from tfbert.errors import explain
@@ -34,12 +33,9 @@ def like_a_command() -> Iterator[None]:
         raise explain(error) from error
 
 
-def lasting_name(name: str) -> str:
-    """A model's name that still holds after the program has changed its working folder."""
-    if urls.is_url(name):
-        return urls.join(name)
-    path = Path(name).expanduser()
-    return os.path.abspath(path) if path.exists() else name
+def without_job(flags: Flags, others: Collection[str] = ()) -> Flags:
+    """The flags that a call in this process alone takes."""
+    return {name: setting for name, setting in flags.items() if name not in (*JobSettings.fields(), *others)}
 
 
 class NotebookBar:

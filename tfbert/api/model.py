@@ -1,17 +1,17 @@
 """A model to use from Python."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tfbert import files, urls
-from tfbert.api.calls import lasting_name, like_a_command
+from tfbert.api import search
+from tfbert.api.calls import like_a_command, without_job
 from tfbert.api.tables import as_files, json_lines
 from tfbert.commands import flags
-from tfbert.config import JobSettings
 from tfbert.distributed import LocalCommunicator
 from tfbert.errors import UserError
 from tfbert.readers.lines import Line
@@ -19,6 +19,7 @@ from tfbert.remote_run import fetch_history
 from tfbert.run.overwriting import Inputs
 from tfbert.run_folder import RunFolder, checkpoint_folders
 from tfbert.storage import on_disk
+from tfbert.storage.paths import lasting_name
 from tfbert.tasks import TASKS
 
 if TYPE_CHECKING:
@@ -51,6 +52,7 @@ class Model:
         self.name = name
         self._cased = cased
         self._predictors: dict[bool, tuple[object, Any]] = {}  # The last for answers, and for embeddings.
+        self._reranker: tuple[object, Any] = None, None
 
     def __repr__(self) -> str:
         return f"tfbert.load({self.name!r})"
@@ -133,13 +135,34 @@ class Model:
 
     def mine(self, data: Any, output: str | os.PathLike[str], **keywords: Any) -> Path | str:
         """Writes pairs, from files or a table in memory, with hard negatives to the file `output`, and returns that."""
-        with like_a_command(), as_files(keywords | {"train": data, "output": output}) as with_paths:
-            given = self._given("mine", with_paths)
-            flags.check_mine(self.name, given)
-            from tfbert.commands.mine import mine
+        return search.mine(self.name, data, output, **{"cased": self._cased, **keywords})
 
-            mine(self.name, given, LocalCommunicator())
-        return urls.join(given["output"]) if urls.is_url(given["output"]) else Path(given["output"])
+    def index(self, corpus: Any, output: str | os.PathLike[str], **keywords: Any) -> dict[str, int]:
+        """Indexes documents, from files or a table in memory, for `tfbert.search`. Returns what the command prints."""
+        with like_a_command(), as_files(keywords | {"corpus": corpus, "output": output}) as with_paths:
+            given = flags.from_keywords(without_job(flags.index_flags()), with_paths)
+            flags.check_index(self.name, given)
+            from tfbert.commands.search.index import index
+
+            return index(self.name, given, LocalCommunicator())
+
+    def rank(self, query: str, documents: Iterable[str], max_length: int | None = None) -> list[dict[str, Any]]:
+        """A reranker's `score` for each of the documents, with its `index` among them. The best comes first."""
+        texts = [] if isinstance(documents, str) or not isinstance(documents, Iterable) else [query, *documents]
+        if not (texts and all(isinstance(text, str) for text in texts)):
+            raise UserError("rank takes a string for the query, and a list of strings for the documents.")
+        with like_a_command():
+            given = self._given("predict", {"max_length": max_length})
+            flags.check_values("predict", self.name, given)
+            from tfbert.modeling.folder import find_model
+            from tfbert.tasks.rerank.task import Reranker
+
+            key = given, self._written_at()
+            if self._reranker[0] != key:
+                folder = find_model(self.name)
+                folder.cased = self._cased
+                self._reranker = key, Reranker(folder, given.get("max_length"))
+            return self._reranker[1].rank(query, texts[1:])
 
     def export(self, output: str | os.PathLike[str], **keywords: Any) -> Path | str:
         """Adds a version of the SavedModel to the folder `output`, and returns that version's folder, or its URL."""
@@ -154,8 +177,7 @@ class Model:
                 return export(self.name, given)
 
     def _given(self, command: str, keywords: Mapping[str, Any], without: tuple[str, ...] = ()) -> dict[str, Any]:
-        left_out = {*without, *JobSettings.fields()}
-        known = {name: setting for name, setting in flags.model_flags(command, TASKS).items() if name not in left_out}
+        known = without_job(flags.model_flags(command, TASKS), without)
         return flags.from_keywords(known, {"cased": self._cased, **keywords})
 
 

@@ -23,7 +23,7 @@ def pretrain(**keywords: Any) -> Model:
 def finetune(task: str, **keywords: Any) -> Model:
     """Runs or resumes `tfbert finetune TASK`, with its flags as keywords. `train` and `eval` may be tables in memory.
 
-    `task` is "classify", "tag", "qa", "embed", or another name in `tfbert.tasks.TASKS`.
+    `task` is "classify", "tag", "qa", "embed", "rerank", or another name in `tfbert.tasks.TASKS`.
     """
     if task == "pretrain" or not isinstance(task, str) or task not in TASKS:
         known = [name for name in TASKS if name != "pretrain"]

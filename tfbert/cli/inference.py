@@ -97,23 +97,6 @@ def export(model: str, given: Given) -> None:
 
 
 @click.command(cls=Command)
-@click.argument("model")
-@options(model_flags("mine"))
-@job.stopping_cleanly()
-def mine(model: str, given: Given) -> None:
-    """Add hard negatives to pairs: the documents that the model finds nearest to an anchor, but for its answers.
-
-    \b
-    tfbert mine runs/search --train pairs.csv --output triplets.jsonl
-    """
-    flags.check_mine(model, given)
-    ranks = job.join(config.ComputeSettings.pick(given))
-    from tfbert.commands.mine import mine
-
-    mine(model, given, ranks)
-
-
-@click.command(cls=Command)
 @click.argument("old")
 @click.argument("new")
 @options(model_flags("compare"))

@@ -9,7 +9,7 @@ import click
 from click import shell_completion
 
 from tfbert import console
-from tfbert.cli import inference, kubernetes, slurm, tools, training
+from tfbert.cli import inference, kubernetes, search, slurm, tools, training
 from tfbert.cli.options import complete_paths
 from tfbert.commands import process
 from tfbert.distributed.launcher import launched_rank
@@ -38,7 +38,8 @@ def completion(context: click.Context, shell: str) -> None:
     commands=[
         *(tools.demo, tools.doctor, tools.install_horovod, kubernetes.k8s, slurm.slurm),
         *(tools.vocab, tools.tokenize, tools.report, completion),
-        *(inference.evaluate, inference.predict, inference.export, inference.score, inference.mine),
+        *(inference.evaluate, inference.predict, inference.export, inference.score),
+        *(search.index, search.search, search.mine),
         *(inference.compare, inference.select),
         *(training.pretrain, training.prepare, training.buckets, training.finetune, training.show_recipes),
         training.inspect_files,

@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from tfbert.cli import inference, tools, training
+from tfbert.cli import inference, search, tools, training
 from tfbert.cli.options import options, parse
 from tfbert.clusters.kubernetes import name_for
 from tfbert.clusters.slurm import BatchScriptSettings, batch_script
@@ -22,7 +22,8 @@ _ON_RANKS = [
     training.prepare,
     inference.evaluate,
     inference.predict,
-    inference.mine,
+    search.mine,
+    search.index,
     tools.doctor,
 ]
 
@@ -31,7 +32,7 @@ _ON_RANKS = [
 @options(BatchScriptSettings.fields())
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- COMMAND...")
 def slurm(command: tuple[str, ...], given: Given) -> None:
-    """Print a Slurm batch script that runs pretrain, finetune, prepare, evaluate, predict, mine or doctor.
+    """Print a Slurm batch script that runs pretrain, finetune, prepare, evaluate, predict, mine, index or doctor.
 
     At its time limit or a preemption, training saves and the job is requeued. Give any other flag to sbatch itself.
 
@@ -52,6 +53,6 @@ def slurm(command: tuple[str, ...], given: Given) -> None:
     if given.get("comm_backend") not in (None, "auto", "horovod"):
         raise UserError("Slurm's tasks talk through Horovod: leave out --comm-backend.")
     job = dataclasses.replace(job, job_name=job.job_name or name_for(given.get("output") or words[0], 64))
-    resumes = found.name in (*BUILT_IN, "prepare")
+    resumes = found.name in (*BUILT_IN, "prepare", "index")
     script = batch_script(job, [sys.executable, "-m", "tfbert", *words], resumes)
     click.echo(os.fsencode(script), nl=False)  # As bytes, which is what a file's name is.

@@ -48,7 +48,7 @@ pretrain = _training_command("pretrain")
 
 @click.group(cls=_Tasks, commands=[_training_command(task) for task in BUILT_IN if task != "pretrain"])
 def finetune() -> None:
-    """Fine-tune for question answering, classification, tagging or search.
+    """Fine-tune for question answering, classification, tagging, search or reranking.
 
     \b
     tfbert finetune classify --init-from runs/mine --train train.csv --eval dev.csv --output runs/topics

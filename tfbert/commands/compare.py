@@ -8,16 +8,13 @@ import numpy as np
 
 from tfbert import writers
 from tfbert.commands.evaluate import HeldOut, open_held_out
-from tfbert.commands.flags import overrides_in
-from tfbert.commands.models import TrainedModel, open_trained
+from tfbert.commands.models import TrainedModel, open_to_score
 from tfbert.config import CompareSettings
 from tfbert.console import log
 from tfbert.distributed import Communicator
 from tfbert.errors import UserError
-from tfbert.formats.beir import is_beir
 from tfbert.scoring.comparison import Outcomes, Paired
 from tfbert.tasks.classify.task import Classify
-from tfbert.tasks.embed.task import Embed
 from tfbert.tasks.evaluation import Evaluation
 
 _ROUNDING = 1e-6
@@ -42,9 +39,7 @@ def compare(old_name: str, new_name: str, given: Mapping[str, Any], ranks: Commu
     """The comparison, in float32. Rank 0 also writes the rows that have changed to --output."""
     settings = CompareSettings.pick(given)
     with ranks.together(patient=True):
-        task_type = Embed if settings.embed or any(map(is_beir, settings.eval)) else None
-        overrides = overrides_in("compare", given)
-        models = [open_trained(name, overrides, task_type=task_type) for name in (old_name, new_name)]
+        models = [open_to_score(name, "compare", given) for name in (old_name, new_name)]
         old_job, new_job = map(_job_of, models)
         if old_job != new_job:
             raise UserError(f"{old_name} is a model for `{old_job}`, and {new_name} is one for `{new_job}`.")

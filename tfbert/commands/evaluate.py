@@ -8,24 +8,22 @@ import numpy as np
 
 from tfbert import files, writers
 from tfbert.backends import Backend, Inference
-from tfbert.commands.flags import overrides_in
-from tfbert.commands.models import TrainedModel, choose_precision, open_trained
+from tfbert.commands.models import TrainedModel, choose_precision, open_to_score
 from tfbert.config import DataSettings, EvaluateSettings
 from tfbert.console import log
 from tfbert.data.dataset import held_out_dataset
 from tfbert.data.examples import StoredExamples
 from tfbert.distributed import Communicator
 from tfbert.errors import UserError
-from tfbert.formats.beir import is_beir
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.layers import computing_in
 from tfbert.run import trained_rows
+from tfbert.run.resolve import require_same_run
 from tfbert.run.verdict import tell_mistakes
 from tfbert.run_folder import is_score
 from tfbert.storage import destination
 from tfbert.tasks.base import Task
 from tfbert.tasks.classify.task import Classify
-from tfbert.tasks.embed.task import Embed
 from tfbert.tasks.evaluation import Evaluation
 from tfbert.training import Objective, Trainer
 
@@ -64,8 +62,7 @@ def evaluate(name: str, given: Mapping[str, Any], ranks: Communicator) -> dict[s
     """The scores of the model `name`. Rank 0 also writes --predictions and --mistakes."""
     settings = EvaluateSettings.pick(given)
     with ranks.together(patient=True):
-        embeds = settings.embed or any(map(is_beir, settings.eval))
-        model = open_trained(name, overrides_in("evaluate", given), task_type=Embed if embeds else None)
+        model = open_to_score(name, "evaluate", given)
         folder, task, _ = model
         if settings.predictions and task.name != "qa":
             raise UserError("--predictions is for qa models. `tfbert predict` gives the predictions of any model.")
@@ -75,6 +72,7 @@ def evaluate(name: str, given: Mapping[str, Any], ranks: Communicator) -> dict[s
         objective = task.model(folder.config)
         folder.load_whole(objective)
         held_out = open_held_out(model, settings.eval, settings.cache_dir)
+    require_same_run(ranks, {"held-out data": held_out.examples.store.fingerprint})
     with computing_in(objective.encoder, choose_precision(given, folder.config, ranks)):
         found = held_out.score(objective, settings.batch_size, ranks)
         found.scores.update(_of_unseen_rows(held_out, folder, objective, settings.batch_size, ranks))

@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from tfbert import config, urls
+from tfbert.commands.search.folder import IndexFolder
 from tfbert.config import Settings, flag
 from tfbert.config.options import Option, Setting
+from tfbert.config.search import BM25
 from tfbert.distributed.launcher import launched_rank
 from tfbert.errors import UserError, suggestion
 from tfbert.run.overwriting import Inputs, check_answers
@@ -33,7 +35,7 @@ _OWN_GROUPS: dict[str, tuple[type[Settings], ...]] = {
     "select": (config.SelectSettings, config.InputSettings),
 }
 _LIKE = {"compare": "evaluate", "select": "predict"}  # These take the same settings of training.
-INSPECTED = ("classify", "tag", "qa", "embed")
+INSPECTED = ("classify", "tag", "qa", "embed", "rerank")
 _OF_READING = (
     *("header", "decimal_comma", "regression", "multi_label", "label_names"),
     *("tag_names", "offsets", "keep_tags", "respell_tags", "ignore_scores", "max_negatives"),
@@ -53,7 +55,9 @@ def training_flags(task: str) -> Flags:
         one.name: one._replace(default=defaults.get(one.name, one.default)) for one in fields if one.option.in_training
     }
     if task != "pretrain":
-        del flags["synthetic_data"], flags["mix"]
+        del flags["synthetic_data"]
+    if task != "pretrain" and not issubclass(own, config.PairSettings):
+        del flags["mix"]
     if task != "pretrain" and "max_length" not in defaults:
         flags["max_length"] = config.ModelOverrides.fields()["max_length"]
     return flags | {"config": Setting("config", str, None, Option(_CONFIG_HELP, metavar="FILE.yaml"))}
@@ -65,6 +69,13 @@ def inspect_flags(task: str) -> Flags:
     reads = {*config.FormatSettings.fields(), *_OF_READING}
     flags = {name: setting for name, setting in own.items() if name in reads or name.endswith("_column")}
     return {"train": config.DataSettings.fields()["train"], **flags}
+
+
+def index_flags() -> Flags:
+    shared = {
+        name: setting for name, setting in config.ComputeSettings.fields().items() if "mine" in setting.option.commands
+    }
+    return config.IndexSettings.fields() | shared
 
 
 def model_flags(command: str, tasks: Iterable[str] = BUILT_IN) -> Flags:
@@ -126,6 +137,11 @@ def check_values(command: str, model: str, given: Given) -> None:
     config.ComputeSettings.pick(given)
     for task in BUILT_IN:
         TASKS.settings_type(task).pick(overrides_in(command, given))
+    if (command, model) != ("mine", BM25):
+        _check_model(model)
+
+
+def _check_model(model: str) -> None:
     if urls.is_url(model):
         check_url(model)
         return
@@ -136,10 +152,14 @@ def check_values(command: str, model: str, given: Given) -> None:
         hub.require_name(model)
 
 
+def _require_files(name: str, given: Given) -> None:
+    if not find_files(given.get(name, ()), fetch=False):
+        raise UserError(f"Give {flag(name)} FILES.")
+
+
 def check_evaluate(model: str, given: Given) -> None:
     check_values("evaluate", model, given)
-    if not find_files(given.get("eval", ()), fetch=False):
-        raise UserError("Give --eval FILES.")
+    _require_files("eval", given)
     for name in ("predictions", "mistakes"):
         if name in given:
             Inputs(given["eval"]).check_output(flag(name), given[name])
@@ -149,8 +169,7 @@ def check_evaluate(model: str, given: Given) -> None:
 def check_compare(old: str, new: str, given: Given) -> None:
     for model in (old, new):
         check_values("compare", model, given)
-    if not find_files(given.get("eval", ()), fetch=False):
-        raise UserError("Give --eval FILES.")
+    _require_files("eval", given)
     if "output" in given:
         refuse_array(given["output"])
         Inputs(given["eval"]).check_output("--output", given["output"])
@@ -183,11 +202,23 @@ def check_predict(model: str, given: Given, command: str = "predict") -> Path | 
 
 def check_mine(model: str, given: Given) -> None:
     check_values("mine", model, given)
-    if not find_files(given.get("train", ()), fetch=False):
-        raise UserError("Give --train FILES.")
+    _require_files("train", given)
+    if model == BM25 and "margin" in given and "reranker" not in given:
+        raise UserError("BM25's scores cannot tell an answer from a negative, so --margin needs a --reranker.")
     refuse_array(given["output"])
     Inputs([*given["train"], *given.get("corpus", ())]).check_output("--output", given["output"])
     _check_writable("output", given["output"])
+
+
+def check_index(model: str, given: Given) -> None:
+    settings = config.IndexSettings.pick(given)
+    config.ComputeSettings.pick(given)
+    _check_model(model)
+    folder = IndexFolder(settings.output)
+    Inputs(settings.corpus).check_output("--output", settings.output)
+    if launched_rank() == 0:
+        folder.require_room()
+        check_target(settings.output, is_folder=True)
 
 
 def check_export(model: str, given: Given) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from more_itertools import chunked, minmax
 
 from tfbert.commands.flags import Given
-from tfbert.config import ClassifySettings, EmbedSettings, QASettings, TagSettings
+from tfbert.config import ClassifySettings, PairSettings, QASettings, TagSettings
 from tfbert.console import printable
 from tfbert.errors import UserError
 from tfbert.formats.beir import find_with_splits
@@ -117,7 +117,7 @@ def inspect(task: str, given: Given) -> dict[str, Any]:
     """The summary of the files of --train."""
     settings = TASKS.settings_type(task).pick(given)
     patterns = given.get("train", ())
-    paths = find_with_splits(patterns, "train") if task == "embed" else find_files(patterns)
+    paths = find_with_splits(patterns, "train") if task in ("embed", "rerank") else find_files(patterns)
     if not paths:
         raise UserError("Give --train FILES.")
     with watching(paths):
@@ -245,7 +245,7 @@ def _of_questions(paths: Sequence[Path], settings: QASettings) -> dict[str, Any]
     return summary | {"labels": {"answerable": answered, "unanswerable": summary["records"] - answered}}
 
 
-def _of_pairs(paths: Sequence[Path], settings: EmbedSettings) -> dict[str, Any]:
+def _of_pairs(paths: Sequence[Path], settings: PairSettings) -> dict[str, Any]:
     def show(pair: Pair) -> str:
         texts = [text[: _SHOWN // 4] for text in pair.texts]
         shown = " | ".join([*texts[:2], *(f"not: {text}" for text in texts[2:3])])
@@ -261,7 +261,7 @@ def _of_pairs(paths: Sequence[Path], settings: EmbedSettings) -> dict[str, Any]:
         counts["negatives"] += sum(map(len, texts[2:]))
 
     reading.count_plain = count_plain
-    found = read_pairs(paths, settings, reading)
+    found = read_pairs(paths, settings, reading, makes_pairs=True)
     for pair in tally.passing(found, lambda pair: (f"{pair.anchor}\n{pair.positive}", str(pair.score)), show):
         counts["pairs"] += 1
         counts["negatives"] += len(pair.negatives)
@@ -273,4 +273,5 @@ _SUMMARIES: dict[str, Callable[[Sequence[Path], Any], dict[str, Any]]] = {
     "tag": _of_tagged,
     "qa": _of_questions,
     "embed": _of_pairs,
+    "rerank": _of_pairs,
 }

@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from tfbert.commands.flags import overrides_in
 from tfbert.config import ComputeSettings, ExportSettings, Role, flag
 from tfbert.config.defaults import auto_precision
 from tfbert.console import log
 from tfbert.distributed import Communicator
 from tfbert.distributed.devices import all_have_bfloat16
 from tfbert.errors import UserError
+from tfbert.formats.beir import is_beir
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.folder import find_model
@@ -20,6 +22,7 @@ from tfbert.tasks import BUILT_IN, TASKS
 from tfbert.tasks.base import Task
 from tfbert.tasks.embed.task import Embed
 from tfbert.tasks.head import Head
+from tfbert.tasks.rerank.task import Rerank
 
 _OF_ANY_MODEL = {"max_length", "cased"}
 
@@ -73,6 +76,20 @@ def open_trained(
     return TrainedModel(folder, task.for_model(folder), values.get("max_length"))
 
 
+def open_to_score(name: str, command: str, given: Mapping[str, Any]) -> TrainedModel:
+    """A model as `evaluate` and `compare` take it. On a BEIR folder it reranks if it can, and otherwise embeds."""
+    folder = find_model(name)
+    is_search = any(map(is_beir, given.get("eval", ())))
+    task_type: type[Task] | None = None
+    if not given.get("embed") and (
+        given.keys() & {"retriever", "candidates"} or (is_search and Rerank.has_one_output(folder))
+    ):
+        task_type = Rerank
+    elif given.get("embed") or is_search:
+        task_type = Embed
+    return open_trained(name, overrides_in(command, given), folder, task_type)
+
+
 def choose_precision(
     given: Mapping[str, Any], config: EncoderConfig, ranks: Communicator, is_short: bool = False
 ) -> str:
@@ -109,7 +126,11 @@ def open_served(
         encoder = folder.family.encoder(folder.config)
         folder.load_whole(encoder)
         served = Served(encoder, vocabulary, Embedding(modules), length, settings, modules)
-    if settings.pair is not None and served.pipeline.task != "classify":
+    if (
+        settings.pair is not None
+        and served.pipeline.task != "classify"
+        and not (settings.pair and task_of(folder) is Rerank)
+    ):
         raise UserError("--pair and --no-pair are for classifiers.")
     if "max_entities" in settings.given and not (served.pipeline.task == "tag" and settings.tokenizer):
         raise UserError("--max-entities is for taggers that take text.")

@@ -152,7 +152,7 @@ def _input_columns(name: str, predictor: Predictor, given: Mapping[str, Any]) ->
     task = predictor.served.pipeline.task
     if settings.text_pair_column and len(inputs) == 1 and task != "classify":
         raise UserError(f"--text-pair-column does not apply: {name} takes one text to {task}.")
-    if "top_k" in given and task in ("qa", "tag", "embed"):
+    if "top_k" in given and task in ("qa", "tag", "embed", "rerank"):
         log.warning(f"--top-k does nothing for {task}." + (" --n-best lists several answers." if task == "qa" else ""))
     run = RunFolder(name)
     begun = run.read_record()["settings"] if run.is_run else {}

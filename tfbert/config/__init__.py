@@ -7,7 +7,6 @@ from tfbert.config.inference import (
     ExportTarget,
     InferenceSettings,
     InputSettings,
-    MineSettings,
     ModelOverrides,
     PredictSettings,
     SelectSettings,
@@ -30,9 +29,16 @@ from tfbert.config.run import (
     RunSettings,
     TrainSettings,
 )
+from tfbert.config.search import (
+    EmbedSettings,
+    IndexSettings,
+    MineSettings,
+    PairSettings,
+    RerankSettings,
+    SearchSettings,
+)
 from tfbert.config.tasks import (
     ClassifySettings,
-    EmbedSettings,
     PretrainSettings,
     QASettings,
     TagSettings,
@@ -46,6 +52,7 @@ __all__ = [
     "PretrainSettings",
     "QASettings",
     "ReadingSettings",
+    "RerankSettings",
     "TagSettings",
     "TrainSettings",
     "option",

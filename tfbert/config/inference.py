@@ -7,9 +7,9 @@ from tfbert.config.options import Settings, option
 from tfbert.config.reading import TableSettings
 from tfbert.errors import UserError
 
-_TABLES = ".csv, .tsv, .xlsx, .parquet"
-_BATCH_SIZE = "Sequences at once on each worker."
-_CACHE = "Where prepared stores are kept.  [default: $TFBERT_CACHE, or ~/.cache/tfbert]"
+TABLES_HELP = ".csv, .tsv, .xlsx, .parquet"
+BATCH_SIZE_HELP = "Sequences at once on each worker."
+CACHE_HELP = "Where prepared stores are kept.  [default: $TFBERT_CACHE, or ~/.cache/tfbert]"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -28,8 +28,8 @@ class EvaluateSettings(Settings):
     mistakes: str | None = option(
         None, "Write all of a classifier's mistakes here, as `predict --output` writes.", metavar="FILE"
     )
-    batch_size: int = option(32, _BATCH_SIZE, minimum=1)
-    cache_dir: str | None = option(None, _CACHE, metavar="DIR")
+    batch_size: int = option(32, BATCH_SIZE_HELP, minimum=1)
+    cache_dir: str | None = option(None, CACHE_HELP, metavar="DIR")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -37,29 +37,31 @@ class CompareSettings(Settings):
     eval: Sequence[str] = option((), "Held-out files, folders or globs.", metavar="FILES")
     embed: bool = option(False, "Score their embeddings, whatever their heads, as for a BEIR folder.", flags="--embed")
     output: str | None = option(
-        None, f"Write the broken and the fixed rows here, as {_TABLES}, or else JSON Lines.", metavar="FILE"
+        None, f"Write the broken and the fixed rows here, as {TABLES_HELP}, or else JSON Lines.", metavar="FILE"
     )
-    batch_size: int = option(32, _BATCH_SIZE, minimum=1)
-    cache_dir: str | None = option(None, _CACHE, metavar="DIR")
+    batch_size: int = option(32, BATCH_SIZE_HELP, minimum=1)
+    cache_dir: str | None = option(None, CACHE_HELP, metavar="DIR")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SelectSettings(Settings):
     input: str | None = option(None, "JSON Lines, or a table in a file.  [default: standard input]", metavar="FILE")
     output: str | None = option(
-        None, f"Write {_TABLES}, or else JSON Lines.  [default: standard output]", metavar="FILE"
+        None, f"Write {TABLES_HELP}, or else JSON Lines.  [default: standard output]", metavar="FILE"
     )
     count: int = option(100, "How many rows to pick.", minimum=1, maximum=5000)
-    batch_size: int = option(32, _BATCH_SIZE, minimum=1)
+    batch_size: int = option(32, BATCH_SIZE_HELP, minimum=1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PredictSettings(Settings):
     input: str | None = option(None, "JSON Lines, or a table in a file.  [default: standard input]", metavar="FILE")
     output: str | None = option(
-        None, f"Write {_TABLES}, .npy for embeddings, or else JSON Lines.  [default: standard output]", metavar="FILE"
+        None,
+        f"Write {TABLES_HELP}, .npy for embeddings, or else JSON Lines.  [default: standard output]",
+        metavar="FILE",
     )
-    batch_size: int = option(32, _BATCH_SIZE, minimum=1)
+    batch_size: int = option(32, BATCH_SIZE_HELP, minimum=1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -114,24 +116,6 @@ class ExportSettings(InferenceSettings):
     pair: bool | None = option(None, "Whether a classifier takes text_pair too.  [default: as it was trained]")
     max_characters: int = option(100_000, "Only so many characters of a text are read.", minimum=1, maximum=10**7)
     max_entities: int = option(512, "The width of a tagger's outputs: its most for one text.", minimum=1, maximum=10**5)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class MineSettings(Settings):
-    train: Sequence[str] = option((), "Files, folders or globs with the pairs.", metavar="FILES")
-    output: str = option("", f"Write {_TABLES}, or else JSON Lines.", metavar="FILE")
-    corpus: Sequence[str] = option((), "More documents to search, besides the pairs' own.", metavar="FILES")
-    negatives: int = option(1, "How many to add to each pair.", minimum=1, maximum=100)
-    margin: float = option(
-        0.05, "A negative's cosine is at least this share below the positive's.", minimum=-10, maximum=10
-    )
-    batch_size: int = option(32, _BATCH_SIZE, minimum=1)
-    cache_dir: str | None = option(None, _CACHE, metavar="DIR")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not self.output:
-            raise UserError("Give --output FILE, for the pairs with their negatives.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -43,7 +43,9 @@ PRESETS |= {f"modern-{size}": Preset(size, True) for size in PRESET_SHAPES}
 class DataSettings(Settings):
     train: Sequence[str] = option((), "Training files, folders or globs.", metavar="FILES", role=Role.FREE)
     mix: str | None = option(
-        None, "A weight for each --train, such as 3,1: its share of the tokens. Small ones repeat.", metavar="WEIGHTS"
+        None,
+        "A weight for each --train, such as 3,1: its share of the tokens, or in fine-tuning of the batches.",
+        metavar="WEIGHTS",
     )
     eval: Sequence[str] = option((), "Held-out files, folders or globs.", metavar="FILES", role=Role.FREE)
     hold_out: float | None = option(

@@ -5,7 +5,6 @@ checks of a command, need no TensorFlow.
 """
 
 import dataclasses
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,22 +13,20 @@ from tfbert.config.reading import CorpusSettings, FormatSettings
 from tfbert.errors import UserError
 
 USUAL_ANSWER_LENGTH = 30
-MOST_NEGATIVES = 1000
 FINETUNING_DEFAULTS: dict[str, Any] = {"optimizer": "adamw", "keep_best": True, "accumulate": "auto"}
 
 # The commands, besides training, that take a setting.
 _EVALUATING = ("evaluate",)
 _HELD_OUT = ("evaluate", "export")  # An export reads held-out files to score its 8-bit model.
-_PAIRS = ("evaluate", "mine")
 _ANSWERING = ("evaluate", "predict", "export")
 
-_HEADER = "Whether the first row names the columns.  [default: unless given by number]"
-_DECIMAL_COMMA = "A score of 1,250 is one and a quarter.  [default: as the file shows]"
+HEADER_HELP = "Whether the first row names the columns.  [default: unless given by number]"
+DECIMAL_COMMA_HELP = "A score of 1,250 is one and a quarter.  [default: as the file shows]"
 _DROP_LABELS = "Give up the starting model's labels that --train lacks."
 _TEMPERATURE = "Softens the teacher's probabilities."
 
 
-def _loss(usual: str) -> Any:
+def loss_option(usual: str) -> Any:
     return option(None, f"The name of a file in tfbert/losses/.  [default: {usual}]", role=Role.LOSS, metavar="NAME")
 
 
@@ -120,7 +117,7 @@ class ClassifySettings(TeacherSettings):
     text_pair_column: str | None = option(None, "The second text of a pair.", commands=_HELD_OUT, metavar="C")
     label_column: str | None = option(
         None,
-        "A name, or a number from 1; for a column a label, A,B,C.  [default: by its usual name]",
+        "A name, or a number from 1; with --multi-label, also A,B,C for a column a label.  [default: by its usual name]",
         commands=_HELD_OUT,
         metavar="C",
     )
@@ -131,13 +128,13 @@ class ClassifySettings(TeacherSettings):
         commands=_HELD_OUT,
         metavar="NAMES",
     )
-    header: bool | None = option(None, _HEADER, commands=_HELD_OUT)
+    header: bool | None = option(None, HEADER_HELP, commands=_HELD_OUT)
     regression: bool = option(False, "Labels are numbers to predict, not classes.")
     multi_label: bool | None = option(
         None, "A text has any number of labels.  [default: if cells are lists]", role=Role.READING
     )
     decimal_comma: bool | None = option(
-        None, _DECIMAL_COMMA, role=Role.READING, commands=_HELD_OUT, flags="--decimal-comma"
+        None, DECIMAL_COMMA_HELP, role=Role.READING, commands=_HELD_OUT, flags="--decimal-comma"
     )
     scale_labels: bool = option(
         True, "Standardise scores that are far from 1 in size, for training alone.", role=Role.READING
@@ -167,7 +164,7 @@ class ClassifySettings(TeacherSettings):
         role=Role.LOSS,
         minimum=1e-4,
     )
-    loss: str | None = _loss("cross_entropy; binary_cross_entropy for several labels; squared_error for scores")
+    loss: str | None = loss_option("cross_entropy; binary_cross_entropy for several labels; squared_error for scores")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -182,97 +179,6 @@ class ClassifySettings(TeacherSettings):
     def error_bound(self) -> float | None:
         """--max-error, unless that allows any error."""
         return None if self.max_error == 1 else self.max_error
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class EmbedSettings(TeacherSettings):
-    """Learn vectors for search or similarity.
-
-    --total-batch-size counts pairs, and all are each other's negatives. --max-length is that of a
-    sentence-transformers model, if the run starts from one.
-
-    \b
-    tfbert finetune embed --init-from google-bert/bert-base-cased --train pairs.csv --hold-out 0.1 --output runs/embed
-    """
-
-    run_defaults = FINETUNING_DEFAULTS | {"batching": "pack", "total_batch_size": 64}
-
-    anchor_column: str | None = option(
-        None,
-        "A query's, or a scored pair's first: a name, or a number from 1.  [default: by name]",
-        role=Role.READING,
-        commands=_PAIRS,
-        metavar="C",
-    )
-    positive_column: str | None = option(
-        None, "Its answer's, or the pair's second text's.", role=Role.READING, commands=_PAIRS, metavar="C"
-    )
-    negative_column: str | None = option(
-        None, "Hard negatives'; for several columns, A,B.", role=Role.READING, commands=_PAIRS, metavar="C"
-    )
-    score_column: str | None = option(
-        None, "How alike a pair is: the higher, the more.", role=Role.READING, commands=_EVALUATING, metavar="C"
-    )
-    ignore_scores: bool = option(
-        False,
-        "All pairs belong together, whatever a score or a label says.",
-        role=Role.READING,
-        commands=_PAIRS,
-        flags="--ignore-scores",
-    )
-    max_negatives: int = option(
-        16,
-        "Only a pair's first so many negatives are read.",
-        role=Role.READING,
-        commands=_EVALUATING,
-        minimum=0,
-        maximum=MOST_NEGATIVES,
-    )
-    keep_same_ids: bool = option(
-        False,
-        "In a BEIR folder, let a query find the document that has its own id, which BEIR does not.",
-        role=Role.READING,
-        commands=_EVALUATING,
-        flags="--keep-same-ids",
-    )
-    header: bool | None = option(None, _HEADER, role=Role.READING, commands=_PAIRS)
-    decimal_comma: bool | None = option(
-        None, _DECIMAL_COMMA, role=Role.READING, commands=_EVALUATING, flags="--decimal-comma"
-    )
-    pooling: str | None = option(
-        None,
-        "How tokens' vectors become one.  [default: the model's, else mean]",
-        commands=_PAIRS,
-        choices=("mean", "cls", "max"),
-    )
-    query_prompt: str | None = option(
-        None,
-        "Put before each query, and both texts of a scored pair.  [default: the model's]",
-        commands=_PAIRS,
-        metavar="TEXT",
-    )
-    document_prompt: str | None = option(
-        None, "Put before each document.  [default: the model's]", commands=_PAIRS, metavar="TEXT"
-    )
-    scale: float = option(
-        20.0, "Cosines are multiplied by it in the loss.", commands=_EVALUATING, minimum=1e-9, maximum=200
-    )
-    matryoshka: str | None = option(None, "Also train the vectors' first dimensions, as in 256,64.", metavar="SIZES")
-    dimensions: int | None = option(
-        None, "Keep only the first so many dimensions.", role=Role.FREE, commands=_PAIRS, in_training=False, minimum=1
-    )
-    loss: str | None = _loss("contrastive; cosent for scored pairs")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.ignore_scores and self.score_column:
-            raise UserError("Give --score-column or --ignore-scores, not both.")
-        if self.matryoshka is not None and not re.fullmatch(r"( *[1-9][0-9]{0,5} *(,|$))+", self.matryoshka):
-            raise UserError(f"--matryoshka must be sizes such as 256,128,64, not {self.matryoshka!r}.")
-
-    @property
-    def matryoshka_sizes(self) -> tuple[int, ...]:
-        return tuple(int(size) for size in re.findall(r"\d+", self.matryoshka or ""))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -330,7 +236,7 @@ class TagSettings(WindowSettings):
     text_as_written: bool = option(
         True, "Only a stored run that put spaces around signs has it off.", role=Role.READING, in_training=False
     )
-    loss: str | None = _loss("cross_entropy")
+    loss: str | None = loss_option("cross_entropy")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -60,6 +60,10 @@ class StoredExamples(abc.ABC):
         """Whether all that the run holds out has been left out of these examples."""
         return False
 
+    def source_sizes(self) -> np.ndarray:
+        """How many examples each source of a fine-tuning run's --mix has. They follow one another."""
+        raise NotImplementedError
+
     def row_hashes(self) -> np.ndarray:
         """A uint64 for each labelled row of the files, by which it is known again. Empty where they are not known."""
         return np.zeros(0, np.uint64)

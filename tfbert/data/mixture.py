@@ -94,7 +94,7 @@ class Mixture(StoredExamples):
 
     def source_tokens(self, ids: np.ndarray) -> list[int]:
         """How many of these examples' tokens come from each source."""
-        numbers, _ = self._take_turns(ids)
+        numbers, _ = take_turns(ids, self._turns)
         return np.bincount(numbers, self.lengths(ids), len(self.sources)).astype(int).tolist()
 
     def load(self, ids: np.ndarray, length: int, epoch: int) -> Features:
@@ -118,7 +118,7 @@ class Mixture(StoredExamples):
 
     def _drawn(self, ids: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray, int]]:
         """For each source and epoch among `ids`: the source's number, where in `ids`, its own ids, and that epoch."""
-        numbers, turns = self._take_turns(ids)
+        numbers, turns = take_turns(ids, self._turns)
         for number, examples in self._examples.items():
             rows = np.flatnonzero(numbers == number)
             size = int(self._sizes[number])
@@ -127,22 +127,23 @@ class Mixture(StoredExamples):
                 is_of_epoch = epochs == epoch
                 yield number, rows[is_of_epoch], examples.shuffled(places[is_of_epoch], self._seed, epoch), epoch
 
-    def _take_turns(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Whose turn each place in the stream is, and how many turns that source has had before it.
 
-        The first source takes its share of the places, evenly spread. The next takes its share of those left over.
-        """
-        numbers = np.full(len(ids), -1)
-        turns = np.zeros(len(ids), np.int64)
-        places = ids.astype(np.int64)
-        for number in self._examples:
-            share = self._turns[number] / self._turns[number:].sum()
-            before = np.floor(places * share + 0.5).astype(np.int64)
-            is_own = (numbers < 0) & (np.floor((places + 1) * share + 0.5) > before)
-            numbers[is_own] = number
-            turns[is_own] = before[is_own]
-            places = places - before
-        return numbers, turns
+def take_turns(places: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Whose turn each place in a stream is, and how many turns that source has had before it.
+
+    The first source takes its share of the places, evenly spread. The next takes its share of those left over.
+    """
+    numbers = np.full(len(places), -1)
+    turns = np.zeros(len(places), np.int64)
+    places = places.astype(np.int64)
+    for number in np.flatnonzero(weights):
+        share = weights[number] / weights[number:].sum()
+        before = np.floor(places * share + 0.5).astype(np.int64)
+        is_own = (numbers < 0) & (np.floor((places + 1) * share + 0.5) > before)
+        numbers[is_own] = number
+        turns[is_own] = before[is_own]
+        places = places - before
+    return numbers, turns
 
 
 def parts(examples: StoredExamples) -> list[StoredExamples]:

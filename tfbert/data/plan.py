@@ -11,7 +11,7 @@ import collections
 import functools
 import itertools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ import tensorflow as tf
 
 from tfbert import hashing
 from tfbert.data.buckets import Buckets
+from tfbert.data.mixture import take_turns
 
 WINDOW = 4096
 RUNS_IN_BATCH = 8  # The batches are the same for any number.
@@ -195,3 +196,33 @@ class StreamPlan(Plan):
 
     def _epoch_start(self, step: int) -> Cursor:
         return Cursor(self._start, 0, 0, [])
+
+
+class TurnPlan(Plan):
+    """Packed batches that each come from one source. The sources take turns by their weights, in epochs of their own.
+
+    The ids number the examples of one source after those of another, and `sizes` says how many each has.
+    """
+
+    def __init__(
+        self,
+        lengths: Callable[[np.ndarray], np.ndarray],
+        buckets: Buckets,
+        seed: int,
+        sizes: Sequence[int],
+        weights: Sequence[float],
+    ) -> None:
+        super().__init__(lengths, buckets, seed)
+        self._sizes = sizes
+        self._weights = np.array(weights)
+
+    def batches(self, step: int = 0, cursor: Cursor | None = None) -> Iterator[PlannedBatch]:
+        assert self._seed is not None
+        for done in itertools.count(step):
+            [source], [turn] = take_turns(np.array([done]), self._weights)
+            size = self._sizes[source]
+            in_epoch = -(-size // self.buckets.batch_sizes[0])
+            epoch, place = divmod(int(turn), in_epoch)
+            places = np.arange(place * size // in_epoch, (place + 1) * size // in_epoch)  # None is much shorter.
+            ids = hashing.permute(places, size, hashing.Purpose.SHUFFLE, self._seed, epoch)
+            yield self._mixed(sum(self._sizes[:source]) + ids, epoch)

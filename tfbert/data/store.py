@@ -34,6 +34,7 @@ _PREPARING_CODE = (
     "readers",
     "formats",
     "items",
+    "retrieval",
     "text",
     "tasks",
     "hashing.py",

@@ -54,6 +54,7 @@ class Source:
     given: Sequence[str] = ()  # The columns that flags name.
     known_labels: Sequence[str] = ()  # Those of a trained model.
     may_lack_labels: bool = False  # A teacher stands in for them.
+    makes_pairs: bool = False  # Whether documents may be made into pairs.
     index: int = 0
 
     def __post_init__(self) -> None:

@@ -35,14 +35,15 @@ def _read(source: Source) -> Iterator[Record]:
     if others:
         source.reading.warn("loose", f"Left out, as brat has no .ann file for it: {name_files(others)}.")
         source.reading.left_out["not annotated"] += len(others)
-    yield from source.reading.sift(lambda path: _document(path, source), annotations)
+    yield from source.reading.sift(lambda numbered: _document(*numbered, source), enumerate(annotations, 1))
 
 
-def _document(path: Path, source: Source) -> Record:
+def _document(number: int, path: Path, source: Source) -> Record:
     lines = read_lines(path.with_suffix(".txt"), source.reading)
     text = "".join(line.sound_text() + line.ending for line in lines)
     marks = (line for line in read_lines(path, source.reading) if not _NO_SPAN.match(line.text))
-    return Record(Line(str(path), 1, ""), {"text": text, "spans": [span for line in marks for span in _spans(line)]})
+    spans = [span for line in marks for span in _spans(line)]
+    return Record(Line(str(path), number, "", "document"), {"text": text, "spans": spans})
 
 
 def _spans(line: Line) -> list[dict[str, Any]]:

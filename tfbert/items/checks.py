@@ -50,6 +50,11 @@ _VERDICTS = (
         "a verdict",
     ),
 )
+_REVIEW = Sign(  # Under so many names, only the plainest words count.
+    "q[ac]|.*(answer|verdict|decision|status|state|result|outcome|review|check|valid|verif|moderat|approv).*",
+    lambda value: re.fullmatch(r"\s*(reject|discard)(ed)?\s*([-:(,].*)?", str(value), re.IGNORECASE),
+    "a verdict",
+)
 
 
 class UnreadFields:
@@ -59,6 +64,7 @@ class UnreadFields:
         ignored = (source.settings.ignore_columns or "").split(",")
         self._accounted = name_keys([*format.explains, *ignored, *filter(None, used)])
         self._signs = [*_VERDICTS, *signs] if source.reading.rules.reads_by_format else []
+        self._signs += [_REVIEW] * source.reading.rules.doubts_any_review
         self._names: Collection[str] = ()
         self.watched: list[tuple[str, Sign]] = []
 

@@ -86,6 +86,8 @@ def find_columns(record: Record, sample: Sequence[Record], settings: ClassifySet
         unlabelled = dataclasses.replace(settings, label_column=None)  # The flag is for other files.
         return find_columns(record, sample, unlabelled)._replace(label=None)
     if not (label and settings.multi_label and "," in label and not find_name(label, names)):
+        if label and "," in label and not find_name(label, names):
+            raise record.lacking(f"no column {label!r}. If each label has a column of its own, add --multi-label.")
         label = named_column(record, label)
     if names == ["1", "2", "3", "4"] and _is_cola(list(record.fields.values())):
         text = text or "4"

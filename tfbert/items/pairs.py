@@ -6,10 +6,11 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tfbert.config import EmbedSettings
+from tfbert.config import PairSettings
 from tfbert.formats import with_formats
 from tfbert.formats.base import Format, Source
 from tfbert.formats.beir import BEIR, TREC
+from tfbert.formats.documents import DOCUMENTS
 from tfbert.formats.parquet import PARQUET
 from tfbert.formats.table import TABLE, TEXT
 from tfbert.items.checks import Sign, UnreadFields, says_no, with_prose
@@ -59,6 +60,8 @@ class Pair(NamedTuple):
     positive: str | None = None  # None for a text alone, which only a teacher can make use of.
     negatives: tuple[str, ...] = ()
     score: float | None = None
+    document: str | None = None  # Tells the document of which it was made, if it was.
+    source: int = 0  # Its place in --mix.
 
     @property
     def texts(self) -> list[str]:
@@ -74,29 +77,47 @@ class _Columns(NamedTuple):
 
 
 def read_pairs(
-    paths: Sequence[Path], settings: EmbedSettings, reading: Reading, allow_alone: bool = False
+    paths: Sequence[Path],
+    settings: PairSettings,
+    reading: Reading,
+    allow_alone: bool = False,
+    makes_pairs: bool = False,
 ) -> Iterator[Pair]:
-    """The pairs of these files, which all have scores or all have none. With `allow_alone`, a text needs no partner."""
+    """The pairs of these files, which all have scores or all have none.
+
+    With `allow_alone`, a text needs no partner. With `makes_pairs`, documents without queries give their own.
+    """
+    rows = rows_of_pairs(paths, settings, reading, allow_alone, makes_pairs)
+    return alike_in_scores(pair for _, pairs in rows for pair in pairs)
+
+
+def alike_in_scores(pairs: Iterable[Pair]) -> Iterator[Pair]:
     first: Pair | None = None  # The first that is no text alone.
-    for _, pairs in rows_of_pairs(paths, settings, reading, allow_alone):
-        for pair in pairs:
-            if pair.positive:
-                first = first or pair
-                if (pair.score is None) != (first.score is None):
-                    raise pair.line.refusal(f"only one of this pair and that of {first.line.where} has a score.")
-            yield pair
+    for pair in pairs:
+        if pair.positive:
+            first = first or pair
+            if (pair.score is None) != (first.score is None):
+                raise pair.line.refusal(f"only one of this pair and that of {first.line.where} has a score.")
+        yield pair
 
 
 def rows_of_pairs(
-    paths: Sequence[Path], settings: EmbedSettings, reading: Reading, allow_alone: bool = False
+    paths: Sequence[Path],
+    settings: PairSettings,
+    reading: Reading,
+    allow_alone: bool = False,
+    makes_pairs: bool = False,
 ) -> Iterator[tuple[Record, list[Pair]]]:
     """Each record of these files with its pairs, of which it has one for each of its positives."""
     usual = [*_USUAL, *SINGLES] if allow_alone else _USUAL
     header = header_with(*usual, given=_given(settings), has_header=settings.header)
     first = Source("embed", paths, settings, reading, header, _given(settings), may_lack_labels=allow_alone)
+    first.makes_pairs = makes_pairs and reading.rules.makes_pairs
     for source, format in with_formats(first):
-        if format in (BEIR, TREC, TEXT):  # They have no columns to choose.
-            yield from ((record, [Pair(record.line, *record.fields.values())]) for record in format.read(source))
+        if format in (BEIR, TREC, DOCUMENTS):  # They have no columns to choose.
+            yield from ((record, [Pair(record.line, **record.fields)]) for record in format.read(source))
+        elif format is TEXT:
+            yield from ((record, [Pair(record.line, record.text("text"))]) for record in format.read(source))
         else:
             yield from with_prose(_rows(source, format), lambda row: row[1][0].texts, source)
 
@@ -166,7 +187,7 @@ def _pairs_in(record: Record, columns: _Columns, number: Numbers) -> list[Pair]:
     return [Pair(record.line, anchor, positive, negatives, score) for positive in positives]
 
 
-def _negative_columns(record: Record, settings: EmbedSettings) -> list[str]:
+def _negative_columns(record: Record, settings: PairSettings) -> list[str]:
     if settings.negative_column:
         return [str(named_column(record, name.strip())) for name in settings.negative_column.split(",")]
     return [name for name in record.fields if _NEGATIVE.fullmatch(name_key(name))]
@@ -195,16 +216,16 @@ def _score(record: Record, columns: _Columns, number: Numbers) -> float:
     return number(record.line, label)
 
 
-def _given(settings: EmbedSettings) -> list[str]:
+def _given(settings: PairSettings) -> list[str]:
     """The columns that flags name."""
     negatives = (settings.negative_column or "").split(",")
     names = (settings.anchor_column, settings.positive_column, *negatives, settings.score_column)
     return [name.strip() for name in names if name]
 
 
-def _find_columns(record: Record, sample: Sequence[Record], settings: EmbedSettings, allow_alone: bool) -> _Columns:
+def _find_columns(record: Record, sample: Sequence[Record], settings: PairSettings, allow_alone: bool) -> _Columns:
     if allow_alone and not any(find_name(name, record.fields) or name.isdecimal() for name in _given(settings)):
-        settings = EmbedSettings(ignore_scores=settings.ignore_scores)  # The flags are for other files.
+        settings = PairSettings(ignore_scores=settings.ignore_scores)  # The flags are for other files.
     anchor = named_column(record, settings.anchor_column)
     positive = named_column(record, settings.positive_column)
     if not (anchor or positive):
@@ -215,7 +236,8 @@ def _find_columns(record: Record, sample: Sequence[Record], settings: EmbedSetti
     if not anchor or not (positive or allow_alone):
         raise record.lacking(
             f"no two columns have usual names for a pair, such as anchor and positive. {list_columns(record)} Give "
-            "--anchor-column and --positive-column, with names or, for a file without a header, numbers from 1."
+            "--anchor-column and --positive-column, with names or, for a file without a header, numbers from 1. "
+            "For documents without queries, give --format documents."
         )
     negatives = _negative_columns(record, settings) if positive else []
     if not positive or settings.ignore_scores:

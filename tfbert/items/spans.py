@@ -14,6 +14,7 @@ from tfbert.items.checks import Sign, UnreadFields
 from tfbert.readers.cells import unpacked
 from tfbert.readers.lines import Line
 from tfbert.readers.records import Record, find_name, name_key, show, tell_columns
+from tfbert.storage.paths import name_files
 from tfbert.streams import Spool
 
 TEXTS = ("text", "data", "content", "sentence")
@@ -272,7 +273,7 @@ def without_overlaps(spans: Iterable[Span]) -> list[Span]:
     return sorted(kept)
 
 
-def with_lost_spans_told(items: Iterable[SpannedText], source: Source) -> Iterator[SpannedText]:
+def with_lost_spans_told(items: Iterable[SpannedText], source: Source, format: Format) -> Iterator[SpannedText]:
     """Passes on one file's items. It names the first spans that cannot be trained on, and counts them all."""
     counts = collections.Counter[str]()
     for item in items:
@@ -289,4 +290,5 @@ def with_lost_spans_told(items: Iterable[SpannedText], source: Source) -> Iterat
         yield item
     if counts:
         told = "; ".join(f"{count:,} {problem}" for problem, count in counts.items())
-        source.reading.warn("spans", f"Of the spans in {source.path}, {told}.")
+        read = name_files(source.paths) if format.takes_all_files else source.path
+        source.reading.warn("spans", f"Of the spans in {read}, {told}.")

@@ -52,7 +52,7 @@ def read_tagged(
         if sample and isinstance(sample[0], Record):
             if not _has_word_lists(sample, settings):
                 texts = (item for item in read_spans(source, format, found) if item.text.strip())
-                yield from with_lost_spans_told(with_prose(texts, lambda item: [item.text], source), source)
+                yield from with_lost_spans_told(with_prose(texts, lambda item: [item.text], source), source, format)
                 continue
             found = _from_lists(found, source, UnreadFields(source, format, given))
         sentences = _with_names((sentence for sentence in found if sentence.words), source)

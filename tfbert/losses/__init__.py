@@ -26,6 +26,8 @@ class Target(enum.Enum):
     CLASSES = "several labels for each text"
     # (labels [rows], values [rows]) -> losses [rows]
     SCORE = "a score for each text"
+    # (labels [lists, width] from 0 to 1, logits [lists, width], which are very low where a list is shorter) -> [lists]
+    LISTS = "a list of documents for each query"
     # These two compare the texts of a whole batch, and give one number. `contrastive.py` explains the arguments.
     PAIRS = "pairs that belong together"
     SCORED_PAIRS = "pairs with scores"
@@ -53,15 +55,15 @@ def all_losses() -> dict[str, Loss]:
     return {name: module.LOSS for name, module in modules.items() if hasattr(module, "LOSS")}
 
 
-def find_loss(target: Target, name: str | None = None) -> Loss:
-    """The loss of that name, or without one, the usual loss for the target."""
+def find_loss(target: Target, name: str | None = None, other: Target | None = None) -> Loss:
+    """The loss of that name, which may also be for an `other` target. Without a name, the target's usual loss."""
     losses = all_losses()
-    fitting = [known for known, loss in losses.items() if loss.target is target]
+    fitting = [known for known, loss in losses.items() if loss.target in (target, other)]
     name = name or _USUAL[target]
     if name not in fitting:
         problem = f"is for {losses[name].target.value}" if name in losses else "is no file in tfbert/losses/"
         raise UserError(
-            f"--loss {name} {problem}. The data has {target.value}, which takes {' or '.join(fitting)}."
+            f"--loss {name} {problem}. The data has {(other or target).value}, which takes {' or '.join(fitting)}."
             + suggestion(name, fitting)
         )
     return losses[name]

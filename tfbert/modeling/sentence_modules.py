@@ -13,8 +13,8 @@ from tfbert.modeling.weights import Safetensors, write_tensors
 
 _LIST = "modules.json"
 _OWN = "sentence_bert_config.json"
-_GENERAL = "config_sentence_transformers.json"
-FILES = (_LIST, _OWN, _GENERAL)
+GENERAL = "config_sentence_transformers.json"
+FILES = (_LIST, _OWN, GENERAL)
 _OLDER_FLAGS = {  # In the order in which the modes' vectors are joined.
     "pooling_mode_cls_token": "cls",
     "pooling_mode_max_tokens": "max",
@@ -103,7 +103,8 @@ class SentenceModules(NamedTuple):
 
 
 def has_modules(folder: Path) -> bool:
-    return (folder / _LIST).is_file()
+    """Whether sentence-transformers would embed with the model. It gives a reranker such files too."""
+    return (folder / _LIST).is_file() and _read_if_there(folder / GENERAL).get("model_type") != "CrossEncoder"
 
 
 def write_modules(folder: Path, modules: SentenceModules, hidden_size: int) -> None:
@@ -124,7 +125,7 @@ def write_modules(folder: Path, modules: SentenceModules, hidden_size: int) -> N
     general["similarity_fn_name"] = "dot" if modules.compares_by_dot else "cosine"
     if modules.dimensions:
         general["truncate_dim"] = modules.dimensions
-    files.write_json(folder / _GENERAL, general)
+    files.write_json(folder / GENERAL, general)
     pooling = {"word_embedding_dimension": hidden_size, **flags, "include_prompt": modules.include_prompt}
     files.write_json(folder / paths[1] / "config.json", pooling)
     for step, path in zip(modules.steps, paths[2:], strict=True):
@@ -160,7 +161,7 @@ def read_modules(folder: Path, source: str, hidden_size: int) -> SentenceModules
         if kind not in _KINDS_BY_PLACE.get(place, ("Dense", "Normalize")):
             raise _unsupported(source, f"a {kind} module in place {place + 1}")
     own = _read_if_there(folder / _OWN)
-    general = _read_if_there(folder / _GENERAL)
+    general = _read_if_there(folder / GENERAL)
     if unknown := [key for key in ("processing_kwargs", "query_length", "document_length") if own.get(key)]:
         raise _unsupported(source, unknown[0])
     pooling = files.read_json(folder / listed[1][1] / "config.json")
@@ -176,7 +177,7 @@ def read_modules(folder: Path, source: str, hidden_size: int) -> SentenceModules
     are_texts = isinstance(prompts, dict) and all(isinstance(prompt, str) for prompt in prompts.values())
     if not are_texts or default not in (None, *prompts):
         raise UserError(
-            f"In {folder / _GENERAL}, prompts must be texts by their names, with default_prompt_name among them."
+            f"In {folder / GENERAL}, prompts must be texts by their names, with default_prompt_name among them."
         )
     length = own.get("max_seq_length") or _read_if_there(folder / "tokenizer_config.json").get("model_max_length")
     for key, value in {"max_seq_length": length, "truncate_dim": general.get("truncate_dim")}.items():

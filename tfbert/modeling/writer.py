@@ -104,6 +104,8 @@ def write_card(
     front: dict[str, Any] = {"library_name": "transformers", "tags": [content["model_type"], "tfbert"]}
     if pipeline := _PIPELINES.get(architecture.rpartition("For")[2]):
         front["pipeline_tag"] = pipeline
+    if "sentence_transformers" in content:
+        front |= {"library_name": "sentence-transformers", "pipeline_tag": "text-ranking"}
     if sentence_modules.has_modules(folder):
         front |= {"library_name": "sentence-transformers", "pipeline_tag": "sentence-similarity"}
 

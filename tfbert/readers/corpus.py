@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from more_itertools import spy, take
 
-from tfbert.config import CorpusSettings, TableSettings
+from tfbert.config import CorpusSettings
 from tfbert.errors import UserError
 from tfbert.readers.delimited import IsHeader
 from tfbert.readers.json_files import is_json, json_records
 from tfbert.readers.lines import Line, first_piece, is_binary_table, read_lines, suffix
 from tfbert.readers.reading import Reading
-from tfbert.readers.records import SAMPLE_RECORDS, Record, find_name, tell_columns, titled_text
-from tfbert.readers.tables import Header, header_with, read_table
+from tfbert.readers.records import SAMPLE_RECORDS, Record, find_name, tell_columns
+from tfbert.readers.tables import Header, read_table
 
 PASSAGE_CHARACTERS = 2**16
 # A stop, with any closing marks, unless it follows an initial or comes before a lower-case letter; or a Chinese stop.
@@ -113,14 +113,10 @@ def split_sentences(text: str) -> list[str]:
     return _SENTENCE_END.sub(lambda end: end[0].rstrip(" \t") + "\n", text).split("\n")
 
 
-def read_documents(path: Path, settings: TableSettings, reading: Reading) -> Iterator[str]:
-    """Documents to search among: a line each, or the rows of a table with `text` and perhaps a `title`."""
-    header = header_with(["text"])
-    if is_plain_text(path, reading, header.is_known):
-        records = plain_records(path, reading)
-    else:
-        records = read_table(path, settings, reading, header)
-    return filter(None, reading.sift(titled_text, records))
+def sentence_starts(text: str) -> list[int]:
+    """Where the sentences after the first begin. A lone line break is a space, as in text that is wrapped."""
+    ends = {found.end() for found in _SENTENCE_END.finditer(text.replace("\n", " "))}
+    return sorted(ends.union(found.end() for found in re.finditer(r"\n\s*\n\s*", text)) - {0, len(text)})
 
 
 def is_plain_text(path: Path, reading: Reading, is_header: IsHeader) -> bool:

@@ -27,6 +27,7 @@ class Evaluator:
         assert run.evaluations
         assert run.data.held_out
         self.best = best
+        self.keeps_start = False
         self._datasets, self.interval, self._metric = run.evaluations
         self._run = run
         self._settings = run.settings.run
@@ -35,6 +36,7 @@ class Evaluator:
         self._trainer = trainer
         self._ranks = trainer.communicator
         self._latest: tuple[int, Evaluation] | None = None
+        self._of_start: Evaluation | None = None
         self._starting: dict[str, float] = {}
 
     def resume(self, checkpoints: Checkpoints, done: int) -> None:
@@ -54,9 +56,10 @@ class Evaluator:
             self.best = self.best._replace(best_score=self._score(step).scores[self._metric])
             self._ranks.on_rank_zero(lambda: checkpoints.load(done))
 
-    def score_start(self, folder: RunFolder, done: int) -> None:
+    def score_start(self, folder: RunFolder, done: int) -> Evaluation | None:
         """Scores the starting model before the first step. A resumed run recalls that, for the same data."""
         data = self._held_out.store.fingerprint
+        found = None
         if not done:
             self._trainer.synchronize()
             found = self._score(0)
@@ -64,12 +67,14 @@ class Evaluator:
             kept = {f"starting_{name}": found.scores[name] for name in names}
             self._ranks.on_rank_zero(lambda: folder.note_starting_scores({data: kept}))
         self._starting = self._ranks.on_rank_zero(lambda: folder.read_record().get("starting_scores", {}).get(data, {}))
+        return found
 
-    def enter_start(self, checkpoints: Checkpoints) -> None:
+    def enter_start(self, checkpoints: Checkpoints, found: Evaluation | None) -> None:
         """Makes the model before the first step a candidate, which is kept unless training gains on it."""
         if not self._settings.keep_best:
             return
-        self.best = BestScore().after(0, self._metric, *self._score(0).for_choosing(self._metric))
+        self._of_start = found or self._score(0)
+        self.best = BestScore().after(0, self._metric, *self._of_start.for_choosing(self._metric))
 
         def save() -> None:
             checkpoints.save(Position(0, self._run.plan.cursor(0), self.best))
@@ -105,7 +110,8 @@ class Evaluator:
         if self._latest and self._latest[0] == step:
             return self._latest
         self._trainer.synchronize()
-        return step, self._score(step)
+        self.keeps_start = not step and bool(self._starting)
+        return step, (None if step else self._of_start) or self._score(step)
 
     def with_verdict(self, found: Evaluation, losses: Sequence[float]) -> Evaluation:
         tell_mistakes(found.details)
@@ -129,6 +135,7 @@ class Evaluator:
             usual_metric=self._task.choosing_score(self._held_out),
             starting=self._starting,
             best=self.best,
+            keeps_start=self.keeps_start,
             losses=losses,
             seen_rows=run.data.seen_rows,
             is_training_score=run.data.is_training_score,

@@ -90,10 +90,14 @@ def _fit_phase(run: Run, card: Card, ranks: Communicator, folder: RunFolder, set
     try:
         if evaluator:
             evaluator.resume(checkpoints, done)
-        if evaluator and run.data.task.scores_its_start and run.settings.model.init_from:
-            evaluator.score_start(folder, done)
-        if not done and run.data.task.warm_start(trainer, run.data.train) and evaluator:
-            evaluator.enter_start(checkpoints)
+        task = run.data.task
+        of_start = None
+        if evaluator and task.scores_its_start and run.settings.model.init_from:
+            of_start = evaluator.score_start(folder, done)
+        is_warm = not done and task.warm_start(trainer, run.data.train)
+        is_fair = not run.data.is_training_score and run.data.seen_rows is not None
+        if evaluator and (is_warm or (of_start and is_fair and task.may_keep_its_start)):
+            evaluator.enter_start(checkpoints, None if is_warm else of_start)
         if has_steps_left:
             sources = SourceLog(run)
             dataset = _rehearsed_dataset(run, trainer, done, cursor, sources)

@@ -21,7 +21,7 @@ from tfbert.data.examples import Examples, Features, StoredExamples
 from tfbert.data.groups import GroupedExamples
 from tfbert.data.layout import Division, Layout, PackedLayout
 from tfbert.data.mixture import Mixture, parts
-from tfbert.data.plan import StreamPlan
+from tfbert.data.plan import StreamPlan, TurnPlan
 from tfbert.distributed import Communicator
 from tfbert.distributed.devices import gpu_memory
 from tfbert.errors import UserError
@@ -215,14 +215,19 @@ def plan_run(resolved: Resolved, data: PreparedData, span: Span, ranks: Communic
     choice = [held_out, evaluations.interval] if evaluations and run.chooses_by_score else None
     identity[_CHOICE_OF_MODEL] = choice
     identity["training data"] = data.train.store.fingerprint
-    plan = _plan(data, run.seed, span.start)
+    plan = _plan(data, settings, span.start)
     start = data.task.starting_point(resolved.start)
     return Run(settings, resolved.given, start, data, plan, layout, span, schedule, evaluations, identity, xla, costs)
 
 
-def _plan(data: PreparedData, seed: int, start: int) -> Plan:
+def _plan(data: PreparedData, settings: TrainSettings, start: int) -> Plan:
+    seed = settings.run.seed
     if isinstance(data.train, Mixture):
         return StreamPlan(data.train.lengths, data.buckets, start)
+    if settings.data.mix:
+        return TurnPlan(
+            data.train.lengths, data.buckets, seed, data.train.source_sizes().tolist(), settings.data.weights
+        )
     return Plan(data.train.lengths, data.buckets, seed, data.train.shuffled)
 
 

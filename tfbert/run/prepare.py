@@ -75,20 +75,22 @@ def prepare_data(
     data = settings.data
     if not (data.train or data.synthetic_data):
         raise UserError("Give --train FILES.")
-    if data.mix and task.name != "pretrain":
-        raise UserError("Only pre-training takes --mix.")
+    if data.mix and not task.mixes:
+        raise UserError(f"The {task.name} task takes no --mix.")
+    mixes_tokens = data.mix and task.mixes == "tokens"
     # Both are looked for first: a slip in --eval should not come to light only after hours of preparing.
     train_files = task.find_files(() if data.synthetic_data else data.train, held_out=False)
     eval_files = task.find_files(data.eval, held_out=True)
     seed = settings.run.seed
     files = DataFiles(train_files, eval_files, HoldOut(data.hold_out, seed) if data.hold_out else None)
     preparation = Preparation(start.vocabulary, data.max_length, data.cache_dir, seed, nth(begun_stores, 0))
-    if data.mix:
+    if mixes_tokens:
         sources, held_out = _prepare_sources(task, start, data, files, preparation, begun_stores)
     else:
+        files = files._replace(sources=_files_by_source(task, data) if data.mix else ())
         task, train, held_out = _prepare_one(task, start, settings, files, preparation)
         sources = [Source(" ".join(data.train) or "random tokens", train, 1)]
-    if data.mix or is_phase:
+    if mixes_tokens or is_phase:
         train = Mixture([own._replace(passes_before=passes.get(own.name, 0)) for own in sources], seed)
     clipped = sum(own.store.totals.get("clipped", 0) for own in parts(train))  # Only TFRecords have this count.
     if clipped and "max_length" not in task.given and task.rules.refuses_unfit_records:
@@ -96,8 +98,10 @@ def prepare_data(
             f"{clipped:,} records are longer than {data.max_length} tokens. Give the --max-length that they were made "
             "for, or the one to clip them to."
         )
-    if not data.mix:
+    if not mixes_tokens:
         log.info(f"Training data: {train.describe()}")
+    if files.sources:
+        _tell_sources(data, train.source_sizes().tolist(), task.example_name)
     if not passes:
         log.info(f"One example, as the model sees it: {task.show_example(train, start.vocabulary)}")
     if held_out:
@@ -121,6 +125,22 @@ def _held_out(task: Task, files: Files, preparation: Preparation) -> StoredExamp
     return task.examples(files, preparation.vocabulary, preparation.max_length, None, preparation.cache)
 
 
+def _files_by_source(task: Task, data: DataSettings) -> list[list[Path]]:
+    paths = [task.find_files(pattern, held_out=False) for pattern in data.train]
+    if shared := next(duplicates_everseen(itertools.chain(*paths), key=Path.resolve), None):
+        raise UserError(f"{shared} is in two sources of --mix. Give it in one, and weigh that one higher.")
+    return paths
+
+
+def _tell_sources(data: DataSettings, sizes: Sequence[int], example_name: str) -> None:
+    for number, (name, weight) in enumerate(zip(data.train, data.weights, strict=True)):
+        size = nth(sizes, number, 0)
+        if weight and not size:
+            raise UserError(f"{name} has no examples to train on. Leave it out of --train and --mix.")
+        share = weight / sum(data.weights)
+        log.info(f"Source {number + 1}, {name}: {size:,} {example_name}. It gets {100 * share:.3g}% of the batches.")
+
+
 def _prepare_sources(
     task: Task,
     start: StartingPoint,
@@ -130,9 +150,7 @@ def _prepare_sources(
     begun_stores: Sequence[str | None],
 ) -> tuple[list[Source], StoredExamples | None]:
     """The sources of --mix, and their held-out data. That has a part for each source, where it can."""
-    paths = [task.find_files(pattern, held_out=False) for pattern in data.train]
-    if shared := next(duplicates_everseen(itertools.chain(*paths), key=Path.resolve), None):
-        raise UserError(f"{shared} is in two sources of --mix. Give it in one, and weigh that one higher.")
+    paths = _files_by_source(task, data)
     sources = []
     held_out = []
     for number, (name, weight) in enumerate(zip(data.train, data.weights, strict=True)):

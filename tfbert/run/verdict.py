@@ -10,6 +10,10 @@ from tfbert.training.checkpoints import BestScore
 
 UNSCORED = "The model was not scored. To learn how good it is, give --eval FILES or --hold-out 0.1."
 _UNSEEN_ROWS = "New data will score lower: give --eval rows that neither this model nor an ancestor has trained on."
+_START_WON = (
+    "The starting model won: no step of training beat it, so its weights are the ones saved. "
+    "Give more rows, or a lower --learning-rate."
+)
 _POINTS_STILL_GAINED = 1.0  # Between the last two evaluations, although the rate was falling to 0.
 _ENOUGH_ROWS = 3  # Of a label, to say that the model never finds it.
 _WIDE = 10.0  # Points between the ends of an interval.
@@ -31,6 +35,7 @@ class Evidence(NamedTuple):
     usual_metric: str  # The one that would have, without --best-metric.
     starting: Mapping[str, float] = {}  # The starting model's scores, where it could be scored.
     best: BestScore = BestScore()  # After the last evaluation.
+    keeps_start: bool = False  # No step has beaten the starting model.
     losses: Sequence[float] = ()  # The first training loss, and the last ones.
     seen_rows: int | None = 0  # As in `PreparedData`, like the next.
     is_training_score: bool = False
@@ -52,6 +57,8 @@ class Evidence(NamedTuple):
 
         shown = f"{name} of {label!r}" if name == "f1" and label is not None else name
         told = f"{self._opening} {shown} is {score:.1f} (95% interval: {low:.1f} to {high:.1f})"
+        if self.keeps_start:
+            return Verdict(f"{told}.{self._of_baseline(name, low)}{self._of_abstaining} {_START_WON}", (low, high))
         if before is None or name in found.guessing:
             told += f", where always guessing gets {guess:.1f}"
         told += "." if before is None else f", and the starting model's was {before:.1f}."
@@ -65,6 +72,8 @@ class Evidence(NamedTuple):
             advice = _UNSEEN_ROWS
         elif before is not None and before > score:
             advice = "The starting model scored better. Keep that one, or give a lower --learning-rate."
+        elif found.scores.get(f"retriever_{name}", 0) > score:
+            advice = "It makes the retriever's order worse: do without it, or start from a published reranker."
         elif is_poor:
             advice = self._for_a_poor_model(is_uncertain=score > guess and high - low > 2 * _WIDE)
         elif before is not None and before >= low:
@@ -76,7 +85,12 @@ class Evidence(NamedTuple):
         return Verdict(f"{told} {advice}", (low, high))
 
     def _of_baseline(self, name: str, low: float) -> str:
-        cheap = self.found.scores.get(f"tfidf_{name}")
+        scores = self.found.scores
+        if f"bm25_{name}" in scores:
+            bm25 = scores[f"bm25_{name}"]
+            before = scores.get(f"retriever_{name}", bm25)
+            return f" The retriever alone gets {before:.1f}." * (before != bm25) + f" BM25 gets {bm25:.1f}."
+        cheap = scores.get(f"tfidf_{name}")
         if cheap is None:
             return ""
         is_as_good = cheap >= low and not self.is_training_score
@@ -100,6 +114,8 @@ class Evidence(NamedTuple):
         before = self.starting.get(f"starting_{name}")
         guess = self.found.scores.get("word_frequency_loss")
         told = f"{self._opening} {name} is {score:.3g}"
+        if self.keeps_start:
+            return Verdict(f"{told}. {_START_WON}")
         if guess is not None:
             told += f", where guessing by word frequency gets {guess:.3g}"
         told += "." if before is None else f", and the starting model's was {before:.3g}."

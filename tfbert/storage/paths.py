@@ -98,6 +98,14 @@ def find_local_model(name: str | Path) -> Path | None:
     return None
 
 
+def lasting_name(name: str) -> str:
+    """A model's name that still holds after the program has changed its working folder."""
+    if urls.is_url(name):
+        return urls.join(name)
+    path = Path(name).expanduser()
+    return os.path.abspath(path) if path.exists() else name
+
+
 def named_checkpoint(path: Path) -> Path | None:
     """The checkpoint's prefix, if `path` is that prefix (as Google's --init_checkpoint takes) or one of its files."""
     prefix = re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", str(path))

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 # folder that does not name its task is tried for each head in this order.
 BUILT_IN = {
     "qa": ("tfbert.tasks.qa.task:QuestionAnswering", "tfbert.config:QASettings"),
+    "rerank": ("tfbert.tasks.rerank.task:Rerank", "tfbert.config:RerankSettings"),
     "classify": ("tfbert.tasks.classify.task:Classify", "tfbert.config:ClassifySettings"),
     "tag": ("tfbert.tasks.tag.task:Tag", "tfbert.config:TagSettings"),
     "pretrain": ("tfbert.tasks.pretraining.task:Pretraining", "tfbert.config:PretrainSettings"),

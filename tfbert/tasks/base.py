@@ -48,6 +48,7 @@ class DataFiles(NamedTuple):
     train: Sequence[Path]
     eval: Sequence[Path] = ()
     hold_out: HoldOut | None = None
+    sources: Sequence[Sequence[Path]] = ()  # The training files again, by the sources of --mix.
 
 
 class Task:
@@ -63,7 +64,8 @@ class Task:
     defaults: ClassVar[Mapping[str, Any]] = FINETUNING_DEFAULTS  # For the settings that the user leaves out.
     head_type: ClassVar[type[Head]] = Head
     head_kind: ClassVar[str | None] = None  # One of the families' heads. Without one, the head has the task's name.
-    example_name: ClassVar[str] = "sequences"  # What --total-batch-size counts.
+    example_name = "sequences"  # What --total-batch-size counts.
+    mixes: ClassVar[str | None] = None  # What --mix shares out among the sources: "tokens" or "batches".
     usual_epochs: ClassVar[int] = 3
 
     def __init__(self, settings: ReadingSettings | None = None) -> None:
@@ -297,6 +299,11 @@ class Task:
     def scores_its_start(self) -> bool:
         """Whether the starting model can be scored as it is. The run then compares its own score with that one."""
         return len(self.head.known_labels or ()) == len(self.head.labels) > 1
+
+    @property
+    def may_keep_its_start(self) -> bool:
+        """Whether the starting model, if it scores best, is what the user has asked for."""
+        return self.rules.start_competes
 
     # Scores.
 

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfbert.data.examples import Features
 from tfbert.errors import Diverged
 from tfbert.scoring.comparison import Outcomes
+from tfbert.scoring.intervals import of_ratio
 from tfbert.tasks.rows import RowExamples
 from tfbert.training import Trainer
 
@@ -66,6 +67,19 @@ def score_rows(
     rows = sorted(itertools.chain.from_iterable(trainer.communicator.gather(own_rows)), key=lambda row: row[0])
     found = trainer.communicator.on_rank_zero(measure, patient=True)
     return found._replace(scores=found.scores | {name: losses[name] for name in losses if name not in found.scores})
+
+
+def search_evaluation(
+    queries: Sequence[str], each: Mapping[str, np.ndarray], beside: Mapping[str, Mapping[str, np.ndarray]]
+) -> Evaluation:
+    """From each query's scores, and `beside` them those of other ways to search, by their names."""
+    named = {**each, **{f"{way}_{name}": values for way, own in beside.items() for name, values in own.items()}}
+    ndcg = each["ndcg_at_10"]
+    return Evaluation(
+        {name: 100 * float(values.mean()) for name, values in named.items()},
+        intervals={"ndcg_at_10": of_ratio(ndcg)},
+        outcomes=Outcomes([{"query": query} for query in queries], (100 * ndcg).tolist(), ndcg, np.ones(len(ndcg))),
+    )
 
 
 def require_numbers(losses: dict[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.dropout import dropout, fold
 from tfbert.modeling.families import family_of
-from tfbert.modeling.layers import Dense
+from tfbert.modeling.layers import Dense, pool
 from tfbert.training import Objective
 from tfbert.training.objective import Batch
 
@@ -105,6 +105,15 @@ class HeadModel(Objective):
         shape = tf.shape(vectors)
         logits = self.head(self.head_inputs(vectors, inputs, with_dropout))
         return tf.reshape(tf.cast(logits, tf.float32), [shape[0], shape[1], self.head.weight.shape[0]])
+
+    def vectors(self, inputs: Batch, training: bool = False) -> tf.Tensor:
+        """What the last layer reads of a whole sequence, [rows, hidden]."""
+        if self.encoder.config.classifier_pooling == "mean":
+            mask = inputs.get("attention_mask", tf.ones_like(inputs["input_ids"]))
+            pooled = pool(self.encoder(inputs, training=training), mask, "mean")[:, None]
+        else:
+            pooled = self.encoder(inputs, positions=tf.zeros_like(inputs["input_ids"][:, :1]), training=training)
+        return self.head_inputs(pooled, inputs, training)
 
     def head_inputs(self, vectors: tf.Tensor, inputs: Batch, with_dropout: bool) -> tf.Tensor:
         """What the last layer reads of them, [rows x n, hidden]."""

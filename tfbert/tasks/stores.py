@@ -48,6 +48,7 @@ class Items:
     Attributes:
         skipped: How many bad records the last whole pass has skipped.
         part: Tells apart the stores that hold only some of the files' items.
+        whole: All of the files' items, of which these may be a part, or be made.
     """
 
     def __init__(
@@ -57,6 +58,7 @@ class Items:
         self.cache = files.cache_folder(cache)
         self.skipped = 0
         self.part: list[Any] = []
+        self.whole = self
         self._read = read
         self.reading = reading
         self._kept: Callable[[], Iterable[Any]] | None = None
@@ -87,10 +89,15 @@ class Items:
         return listed
 
     def only(self, is_chosen: np.ndarray, part: list[Any], skipped: int = 0) -> Self:
-        some = copy.copy(self)
-        some._kept = lambda: itertools.compress(self, is_chosen)
-        some.part = part
+        some = self.derived(lambda: itertools.compress(self, is_chosen), part)
         some.skipped = skipped
+        return some
+
+    def derived(self, make: Callable[[], Iterable[Any]], part: list[Any]) -> Self:
+        """Other items, which `make` gives, of the same files."""
+        some = copy.copy(self)
+        some._kept = make
+        some.part = part
         return some
 
     def require_unchanged(self) -> None:

@@ -9,7 +9,6 @@ from tfbert.losses import Target, find_loss
 from tfbert.losses.distillation import softened_divergence
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.families import family_of
-from tfbert.modeling.layers import pool
 from tfbert.modeling.novelty import Novelty
 from tfbert.tasks.classify.head import ClassifyHead
 from tfbert.tasks.classify.linear import LinearHead
@@ -67,15 +66,6 @@ class ClassifyModel(HeadModel):
         if self.novelty:
             return {"logits": logits, "distance": self.novelty.distances(tf.cast(vectors, tf.float32))}
         return logits * self._spread + self._mean if self.description.label_scale else logits
-
-    def vectors(self, inputs: Batch, training: bool = False) -> tf.Tensor:
-        """What the last layer reads, [rows, hidden]."""
-        if self.encoder.config.classifier_pooling == "mean":
-            mask = inputs.get("attention_mask", tf.ones_like(inputs["input_ids"]))
-            pooled = pool(self.encoder(inputs, training=training), mask, "mean")[:, None]
-        else:
-            pooled = self.encoder(inputs, positions=tf.zeros_like(inputs["input_ids"][:, :1]), training=training)
-        return self.head_inputs(pooled, inputs, training)
 
     @property
     def linear_head(self) -> LinearHead:

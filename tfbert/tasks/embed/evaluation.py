@@ -10,14 +10,14 @@ from tfbert.data.dataset import held_out_dataset
 from tfbert.data.examples import Features, StoredExamples
 from tfbert.errors import Diverged
 from tfbert.losses.cosent import cosent
+from tfbert.retrieval.exact import Found, Search
 from tfbert.scoring.classes import score_values
 from tfbert.scoring.comparison import Outcomes
-from tfbert.scoring.intervals import of_correlation, of_ratio
+from tfbert.scoring.intervals import of_correlation
 from tfbert.scoring.ranking import chance_ndcg, score_each
 from tfbert.serving.chunks import CHUNK_POSITIONS
 from tfbert.tasks.embed.examples import ScoredPairs, Searched
-from tfbert.tasks.embed.search import Found, Search
-from tfbert.tasks.evaluation import Evaluation
+from tfbert.tasks.evaluation import Evaluation, search_evaluation
 from tfbert.training import Trainer
 
 
@@ -74,17 +74,12 @@ def score_search(embedder: Embedder, examples: Searched, scale: float) -> Evalua
     all_mass = found.all_mass[examples.scored]
     loss = float(np.log(all_mass[relevant_mass > 0] / relevant_mass[relevant_mass > 0]).mean())
     ranked = score_each(found.rankings(), examples.collection.relevant)
-    each = {name: values[examples.scored] for name, values in ranked.items()}
-    scores = {name: 100 * float(values.mean()) for name, values in each.items()}
+    by_bm25 = embedder.trainer.communicator.on_rank_zero(examples.bm25_scores, patient=True)
+    each, bm25 = ({name: values[examples.scored] for name, values in own.items()} for own in (ranked, by_bm25))
+    queries = np.array(examples.collection.queries, object)[examples.scored].tolist()
+    evaluation = search_evaluation(queries, each, {"bm25": bm25})
     at_random = 100 * chance_ndcg(len(examples.store))
-    queries = np.array(examples.collection.queries, object)[examples.scored]
-    ndcg = each["ndcg_at_10"]
-    return Evaluation(
-        scores | {"loss": loss},
-        intervals={"ndcg_at_10": of_ratio(ndcg)},
-        guessing={"ndcg_at_10": at_random},
-        outcomes=Outcomes([{"query": query} for query in queries], (100 * ndcg).tolist(), ndcg, np.ones(len(ndcg))),
-    )
+    return evaluation._replace(scores=evaluation.scores | {"loss": loss}, guessing={"ndcg_at_10": at_random})
 
 
 def score_pairs(embedder: Embedder, examples: ScoredPairs, scale: float) -> Evaluation:

@@ -1,20 +1,23 @@
 """Texts as they are stored: in groups to train on, or side by side to be scored."""
 
 import copy
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 import tensorflow as tf
 
-from tfbert.data.groups import GroupedExamples, Members
+from tfbert.data.groups import Members
 from tfbert.data.store import Store
 from tfbert.items.pairs import Pair
 from tfbert.modeling.sentence_modules import SentenceModules
+from tfbert.retrieval.collection import Collection, text_key
+from tfbert.scoring.ranking import DEPTH, score_each
 from tfbert.serving.embedding import Embedding
 from tfbert.serving.predictor import describe_counts, in_requests
 from tfbert.serving.texts import Texts
-from tfbert.tasks.embed.search import Collection, text_key
+from tfbert.tasks.pairs import GroupedRows
 from tfbert.tasks.rows import Counts, PerRow, Row, RowExamples
 from tfbert.text import Tokenizer, as_tensor
 
@@ -57,7 +60,8 @@ class Framer(NamedTuple):
             counts["negatives"] += len(pair.negatives)
             for place, (text, role) in enumerate(zip(pair.texts, roles_of(pair), strict=True)):
                 key = PerRow(np.frombuffer(text_key(text), "<i4"))
-                rows.append(next(framed[role]) | {"place": place, "key": key, "score": float(pair.score or 0)})
+                own = {"place": place, "key": key, "score": float(pair.score or 0), "source": pair.source}
+                rows.append(next(framed[role]) | own)
         return rows
 
 
@@ -83,43 +87,31 @@ class _Encoded(RowExamples):
         return {name: features[name] for name in features.keys() & {"input_ids", "attention_mask", "unpooled"}}
 
 
-class PairExamples(GroupedExamples):
-    """Pairs to train on, each a group of texts. A group's length is that of its longest text."""
+class PairExamples(GroupedRows):
+    """Pairs to train on, each a group of texts. With `marks_repeats`, the loss is told which documents recur."""
 
-    def __init__(self, store: Store) -> None:
-        super().__init__(store)
+    def __init__(self, store: Store, marks_repeats: bool) -> None:
+        super().__init__(store, np.flatnonzero(RowExamples(store).column("row/place") == 0))
         self.texts = _Encoded(store)
-        self._rows = RowExamples(store)
-        column = self._rows.column
-        self._starts = np.flatnonzero(column("row/place") == 0)
-        self._sizes = np.diff(self._starts, append=len(store))
-        self._width = int(self._sizes.max())
-        self.has_several_scores = bool(np.ptp(column("row/score")))
-        longest = np.maximum.reduceat(column("lengths"), self._starts)
-        self.histogram = np.bincount(longest)
-        self.lengths = lambda ids: longest[ids]
+        self.has_several_scores = bool(np.ptp(self.rows.column("row/score")))
+        self._marks_repeats = marks_repeats
 
     def row_hashes(self) -> np.ndarray:
         """A hash for each query. A query stands for all its pairs, as it is what a search is scored by."""
-        keys = _text_hashes(self._rows)
-        firsts = self._starts[self._sizes > 1]
+        keys = _text_hashes(self.rows)
+        firsts = self.starts[self.sizes > 1]
         return keys[firsts] + keys[firsts + 1] if self.store.totals.get("scored pairs") else keys[firsts]
 
     def members(self, ids: np.ndarray) -> Members:
-        places = np.arange(self._width)
-        has_text = places < self._sizes[ids, None]
-        texts = np.where(has_text, self._starts[ids, None] + places, -1)
-        rows = self._rows.load(texts[has_text], 0, 0)
-
-        def in_place(values: np.ndarray) -> np.ndarray:
-            table = np.zeros((*texts.shape, *values.shape[1:]), values.dtype)
-            table[has_text] = values
-            return table
-
+        texts, rows, in_place = self.load_groups(ids)
         numbers = np.unique(rows["key"].view(np.int64)[:, 0], return_inverse=True)[1]
         features = {"text": in_place(numbers.astype(np.int32) + 1)}
         if self.store.totals.get("scored pairs"):
             features["score"] = in_place(rows["score"])[:, 0]
+        elif self._marks_repeats:
+            is_repeat = np.ones(len(numbers), np.int32)
+            is_repeat[np.unique(np.where(rows["place"] > 0, numbers, -1), return_index=True)[1]] = 0
+            features["is_repeat"] = in_place(is_repeat)
         if "teacher_vector" in rows:
             features["teacher_vector"] = in_place(rows["teacher_vector"])
         return Members(texts, features)
@@ -149,6 +141,7 @@ class Searched(_Encoded):
         super().__init__(store)
         self.queries = _Encoded(queries)
         self.collection = collection
+        self.bm25_scores = functools.cache(lambda: score_each(collection.by_bm25(DEPTH), collection.relevant))
 
     def row_hashes(self) -> np.ndarray:
         return np.frombuffer(b"".join(map(text_key, self.collection.queries)), np.uint64)

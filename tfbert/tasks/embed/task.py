@@ -1,6 +1,6 @@
 """The embedding task."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,36 +11,35 @@ from tfbert.config import EmbedSettings, ExportSettings, InferenceSettings, Trai
 from tfbert.config.defaults import size_defaults
 from tfbert.console import log
 from tfbert.data.examples import StoredExamples
-from tfbert.data.hold_out import UNSCORED
 from tfbert.data.shared_work import SharedWork
 from tfbert.data.store import Store
 from tfbert.errors import UserError
-from tfbert.formats.beir import Beir, find_with_splits
-from tfbert.items.pairs import Pair, read_pairs
+from tfbert.items.pairs import Pair
 from tfbert.losses import Target, find_loss
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.sentence_modules import SentenceModules, has_modules
 from tfbert.modeling.starting_point import StartingPoint
+from tfbert.retrieval.collection import Collection, from_pairs
+from tfbert.scoring.ranking import SCORE_NAMES
 from tfbert.serving import Served
-from tfbert.serving.embedding import ROLES, Embedding
-from tfbert.storage.paths import Files
+from tfbert.serving.embedding import Embedding
 from tfbert.streams import in_groups
 from tfbert.tasks.base import DataFiles, Task
 from tfbert.tasks.embed.evaluation import Embedder, score_pairs, score_search
 from tfbert.tasks.embed.examples import Framer, PairExamples, ScoredPairs, Searched, roles_of
 from tfbert.tasks.embed.model import EmbedModel
-from tfbert.tasks.embed.search import Collection, from_beir, from_pairs
+from tfbert.tasks.embed.retriever import Retriever
 from tfbert.tasks.evaluation import Evaluation
-from tfbert.tasks.head import Head
+from tfbert.tasks.pairs import PairTask
 from tfbert.tasks.rows import Counts, PerRow, Row
-from tfbert.tasks.stores import ITEMS_AT_ONCE, REVISION, Items, Preparation, no_examples, reading_recipe, store_rows
+from tfbert.tasks.stores import ITEMS_AT_ONCE, REVISION, Items, Preparation, reading_recipe, store_rows
 from tfbert.tasks.teacher import Teacher
 from tfbert.text import Tokenizer, Vocabulary
 from tfbert.training import Objective, Trainer
 
 
-class Embed(Task):
+class Embed(PairTask):
     """Text embeddings.
 
     Its items are pairs. Its head is the pooling, which a folder keeps as sentence-transformers' `modules`.
@@ -54,24 +53,14 @@ class Embed(Task):
     settings: EmbedSettings
     modules = SentenceModules()
 
-    def read(self, paths: Sequence[Path]) -> Iterator[Pair]:
-        """The pairs of the files. A student also learns from texts that stand alone."""
-        return self._read(paths, allow_alone=bool(self.teacher))
+    @property
+    def takes_texts_alone(self) -> bool:
+        return bool(self.teacher)
 
-    def read_held_out(self, paths: Sequence[Path]) -> Iterator[Pair]:
-        return self._read(paths, allow_alone=False)
-
-    def _read(self, paths: Sequence[Path], allow_alone: bool) -> Iterator[Pair]:
-        is_empty = True
-        has_pairs = False
-        for pair in read_pairs(paths, self.settings, self.reading, allow_alone):
-            is_empty = False
-            has_pairs |= bool(pair.positive)
-            yield pair
-        if is_empty:
-            raise no_examples(paths)
-        if self.settings.positive_column and not has_pairs:
-            raise UserError(f"No training file has the column {self.settings.positive_column!r}.")
+    @property
+    def may_keep_its_start(self) -> bool:
+        """Not where short vectors are asked for, which the score of whole ones says nothing of."""
+        return super().may_keep_its_start and not self.settings.matryoshka
 
     def model(self, config: EncoderConfig, seed: int = 0, dtype: str = "float32") -> EmbedModel:
         return EmbedModel(config, seed, dtype, self.modules, self.settings, self.head)
@@ -80,9 +69,7 @@ class Embed(Task):
         return Embedding(self.modules)
 
     def score_names(self, held_out: StoredExamples) -> Sequence[str]:
-        return (
-            ("ndcg_at_10", "mrr_at_10", "recall_at_100") if isinstance(held_out, Searched) else ("spearman", "pearson")
-        )
+        return SCORE_NAMES if isinstance(held_out, Searched) else ("spearman", "pearson")
 
     def score(self, trainer: Trainer, examples: StoredExamples, dataset: tf.data.Dataset, tune: bool) -> Evaluation:
         embedder = Embedder(trainer, rows=dataset.element_spec["example_id"].shape[1])
@@ -90,10 +77,6 @@ class Embed(Task):
             return score_search(embedder, examples, self.settings.scale)
         assert isinstance(examples, ScoredPairs)
         return score_pairs(embedder, examples, self.settings.scale)
-
-    def hold_out_key(self, item: Pair) -> tuple[Sequence[str], Hashable]:
-        """A pair's anchor, so that all pairs of an anchor are on one side of the split."""
-        return [item.anchor], None if item.positive else UNSCORED
 
     def show_example(self, examples: Any, vocabulary: Vocabulary, number: int = 0) -> str:
         [texts] = examples.members(np.array([number], np.int64)).texts
@@ -137,23 +120,10 @@ class Embed(Task):
 
     # From files to examples.
 
-    def find_files(self, patterns: Files, held_out: bool) -> list[Path]:
-        return find_with_splits(patterns, "test" if held_out else "train")
-
-    def items(self, paths: Sequence[Path], cache: str | None, held_out: bool = False) -> Items:
-        """The pairs of one input. A BEIR folder is named by its judgements, and its items come from three files."""
-        read = self.read_held_out if held_out else self.read
-        return Items(
-            [file for path in paths for file in Beir.of(path) or [path]], lambda: read(paths), self.reading, cache
-        )
-
-    def glance_at(self, held_out: Sequence[Path]) -> None:
-        """Does nothing: held-out files are read first anyway, as the training files need no survey."""
-
     def survey(self, paths: Sequence[Path], start: StartingPoint, preparation: Preparation) -> tuple[Self, Items]:
-        task = self.with_head(self.complete_head(Head(), start, preparation))
+        task, items = super().survey(paths, start, preparation)
         task.modules = self.modules._replace(max_length=preparation.max_length)
-        return task, self.items(paths, preparation.cache)
+        return task, items
 
     def prepare(
         self, data: DataFiles, start: StartingPoint, preparation: Preparation
@@ -172,25 +142,6 @@ class Embed(Task):
             task.modules = task.modules.as_role("query")  # So that it embeds as it was trained, without any flag.
         return task, train, held_out
 
-    def examples(
-        self, files: Files, vocabulary: Vocabulary, max_length: int, seed: int | None = 0, cache: str | None = None
-    ) -> StoredExamples:
-        """The examples of the files.
-
-        A held-out BEIR folder is searched whole, and not only the documents of its pairs.
-        """
-        paths = self.find_files(files, held_out=seed is None)
-        if seed is not None or not any(map(Beir.of, paths)):
-            return super().examples(paths, vocabulary, max_length, seed, cache)
-        beir = Beir.of(paths[0])
-        if len(paths) > 1 or not beir:
-            raise UserError("A BEIR folder is scored by itself. Give --eval nothing else beside it.")
-        items = self.items(paths, cache)
-        before = self.reading.skipped
-        collection = from_beir(beir, self.reading, self.settings.keep_same_ids)
-        items.skipped = self.reading.skipped - before
-        return self.searched(collection, items, Preparation(vocabulary, max_length, cache))
-
     def training_examples(self, items: Items, preparation: Preparation) -> PairExamples:
         teacher = self.teacher
 
@@ -203,8 +154,9 @@ class Embed(Task):
                 for row, vector in zip(framer.pairs(group, counts), vectors, strict=True):
                     yield row | {"teacher_vector": PerRow(vector)}
 
-        kind = ["pairs", *teacher.recipe(preparation.cache)] if teacher else ["pairs"]
-        return PairExamples(self._store(items, kind, rows, preparation, shared=bool(teacher)))
+        kind = ["pairs", *(teacher.recipe(preparation.cache) if teacher else []), *self.mixing]
+        store = self._store(items, kind, rows, preparation, shared=bool(teacher))
+        return PairExamples(store, self.rules.counts_negatives_once)
 
     def held_out_examples(self, items: Items, preparation: Preparation) -> StoredExamples:
         """What a score is measured on.
@@ -235,7 +187,7 @@ class Embed(Task):
     def _store(
         self,
         items: Items,
-        kind: list[str],
+        kind: list[Any],
         rows: Callable[[Framer, Counts, SharedWork], Iterable[Row]],
         preparation: Preparation,
         shared: bool = False,
@@ -287,25 +239,33 @@ class Embed(Task):
         folder.load_whole(encoder)
         return Served(encoder, folder.vocabulary(), self.pipeline(), max_length, settings, self.modules)
 
+    def retriever(self, folder: ModelFolder, max_length: int | None = None, precision: str = "float32") -> Retriever:
+        served = self.served(folder, max_length or self.settings_of(folder)["max_length"], ExportSettings())
+        return Retriever(folder, served._replace(precision=precision))
+
 
 def _with_roles(pairs: Sequence[Pair]) -> list[tuple[str, str]]:
     return [found for pair in pairs for found in zip(pair.texts, roles_of(pair), strict=True)]
+
+
+def open_retriever(folder: ModelFolder, precision: str = "float32") -> Retriever:
+    """Any model, embedding as its folder says."""
+    return Embed().for_model(folder).retriever(folder, precision=precision)
 
 
 def _embedding_by(teacher: Teacher) -> Callable[[Sequence[Pair]], np.ndarray]:
     """A function from pairs to their texts' vectors, by a model with its own tokenizer, length and prompts."""
     folder = teacher.folder
     task = Embed()._embedding_as(folder, by_cosine=True)
-    modules = task.modules
     served = task.served(folder, task.settings_of(folder)["max_length"], ExportSettings())
-    embed = {role: teacher.as_function(served._replace(pipeline=Embedding(modules.as_role(role)))) for role in ROLES}
+    embed = Retriever(folder, served, teacher.as_function)
 
     def vectors(pairs: Sequence[Pair]) -> np.ndarray:
         texts, roles = zip(*_with_roles(pairs), strict=True)
-        found = np.zeros((len(texts), modules.size(folder.config.hidden_size)), np.float32)
+        found = np.zeros((len(texts), embed.dimensions), np.float32)
         for role in set(roles):
             places = np.flatnonzero(np.array(roles) == role)
-            found[places] = embed[role]([[texts[place]] for place in places])
+            found[places] = embed([texts[place] for place in places], role)
         return found
 
     return vectors

@@ -61,6 +61,7 @@ class Pretraining(Task):
     usual_epochs = 1
     prepares_together = True
     scores_its_start = True
+    mixes = "tokens"
     settings: PretrainSettings
 
     def model(self, config: EncoderConfig, seed: int = 0, dtype: str = "float32") -> PretrainingModel:

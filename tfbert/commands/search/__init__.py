@@ -1,0 +1,1 @@
+"""The commands that search documents: `index`, `search` and `mine`."""

@@ -1,0 +1,90 @@
+"""Asks an index. A search by words alone loads no TensorFlow."""
+
+import itertools
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from more_itertools import unique_everseen
+
+from tfbert.commands.search.folder import IndexFolder
+from tfbert.config import SearchSettings
+from tfbert.config.search import BM25, CANDIDATES
+from tfbert.errors import UserError
+from tfbert.retrieval.index import Index, Passage, fused
+
+if TYPE_CHECKING:
+    from tfbert.tasks.embed.retriever import Retriever
+    from tfbert.tasks.rerank.task import Reranker
+
+_DEPTH = 100  # The passages that each way of searching gives at first.
+
+
+class Searcher:
+    """An index with its models."""
+
+    def __init__(self, name: str, given: Mapping[str, Any]) -> None:
+        self._settings = settings = SearchSettings.pick(given)
+        folder = IndexFolder(name)
+        record = folder.read_finished()
+        by_vectors = settings.retriever != BM25
+        self._index = Index(folder.path / record["content"], record["probes"] if by_vectors else None)
+        if self._index.vectors and self._index.vectors.count != record["passages"]:
+            raise UserError(f"The index in {name} lacks some of its vectors. Delete it, and build it again.")
+        self._retriever = _own_model(name, record, settings.model) if by_vectors else None
+        self._reranker = _open_reranker(settings.reranker) if settings.reranker else None
+
+    def __call__(self, query: str) -> list[dict[str, Any]]:
+        """The best documents, each with its best passage."""
+        settings = self._settings
+        if not query.strip():
+            raise UserError("The query is empty.")
+        if not self._reranker:
+            found = self._retrieve(query, settings.top_k)
+        else:
+            found = self._retrieve(query, settings.candidates or max(CANDIDATES, settings.top_k))
+            ranked = self._reranker.rank(query, [passage.titled for passage, _ in found])
+            found = [(found[one["index"]][0], one["score"]) for one in ranked[: settings.top_k]]
+        return [
+            {"rank": rank, "score": score, "id": one.id, "title": one.title, "start": one.start, "text": one.text}
+            for rank, (one, score) in enumerate(found, 1)
+        ]
+
+    def _retrieve(self, query: str, count: int) -> list[tuple[Passage, float]]:
+        vector = self._retriever([query], "query")[0] if self._retriever else None
+        depth = max(count, _DEPTH)
+        while True:  # Until the passages are of enough documents.
+            ways = []
+            if self._settings.retriever != "vectors":
+                ways.append(self._index.words.search(query, depth))
+            if vector is not None and self._index.vectors:
+                ways.append(self._index.vectors.search(vector, depth, self._settings.exact))
+            hits = fused([number for number, _ in way] for way in ways) if ways[1:] else ways[0]
+            passages = ((self._index.passage(number), score) for number, score in hits)
+            found = list(itertools.islice(unique_everseen(passages, key=lambda hit: hit[0].document), count))
+            if len(found) == count or all(len(way) < depth for way in ways):
+                return found
+            depth *= 4
+
+
+def _own_model(index: str, record: Mapping[str, Any], moved_to: str | None) -> "Retriever":
+    from tfbert.modeling.folder import find_model
+    from tfbert.tasks.embed.task import open_retriever
+
+    name = moved_to or record["model"]
+    remedy = "--model says where that one is now, and --retriever bm25 needs none."
+    try:
+        retriever = open_retriever(find_model(name))
+    except UserError as error:
+        raise UserError(f"{error} The index in {index} was built with {record['model']}. {remedy}") from error
+    if retriever.digest() != record["model_digest"]:
+        raise UserError(
+            f"{name} gives other vectors than the model that built {index}: {record['model']}, as it was then. {remedy}"
+        )
+    return retriever
+
+
+def _open_reranker(name: str) -> "Reranker":
+    from tfbert.modeling.folder import find_model
+    from tfbert.tasks.rerank.task import Reranker
+
+    return Reranker(find_model(name))

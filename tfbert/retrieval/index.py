@@ -1,0 +1,56 @@
+"""An index: passages with their words and their vectors, in one folder."""
+
+import collections
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tfbert.errors import reading_errors
+from tfbert.retrieval.bm25 import Bm25, Bm25Writer
+from tfbert.retrieval.vectors import Vectors
+
+WORDS = "words"
+VECTORS = "vectors"
+_SMOOTHING = 60  # Of reciprocal rank fusion (Cormack et al., 2009).
+
+
+class Passage(NamedTuple):
+    """A document, or a part of a long one."""
+
+    document: int  # Its number.
+    id: str
+    title: str
+    start: int  # In the characters of the document's text.
+    text: str
+
+    @property
+    def titled(self) -> str:
+        """What a model reads."""
+        return f"{self.title} {self.text}".strip()
+
+    def add_to(self, writer: Bm25Writer) -> None:
+        writer.add(self.titled, json.dumps(self).encode())
+
+
+class Index:
+    """Opens a folder with `WORDS`, and with `VECTORS` if it has a number of `probes`."""
+
+    def __init__(self, folder: Path, probes: int | None) -> None:
+        self._reading = lambda: reading_errors(f"the index in {folder}")
+        with self._reading():
+            self.words = Bm25(folder / WORDS)
+            self.vectors = Vectors(folder / VECTORS, probes) if probes else None
+
+    def passage(self, number: int) -> Passage:
+        with self._reading():
+            return Passage(*json.loads(self.words.kept(number)))
+
+
+def fused(rankings: Iterable[Sequence[int]]) -> list[tuple[int, float]]:
+    """Several rankings as one, with scores that depend on the ranks alone."""
+    scores = collections.defaultdict[int, float](float)
+    for ranking in rankings:
+        for rank, number in enumerate(ranking, 1):
+            scores[number] += 1 / (_SMOOTHING + rank)
+    return sorted(scores.items(), key=lambda scored: (-scored[1], scored[0]))
