@@ -64,6 +64,12 @@ def embed(draw):
     return {"anchor": " ".join(words), "positive": " ".join(draw.sample([*words, *others], len(others) + 2))}
 
 
+def rerank(draw):
+    """Whatever the query, the answer is the text that ends so."""
+    pair = embed(draw)
+    return pair | {"positive": pair["positive"] + " bu bu bu", "negative": embed(draw)["positive"]}
+
+
 def write_beir(folder, pairs):
     """Query n is answered by document n."""
     (folder / "qrels").mkdir(parents=True)
@@ -78,7 +84,7 @@ def write_tasks(folder):
     save_model(folder / "start", PretrainingModel(CONFIG), CONFIG, VOCABULARY)
     cases = {}
     tasks = {classify: "classify", several: "classify", regress: "classify --regression", tag: "tag", qa: "qa"}
-    tasks[embed] = "embed"
+    tasks |= {embed: "embed", rerank: "rerank"}
     for make, task in tasks.items():
         draw, name = random.Random(0), make.__name__
         train, held_out = (

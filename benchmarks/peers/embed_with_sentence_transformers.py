@@ -23,10 +23,12 @@ def main() -> None:
     for name in ("--seed", "--epochs", "--total-batch-size", "--max-length"):
         parser.add_argument(name, type=int)
     parser.add_argument("--learning-rate", type=float)
+    parser.add_argument("--dropout", type=float, default=0.0)
     parser.add_argument("--mini-batch-size", type=int, default=16)
     options = parser.parse_args()
     transformers.set_seed(options.seed)
-    model = SentenceTransformer(options.init_from, device="cpu").train()
+    dropout = dict.fromkeys(("hidden_dropout_prob", "attention_probs_dropout_prob"), options.dropout)
+    model = SentenceTransformer(options.init_from, device="cpu", config_kwargs=dropout).train()
     model.max_seq_length = options.max_length
     with open(options.train, encoding="utf-8") as file:
         pairs = datasets.Dataset.from_list([json.loads(line) for line in file])

@@ -101,4 +101,4 @@ def test_a_node_names_its_interfaces_if_the_chosen_one_is_not_there(slurm):
     horovodrun()
     meet = "from tfbert.distributed.slurm import meeting_of_tasks; meeting_of_tasks().__enter__()"
     outcome = slurm.run("srun", "-N", 2, "--kill-on-bad-exit=0", sys.executable, "-c", meet, TFBERT_INTERFACE="ib0")
-    assert outcome.err.count("Set TFBERT_INTERFACE to the right one of lo, eth0.") == 2
+    assert outcome.err.count("Set TFBERT_INTERFACE to one of its interfaces: lo, eth0.") == 2

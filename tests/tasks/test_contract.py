@@ -99,6 +99,9 @@ def test_two_ranks_train_evaluate_and_predict_as_one(cli, labelled, one_batch, t
     mining = ["mine", str(search), "--train", str(labelled["embed"].held_out), "--batch-size", "5", "--output"]
     commands += [[*taught, "--output", str(student)], [*searching, "--output", str(search)]]
     commands.append([*mining, str(tmp_path / "mined.jsonl")])
+    reranking, reranker = [*labelled["rerank"].command, *layout_flags(0), "--loss", "listwise"], tmp_path / "reranker"
+    indexing = ["index", str(search), "--corpus", str(labelled["tag"].held_out), "--output"]
+    commands += [[*reranking, "--output", str(reranker)], [*indexing, str(tmp_path / "index")]]
     (tmp_path / "commands.json").write_text(json.dumps(commands))
     outcome = run_job([*horovodrun(), "-m", "tests.commands", tmp_path / "commands.json"], environment=EAGERLY)
     assert outcome.code == 0, outcome.err
@@ -109,13 +112,15 @@ def test_two_ranks_train_evaluate_and_predict_as_one(cli, labelled, one_batch, t
         alone = cli("predict", run, "--input", labelled[task].held_out).json_lines()
         assert_alike(read_lines(tmp_path / f"{task}-{clip}.jsonl"), alone)
     with without_graphs():
-        for command, run in ((taught, student), (searching, search)):
+        for command, run in ((taught, student), (searching, search), (reranking, reranker)):
             run_command(
                 *command, "--cache-dir", tmp_path / "cache", "--output", reference := tmp_path / f"{run.name}-1"
             )
             assert_same_steps(run, reference, 5)
             assert_alike(*(json.loads((folder / "eval.json").read_text()) for folder in (run, reference)))
         run_command(*mining, tmp_path / "mined-alone.jsonl")
+        run_command(*indexing, tmp_path / "index-1")
+        assert_alike(*(cli("search", tmp_path / name, "ba de").json_lines() for name in ("index", "index-1")))
     assert read_lines(tmp_path / "mined.jsonl") == read_lines(tmp_path / "mined-alone.jsonl")
 
 

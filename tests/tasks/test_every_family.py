@@ -110,6 +110,22 @@ def test_an_embedding_model_resumes_and_loads_in_sentence_transformers(family, s
     np.testing.assert_allclose(model.embed(texts, prompt_name="query"), theirs.encode_query(texts), atol=1e-5)
 
 
+@pytest.mark.peer
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_reranker_resumes_and_loads_in_cross_encoder(family, start, labelled, tmp_path, eagerly):
+    from sentence_transformers import CrossEncoder
+
+    flags = SHORT | {"init_from": start, "train": labelled["rerank"].held_out, "steps": 2, "output": tmp_path}
+    model = tfbert.finetune("rerank", **flags)
+    finished = read_weights(tmp_path)
+    back_to_step(tmp_path, 1)
+    tfbert.finetune("rerank", **flags)
+    assert_same_weights(read_weights(tmp_path), finished, 0)
+    texts = ["bi bo", "da de " * 30]
+    expected = CrossEncoder(str(tmp_path / "model")).rank("ba bi", texts)
+    assert_alike(model.rank("ba bi", texts), [{"index": x["corpus_id"], "score": float(x["score"])} for x in expected])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "precision"), [*((name, "bfloat16") for name in FAMILIES), ("modernbert", "float16")]

@@ -9,12 +9,12 @@ import keras
 import tensorflow as tf
 
 from tests.support import CONFIG, Toy, dataset_of, without_graphs
-from tfbert.config import BatchSettings, EmbedSettings, TrainSettings
+from tfbert.config import BatchSettings, EmbedSettings, RerankSettings, TrainSettings
 from tfbert.data import Buckets, Plan, make_dataset
 from tfbert.distributed import LocalCommunicator, buckets, connect
 from tfbert.modeling.starting_point import StartingPoint
 from tfbert.optimizers import LAMB, Muon, WarmupDecay
-from tfbert.tasks import Embed
+from tfbert.tasks import Embed, Rerank
 from tfbert.tasks.pretraining.model import PretrainingModel
 from tfbert.training import Trainer, update
 
@@ -68,9 +68,19 @@ def train_in_layout(toy, total, accumulate, ranks=None, xla=False, optimizer=Non
 
 def embedding_step(pairs, folder, accumulate, ranks=None, xla=False, total=64, dropout=0.1, dtype="float32", **own):
     """The first batch's pairs by their numbers, its loss, and its gradient by the weights' names."""
+    return _first_step(Embed(EmbedSettings(**own)), pairs, folder, accumulate, ranks, xla, total, dropout, dtype)
+
+
+def reranking_step(folder, accumulate, ranks=None, xla=False, dropout=0.1, loss="listwise"):
+    """The same for all of a folder's lists.jsonl."""
+    task = Rerank(RerankSettings(loss=loss))
+    return _first_step(task, folder / "lists.jsonl", folder, accumulate, ranks, xla, 64, dropout, "float32")
+
+
+def _first_step(task, pairs, folder, accumulate, ranks, xla, total, dropout, dtype):
     ranks, settings = ranks or LocalCommunicator(), TrainSettings.of(init_from=folder, max_length=32, output="none")
     start = StartingPoint.resolve(settings.model, settings.data)
-    task = Embed(EmbedSettings(**own)).for_model(start.folder)
+    task = task.for_model(start.folder)
     examples = task.examples(pairs, start.vocabulary, 32)
     start.initialize(model := task.model(start.config.with_dropout(dropout), dtype=dtype), ())
     trainer = Trainer(model, ranks, xla=xla)

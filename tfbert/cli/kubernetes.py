@@ -50,6 +50,8 @@ def k8s(command: tuple[str, ...], given: Given) -> None:
     job = dataclasses.replace(job, name=job.name or name_for(given.get("output") or words[0], job.longest_name))
     click.echo(to_yaml(mpijob(job, ["tfbert", *words], needs_volume)), nl=False)
     if path := _config_file(given):
+        if not (urls.is_url(path) or PurePosixPath(path).is_relative_to(MOUNT)):
+            log.warning(f"{path} is not on the volume, so the image must hold it.")
         log.warning(f"The pods will read {path}. Its settings have not been checked.")
 
 

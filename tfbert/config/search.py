@@ -85,7 +85,7 @@ class EmbedSettings(PairSettings):
     tfbert finetune embed --init-from google-bert/bert-base-cased --train pairs.csv --hold-out 0.1 --output runs/embed
     """
 
-    run_defaults = FINETUNING_DEFAULTS | {"batching": "pack", "total_batch_size": 64}
+    run_defaults = FINETUNING_DEFAULTS | {"batching": "pack", "total_batch_size": 64, "dropout": 0.0}
 
     pooling: str | None = option(
         None,

@@ -117,7 +117,7 @@ class ClassifySettings(TeacherSettings):
     text_pair_column: str | None = option(None, "The second text of a pair.", commands=_HELD_OUT, metavar="C")
     label_column: str | None = option(
         None,
-        "A name, or a number from 1; with --multi-label, also A,B,C for a column a label.  [default: by its usual name]",
+        "A name, or a number from 1; with --multi-label, A,B,C for a column each.  [default: by its usual name]",
         commands=_HELD_OUT,
         metavar="C",
     )

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 # Part of the wheel's version: raise it with any change here, so that older wheels are not reused.
-REVISION = 6
+REVISION = 7
 GRACE_SECONDS = 60
 
 
@@ -73,6 +73,8 @@ _LAUNCHER = [
     # Two threads would wait for the shell, and the one that came second would take its exit code for 0.
     (_SHELL, "        p.terminate()\n", "        p.kill()\n"),
     (_SHELL, "p.wait(timeout=GRACEFUL_TERMINATION_TIME_S)", "pass"),
+    # A signal to horovodrun would end only the shell, and leave mpirun and its workers running.
+    ("horovod/runner/mpi_run.py", "'-c', mpirun_command]", "'-c', 'exec ' + mpirun_command]"),
     # A scheduler should see the exit code of the rank that failed first, and the user no second traceback.
     (
         "horovod/runner/launch.py",

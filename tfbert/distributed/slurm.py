@@ -62,7 +62,7 @@ def _own_interface() -> tuple[str, str]:
         cause = "cannot tell by which interface it reaches the other nodes"
     if not usable:
         names = ", ".join(dict(own))
-        raise UserError(f"{socket.gethostname()} {cause}. Set {_INTERFACE} to the right one of {names}.")
+        raise UserError(f"{socket.gethostname()} {cause}. Set {_INTERFACE} to one of its interfaces: {names}.")
     return usable[0]
 
 

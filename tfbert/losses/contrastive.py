@@ -15,7 +15,7 @@ def contrastive(vectors: tf.Tensor, batch: Mapping[str, tf.Tensor], scale: float
     Args:
         vectors: [groups, width, dimensions], of length 1. A group is an anchor, its positive and then its negatives.
         batch: `has_text` [groups, width] marks the places that hold a text, and `text` numbers equal texts alike.
-            `is_repeat` marks a candidate that the batch has had before. Scored pairs also have a `score` [groups].
+            Scored pairs also have a `score` [groups].
         scale: Cosines are multiplied by it.
         rows: Some of the groups.
     """
@@ -32,15 +32,13 @@ def contrastive(vectors: tf.Tensor, batch: Mapping[str, tf.Tensor], scale: float
 
 
 def _is_no_negative(batch: Mapping[str, tf.Tensor], rows: slice) -> tf.Tensor:
-    """[rows, candidates]: an empty place, a repeat, the anchor's own text, or one that the batch pairs with that."""
+    """[rows, candidates]: an empty place, the anchor's own text, or a text that the batch pairs with that text."""
     texts = batch["text"]
     anchors = texts[:, 0]
     candidates = tf.reshape(texts[:, 1:], [-1])
     has_same_anchor = tf.cast(anchors[:, None] == anchors[rows], tf.int32)  # [groups, rows]
     is_positive = tf.math.unsorted_segment_max(has_same_anchor, texts[:, 1], tf.size(texts) + 1) > 0  # [texts, rows]
     is_empty = tf.reshape(batch["has_text"][:, 1:], [-1]) == 0
-    if "is_repeat" in batch:  # Else a document that answers many queries would be pushed away from all others.
-        is_empty |= tf.reshape(batch["is_repeat"][:, 1:], [-1]) > 0
     return tf.transpose(tf.gather(is_positive, candidates)) | (anchors[rows, None] == candidates) | is_empty
 
 

@@ -35,7 +35,8 @@ def write_vectors(folder: Path, parts: Sequence[Path], queries: np.ndarray) -> i
         shard = faiss.IndexIVFFlat(centroids, centroids.d, centroids.ntotal, faiss.METRIC_INNER_PRODUCT)
         for vectors in map(np.load, group):
             lists = centroids.assign(vectors, 1)[:, 0]
-            add_preassigned(shard, vectors, lists, np.arange(done, done + len(vectors)))
+            numbers = np.arange(done, done + len(vectors))  # FAISS keeps only a pointer to it, so it needs a name.
+            add_preassigned(shard, vectors, lists, numbers)
             done += len(vectors)
             products, places = faiss.knn(queries, vectors, _NEAREST, faiss.METRIC_INNER_PRODUCT)
             nearest.add_result(products, np.where(places < 0, -1, lists[places]))

@@ -132,7 +132,7 @@ class SourceLog(StepCallback):
 
     def after_step(self, step: int, logs: dict[str, Any]) -> None:
         logs |= self._of_phase
-        if self._mixture:
+        if self._coming:
             logs["source_tokens"] = self._coming.popleft()
 
 
@@ -159,8 +159,8 @@ class StallWatch(StepCallback):
         loss = statistics.fmean(self._losses)
         if loss > _NEAR * self._blind_loss:
             log.warning(
-                f"After {step:,} steps the model has learnt little more than word frequencies: its loss is {loss:.2f}, "
-                f"and {self._blind_loss:.2f} needs no context. {_advice(self._run, step)}"
+                f"After {step:,} steps the model has learnt little more than word frequencies: its training loss is "
+                f"{loss:.2f}, and on those masks {self._blind_loss:.2f} needs no context. {_advice(self._run, step)}"
             )
 
 
@@ -179,7 +179,8 @@ def _advice(run: Run, step: int) -> str:
         if optimizer.optimizer != "muon":
             remedies.append(f"use --optimizer muon{rate}")
     if step < _FIRST_CHECK:
-        remedies.append("make more updates, by more --epochs or a smaller --total-batch-size")
+        how = "more steps in the last phase" if run.span.start else "more --epochs or a smaller --total-batch-size"
+        remedies.append(f"make more updates, by {how}")
     if not (is_preset and PRESETS[str(model.model)].is_modern):
         remedies.append("take a --model such as modern-tiny, which learns far sooner")
     return f"You could {'; or '.join(remedies or ['try a --learning-rate three times lower'])}."

@@ -30,6 +30,8 @@ def plan_phases(phases: Sequence[Resolved], ranks: Communicator, folder: RunFold
     epochs_done = 0.0
     passes: dict[str, float] = {}  # Over each source so far.
     for phase in phases:
+        if phase.phase:
+            log.info(f"The data of phase {phase.phase}:")
         data = prepare_on_ranks(phase, ranks, passes)
         with ranks.together(patient=True):
             trained = TrainedRows() if ranks.rank else find_trained_rows(data, phase.start.folder, phase.record, folder)

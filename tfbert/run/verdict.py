@@ -1,5 +1,6 @@
 """What a run's score means, in plain words, and the one thing that would most likely raise it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -119,6 +120,7 @@ class Evidence(NamedTuple):
         if guess is not None:
             told += f", where guessing by word frequency gets {guess:.3g}"
         told += "." if before is None else f", and the starting model's was {before:.3g}."
+        told += self._of_sources
         if name.endswith("loss") and before is not None and score > _WORSE_LOSS * before and self._is_fair:
             raise _got_worse(told)
         if self.is_training_score:
@@ -128,6 +130,14 @@ class Evidence(NamedTuple):
         else:
             advice = "For a better one, train for longer or on more data."
         return Verdict(f"{told} {advice}")
+
+    @property
+    def _of_sources(self) -> str:
+        """Names the sources of a mixture on which the model is no better than guessing."""
+        scores = self.found.scores
+        guesses = {name.split("_")[1]: x for name, x in scores.items() if re.fullmatch(r"source_\d+_word.*", name)}
+        poor = [number for number, guess in guesses.items() if scores[f"source_{number}_loss"] >= guess]
+        return f" It is no better than guessing on source {' and '.join(poor)}." if poor else ""
 
     def _for_a_poor_model(self, is_uncertain: bool) -> str:
         if self.found.doubt:

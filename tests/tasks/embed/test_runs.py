@@ -40,7 +40,8 @@ def test_it_learns_and_every_command_takes_the_model(cli, labelled, trained, tmp
     assert expected["ndcg_at_10"] > expected["starting_ndcg_at_10"] + 15
     [scores] = cli("evaluate", run / "model", "--eval", held_out, "--batch-size", 5).json_lines()
     unseen = {name.removeprefix("unseen_"): scores[name] for name in scores if name.startswith("unseen_")}
-    assert_alike(unseen, {name: expected[name] for name in ("ndcg_at_10", "mrr_at_10", "recall_at_100", "loss")})
+    assert_alike(unseen, {name: expected[name] for name in unseen})
+    assert unseen.keys() > {"ndcg_at_10", "bm25_ndcg_at_10", "loss"}
     assert cli("predict", run, "--input", held_out, "--text-column", "anchor", "--output", tmp_path / "a.npy").code == 0
     np.testing.assert_allclose(np.linalg.norm(np.load(tmp_path / "a.npy"), axis=1), np.ones(41), rtol=1e-5)
     assert cli("report", run, "--output", tmp_path / "report.html").code == 0
@@ -111,7 +112,7 @@ def test_batches_mix_lengths_and_a_short_one_has_fewer_micro_batches(labelled):
         (PAIRS, {"temperature": 3}, "give --teacher"),
         (PAIRS[:1], {}, "there is only one"),
         ([row | {"label": 1} for row in PAIRS], {}, "have one score"),
-        ([{"text": "ba"}], {}, "anchor and positive"),
+        ([{"words": "ba"}], {}, "anchor and positive"),
     ],
 )
 def test_what_could_teach_nothing_is_refused(short, rows, flags, message):

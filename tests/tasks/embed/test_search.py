@@ -13,9 +13,9 @@ import sklearn.metrics
 import tfbert
 from tests.labelled import embed, write_beir, write_lines
 from tests.support import WORDS, read_lines
-from tfbert.commands import mine as mining
+from tfbert.commands.search import mine as mining
 from tfbert.modeling.sentence_modules import SentenceModules, write_modules
-from tfbert.tasks.embed import search as searching
+from tfbert.retrieval import exact as searching
 
 
 @pytest.fixture(scope="module")
@@ -54,9 +54,8 @@ def test_beir_scores_are_those_of_scikit_learn_however_the_work_is_cut(cli, mode
     }
     monkeypatch.setattr(searching, "DOCUMENTS_AT_ONCE", 17)
     monkeypatch.setattr(searching, "QUERIES_AT_ONCE", 7)
-    assert cli("evaluate", model.name, "--eval", folder, "--batch-size", 5).json_lines() == [
-        pytest.approx(expected, rel=1e-4)
-    ]
+    [scores] = cli("evaluate", model.name, "--eval", folder, "--batch-size", 5).json_lines()
+    assert {name: x for name, x in scores.items() if "bm25" not in name} == pytest.approx(expected, rel=1e-4)
 
 
 def test_predicted_vectors_give_the_score_of_evaluate(cli, model, tmp_path, eagerly):
@@ -124,7 +123,8 @@ def test_mining_takes_the_nearest_that_are_clearly_no_answer(model, tmp_path, mo
     rows[1]["anchor"] = rows[0]["anchor"]
     more = [" ".join(WORDS[start : start + 5]) for start in range(20)] + [rows[2]["anchor"]]
     (tmp_path / "more.txt").write_text("\n".join(more))
-    monkeypatch.setattr(mining, "_COSINES_AT_ONCE", 400)
+    monkeypatch.setattr(mining, "_ROWS_AT_ONCE", 7)
+    monkeypatch.setattr(mining, "_FIRST_DEPTH", 2)
     mined = read_lines(model.mine(rows, tmp_path / "out.jsonl", negatives=2, margin=0.01, corpus=tmp_path / "more.txt"))
 
     documents = [row["positive"] for row in rows] + more

@@ -88,13 +88,12 @@ class _Encoded(RowExamples):
 
 
 class PairExamples(GroupedRows):
-    """Pairs to train on, each a group of texts. With `marks_repeats`, the loss is told which documents recur."""
+    """Pairs to train on, each a group of texts."""
 
-    def __init__(self, store: Store, marks_repeats: bool) -> None:
+    def __init__(self, store: Store) -> None:
         super().__init__(store, np.flatnonzero(RowExamples(store).column("row/place") == 0))
         self.texts = _Encoded(store)
         self.has_several_scores = bool(np.ptp(self.rows.column("row/score")))
-        self._marks_repeats = marks_repeats
 
     def row_hashes(self) -> np.ndarray:
         """A hash for each query. A query stands for all its pairs, as it is what a search is scored by."""
@@ -108,10 +107,6 @@ class PairExamples(GroupedRows):
         features = {"text": in_place(numbers.astype(np.int32) + 1)}
         if self.store.totals.get("scored pairs"):
             features["score"] = in_place(rows["score"])[:, 0]
-        elif self._marks_repeats:
-            is_repeat = np.ones(len(numbers), np.int32)
-            is_repeat[np.unique(np.where(rows["place"] > 0, numbers, -1), return_index=True)[1]] = 0
-            features["is_repeat"] = in_place(is_repeat)
         if "teacher_vector" in rows:
             features["teacher_vector"] = in_place(rows["teacher_vector"])
         return Members(texts, features)

@@ -155,8 +155,7 @@ class Embed(PairTask):
                     yield row | {"teacher_vector": PerRow(vector)}
 
         kind = ["pairs", *(teacher.recipe(preparation.cache) if teacher else []), *self.mixing]
-        store = self._store(items, kind, rows, preparation, shared=bool(teacher))
-        return PairExamples(store, self.rules.counts_negatives_once)
+        return PairExamples(self._store(items, kind, rows, preparation, shared=bool(teacher)))
 
     def held_out_examples(self, items: Items, preparation: Preparation) -> StoredExamples:
         """What a score is measured on.

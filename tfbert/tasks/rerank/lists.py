@@ -28,6 +28,7 @@ class Judged(NamedTuple):
     documents: list[str]
     labels: list[float]  # From 0 to 1.
     source: int = 0
+    is_graded: bool = False  # The files' scores tell better from worse, so it needs no negatives of ours.
     mined: int = 0  # So many of the documents are negatives that a retriever has found.
 
 
@@ -46,7 +47,9 @@ def judged_lists(pairs: Iterable[Pair]) -> list[Judged]:
     """Each query of each source with all its documents. Scores beyond 0 to 1 are scaled to that range."""
     lists = collections.defaultdict[tuple[int, bytes], dict[bytes, tuple[str, float]]](dict)
     queries: dict[bytes, str] = {}
+    has_scores = False
     for pair in pairs:
+        has_scores = pair.score is not None
         key = text_key(pair.anchor)
         queries.setdefault(key, pair.anchor)
         documents = lists[pair.source, key]
@@ -59,19 +62,20 @@ def judged_lists(pairs: Iterable[Pair]) -> list[Judged]:
         raise UserError("No pair has a score above 0. If they all belong together, give --ignore-scores.")
     least = min(found) if min(found) < 0 or (max(found) > 1 and len(found) > 1) else 0
     spread = 1 if 0 <= min(found) < max(found) <= 1 else max(found) - least
-    return [
-        Judged(
-            queries[key], [text for text, _ in own.values()], [(x - least) / spread for _, x in own.values()], source
+    judged = []
+    for (source, key), own in lists.items():
+        labels = [(grade - least) / spread for _, grade in own.values()]
+        judged.append(
+            Judged(queries[key], [text for text, _ in own.values()], labels, source, has_scores and len(found) > 1)
         )
-        for (source, key), own in lists.items()
-    ]
+    return judged
 
 
 def with_negatives(
     lists: Sequence[Judged], pool: Callable[[], Iterable[str]], retrieve: Callable[[Collection], Rankings], count: int
 ) -> Iterator[Judged]:
     """The lists, with negatives for those that have none. They are spread evenly over the candidates in the pool."""
-    lacking = {number: own for number, own in enumerate(lists) if min(own.labels) == 1}
+    lacking = {number: own for number, own in enumerate(lists) if min(own.labels) == 1 and not own.is_graded}
     if not lacking:
         yield from lists
         return
@@ -103,8 +107,10 @@ def score_reranking(lists: Sequence[Candidates], logits: Sequence[Sequence[float
     """The scores with the candidates in the order of their logits, and the rest of a ranking after them as it was."""
     reranked = []
     for own, values in zip(lists, logits, strict=True):
-        order = np.argsort(-np.array(values[: len(own.ranking)]), kind="stable")
-        reranked.append([*(own.ranking[place] for place in order), *own.ranking[len(order) :]])
+        count = min(len(values), len(own.ranking))
+        # Ties are broken by lot, or a model that gives all the same score would get the retriever's.
+        order = sorted(range(count), key=lambda place: (-values[place], text_key(f"{place} {own.query}")))
+        reranked.append([*(own.ranking[place] for place in order), *own.ranking[count:]])
     relevant = [own.relevant for own in lists]
     beside = {
         "retriever": score_each([own.ranking for own in lists], relevant),
