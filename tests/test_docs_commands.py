@@ -21,8 +21,11 @@ from tests import labelled
 from tests.support import BERT_TINY, CONFIG, VOCABULARY, WORDS, published, run_command, toy_text, without_graphs
 from tests.test_docs import PAGES, README, name_of
 from tfbert.modeling import ModelFolder, save_model
+from tfbert.modeling.sentence_modules import SentenceModules, write_modules
 from tfbert.modeling.weights import named_weights
+from tfbert.tasks import Rerank
 from tfbert.tasks.pretraining.model import PretrainingModel
+from tfbert.tasks.rerank.model import RerankHead
 
 # These install, need a cluster or a server, or take long. Other tests run those that can run on one machine.
 NOT_HERE = "kubectl docker curl sed pip python tensorflow_model_server scripts/setup scripts/demo scripts/test"
@@ -75,6 +78,10 @@ def write_models():
     model = PretrainingModel(config)
     for name in MODELS:
         save_model(name, model, config, VOCABULARY)
+    write_modules(Path(MODELS[2]), SentenceModules(), config.hidden_size)
+    reranker = Rerank().with_head(RerankHead(architectures=["BertForSequenceClassification"])).model(config)
+    reranker.head.weight.assign(np.random.default_rng(0).normal(size=(1, config.hidden_size)) * 100)
+    save_model("cross-encoder/ms-marco-MiniLM-L6-v2", reranker, config, VOCABULARY)
 
 
 def write_corpora():
@@ -85,6 +92,8 @@ def write_corpora():
     for number in (0, 10, 11):
         articles = "".join(json.dumps({"text": text}) + "\n" for text in toy_text(30, number).split("\n\n"))
         write(articles, f"wikipedia/wiki_{number:02d}.jsonl")
+    for number, word in enumerate(WORDS[:20]):
+        write(f"# {word}\n\n{toy_text(1, number)}", f"manuals/{word}.md")
     write_records(Path("records"))
 
 

@@ -110,21 +110,19 @@ def test_a_students_loss_is_its_distance_from_the_teacher(short, model, tmp_path
 
 
 def test_a_reranker_that_training_spoils_is_handed_back_as_it_was(short, model, tmp_path):
-    """It is scored although nobody has asked for that, and a resumed run ends the same."""
-    start = shutil.copytree(f"{model.name}/model", tmp_path / "start")
-    flags = {"init_from": start, "learning_rate": 0.02, "steps": 2, "warmup_ratio": 0, "eval_every": 1}
     draw = random.Random(1)
-    rows = [rerank(draw) for _ in range(200)]
-    flags["teacher"] = short(
-        [row | {"positive": row["negative"], "negative": row["positive"]} for row in rows], "contrary"
-    ).name
-    scores = short(rows, **flags).scores
-    assert (scores["step"], scores["ndcg_at_10"]) == (0, scores["starting_ndcg_at_10"])
+    rows = [rerank(draw) for _ in range(80)]
+    contrary = [row | {"positive": row["negative"], "negative": row["positive"]} for row in rows[:40]]
+    start = shutil.copytree(f"{model.name}/model", tmp_path / "start")
+    assert "starting_ndcg_at_10" in short(rows, "unasked", init_from=start).scores
+    flags = {"init_from": start, "eval": rows[40:], "learning_rate": 0.05, "steps": 2, "warmup_ratio": 0}
+    scores = short(contrary, **flags).scores
+    assert read_metrics(tmp_path / "run")[-1]["eval_ndcg_at_10"] < scores["ndcg_at_10"] == scores["starting_ndcg_at_10"]
     assert "The starting model won" in scores["verdict"]
     assert (tmp_path / "run/model/model.safetensors").read_bytes() == (start / "model.safetensors").read_bytes()
-    shutil.rmtree(tmp_path / "run/model")
-    shutil.rmtree(start)
-    assert_alike(short(rows, **flags).scores, scores)
+    for folder in (tmp_path / "run/model", start):  # As a kill leaves it, on a machine without the start.
+        shutil.rmtree(folder)
+    assert_alike(short(contrary, **flags).scores, scores)
 
 
 @pytest.mark.parametrize(("task", "loss"), [("embed", None), ("rerank", None), ("rerank", "listwise")])
