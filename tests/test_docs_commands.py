@@ -80,7 +80,8 @@ def write_models():
         save_model(name, model, config, VOCABULARY)
     write_modules(Path(MODELS[2]), SentenceModules(), config.hidden_size)
     reranker = Rerank().with_head(RerankHead(architectures=["BertForSequenceClassification"])).model(config)
-    reranker.head.weight.assign(np.random.default_rng(0).normal(size=(1, config.hidden_size)) * 100)
+    reranker.head.weight.assign(reranker.head.weight * 1000)  # So that its scores differ, and are small.
+    reranker.head.bias.assign([-50])
     save_model("cross-encoder/ms-marco-MiniLM-L6-v2", reranker, config, VOCABULARY)
 
 

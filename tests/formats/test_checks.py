@@ -25,6 +25,7 @@ QUESTIONS = [{"question": "Where?", "context": "to Oslo", "answer": "Oslo"}] * 2
         ("tag", SPANS, {"skipped": True}, {}),
         ("tag", SPANS, {"mentions": [{"start": 0, "end": 2, "type": "X"}]}, {"tag_column": "spans"}),
         ("tag", WORDS, {"verdict": "wrong"}, {}),
+        ("classify", CLASSES, {"qa_status": "Rejected (wrong label)"}, {}),
         ("embed", PAIRS, {"relevance": 0}, {"ignore_scores": True}),
         ("embed", PAIRS, {"approved": "no"}, {}),
         ("qa", QUESTIONS, {"deleted": 1}, {}),

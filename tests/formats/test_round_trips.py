@@ -75,4 +75,7 @@ def test_what_a_tool_writes_is_read_back(tmp_path, task, format, name):
 
 
 def test_every_format_is_written():
-    assert {format for _, format, _ in EXPORTS} == {format.name for format in FORMATS} - {"text"}
+    assert {format for _, format, _ in EXPORTS} == {format.name for format in FORMATS} - {
+        "text",
+        "documents",
+    }  # No export.
