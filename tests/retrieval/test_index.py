@@ -46,11 +46,12 @@ def test_a_search_gives_the_nearest_and_a_reranker_orders_those(model, trained, 
     assert [one["id"] for one in found] == [f"d{number}" for number in nearest]
     np.testing.assert_allclose([one["score"] for one in found], cosines[nearest], atol=1e-5)
 
-    by_words = [one["id"] for one in tfbert.search(index, "ba de", retriever="bm25", top_k=40)]
-    by_vectors = [f"d{number}" for number in np.argsort(-cosines)]
-    for one in tfbert.search(index, "ba de"):
-        ranks = [way.index(one["id"]) + 1 for way in (by_words, by_vectors) if one["id"] in way]
-        assert one["score"] == pytest.approx(sum(1 / (60 + rank) for rank in ranks))
+    by_words = {one["id"]: one["score"] for one in tfbert.search(index, "ba de", retriever="bm25", top_k=40)}
+    scaled = (cosines - min(cosines.min(), 0)) / (cosines.max() - min(cosines.min(), 0))
+    joined = (scaled + [by_words.get(row["_id"], 0) / max(by_words.values()) for row in rows]) / 2
+    np.testing.assert_allclose(
+        [one["score"] for one in tfbert.search(index, "ba de")], -np.sort(-joined)[:10], atol=1e-5
+    )
 
     ranked = tfbert.load(trained("rerank")).rank("ba de", [texts[number] for number in nearest])[:3]
     found = tfbert.search(index, "ba de", retriever="vectors", reranker=trained("rerank"), candidates=8, top_k=3)

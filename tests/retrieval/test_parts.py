@@ -69,8 +69,12 @@ def test_vectors_are_found_in_all_shards(tmp_path, monkeypatch, exact_up_to):
     assert (recall == 1 == probes) if exact_up_to > 3003 else (recall > 0.95 and 1 < probes < 50)
 
 
-def test_fusing_adds_reciprocal_ranks():
-    assert fused([[5, 7], [7, 9]]) == [(7, 1 / 62 + 1 / 61), (5, 1 / 61), (9, 1 / 62)]
+def test_fusing_keeps_a_clear_lead():
+    assert fused([[(5, 8), (7, 2)], [(7, 0.5), (9, 0.5), (5, 0.25)], []]) == [
+        (5, 0.5),
+        (7, pytest.approx(1.25 / 3)),
+        (9, 1 / 3),
+    ]
 
 
 @given(st.lists(st.sampled_from(["Ab", "cd", ". ", " ", "\n", "\n\n", "。", "語"]), max_size=80), st.integers(1, 12))
@@ -86,3 +90,6 @@ def test_passages_end_with_sentences_and_none_is_tiny():
     text = "One two three\nfour. Five six. Seven eight nine. Ten"
     starts = [word.start() for word in re.finditer(r"\S+", text)]
     assert [text[part] for part in cut(text, starts, 9)] == ["One two three\nfour. ", "Five six. Seven eight nine. Ten"]
+    text = "Heading\n\nOne two three.\n\nFour five.\n\nEnd"
+    starts = [word.start() for word in re.finditer(r"\S+", text)]
+    assert [text[part].split()[0] for part in cut(text, starts, 12)] == ["Heading", "Four"]

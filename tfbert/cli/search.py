@@ -7,7 +7,6 @@ from tfbert.cli import job
 from tfbert.cli.options import Command, options
 from tfbert.commands import flags
 from tfbert.commands.flags import Given, model_flags
-from tfbert.console import log
 from tfbert.readers.lines import read_lines
 from tfbert.readers.reading import Reading
 
@@ -38,7 +37,8 @@ def index(model: str, given: Given) -> None:
 def search(folder: str, query: str | None, given: Given) -> None:
     """Print the documents of an index that best answer a query, as JSON lines.
 
-    Without QUERY, each line of standard input is one, and the answers name theirs.
+    Without QUERY, each line of standard input is one, and the answers name theirs. Put -- before a QUERY that
+    begins with a dash.
 
     \b
     tfbert search indexes/manuals "How do I descale it?" --reranker cross-encoder/ms-marco-MiniLM-L6-v2
@@ -48,10 +48,7 @@ def search(folder: str, query: str | None, given: Given) -> None:
     searcher = Searcher(folder, given)
     typed = (line.sound_text() for line in read_lines(None, Reading()) if line.text.strip())
     for asked in typed if query is None else [query]:
-        found = searcher(asked)
-        if not found:
-            log.info(f"No document has a word of {asked[:80]!r}.")
-        for answer in found:
+        for answer in searcher(asked):
             job.print_json({"query": asked, **answer} if query is None else answer)
 
 

@@ -203,7 +203,7 @@ class SearchSettings(Settings):
     retriever: str = option("hybrid", "Search by vectors, by words, or by both.", choices=("hybrid", "vectors", BM25))
     reranker: str | None = option(None, "It puts the candidates in order.", metavar="MODEL")
     candidates: int | None = option(
-        None, f"How many documents the reranker reads.  [default: {CANDIDATES}, or --top-k]", minimum=1, maximum=1000
+        None, f"How many passages the reranker reads.  [default: {CANDIDATES}, or 3 x --top-k]", minimum=1, maximum=1000
     )
     exact: bool = option(False, "Compare with every vector of a large index, which is slow.", flags="--exact")
     model: str | None = option(None, "Where the index's model is, if it has moved.", metavar="MODEL")

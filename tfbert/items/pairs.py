@@ -41,6 +41,7 @@ from tfbert.streams import look_ahead
 _ANCHORS = ("anchor", "query", "question")
 _POSITIVES = ("positive", "positives", "pos", "document", "passage", "context", "answer", "text")
 _USUAL = (*itertools.product(_ANCHORS, _POSITIVES), *PAIRS, ("sent0", "sent1"), ("title", "text"), ("title", "body"))
+_USUAL += tuple(itertools.product(_ANCHORS, ["paragraph"]))
 _NEGATIVE = re.compile(r"(hard)?neg(atives?)?\d*")  # For a name's key.
 _SCORES = ("score", "similarity", "similarity_score", "relatedness_score")
 _LABELS = ("label", "gold_label", "is_duplicate", "quality")  # They may hold scores, or classes.

@@ -27,6 +27,8 @@ IDS = ("_id", "id", "docid", "url")
 _PROSE_FILES = (".md", ".markdown", ".rst")
 _OTHER_FILES = re.compile(r"\.(pdf|docx?|odt|rtf|pptx?|epub|x?html?|xml|png|jpe?g|gif|svg)")
 _OPENING = re.compile(r"(---\n(?s:.*?)\n---\n)?\s*(# +(?P<title>.+)\n\s*)?")  # Markdown's front matter and heading.
+_BLANK_LINE = re.compile(r"\n[ \t\r]*\n")
+_SHORT = 6  # A paragraph is short if so many would fit in a passage.
 _LINES_SEEN = 1000
 
 
@@ -58,7 +60,7 @@ def read_documents(
     """
     header = header_with(*([name] for name in TEXTS), given=[text_column] if text_column else ())
     if _OTHER_FILES.fullmatch(suffix(path)):
-        reading.skip(BadRecord(f"{path} is no plain text. Convert it to Markdown or text, as pandoc does."))
+        reading.skip(BadRecord(f"{path}: not plain text. Convert it to Markdown or text first."))
         return
     if not is_text_file(path, reading, header.is_known, bool(has_siblings)):
         documents = _from_records(read_table(path, settings, reading, header), text_column, reading)
@@ -66,7 +68,11 @@ def read_documents(
         documents = iter([_whole_file(path, reading)])
     else:
         documents = _from_records(plain_records(path, reading), None, reading)
-    yield from (document for document in documents if document.titled)
+    for document in documents:
+        if document.titled:
+            yield document
+        else:
+            reading.warn("empty", f"{document.line.where} has no text, and is left out.")
 
 
 def is_text_file(path: Path, reading: Reading, is_header: IsHeader, has_siblings: bool) -> bool:
@@ -121,20 +127,30 @@ def _from_records(records: Iterable[Record], text_column: str | None, reading: R
 
 
 def cut(text: str, starts: Sequence[int], room: int) -> list[slice]:
-    """Cuts a text into passages of about equal length, at the ends of sentences or else of words where it can.
+    """Cuts a text into passages. `starts` says where each of its tokens begins, and a passage has at most `room`.
 
-    `starts` says where each of its tokens begins, and a passage has at most `room` of them.
+    A passage is a paragraph, as two subjects would blur each other. A short one, such as a heading, joins the next.
     """
-    if len(starts) <= room:
-        return [slice(0, len(text))]
-    sentences = [bisect.bisect_left(starts, place) for place in sentence_starts(text)]
-    cuts = [0]
-    while (left := len(starts) - cuts[-1]) > room:
-        size = math.ceil(left / math.ceil(left / room))
-        allowed = range(cuts[-1] + max(size // 2, 1), cuts[-1] + room + 1)
-        ends = sentences[bisect.bisect_left(sentences, allowed.start) : bisect.bisect_left(sentences, allowed.stop)]
-        ends = ends or [token for token in allowed if " " in text[max(starts[token] - 1, 0) : starts[token] + 1]]
-        even = cuts[-1] + size
-        cuts.append(min(ends, key=lambda token: abs(token - even), default=even))
+    shortest = max(room // _SHORT, 1)
+    paragraphs = [0]
+    for found in _BLANK_LINE.finditer(text):
+        token = bisect.bisect_left(starts, found.end())
+        if min(token - paragraphs[-1], len(starts) - token) >= shortest:
+            paragraphs.append(token)
+    sentences = [bisect.bisect_left(starts, place) for place in sentence_starts(text)] if len(starts) > room else []
+    cuts = []
+    for first, after in itertools.pairwise([*paragraphs, len(starts)]):
+        cuts.append(first)
+        while after - cuts[-1] > room:
+            cuts.append(_next_cut(text, starts, sentences, range(cuts[-1], after), room))
     places = [0, *(starts[token] for token in cuts[1:]), len(text)]
-    return [slice(start, end) for start, end in itertools.pairwise(places) if text[start:end].strip()]
+    return [slice(start, end) for start, end in itertools.pairwise(places) if not start or text[start:end].strip()]
+
+
+def _next_cut(text: str, starts: Sequence[int], sentences: Sequence[int], left: range, room: int) -> int:
+    """Where the first of about equal parts of some tokens ends: with a sentence, or else with a word, if it can."""
+    size = math.ceil(len(left) / math.ceil(len(left) / room))
+    allowed = left[max(size // 2, 1) : room + 1]
+    ends = sentences[bisect.bisect_left(sentences, allowed.start) : bisect.bisect_left(sentences, allowed.stop)]
+    ends = ends or [token for token in allowed if " " in text[max(starts[token] - 1, 0) : starts[token] + 1]]
+    return min(ends, key=lambda token: abs(token - left[size]), default=left[size])

@@ -1,6 +1,7 @@
 """What `predict` and `tokenize` read: JSON Lines from anywhere, or any table in a file."""
 
 import collections
+import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -24,6 +25,7 @@ from tfbert.readers.records import (
 from tfbert.readers.tables import Header, header_with, read_table
 
 Source = Path | list[Line] | None  # None is standard input.
+_ASKED = [*itertools.product(("query", "question", "anchor"), ("document", "passage", "paragraph", "positive"))]
 
 
 class InputColumns:
@@ -49,7 +51,7 @@ class InputColumns:
         self._reads_titles = reads_titles
         self._usual = [tuple(names) for names in (trained, inputs) if names]  # Groups of names, the likeliest first.
         if "text_pair" in inputs:
-            self._usual += PAIRS
+            self._usual += [*PAIRS, *_ASKED]
         if "text" in inputs:
             self._usual += SINGLES
         self._found: dict[str, str] | None = None
@@ -77,6 +79,8 @@ class InputColumns:
         columns = usual_columns(record, [record], self._usual)[: len(self._inputs)]
         if all(columns):
             return dict(zip(self._inputs, map(str, columns), strict=True))
+        if not record.is_row and "text_pair" in self._inputs and "text" in record.fields:
+            raise record.lacking("no field 'text_pair'. The model takes a pair, such as a query and a document.")
         if not record.is_row:
             for name in self._inputs:
                 record.get(name, "--text-column names another.")

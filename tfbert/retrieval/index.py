@@ -2,7 +2,7 @@
 
 import collections
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from tfbert.retrieval.vectors import Vectors
 
 WORDS = "words"
 VECTORS = "vectors"
-_SMOOTHING = 60  # Of reciprocal rank fusion (Cormack et al., 2009).
+DEPTH = 100  # The passages that each way of searching gives, unless there are no more.
 
 
 class Passage(NamedTuple):
@@ -47,10 +47,14 @@ class Index:
             return Passage(*json.loads(self.words.kept(number)))
 
 
-def fused(rankings: Iterable[Sequence[int]]) -> list[tuple[int, float]]:
-    """Several rankings as one, with scores that depend on the ranks alone."""
+def fused(rankings: Sequence[Sequence[tuple[int, float]]]) -> list[tuple[int, float]]:
+    """Several rankings as one, by the mean of their scores, each scaled to 0 to 1 (Bruch et al., 2023).
+
+    Unlike a fusion of ranks, it keeps the lead of a passage that one of them finds far better than the rest.
+    """
     scores = collections.defaultdict[int, float](float)
-    for ranking in rankings:
-        for rank, number in enumerate(ranking, 1):
-            scores[number] += 1 / (_SMOOTHING + rank)
+    for ranking in filter(None, rankings):
+        least = ranking[-1][1] if len(ranking) >= DEPTH else min(ranking[-1][1], 0)
+        for number, score in ranking:
+            scores[number] += (score - least) / ((ranking[0][1] - least) or 1) / len(rankings)
     return sorted(scores.items(), key=lambda scored: (-scored[1], scored[0]))

@@ -18,7 +18,7 @@ from tfbert.streams import in_groups
 
 EXACT_UP_TO = 50_000  # So few vectors are one list, which a search reads whole.
 SHARD = 2**17
-WANTED_RECALL = 0.98  # Of the ten nearest vectors to the trial queries.
+WANTED_RECALL = 0.98  # Of the ten nearest vectors to the trial queries. Real queries find a few fewer.
 _NEAREST = 10
 _MOST_LISTS = 4096
 _SAMPLE = 2**17  # The vectors from which the centroids are learnt.

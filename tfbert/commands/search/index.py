@@ -66,6 +66,8 @@ def index(name: str, given: Mapping[str, Any], ranks: Communicator) -> dict[str,
             ranks.on_rank_zero(lambda: _switch(folder, record | of_model))
             return {key: record[key] for key in counts}
 
+        log.info("Cutting the documents into passages, and embedding those.")
+
         def passages() -> Iterator[Passage]:
             with watching(paths):
                 documents = read_collection(paths, settings, reading, settings.text_column)

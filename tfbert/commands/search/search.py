@@ -1,7 +1,8 @@
 """Asks an index. A search by words alone loads no TensorFlow."""
 
 import itertools
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from more_itertools import unique_everseen
@@ -9,14 +10,13 @@ from more_itertools import unique_everseen
 from tfbert.commands.search.folder import IndexFolder
 from tfbert.config import SearchSettings
 from tfbert.config.search import BM25, CANDIDATES
+from tfbert.console import log
 from tfbert.errors import UserError
-from tfbert.retrieval.index import Index, Passage, fused
+from tfbert.retrieval.index import DEPTH, Index, Passage, fused
 
 if TYPE_CHECKING:
     from tfbert.tasks.embed.retriever import Retriever
     from tfbert.tasks.rerank.task import Reranker
-
-_DEPTH = 100  # The passages that each way of searching gives at first.
 
 
 class Searcher:
@@ -38,31 +38,39 @@ class Searcher:
         settings = self._settings
         if not query.strip():
             raise UserError("The query is empty.")
-        if not self._reranker:
-            found = self._retrieve(query, settings.top_k)
-        else:
-            found = self._retrieve(query, settings.candidates or max(CANDIDATES, settings.top_k))
-            ranked = self._reranker.rank(query, [passage.titled for passage, _ in found])
-            found = [(found[one["index"]][0], one["score"]) for one in ranked[: settings.top_k]]
+        hits = self._retrieve(query)
+        if self._reranker:
+            count = settings.candidates or max(CANDIDATES, 3 * settings.top_k)
+            passages = [passage for passage, _ in itertools.islice(hits, count)]
+            ranked = self._reranker.rank(query, [passage.titled for passage in passages])
+            hits = ((passages[one["index"]], one["score"]) for one in ranked)
+        found = itertools.islice(unique_everseen(hits, key=lambda hit: hit[0].document), settings.top_k)
         return [
             {"rank": rank, "score": score, "id": one.id, "title": one.title, "start": one.start, "text": one.text}
             for rank, (one, score) in enumerate(found, 1)
         ]
 
-    def _retrieve(self, query: str, count: int) -> list[tuple[Passage, float]]:
+    def _retrieve(self, query: str) -> Iterator[tuple[Passage, float]]:
+        """Passages, the best first. The search goes deeper only if more are taken."""
         vector = self._retriever([query], "query")[0] if self._retriever else None
-        depth = max(count, _DEPTH)
-        while True:  # Until the passages are of enough documents.
+        seen: set[int] = set()
+        depth = DEPTH
+        lowest = math.inf
+        while True:
             ways = []
             if self._settings.retriever != "vectors":
                 ways.append(self._index.words.search(query, depth))
+                if not (ways[0] or seen):
+                    log.warning(f"No document has a word of {query[:80]!r}.")
             if vector is not None and self._index.vectors:
                 ways.append(self._index.vectors.search(vector, depth, self._settings.exact))
-            hits = fused([number for number, _ in way] for way in ways) if ways[1:] else ways[0]
-            passages = ((self._index.passage(number), score) for number, score in hits)
-            found = list(itertools.islice(unique_everseen(passages, key=lambda hit: hit[0].document), count))
-            if len(found) == count or all(len(way) < depth for way in ways):
-                return found
+            for number, score in fused(ways) if ways[1:] else ways[0]:
+                if number not in seen:
+                    seen.add(number)
+                    lowest = min(lowest, score)  # A deeper search scales its scores anew.
+                    yield self._index.passage(number), lowest
+            if all(len(way) < depth for way in ways):
+                return
             depth *= 4
 
 
