@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sysconfig
 
+import psutil
 import pytest
 
 from tests.support import horovodrun
@@ -77,6 +78,20 @@ def test_horovodrun_keeps_the_exit_code_of_a_rank_that_it_stops(monkeypatch, on_
 
 
 @pytest.mark.slow
+def test_a_signal_to_horovodrun_ends_the_ranks_of_mpi():
+    command = [*horovodrun("mpi"), "-c", "import time; print(flush=True); time.sleep(600)"]
+    with subprocess.Popen([*map(str, command)], stdout=subprocess.PIPE, stdin=subprocess.DEVNULL) as job:
+        job.stdout.readline()
+        started = psutil.Process(job.pid).children(recursive=True)
+        job.terminate()
+        job.wait()
+        _, left = psutil.wait_procs(started, timeout=30)
+        running = [process for process in left if process.status() != psutil.STATUS_ZOMBIE]
+        for process in running:
+            process.kill()
+    assert (len(started) >= 2, running) == (True, [])
+
+
 def test_doctor_says_what_works(cli):
     horovodrun()
     outcome = cli("doctor")

@@ -1,7 +1,7 @@
 """Documents without queries, of which an embedding model makes its own pairs.
 
 A title asks for its document's first passage. One sentence of each passage asks for the rest of it, which is the
-inverse cloze task (Lee et al., 2019).
+inverse cloze task.
 """
 
 import itertools

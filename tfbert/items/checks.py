@@ -5,8 +5,6 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from more_itertools import unique_everseen
-
 from tfbert.formats.base import SAMPLE, Format, Source
 from tfbert.readers.cells import as_list, unpacked
 from tfbert.readers.records import Record, name_key, name_keys, show
@@ -86,11 +84,18 @@ class UnreadFields:
         """The same for a skimmer, which leaves a block to `check` if one of its rows has a sign."""
 
         def answers_in(block: Block) -> list[Any]:
-            if any(sign.value(cell) for name, sign in self.watched for cell in unique_everseen(block[name])):
+            if any(sign.value(cell) for name, sign in self.watched for cell in _distinct(block[name])):
                 return [None] * len(block[wanted.texts[0]])
             return wanted.answers_in(block)
 
         return Wanted(wanted.texts, [*wanted.others, *(name for name, _ in self.watched)], answers_in)
+
+
+def _distinct(cells: list[Any]) -> Iterable[Any]:
+    try:
+        return set(cells)
+    except TypeError:  # Parquet's lists.
+        return cells
 
 
 def with_prose(items: Iterable[Item], texts_of: Callable[[Item], Sequence[str]], source: Source) -> Iterator[Item]:

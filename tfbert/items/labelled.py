@@ -321,8 +321,13 @@ class _Table:
         if settings.multi_label:
             self._labels_of = self._labels_of or _labels_reader(label_column, [record, *self._sample])
             labels = self._labels_of(record)
-            if self._source.skimmer and len(self._label_sets) < MAX_LABELS:
-                self._label_sets[tuple(repr(fields.get(name)) for name in self._label_columns)] = frozenset(labels)
+            cells = tuple(map(fields.get, self._label_columns))
+            if (
+                cells
+                and len(self._label_sets) < MAX_LABELS
+                and all(isinstance(one, str | int | float) for one in cells)
+            ):
+                self._label_sets[cells if cells[1:] else cell] = frozenset(labels)
             return LabelledText(line, text, pair, None, columns, labels)
         if cell == Chosen():
             self._source.leave_out(line, "without a label")
@@ -365,10 +370,11 @@ class _Table:
     def _answers_in(self, block: Block) -> list[Any]:
         """The class or the labels of each row whose cell an earlier row has had."""
         columns = [block[name] for name in self._label_columns]
-        if not self._classes:  # The cells may be lists, which no dictionary takes.
-            return list(map(self._label_sets.get, zip(*(map(repr, cells) for cells in columns), strict=True)))
-        [cells] = columns
-        return list(map(self._classes.get, map(self._class_names.get, cells) if self._class_names else cells))
+        known = self._classes or self._label_sets
+        if not known:  # The cells may be lists, which no dictionary takes.
+            return [None] * len(columns[0])
+        cells: Iterable[Any] = zip(*columns, strict=True) if columns[1:] else columns[0]
+        return list(map(known.get, map(self._class_names.get, cells) if self._class_names else cells))
 
     @functools.cached_property
     def _class_names(self) -> dict[int, str]:

@@ -110,15 +110,21 @@ class Skimmer:
         text = self._text[self._place :].partition("\0")[0].partition("\ufeff")[0]
         if self.mark:
             text = self.mark.split(text, maxsplit=1)[0]
-        parts = re.split(f"({row})|(?s:.+)", text)  # For each row: "", the row and its cells.
+        rows = re.compile(f"{row}|((?s:.+))")  # The last match is the text's rest.
+        parts = rows.split(text)  # For each match: "", the cells, and that rest.
         step = len(columns) + 2
-        rows, *cells = (parts[group:-step:step] for group in range(1, step))  # The last match is the text's rest.
+        cells = [parts[group:-step:step] for group in range(1, step - 1)]
+        if not cells[0]:
+            return
         if self.is_quoted and '""' in text:
             cells = [[cell.replace('""', '"') for cell in column] for column in cells]
-        starts = list(itertools.accumulate(map(len, rows), initial=self._place))
-        self._parsed = starts[-1]
-        for run in self.runs(dict(zip(columns, cells, strict=True))):
-            self._runs[starts[run.rows.start]] = starts[run.rows.stop], run
+        self._parsed = self._place + len(text) - len(parts[-2])
+        runs = list(self.runs(dict(zip(columns, cells, strict=True))))
+        if runs and len(runs[0].answers) == len(cells[0]):
+            self._runs[self._place] = self._parsed, runs[0]
+        elif runs:
+            starts = [self._place + found.start() for found in rows.finditer(text)]
+            self._runs = {starts[run.rows.start]: (starts[run.rows.stop], run) for run in runs}
 
     def _row_pattern(self, columns: Sequence[str]) -> str:
         """A row as wide as the header, but not the header again, with a group for each of these columns."""

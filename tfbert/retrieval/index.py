@@ -48,7 +48,7 @@ class Index:
 
 
 def fused(rankings: Sequence[Sequence[tuple[int, float]]]) -> list[tuple[int, float]]:
-    """Several rankings as one, by the mean of their scores, each scaled to 0 to 1 (Bruch et al., 2023).
+    """Several rankings as one, by the mean of their scores, each scaled to 0 to 1.
 
     Unlike a fusion of ranks, it keeps the lead of a passage that one of them finds far better than the rest.
     """

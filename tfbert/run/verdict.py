@@ -36,13 +36,13 @@ class Evidence(NamedTuple):
     usual_metric: str  # The one that would have, without --best-metric.
     starting: Mapping[str, float] = {}  # The starting model's scores, where it could be scored.
     best: BestScore = BestScore()  # After the last evaluation.
-    keeps_start: bool = False  # No step has beaten the starting model.
     losses: Sequence[float] = ()  # The first training loss, and the last ones.
     seen_rows: int | None = 0  # As in `PreparedData`, like the next.
     is_training_score: bool = False
     clipped_to: int | None = None  # The length, if many training texts were clipped to less than the model can read.
     given_rate: float | None = None  # --learning-rate, if the user gave it.
     length_flag: str = "--epochs"  # The flag by which the run would get longer.
+    keeps_start: bool = False  # No step has beaten the starting model.
 
     def verdict(self) -> Verdict:
         """Raises GotWorse if the model is worse than the one that it started from, beyond chance."""
