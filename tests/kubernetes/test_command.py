@@ -131,7 +131,7 @@ def test_names_are_refused_as_by_the_operator(cli, name, workers, valid):
         (["--", "tfbert"], ["pretrain, finetune"]),
         (["--", "pretrian"], ["Did you mean 'pretrain'"]),
         (["--", "horovodrun", "-np", "2", "tfbert", *TRAIN], ["'horovodrun'"]),
-        (["--", "finetune", "--train", "a"], ["qa, classify, tag"]),
+        (["--", "finetune", "--train", "a"], ["qa, rerank, classify, tag"]),
         (["--", *TRAIN, "--lerning-rate", "1"], ["--lerning-rate", "--learning-rate"]),
         (["--", *TRAIN, "--config", "mine.yaml", "--steps", "many"], ["--steps", "many"]),
         (["--", *TRAIN, "--steps", "0"], ["--steps", "at least 1"]),

@@ -172,4 +172,4 @@ def test_a_published_cross_encoder_predicts_as_in_transformers(cli, tmp_path):
     pairs = [{"text": "How tall is Everest?", "text_pair": text} for text in ("Everest rises 8,849 m.", "Cats purr.")]
     ours = cli("predict", name, "--input", write_lines(tmp_path / "in.jsonl", pairs)).json_lines()
     expected = pipeline("text-classification", name, function_to_apply="none")(pairs)
-    assert [found["value"] for found in ours] == pytest.approx([found["score"] for found in expected], abs=1e-4)
+    assert [found["score"] for found in ours] == pytest.approx([found["score"] for found in expected], abs=1e-4)
