@@ -11,9 +11,9 @@ import json
 import tempfile
 from pathlib import Path
 
-from commands import machine, read_lines, run, tfbert, update_json
+import search_race
+from commands import machine, run, tfbert, update_json
 from rivals import python_of
-from search_race import measured
 
 from tfbert import files
 from tfbert.config import PairSettings
@@ -45,14 +45,11 @@ def write_pairs(path: Path, scifact: Path, negatives: int) -> Path:
 
 
 def with_tfbert(flags: list[object], folder: Path) -> dict[str, float]:
-    own = ["--cache-dir", folder / "cache", "--log-every", 1, "--no-keep-best", "--output", folder / "model"]
-    _, found = measured(tfbert("finetune", "rerank", *flags, *own))
-    logged = read_lines(folder / "model/metrics.jsonl")
-    return found | {"steps": len(logged), "training_seconds": sum(line["step_seconds"] for line in logged)}
+    return search_race.with_tfbert(flags, folder, ["--no-keep-best"], "rerank")
 
 
 def with_sentence_transformers(flags: list[object], folder: Path) -> dict[str, float]:
-    output, found = measured([python_of("setfit"), PEER, *flags, "--output", folder / "model"])
+    output, found = search_race.measured([python_of("setfit"), PEER, *flags, "--output", folder / "model"])
     return found | json.loads(output)
 
 

@@ -30,10 +30,10 @@ def measured(command: Sequence[object]) -> tuple[str, dict[str, float]]:
     return output, {"seconds": time.perf_counter() - began, "peak_memory_mb": usage.ru_maxrss * 1024 / 1e6}
 
 
-def with_tfbert(flags: list[object], folder: Path, extra: list[str]) -> dict[str, float]:
+def with_tfbert(flags: list[object], folder: Path, extra: list[str], task: str = "embed") -> dict[str, float]:
     """Its cache is empty, so it prepares and compiles."""
     own = ["--cache-dir", folder / "cache", "--log-every", 1, "--output", folder / "model", *extra]
-    _, found = measured(tfbert("finetune", "embed", *flags, *own))
+    _, found = measured(tfbert("finetune", task, *flags, *own))
     logged = read_lines(folder / "model/metrics.jsonl")
     return found | {"steps": len(logged), "training_seconds": sum(line["step_seconds"] for line in logged)}
 

@@ -3,18 +3,14 @@
 import contextlib
 import json
 import os
-import shutil
-import socket
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tfbert import files, locks, urls
+from tfbert import files
 from tfbert.errors import UserError
+from tfbert.storage.scratch import private_folder
 
-_LOCK = ".lock"
-_IN_USE = ".in-use"
 _KINDS = "a path, a list of dicts, a pandas DataFrame or a Hugging Face dataset"
 
 
@@ -77,9 +73,8 @@ def as_files(keywords: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
             if all(isinstance(item, str | os.PathLike) for item in listed):
                 paths[name] = listed
             elif data is not None:
-                cache = files.cache_folder(keywords.get("cache_dir"))
-                tables = (urls.local_cache() if urls.url_of(cache) else cache) / "tables"
-                written[name] = _write(data, name, stack.enter_context(_private_folder(tables)))
+                folder = stack.enter_context(private_folder(keywords.get("cache_dir"), "tables"))
+                written[name] = _write(data, name, folder)
                 paths[name] = [written[name]]
         try:
             yield {**keywords, **paths}
@@ -89,26 +84,6 @@ def as_files(keywords: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
                 message = message.replace(f"{path}, line", f"{name}, row").replace(str(path), name)
             error.args = (message,)
             raise
-
-
-@contextlib.contextmanager
-def _private_folder(parent: Path) -> Iterator[Path]:
-    """A temporary folder that only this user can enter.
-
-    If this process is killed, the next one that comes here deletes it.
-    """
-    parent.mkdir(parents=True, exist_ok=True)
-    prefix = f"{files.digest(socket.gethostname())[:8]}-"  # A shared disk's locks may hold on one host only.
-    if locks.has_flock(parent):
-        for mark in parent.glob(f"{prefix}*/{_IN_USE}"):
-            with contextlib.suppress(OSError, locks.Taken), locks.lock(mark.with_name(_LOCK), timeout=0):
-                shutil.rmtree(mark.parent)
-    with (
-        tempfile.TemporaryDirectory(dir=parent, prefix=prefix, ignore_cleanup_errors=True) as folder,
-        locks.lock(Path(folder, _LOCK)),
-    ):
-        Path(folder, _IN_USE).touch()  # Only now that the lock is held may another process try it.
-        yield Path(folder)
 
 
 def _write(data: Any, name: str, folder: Path) -> Path:

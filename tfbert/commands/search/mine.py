@@ -1,7 +1,6 @@
 """Adds hard negatives to pairs: the documents that a retriever finds first, but that are not the answer."""
 
 import itertools
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 from more_itertools import chunked, unique_everseen
 from scipy import special
 
-from tfbert import files, urls, writers
+from tfbert import writers
 from tfbert.commands.flags import overrides_in
 from tfbert.commands.models import choose_precision, open_trained
 from tfbert.commands.search.building import build
@@ -27,6 +26,7 @@ from tfbert.readers.records import name_key
 from tfbert.retrieval.collection import text_key
 from tfbert.retrieval.index import Index, Passage
 from tfbert.storage.paths import name_files, watching
+from tfbert.storage.scratch import private_folder
 from tfbert.tasks.embed.retriever import Retriever
 from tfbert.tasks.embed.task import Embed
 from tfbert.tasks.rerank.task import Reranker
@@ -67,11 +67,7 @@ def mine(name: str, given: Mapping[str, Any], ranks: Communicator) -> None:
             yield from (Passage(number, "", "", 0, text) for number, text in enumerate(texts))
         task.reading.tell_total()
 
-    cache = files.cache_folder(settings.cache_dir)
-    cache = urls.local_cache() if urls.url_of(cache) else cache
-    cache.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=cache, prefix="mining-", ignore_cleanup_errors=True) as scratch:
-        work = Path(scratch)
+    with private_folder(settings.cache_dir, "mining") as work:
         _, probes = build(work, passages(), retriever, work, ranks, [pair.anchor for pair in pairs])
 
         def write() -> None:

@@ -39,9 +39,9 @@ class Retriever:
             raise UserError(f"The vectors of {self.folder.name} are not numbers. It is damaged.")
         return vectors
 
-    def digest(self, cache: str | None = None) -> str:
+    def digest(self) -> str:
         """Equal for two models that give the same vectors, wherever they lie."""
-        weights = self.folder.weight_files.digest(files.cache_folder(cache))
+        weights = self.folder.weight_files.digest(files.cache_folder())
         return files.digest([weights, self.served.vocabulary.digest, self.modules.digest, self.served.max_length])
 
     def rankings(self, collection: Collection, depth: int) -> list[list[int]]:
