@@ -20,6 +20,7 @@ REQUIREMENTS = {
     "keras-hub": ("keras-hub==0.32.0", "keras==3.15.1", "tensorflow==2.22.0"),  # It does not import with Keras 3.16.
     "transformers": ("transformers==5.27.1", "torch==2.13.0", "accelerate==1.15.0"),
     "setfit": ("setfit==1.2.0", "sentence-transformers==6.3.0", "transformers==5.27.1", "torch==2.13.0"),
+    "infinity": ("infinity-emb[server,optimum,torch,logging]==0.0.78", "onnxruntime==1.32.0"),
 }
 _SCRIPTS = Path(__file__).parent / "peers"
 _BUCKETS = 16  # Twice tfbert's default, for less padding.

@@ -18,9 +18,11 @@ import tfbert
 
 MODELS = ["sentence-transformers/all-MiniLM-L6-v2", "dslim/bert-base-NER"]
 LENGTH, ROWS = 32, (1, 32)
-_OURS = ("tfbert", "tfbert int8")
+_OURS = ("tfbert", "tfbert onnx", "tfbert int8")
 _PEERS = {"onnxruntime": "plain.onnx", "onnxruntime fused": "fused.onnx", "onnxruntime int8": "int8.onnx"}
+_PEERS["onnxruntime fused int8"] = "fused_int8.onnx"
 _FLOAT_PEERS = ("onnxruntime", "onnxruntime fused")
+_INT8_PEERS = ("onnxruntime int8", "onnxruntime fused int8")
 _TURN = 0.4  # Seconds, but at least one request.
 _REST = 0.2  # Seconds, in which the threads of the last contender stop spinning.
 
@@ -31,20 +33,21 @@ def exported(model: str, work: Path) -> tuple[Path, Path]:
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(source.rglob("*.py")))).hexdigest()
     ours, theirs = work / f"tfbert-{digest[:8]}" / name, work / "onnx" / name
     if not (ours / "1").is_dir():
-        commands.run(commands.tfbert("export", model, "--output", ours, "--quantize", "int8"))
+        commands.run(commands.tfbert("export", model, "--output", ours, "--onnx", "--quantize", "int8"))
     if not all((theirs / file).is_file() for file in _PEERS.values()):
         commands.run([sys.executable, Path(__file__).parent / "peers/to_onnx.py", model, theirs])
     return ours / "1", theirs
 
 
 def race(ours: Path, theirs: Path, turns: int) -> dict[str, Any]:
-    """For each number of rows, each contender's milliseconds, and their ratio to the faster float32 peer's."""
+    """For each number of rows, each contender's milliseconds, and their ratio to the faster peer of their precision."""
     import onnxruntime
 
-    from tfbert.serving.int8 import FILE
     from tfbert.serving.replay import Server
 
-    server, paths = Server(ours), {"tfbert int8": ours / FILE} | {name: theirs / file for name, file in _PEERS.items()}
+    server = Server(ours)
+    paths = {"tfbert onnx": ours / "assets.extra/model.onnx", "tfbert int8": ours / "assets.extra/model_int8.onnx"}
+    paths |= {name: theirs / file for name, file in _PEERS.items()}
     sessions = {name: onnxruntime.InferenceSession(path) for name, path in paths.items()}
     results: dict[str, Any] = {}
     for rows in ROWS:
@@ -62,9 +65,12 @@ def race(ours: Path, theirs: Path, turns: int) -> dict[str, Any]:
         for _ in range(turns):
             for name, request in requests.items():
                 times[name].append(_turn(request))
-        peer = times[min(_FLOAT_PEERS, key=lambda name: statistics.median(times[name]))]
+        exact, quantized = (min(map(times.get, peers), key=statistics.median) for peers in (_FLOAT_PEERS, _INT8_PEERS))
         results[f"{rows} x {LENGTH}"] = {
-            name: {"milliseconds": spread(own), "times_the_peers": spread(np.divide(own, peer).tolist(), 2)}
+            name: {
+                "milliseconds": spread(own, 2),
+                "times_the_peers": spread(np.divide(own, quantized if "int8" in name else exact).tolist(), 2),
+            }
             for name, own in times.items()
         }
     return results | {"megabytes": _megabytes({"tfbert": ours / "variables", **paths})}

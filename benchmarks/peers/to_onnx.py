@@ -2,8 +2,8 @@
 
     python benchmarks/peers/to_onnx.py MODEL FOLDER
 
-plain.onnx is PyTorch's export, fused.onnx has been through ONNX Runtime's optimizer for transformers, and int8.onnx is
-its dynamic quantization of the first.
+plain.onnx is PyTorch's export, fused.onnx has been through ONNX Runtime's optimizer for transformers, and int8.onnx and
+fused_int8.onnx are its dynamic quantizations of the two.
 """
 
 import inspect
@@ -30,6 +30,7 @@ def main(name: str, folder: Path) -> None:
     model = getattr(transformers, config.architectures[0]).from_pretrained(name, attn_implementation="eager")
     taken = inspect.signature(model.forward).parameters
     names = [name for name in ("input_ids", "attention_mask", "token_type_ids") if name in taken]
+    output = "last_hidden_state" if model is model.base_model else "logits"
     mask = torch.tensor([[1, 1, 1, 1, 1], [1, 1, 1, 0, 0]])
     folder.mkdir(parents=True, exist_ok=True)
     plain = str(folder / "plain.onnx")
@@ -38,7 +39,8 @@ def main(name: str, folder: Path) -> None:
         (5 * mask, mask, 0 * mask)[: len(names)],
         plain,
         input_names=names,
-        dynamic_axes={name: {0: "rows", 1: "length"} for name in names},
+        output_names=[output],
+        dynamic_axes={name: {0: "rows", 1: "length"} for name in [*names, output]},
         opset_version=17,
         dynamo=False,
     )
@@ -46,6 +48,7 @@ def main(name: str, folder: Path) -> None:
     print("Fused:", {op: count for op, count in fused.get_fused_operator_statistics().items() if count})
     fused.save_model_to_file(str(folder / "fused.onnx"))
     quantize_dynamic(plain, folder / "int8.onnx")
+    quantize_dynamic(folder / "fused.onnx", folder / "fused_int8.onnx", extra_options={"DefaultTensorType": 1})
 
 
 if __name__ == "__main__":

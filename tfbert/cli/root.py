@@ -9,7 +9,7 @@ import click
 from click import shell_completion
 
 from tfbert import console
-from tfbert.cli import inference, kubernetes, search, slurm, tools, training
+from tfbert.cli import inference, kubernetes, search, serving, slurm, tools, training
 from tfbert.cli.options import complete_paths
 from tfbert.commands import process
 from tfbert.distributed.launcher import launched_rank
@@ -40,6 +40,7 @@ def completion(context: click.Context, shell: str) -> None:
         *(tools.vocab, tools.tokenize, tools.report, completion),
         *(inference.evaluate, inference.predict, inference.export, inference.score),
         *(search.index, search.search, search.mine),
+        *(serving.serve, serving.sync),
         *(inference.compare, inference.select),
         *(training.pretrain, training.prepare, training.buckets, training.finetune, training.show_recipes),
         training.inspect_files,
@@ -58,6 +59,7 @@ def cli() -> None:
     tfbert finetune classify --init-from runs/mine --train train.csv --eval dev.csv --output runs/topics
     tfbert report runs/mine runs/topics --output report.html
     tfbert export runs/topics --output serving/topics
+    tfbert serve serving/topics
     """
 
 

@@ -30,11 +30,12 @@ _OWN_GROUPS: dict[str, tuple[type[Settings], ...]] = {
     "evaluate": (config.EvaluateSettings,),
     "predict": (config.PredictSettings, config.InputSettings, config.InferenceSettings),
     "export": (config.ExportTarget, config.ExportSettings),
+    "serve": (config.ServeSettings, config.ExportSettings),
     "mine": (config.MineSettings,),
     "compare": (config.CompareSettings,),
     "select": (config.SelectSettings, config.InputSettings),
 }
-_LIKE = {"compare": "evaluate", "select": "predict"}  # These take the same settings of training.
+_LIKE = {"compare": "evaluate", "select": "predict", "serve": "predict"}  # These take the same settings of training.
 INSPECTED = ("classify", "tag", "qa", "embed", "rerank")
 _OF_READING = (
     *("header", "decimal_comma", "regression", "multi_label", "label_names"),
@@ -91,6 +92,9 @@ def model_flags(command: str, tasks: Iterable[str] = BUILT_IN) -> Flags:
                 flags.setdefault(name, setting)
     if command == "compare":  # Rounding must not tell two models apart.
         del flags["precision"]
+    if command == "serve":  # It reads no files, and answers as an export does.
+        others = {*config.ComputeSettings.fields(), *config.FormatSettings.fields()}
+        return {name: setting for name, setting in flags.items() if name not in others}
     return flags
 
 
@@ -229,8 +233,14 @@ def check_export(model: str, given: Given) -> None:
     if for_reading and not find_files(target.eval, fetch=False):
         raise UserError(f"{flag(for_reading[0])} says how to read the files of --eval, and there are none.")
     Inputs(target.eval).check_output("--output", target.output)
-    if target.quantize and not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
-        raise UserError("--quantize needs ONNX and its runtime: pip install onnx onnxruntime")
+    if (target.quantize or target.onnx) and not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
+        given_flag = "--quantize" if target.quantize else "--onnx"
+        raise UserError(f"{given_flag} needs ONNX and its runtime: pip install onnx onnxruntime")
+
+
+def check_serve(model: str, given: Given) -> None:
+    check_values("serve", model, given)
+    config.ServeSettings.pick(given).api_key()
 
 
 def input_file(name: str | None) -> Path | None:

@@ -37,6 +37,7 @@ from tfbert.config.search import (
     RerankSettings,
     SearchSettings,
 )
+from tfbert.config.serving import ServeSettings, SyncSettings
 from tfbert.config.tasks import (
     ClassifySettings,
     PretrainSettings,

@@ -123,6 +123,7 @@ class ExportTarget(Settings):
     """Where an export goes, and what it holds besides the SavedModel."""
 
     output: str = option("", "The folder that a server watches. It gets a new version.", metavar="DIR")
+    onnx: bool = option(False, "Also write the model for ONNX Runtime, which is faster on a CPU.", flags="--onnx")
     quantize: str | None = option(None, "Also write a smaller and faster model for ONNX Runtime.", choices=("int8",))
     eval: Sequence[str] = option((), "Held-out files on which to score both models.", metavar="FILES")
 

@@ -20,6 +20,7 @@ class Embedding(Pipeline):
     """The pipeline that embeds texts with a bare encoder. The modules' `default_prompt` is put before each text."""
 
     task = "embed"
+    extras = ("token_count",)
 
     def __init__(self, modules: SentenceModules) -> None:
         self.modules = modules
@@ -66,14 +67,21 @@ class Embedding(Pipeline):
             x = x[:, : self.modules.dimensions]
         return tf.math.l2_normalize(x, 1, epsilon=1e-24) if self.modules.rescales else x
 
-    def decode(self, reduced: tf.Tensor, items: tf.Tensor, count: tf.Tensor | int) -> Tensors:
-        return {"embedding": reduced}
+    def reduce(self, rows: Tensors, outputs: tf.Tensor) -> Tensors:
+        return {"embedding": outputs, "token_count": tf.reduce_sum(rows["attention_mask"], 1)}
+
+    def decode(self, reduced: Tensors, items: tf.Tensor, count: tf.Tensor | int) -> Tensors:
+        return reduced
 
     def show(self, answer: Mapping[str, Any]) -> dict[str, Any]:
         return {"embedding": answer["embedding"]}
 
     def logits(self, model: Any, rows: Tensors) -> Tensors:
         return {"last_hidden_state": model(rows)}
+
+    def from_logits(self, logits: Tensors, rows: Tensors) -> tf.Tensor:
+        """An ONNX file has pooled already."""
+        return logits["embedding"]
 
 
 class EmbeddingByPromptName(Embedding):

@@ -23,6 +23,7 @@ class Pipeline:
     details: Mapping[str, Any] = {}  # For clients: it is written to assets.extra/tfbert.json.
     unserved: tuple[str, ...] = ()  # Parts of an answer that the SavedModel leaves out.
     unshown: tuple[str, ...] = ()  # Parts that only the SavedModel has.
+    extras: tuple[str, ...] = ()  # Parts that only a signature with the name of the `task` has.
 
     def frame(self, max_length: int, *texts: Texts) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
         """At least one row for each item, in order, with its `item`; and for each item, whether it lost tokens."""

@@ -61,7 +61,7 @@ class Predictor:
 
         def answer(*columns: tf.Tensor) -> Any:
             found = served.answer(*(Texts(column, self._tokenizer) for column in columns), batch_size=batch_size)
-            return {name: values for name, values in found.items() if name not in pipeline.unshown}
+            return {name: values for name, values in found.items() if name not in pipeline.unshown + pipeline.extras}
 
         return tf.function(answer, input_signature=[tf.TensorSpec([None], tf.string)] * texts, autograph=False)
 

@@ -24,13 +24,13 @@ def read_records(path: Path) -> list[bytes]:
 class Server:
     """A SavedModel in a session, as TensorFlow Serving holds it."""
 
-    def __init__(self, folder: Path) -> None:
-        self._session = tf.compat.v1.Session(graph=tf.Graph())
+    def __init__(self, folder: Path, config: tf.compat.v1.ConfigProto | None = None) -> None:
+        self._session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
         with self._session.graph.as_default():
-            self._signatures = tf.compat.v1.saved_model.load(self._session, ["serve"], str(folder)).signature_def
+            self.signatures = tf.compat.v1.saved_model.load(self._session, ["serve"], str(folder)).signature_def
 
     def run(self, signature_name: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        signature = self._signatures[signature_name]
+        signature = self.signatures[signature_name]
         feeds = {signature.inputs[name].name: values for name, values in inputs.items()}
         return self._session.run({name: output.name for name, output in signature.outputs.items()}, feeds)
 

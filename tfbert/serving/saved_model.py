@@ -26,7 +26,7 @@ from tfbert.serving.served import Served
 from tfbert.serving.signatures import Signatures, WarmUpRequest, input_names, make_signatures, sample_requests
 from tfbert.storage import Bucket, uploads
 from tfbert.storage.bucket import in_parallel
-from tfbert.tf_internals import saved_graph
+from tfbert.tf_internals import meta_graph
 from tfbert.version import __version__
 
 FORMAT_VERSION = 1
@@ -52,19 +52,19 @@ def export_model(
         except tf.errors.OpError as error:
             raise TfbertError(f"Cannot write in {output}: {error.message}") from error
         check_ops(folder)
-        difference = check_reload(folder, signatures, requests)
-        files.write_json((folder / WARM_UP).with_name("tfbert.json"), {**_description(served), **add(folder)})
+        largest = check_reload(folder, signatures, requests)
+        files.write_json((folder / WARM_UP).with_name("tfbert.json"), {**describe(served), **add(folder)})
         version = upload(folder, output) if urls.is_url(output) else publish(folder)
     for name, signature in signatures.items():
         log.info(f"{name}: {', '.join(input_names(signature))} -> {', '.join(sorted(signature.structured_outputs))}")
     log.info(
         "Checked: it has only ops that TensorFlow Serving links, and in a process without tfbert it answers as the "
-        f"model does (largest difference {difference:.1g})."
+        f"model does (largest difference {largest:.1g})."
     )
     return version
 
 
-def _description(served: Served) -> dict[str, Any]:
+def describe(served: Served) -> dict[str, Any]:
     """The content of tfbert.json, which tells a client what the model is."""
     description = {"format_version": FORMAT_VERSION, "tfbert": __version__, "task": served.pipeline.task}
     description |= {"max_length": served.max_length, **dataclasses.asdict(served.settings)}
@@ -90,7 +90,7 @@ def _write(folder: Path, served: Served, signatures: Signatures, requests: Itera
 
 def ops_in(folder: Path) -> set[str]:
     """The types of the ops in a SavedModel."""
-    graph = saved_graph((folder / "saved_model.pb").read_bytes())
+    graph = meta_graph((folder / _GRAPH).read_bytes()).graph_def
     functions = graph.library.function
     nodes = [*graph.node, *(node for function in functions for node in function.node_def)]
     return {node.op for node in nodes} - {function.signature.name for function in functions}
@@ -114,14 +114,14 @@ def check_reload(folder: Path, signatures: Signatures, requests: Sequence[WarmUp
     for request, response in zip(requests, responses, strict=True):
         outputs = signatures[request.signature](**{name: tf.constant(x) for name, x in request.inputs.items()})
         for name, expected in outputs.items():
-            difference = _difference(tf.make_ndarray(response.outputs[name]), expected.numpy())
-            if np.isnan(difference):
+            gap = difference(tf.make_ndarray(response.outputs[name]), expected.numpy())
+            if np.isnan(gap):
                 raise UserError(f"The model's {name} is not finite, so its weights are unsound. Nothing was exported.")
-            if difference > TOLERANCE:
+            if gap > TOLERANCE:
                 raise TfbertError(
                     f"Reloaded, {request.signature} gives another {name} than the model. Nothing was exported."
                 )
-            largest = max(largest, difference)
+            largest = max(largest, gap)
     return largest
 
 
@@ -135,7 +135,8 @@ def replay_in_new_process(folder: str, responses: str) -> None:
         raise TfbertError(f"The SavedModel does not run in a fresh process ({reason}). Nothing was exported.")
 
 
-def _difference(found: np.ndarray, expected: np.ndarray) -> float:
+def difference(found: np.ndarray, expected: np.ndarray) -> float:
+    """The largest one, to be held against `TOLERANCE`."""
     if found.shape != expected.shape or expected.dtype.kind != "f":
         return float(not np.array_equal(found, expected))
     if not np.isfinite(expected).all():

@@ -13,7 +13,7 @@ from tfbert.modeling.sentence_modules import SentenceModules
 from tfbert.serving.chunks import Tensors, in_chunks
 from tfbert.serving.embedding import Embedding
 from tfbert.serving.pipeline import Pipeline
-from tfbert.serving.texts import Texts
+from tfbert.serving.texts import Strings, Texts
 from tfbert.text import Vocabulary
 
 
@@ -51,23 +51,31 @@ class Served(NamedTuple):
 
     def answer(self, *texts: Texts, batch_size: int | None = None) -> dict[str, tf.Tensor]:
         """The pipeline's answers, with each item's number of `rows` and whether it was `truncated`."""
-        pipeline = self.pipeline
-        rows, truncated = pipeline.frame(self.max_length, *texts)
-        reduced = in_chunks(self._reduced, rows, batch_size)
-        items = rows["item"]
+        rows, truncated = self.frame(*texts)
+        return self.finish(in_chunks(self._reduced, rows, batch_size), rows["item"], truncated, *texts)
+
+    def frame(self, *texts: Texts) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+        """All that comes before the model: its rows, and for each item whether it lost characters or tokens."""
+        rows, truncated = self.pipeline.frame(self.max_length, *texts)
+        return rows, tf.reduce_any([truncated, *(text.cut for text in texts)], 0)
+
+    def finish(self, reduced: Any, items: tf.Tensor, truncated: tf.Tensor, *texts: Strings) -> dict[str, tf.Tensor]:
+        """All that comes after the pipeline's `reduce`."""
         count = tf.size(truncated)
-        answers = pipeline.quote(pipeline.decode(reduced, items, count), *texts)
-        is_truncated = tf.reduce_any([truncated, answers.get("truncated", truncated), *(text.cut for text in texts)], 0)
+        answers = self.pipeline.quote(self.pipeline.decode(reduced, items, count), *texts)
         row_counts = tf.math.unsorted_segment_sum(tf.ones_like(items), items, count)
-        return {**answers, "rows": row_counts, "truncated": is_truncated}
+        return {**answers, "rows": row_counts, "truncated": truncated | answers.get("truncated", truncated)}
 
     def outputs(self, *texts: Texts) -> Any:
-        """What the pipeline keeps of the model's outputs, for each row."""
-        return in_chunks(self._reduced, self.pipeline.frame(self.max_length, *texts)[0])
+        """The model's logits or vector for each row."""
+        return in_chunks(self._forward, self.pipeline.frame(self.max_length, *texts)[0])
 
     def _reduced(self, rows: Tensors) -> Any:
+        return self.pipeline.reduce(rows, self._forward(rows))
+
+    def _forward(self, rows: Tensors) -> Any:
         with computing_in(self.encoder, self.precision), Inference().attached_to(self.model):
-            return self.pipeline.reduce(rows, self.pipeline.forward(self.model, rows))
+            return self.pipeline.forward(self.model, rows)
 
 
 def traced_for_inference(model: Any, function: Callable[[Tensors], Any]) -> Callable[[Tensors], Any]:

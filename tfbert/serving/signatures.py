@@ -2,7 +2,7 @@
 
 import functools
 import random
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from tfbert.serving.served import Served
 from tfbert.serving.texts import Texts
 from tfbert.text import Tokenizer, Vocabulary
 
+DEFAULT = "serving_default"
 _LONGEST_SAMPLE = 512
 Signatures = Mapping[str, tf.types.experimental.ConcreteFunction]
 
@@ -29,43 +30,73 @@ class WarmUpRequest(NamedTuple):
 
 def make_signatures(served: Served) -> Signatures:
     """Traces a SavedModel's signatures, by their names."""
-    token_ids = _from_ids(functools.partial(served.pipeline.logits, served.model), served)
+    return {name: trace() for name, trace in signature_tracers(served).items()}
+
+
+def signature_tracers(served: Served) -> dict[str, Callable[[], Any]]:
+    """For each signature, a function that gives it, and traces it if that has not been done."""
     embedder = served.embedder()
+    task = served.pipeline.task
+    tracers: dict[str, Callable[[], Any]] = {
+        "token_ids": lambda: _from_ids(functools.partial(served.pipeline.logits, served.model), served),
+        "embed": lambda: _from_ids(lambda rows: {"embedding": embedder.pipeline.forward(embedder.model, rows)}, served),
+    }
+    tracers |= {name: functools.partial(_from_texts, own) for name, own in text_signatures(served).items()}
+    if DEFAULT not in tracers:
+        whole = task if task in tracers else "token_ids"
+        tracers[DEFAULT] = lambda: _without(served.pipeline.extras, tracers[whole]())
+    tracers = {name: functools.cache(tracers[name]) for name in [DEFAULT, *tracers]}
+    return tracers
+
+
+def text_signatures(served: Served) -> dict[str, Served]:
+    """What each signature from strings serves. One with the name of the task also stands for the default one."""
+    if not served.settings.tokenizer:
+        return {}
+    found = {"embed": served.embedder()}
     if served.modules and served.asks_for_prompt:
-        embed = _from_texts(embedder._replace(pipeline=EmbeddingByPromptName(served.modules)))
-    elif served.settings.tokenizer:
-        embed = _from_texts(embedder)
-    else:
-        embed = _from_ids(lambda rows: {"embedding": embedder.pipeline.forward(embedder.model, rows)}, served)
-    if served.pipeline.task == embedder.pipeline.task:
-        default = embed
-    else:
-        default = _from_texts(served) if served.settings.tokenizer else token_ids
-    signatures = {"serving_default": default, "token_ids": token_ids, "embed": embed}
-    if served.settings.tokenizer and served.modules and served.modules.has_roles:
-        for role in ROLES:
-            signatures[f"embed_{role}"] = _from_texts(served._replace(modules=served.modules.as_role(role)).embedder())
-    return signatures
+        found["embed"] = found["embed"]._replace(pipeline=EmbeddingByPromptName(served.modules))
+    if served.modules and served.modules.has_roles:
+        found |= {f"embed_{role}": served._replace(modules=served.modules.as_role(role)).embedder() for role in ROLES}
+    return {served.pipeline.task if served.pipeline.extras else DEFAULT: served} | found
 
 
 def _from_texts(served: Served) -> Any:
     """A signature from strings to the pipeline's answers."""
+    return traced(lambda **strings: as_outputs(served, served.answer(*texts_in(served, strings))), text_inputs(served))
+
+
+def text_inputs(served: Served) -> dict[str, tf.TensorSpec]:
+    return {name: tf.TensorSpec([None], tf.string, name) for name in served.pipeline.inputs}
+
+
+def texts_in(served: Served, strings: Tensors) -> list[Texts]:
+    """A signature's `text_inputs`, as its pipeline takes them."""
     names = served.pipeline.inputs
     tokenizer = Tokenizer(served.vocabulary, portable=True)
     limits = dict.fromkeys(names, served.settings.max_characters) | {PROMPT_NAME: None}
+    sizes = [tf.size(strings[name]) for name in names]
+    alike = tf.debugging.assert_equal(sizes, sizes[0], f"{' and '.join(names)} must have equally many strings.")
+    with tf.control_dependencies([alike]):
+        return [Texts(tf.identity(strings[name]), tokenizer, limits[name]) for name in names]
 
-    def serve(**strings: tf.Tensor) -> Tensors:
-        sizes = [tf.size(strings[name]) for name in names]
-        alike = tf.debugging.assert_equal(sizes, sizes[0], f"{' and '.join(names)} must have equally many strings.")
-        with tf.control_dependencies([alike]):
-            texts = [Texts(tf.identity(strings[name]), tokenizer, limits[name]) for name in names]
-        return {
-            name: tf.cast(values, tf.float32) if values.dtype.is_floating else values
-            for name, values in served.answer(*texts).items()
-            if name not in ("rows", *served.pipeline.unserved)
-        }
 
-    return _traced(serve, {name: tf.TensorSpec([None], tf.string, name) for name in names})
+def as_outputs(served: Served, answers: Tensors) -> Tensors:
+    return {
+        name: tf.cast(values, tf.float32) if values.dtype.is_floating else values
+        for name, values in answers.items()
+        if name not in ("rows", *served.pipeline.unserved)
+    }
+
+
+def _without(outputs: Collection[str], signature: Any) -> Any:
+    if signature.structured_outputs.keys().isdisjoint(outputs):
+        return signature
+
+    def serve(**inputs: tf.Tensor) -> Tensors:
+        return {name: values for name, values in signature(**inputs).items() if name not in outputs}
+
+    return traced(serve, signature.structured_input_signature[1])
 
 
 def _from_ids(function: Callable[[Tensors], Tensors], served: Served) -> Any:
@@ -93,7 +124,7 @@ def _from_ids(function: Callable[[Tensors], Tensors], served: Served) -> Any:
         with Inference(skips_padding=False).attached_to(served.model):
             return function(checked)
 
-    return _traced(serve, {name: tf.TensorSpec([None, None], tf.int32, name) for name in TOKEN_INPUTS})
+    return traced(serve, {name: tf.TensorSpec([None, None], tf.int32, name) for name in TOKEN_INPUTS})
 
 
 def _before_padding(ids: tf.Tensor, first_id: int) -> tf.Tensor:
@@ -106,7 +137,7 @@ def _before_padding(ids: tf.Tensor, first_id: int) -> tf.Tensor:
     return tf.minimum(tf.cumsum(tf.cast(is_own, tf.int32), 1, reverse=True), 1)
 
 
-def _traced(serve: Callable[..., Tensors], inputs: Mapping[str, tf.TensorSpec]) -> Any:
+def traced(serve: Callable[..., Tensors], inputs: Mapping[str, tf.TensorSpec]) -> Any:
     return tf.function(serve, autograph=False).get_concrete_function(**inputs)
 
 

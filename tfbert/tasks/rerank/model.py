@@ -54,6 +54,7 @@ class RerankPipeline(Pipeline):
 
     task = "rerank"
     inputs = ("text", "text_pair")
+    extras = ("logit",)
 
     def __init__(self, gives_logits: bool) -> None:
         self._gives_logits = gives_logits
@@ -61,7 +62,7 @@ class RerankPipeline(Pipeline):
 
     def decode(self, reduced: tf.Tensor, items: tf.Tensor, count: tf.Tensor | int) -> Tensors:
         logits = tf.cast(reduced[:, 0], tf.float64)
-        return {"score": logits if self._gives_logits else tf.sigmoid(logits)}
+        return {"score": logits if self._gives_logits else tf.sigmoid(logits), "logit": logits}
 
 
 class RerankModel(HeadModel):

@@ -1,11 +1,7 @@
-"""The back end for export in 8 bits, and the translation of its trace into an ONNX graph.
-
-A weight has a scale for each output, and activations get one for each token as they come. So nothing needs
-calibrating, and no text changes the answer to another in its batch.
-"""
+"""The back ends for ONNX Runtime, in float32 and in 8 bits, and the translation of their traces into ONNX graphs."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,47 +20,72 @@ _TINY = np.float32(1e-30)
 
 
 class Substitute(NamedTuple):
-    """What takes the place of an op: `write` gets the builder and the name of `input`."""
+    """What takes the place of an op: `write` gets the builder and the names of the `inputs`."""
 
-    input: tf.Tensor
-    write: Callable[[Builder, str], str]
+    inputs: Sequence[tf.Tensor]
+    write: Callable[..., str]
 
 
-class Int8(Inference):
+class Onnx(Inference):
     """Leaves a placeholder in the trace for each kernel, and notes in `substitutes` what to write for it."""
 
     def __init__(self, longest: int) -> None:
         super().__init__(longest, skips_padding=False)
         self.substitutes: dict[tf.Operation, Substitute] = {}
 
+    def _product(self, onnx: Builder, x: str, weight: np.ndarray) -> str:
+        return onnx("MatMul", x, weight.T)
+
     def _linear(self, x: tf.Tensor, weight: tf.Tensor, bias: tf.Tensor | None) -> tf.Tensor:
         def write(onnx: Builder, x: str) -> str:
-            multiply = _float_product if weight.shape[0] < _FEW_OUTPUTS else _integer_product
-            product = multiply(onnx, x, weight.numpy())
+            product = self._product(onnx, x, weight.numpy())
             return product if bias is None else onnx("Add", product, bias.numpy())
 
-        return self._placeholder(x, weight.shape[0], write)
+        return self._placeholder([x], [x.shape[0], weight.shape[0]], write)
 
     def _layer_norm(self, x: tf.Tensor, weight: tf.Tensor, bias: tf.Tensor | None, epsilon: float) -> tf.Tensor:
         def write(onnx: Builder, x: str) -> str:
             shift = np.zeros(weight.shape, np.float32) if bias is None else bias.numpy()
             return onnx("LayerNormalization", x, weight.numpy(), shift, epsilon=float(epsilon))
 
-        return self._placeholder(x, weight.shape[0], write)
+        return self._placeholder([x], x.shape, write)
 
     def _gelu(self, x: tf.Tensor) -> tf.Tensor:
-        return self._placeholder(x, x.shape[1], lambda onnx, x: onnx("Gelu", x, domain=RUNTIME_DOMAIN))
+        return self._placeholder([x], x.shape, lambda onnx, x: onnx("Gelu", x, domain=RUNTIME_DOMAIN))
+
+    def fused_attention(
+        self, query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, offsets: tf.Tensor, heads: int
+    ) -> tf.Tensor:
+        def write(onnx: Builder, query: str, key: str, value: str, offsets: str) -> str:
+            return onnx(
+                "MultiHeadAttention", query, key, value, "", "", offsets, num_heads=heads, domain=RUNTIME_DOMAIN
+            )
+
+        for_each_query = offsets + tf.zeros([tf.shape(query)[1], 1])
+        return self._placeholder([query, key, value, for_each_query], query.shape, write)
+
+    def _placeholder(self, inputs: Sequence[tf.Tensor], shape: Any, write: Callable[..., str]) -> tf.Tensor:
+        result = tf.compat.v1.placeholder(tf.float32, shape)
+        self.substitutes[result.op] = Substitute(inputs, write)
+        return result
+
+
+class Int8(Onnx):
+    """Multiplies in 8 bits.
+
+    A weight has a scale for each output, and activations get one for each token as they come. So nothing needs
+    calibrating, and no text changes the answer to another in its batch.
+    """
+
+    def _product(self, onnx: Builder, x: str, weight: np.ndarray) -> str:
+        multiply = super()._product if len(weight) < _FEW_OUTPUTS else _integer_product
+        return multiply(onnx, x, weight)
 
     def shrink_table(self, function: Any, table: tf.Variable) -> None:
         """Makes the traced function look its tokens up in 8 bits."""
         for op in function.graph.get_operations():
             if op.type in ("GatherV2", "ResourceGather") and _reads(op, table, function):
-                self.substitutes[op] = Substitute(op.inputs[1], functools.partial(_look_up, table))
-
-    def _placeholder(self, x: tf.Tensor, width: int, write: Callable[[Builder, str], str]) -> tf.Tensor:
-        result = tf.compat.v1.placeholder(tf.float32, [x.shape[0], width])
-        self.substitutes[result.op] = Substitute(x, write)
-        return result
+                self.substitutes[op] = Substitute([op.inputs[1]], functools.partial(_look_up, table))
 
 
 def _reads(gather: tf.Operation, table: tf.Variable, function: Any) -> bool:
@@ -78,10 +99,6 @@ def _quantized(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The weight as integers, and the scale of each of its rows."""
     scales = np.maximum(np.abs(weight).max(1) / _LARGEST_WEIGHT, _TINY)
     return np.rint(weight / scales[:, None]).astype(np.int8), scales
-
-
-def _float_product(onnx: Builder, x: str, weight: np.ndarray) -> str:
-    return onnx("MatMul", x, weight.T)
 
 
 def _integer_product(onnx: Builder, x: str, weight: np.ndarray) -> str:
@@ -119,7 +136,7 @@ def translate(function: Any, substitutes: Mapping[tf.Operation, Substitute]) -> 
         if op not in needed or op.outputs[0].name in names:
             continue
         if op in substitutes:
-            found = substitutes[op].write(onnx, names[substitutes[op].input.name])
+            found = substitutes[op].write(onnx, *(names[tensor.name] for tensor in substitutes[op].inputs))
         elif op in captured:
             found = onnx.constant(variables.get(op, captured[op]).numpy())
         elif op.type in RULES:
@@ -148,6 +165,5 @@ def _needed_for(outputs: Iterable[tf.Tensor], substitutes: Mapping[tf.Operation,
         op = waiting.pop()
         if op not in needed:
             needed.add(op)
-            inputs = [substitutes[op].input] if op in substitutes else op.inputs
-            waiting += [tensor.op for tensor in inputs]
+            waiting += [tensor.op for tensor in substitutes.get(op, op).inputs]
     return needed

@@ -1,6 +1,6 @@
-"""A served model with 8-bit weights, for ONNX Runtime. It needs the extra `int8`.
+"""A served model as a file for ONNX Runtime, in float32 or with 8-bit weights. It needs the extra `int8`.
 
-It is a file beside the SavedModel, because the integer products that TensorFlow Serving links are slower than float32.
+The SavedModel has no 8-bit form, because the integer products that TensorFlow Serving links are slower than float32.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -8,22 +8,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 import tensorflow as tf
 from scipy import special
 
 from tfbert.backends import Backend
-from tfbert.backends.int8 import Int8, translate
+from tfbert.backends.onnx_graph import Int8, Onnx, translate
 from tfbert.backends.onnx_ops import Untranslatable
 from tfbert.errors import UserError
 from tfbert.modeling.encoder import TOKEN_INPUTS
 from tfbert.modeling.segments import LONG
 from tfbert.serving.chunks import Tensors
+from tfbert.serving.onnx_model import OnnxModel
 from tfbert.serving.pipeline import Pipeline
 from tfbert.serving.served import Served
 
-FILE = "assets.extra/model_int8.onnx"
-_MOST_WEIGHTS = 2 * 10**9  # A file holds 2 GiB.
+_MOST_BYTES = 2 * 10**9  # A file holds 2 GiB.
 _OVER_TOKENS = ("start_logits", "end_logits")
 
 Outputs = Mapping[str, np.ndarray]  # Those of one row, without padding.
@@ -36,44 +35,29 @@ def outputs_of(served: Served, rows: Tensors) -> Tensors:
     return served.pipeline.logits(served.model, rows)
 
 
-def write_int8(served: Served, path: Path) -> None:
+def write_onnx(served: Served, path: Path, quantizes: bool) -> None:
     """Writes the ONNX file. It takes `token_type_ids` only if the exported tokenizer gives them."""
-    if sum(np.prod(variable.shape) for variable in served.model.weights) > _MOST_WEIGHTS:
-        raise UserError("The model is too large for one ONNX file. Leave out --quantize.")
+    remedy = f"Leave out {'--quantize' if quantizes else '--onnx'}."
+    if sum(np.prod(variable.shape) for variable in served.model.weights) * (1 if quantizes else 4) > _MOST_BYTES:
+        raise UserError(f"The model is too large for one ONNX file. {remedy}")
     has_types = served.encoder.config.type_vocab_size > 1 and served.vocabulary.template.second_type > 0
     names = TOKEN_INPUTS if has_types else ("input_ids", "attention_mask")
     inputs = {name: tf.TensorSpec([None, None], tf.int32) for name in names}
-    backend = Int8(longest=LONG)  # So attention has no loop. It takes rows of any length all the same.
+    backend = (Int8 if quantizes else Onnx)(LONG)  # So attention has no loop. It takes rows of any length all the same.
     with backend.attached_to(served.model):
         function = tf.function(lambda **rows: outputs_of(served, rows), autograph=False).get_concrete_function(**inputs)
-    backend.shrink_table(function, served.encoder.embeddings.words.value)
+    if isinstance(backend, Int8):
+        backend.shrink_table(function, served.encoder.embeddings.words.value)
     try:
         path.write_bytes(translate(function, backend.substitutes).model.SerializeToString())
     except Untranslatable as error:
-        raise UserError(f"The model uses {error}, which tfbert cannot write as ONNX. Leave out --quantize.") from error
+        raise UserError(f"The model uses {error}, which tfbert cannot write as ONNX. {remedy}") from error
 
 
-class Int8Model:
-    """The ONNX file in a session of ONNX Runtime."""
-
-    def __init__(self, path: Path) -> None:
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 3  # Errors.
-        self._session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-        self.shapes = {
-            output.name: [size if isinstance(size, int) else None for size in output.shape]
-            for output in self._session.get_outputs()
-        }
-
-    def __call__(self, rows: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        inputs = {taken.name: np.asarray(rows[taken.name], np.int64) for taken in self._session.get_inputs()}
-        return dict(zip(self.shapes, self._session.run(None, inputs), strict=True))
-
-
-class FromInt8File(Backend):
+class FromOnnxFile(Backend):
     """A back end that takes a model's logits from its ONNX file, so that the model's own losses score that file."""
 
-    def __init__(self, file: Int8Model, pipeline: Pipeline) -> None:
+    def __init__(self, file: OnnxModel, pipeline: Pipeline) -> None:
         super().__init__()
         self._file = file
         self._pipeline = pipeline
