@@ -17,7 +17,7 @@ COPY . .
 # Only Horovod's build reads the headers, and TensorFlow never loads the clang that it requires.
 FROM builder AS build-cpu
 RUN --mount=type=cache,target=/root/.cache \
-    pip install --constraint constraints.txt '.[s3,gcs,azure,mlflow]' \
+    pip install --constraint constraints.txt '.[s3,gcs,azure,mlflow,int8]' \
     && cd /opt/venv/lib/python3*/site-packages \
     && rm -r tensorflow \
     && pip install --no-deps "$(grep '^tensorflow==' /source/constraints.txt | sed 's/==/-cpu==/')" \
@@ -29,7 +29,7 @@ RUN --mount=type=cache,target=/root/.cache \
 FROM builder AS build-cuda
 COPY --from=toolkit /usr/local/cuda-12.9 /usr/local/cuda
 RUN --mount=type=cache,target=/root/.cache \
-    pip install --constraint constraints.txt '.[s3,gcs,azure,mlflow]' 'tensorflow[and-cuda]' \
+    pip install --constraint constraints.txt '.[s3,gcs,azure,mlflow,int8]' 'tensorflow[and-cuda]' \
     && CUDA_HOME=/usr/local/cuda tfbert install-horovod --mpi --nccl \
     && cd /opt/venv/lib/python3*/site-packages \
     && rm -r tensorflow/include clang

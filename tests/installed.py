@@ -1,5 +1,6 @@
 """What scripts/check-wheel runs in an empty folder, with the installed package and none of the tests' libraries."""
 
+import http.client
 import importlib
 import json
 import pkgutil
@@ -56,6 +57,13 @@ def check(name, family, flags, lines):
     saved = tf.saved_model.load(f"serving/{name}/1")
     answer = saved.signatures["serving_default"](text=tf.constant(["ba [MASK] 一😀"]))
     assert answer["scores"].numpy().min() > 0
+    if name == "wordpiece":
+        with tfbert.serve(f"serving/{name}", port=0) as url:
+            connection = http.client.HTTPConnection(url.removeprefix("http://"))
+            for request in (("GET", "/"), ("POST", f"/v1/models/{name}:predict", '{"instances": ["ba [MASK]"]}')):
+                connection.request(*request)
+                response = connection.getresponse()
+                assert (response.status, bool(response.read())) == (200, True)
 
     vocabulary = ModelFolder(Path(name, "model")).vocabulary()
     points = [*range(0xD800), *range(0xE000, 0x20000), *range(0x20000, 0x110000, 61)]

@@ -17,7 +17,8 @@ FLAGS_OF_OTHER_PROGRAMS = {
     "XLA": "--tf_xla_persistent_cache_directory",
     "horovodrun": "--gloo --min-np --max-np --host-discovery-script --elastic-timeout --blacklist-cooldown-range",
     "benchmarks": "--squad --sst2 --banking77",
-    "kubectl and docker": "--server-side --for --timeout --type --target",
+    "kubectl and docker": "--server-side --from-literal --for --timeout --type --target",
+    "curl": "--retry --retry-connrefused",
     "Slurm": "--gpus-per-task --pty --signal",
     "TensorFlow Serving": "--port --rest_api_port --model_name --model_base_path --max_num_load_retries",
 }
@@ -64,6 +65,12 @@ def test_the_public_names_are_those_that_the_docs_list():
     assert listed == {name: set(getattr(tfbert, name).__all__) for name in modules}
     [own] = re.findall(r"^\| `tfbert` \|(.*)", (ROOT / "docs/python.md").read_text(), re.M)
     assert set(re.findall(r"`(\w+)`", own)) == set(tfbert.__all__) - modules
+
+
+def test_the_readme_and_every_guide_end_with_a_curl():
+    guides = re.findall(r"^\| \[.*?\]\((docs/.*?)\)", README.read_text(), re.M)
+    for page in {README, *(ROOT / name for name in guides)} - {ROOT / "docs/install.md"}:  # That has no model yet.
+        assert re.search(r"\ncurl (.*\\\n)*.*\n```\n$", page.read_text()), page
 
 
 def test_the_readme_links_to_every_page():

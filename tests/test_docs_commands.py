@@ -3,6 +3,7 @@
 Bash expands a page's commands and notes them. Each then runs here, and one that trains is cut to a single step.
 """
 
+import contextlib
 import dataclasses
 import json
 import random
@@ -18,8 +19,11 @@ import tensorflow as tf
 
 import tfbert
 from tests import labelled
+from tests.server.clients import curl
 from tests.support import BERT_TINY, CONFIG, VOCABULARY, WORDS, published, run_command, toy_text, without_graphs
 from tests.test_docs import PAGES, README, name_of
+from tfbert.cli.options import parse
+from tfbert.cli.serving import serve
 from tfbert.modeling import ModelFolder, save_model
 from tfbert.modeling.sentence_modules import SentenceModules, write_modules
 from tfbert.modeling.weights import named_weights
@@ -28,13 +32,14 @@ from tfbert.tasks.pretraining.model import PretrainingModel
 from tfbert.tasks.rerank.model import RerankHead
 
 # These install, need a cluster or a server, or take long. Other tests run those that can run on one machine.
-NOT_HERE = "kubectl docker curl sed pip python tensorflow_model_server scripts/setup scripts/demo scripts/test"
+NOT_HERE = "kubectl docker openssl sed pip python tensorflow_model_server scripts/setup scripts/demo scripts/test"
 NOT_HERE += " scripts/finetune-squad sbatch srun ."
 NOTE = "import json, sys; print(json.dumps([sys.stdin.read(), *sys.argv[1:]]))"
 SHELL = f"""
 set -e
 note() {{ {sys.executable} -c '{NOTE}' "$@" >> .noted; }}
 tfbert() {{ note tfbert "$@"; }}
+curl() {{ wait; note curl "$@"; }}
 horovodrun() {{ while [ "$1" != tfbert ]; do shift; done; "$@"; }}
 {" ".join(f"{name}() {{ :; }};" for name in NOT_HERE.split())}
 """
@@ -187,24 +192,44 @@ def run_tfbert(cli, words, piped):
         return cli(*words)
 
 
+def commands_of(page):
+    bash = [shutil.which("bash"), "-c", SHELL + script_of(page)]
+    subprocess.run(bash, stdin=subprocess.DEVNULL, env={"PATH": str(Path.cwd())}, check=True)
+    return [json.loads(line) for line in Path(".noted").read_text().splitlines()]
+
+
+def run_commands(cli, commands):
+    """A server stays up until the next one starts, and real curl asks it."""
+    assert commands
+    url = None
+    with contextlib.ExitStack() as server:
+        for piped, program, *words in commands:
+            if program == "python":
+                exec(piped, {})
+            elif program == "curl":
+                assert curl(url, words)
+            elif words[0] == "serve":
+                server.close()
+                url = server.enter_context(tfbert.serve(**parse(words, [serve])[2], port=0))
+            else:
+                outcome = run_tfbert(cli, words, piped)
+                assert outcome.code == 0, (words, outcome.err)
+                if piped:
+                    [answer] = outcome.json_lines()
+                    assert "error" not in answer
+
+
 @pytest.mark.slow
 @pytest.mark.usefixtures("in_toy_folder")
-@pytest.mark.parametrize("page", [page for page in PAGES if re.search(r"\btfbert \w", script_of(page))], ids=name_of)
-def test_the_pages_commands_run(cli, tmp_path, page):
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES[1:] if re.search(r"\btfbert \w", script_of(page))], ids=name_of
+)
+def test_the_pages_commands_run(cli, page):
     write_configs(page)
-    bash = [shutil.which("bash"), "-c", SHELL + script_of(page)]
-    subprocess.run(bash, stdin=subprocess.DEVNULL, env={"PATH": str(tmp_path)}, check=True)
-    commands = [json.loads(line) for line in Path(".noted").read_text().splitlines()]
-    assert commands
-    for piped, program, *words in commands:
-        if program == "python":
-            exec(piped, {})
-            continue
-        outcome = run_tfbert(cli, words, piped)
-        assert outcome.code == 0, (words, outcome.err)
-        if piped:
-            [answer] = outcome.json_lines()
-            assert "error" not in answer
+    commands = commands_of(page)
+    if page.name == "kubernetes.md":  # Its last two need a bucket, which tests/storage/test_serving.py has.
+        commands = commands[:-2]
+    run_commands(cli, commands)
 
 
 PYTHON_EXAMPLES = [
@@ -219,7 +244,7 @@ PYTHON_EXAMPLES = [
 @pytest.mark.slow
 @pytest.mark.usefixtures("in_toy_folder")
 @pytest.mark.parametrize(("page", "code"), PYTHON_EXAMPLES)
-def test_python_examples_train(page, code):
+def test_python_examples_train(cli, page, code):
     shutil.rmtree("runs")
     if page == README:  # The first thing that a user tries runs on the real model.
         shutil.rmtree(BERT_TINY)
@@ -233,6 +258,8 @@ def test_python_examples_train(page, code):
         assert Path("serving/topics/1/saved_model.pb").is_file()
     else:
         assert names.get("trainer", names["model"]).optimizer.iterations.numpy() > 0
+    if page == README:
+        run_commands(cli, commands_of(page))
     if "folder" in names:
         save_model("saved", names["model"], names["folder"].config, names["vocabulary"])
         assert ModelFolder.find("saved").weight_names == named_weights(names["model"]).keys()

@@ -1,38 +1,21 @@
 """The page in headless Chromium."""
 
 import json
-import os
-import shutil
 
 import pytest
-from selenium import webdriver
-from selenium.webdriver.common.by import By
 
+from tests.browser import chromium, find
 from tests.reports.conftest import HOSTILE
 from tests.support import run_command
 
 
 @pytest.fixture(scope="module")
 def page(runs, tmp_path_factory):
-    browser, driver = shutil.which("chromium") or shutil.which("chromium-browser"), shutil.which("chromedriver")
-    if not (browser and driver):
-        pytest.skip("needs chromium and chromedriver on the PATH")
     folder = tmp_path_factory.mktemp("browser")
     run_command("report", *runs, "--output", folder / "report.html")
-    options = webdriver.ChromeOptions()
-    options.binary_location = browser
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
-    flags += " disable-sync disable-dev-shm-usage" + (" no-sandbox" if os.geteuid() == 0 else "")
-    for flag in (*flags.split(), f"user-data-dir={folder / 'profile'}", "window-size=1300,900"):
-        options.add_argument(f"--{flag}")
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
+    with chromium(folder) as chrome:
         chrome.get((folder / "report.html").as_uri())
         yield chrome
-
-
-def find(page, selector):
-    return page.find_elements(By.CSS_SELECTOR, selector)
 
 
 def table(page, name):

@@ -80,7 +80,9 @@ def test_an_export_gives_no_vector_without_a_prompt_unless_that_was_chosen(cli, 
             signature(text=texts, prompt_name=tf.constant([*names[:3], ""]))
     assert not open_served(str(folder), {}, ExportSettings(prompt="", tokenizer=False)).has_prompt
     cli("export", folder, "--no-tokenizer", "--output", tmp_path / "ids").assert_refused("cannot add a prompt")
-    cli("export", folder, "--quantize", "int8", "--output", tmp_path / "int8").assert_refused("cannot add a prompt")
+    cli("export", folder, "--quantize", "int8", "--output", tmp_path / "int8").assert_refused(
+        "does not pool its prompts"
+    )
 
 
 @pytest.mark.peer

@@ -68,6 +68,8 @@ def _live(model: str, given: Mapping[str, Any]) -> Iterator[Any]:
         )
     if not is_export and settings.runtime not in ("auto", "tensorflow"):
         raise UserError(f"--runtime {settings.runtime} is for exports, and {model} is none.")
+    if not is_export and versions.folder.is_dir() and not any(versions.folder.glob("*.json")):
+        raise UserError(f"{model} is neither a model nor an export with a version. `tfbert export` adds one.")
     from tfbert.server.model import traced_version
     from tfbert.server.watcher import Live, Watcher
 

@@ -75,11 +75,10 @@ def _of_rows(instances: list[Any], names: list[str]) -> dict[str, list[Any]]:
 
 
 def _of_columns(inputs: Any, names: list[str]) -> dict[str, list[Any]]:
-    if _is_named(inputs):
-        return {name: field(inputs, name, list) for name in names}
-    if len(names) > 1 or not isinstance(inputs, list):
-        raise Refusal(400, f'"inputs" must be an object with a list for each of these keys: {", ".join(names)}.')
-    return {names[0]: inputs}
+    named = inputs if _is_named(inputs) else {names[0]: inputs}
+    if named.keys() != {*names}:  # TensorFlow Serving passes over a further one, such as half of a pair.
+        raise Refusal(400, f'"inputs" must be an object with exactly these keys: {", ".join(names)}.')
+    return {name: field(named, name, list) for name in names}
 
 
 def _tensor(signature: Signature, name: str, values: list[Any]) -> np.ndarray:

@@ -12,6 +12,7 @@ import tensorflow as tf
 import tfbert
 from tests.jobs import EAGERLY, run_job, two_ranks
 from tests.labelled import write_lines
+from tests.server.clients import metrics, predictions
 from tests.serving.client import as_predicted, query
 from tests.support import assert_alike, assert_same_weights, read_lines, read_weights
 from tests.tasks.classify.test_few_labels import STILL, config_of, scores_of
@@ -190,6 +191,11 @@ def test_the_export_abstains_alike_and_its_8_bit_file_keeps_a_bound_of_its_own(c
             wrong.append(facts["labels"][logits.argmax()] != row["label"])
     assert len(wrong) / 8 == pytest.approx(facts["int8"]["int8_scores"]["coverage"], abs=0.2)
     assert 100 * np.mean(wrong) == pytest.approx(facts["int8"]["int8_scores"]["answered_error"], abs=0.2)
+
+    with tfbert.serve(tmp_path, port=0, name="toy") as url:
+        answers = predictions(url, [row["text"] for row in read_lines(tickets.test)])
+        assert sum(not answer["abstain"] for answer in answers) == len(wrong)
+        assert metrics(url)["tfbert_abstain_answers_total"] == len(answers) - len(wrong)
 
 
 def test_the_report_draws_coverage_against_error(cli, abstaining, tmp_path):

@@ -1,4 +1,4 @@
-"""The int8 file against the float32 model, and the translation of graphs against TensorFlow."""
+"""The ONNX files against the float32 model, and the translation of graphs against TensorFlow."""
 
 import importlib.util
 import json
@@ -12,11 +12,11 @@ import tfbert
 from tests.families import write_start
 from tests.support import CONFIG, VOCABULARY, read_lines
 from tfbert.backends import Inference
-from tfbert.backends.int8 import translate
+from tfbert.backends.onnx_graph import translate
 from tfbert.commands.evaluate import open_held_out
-from tfbert.commands.export import add_int8
+from tfbert.commands.export import add_onnx_files
 from tfbert.commands.models import open_served, open_trained
-from tfbert.config import ExportSettings
+from tfbert.config import ExportSettings, ExportTarget
 from tfbert.errors import UserError
 from tfbert.modeling import BertEncoder, save_model
 from tfbert.modeling.families import family_named_in
@@ -24,7 +24,8 @@ from tfbert.modeling.layers import pool
 from tfbert.modeling.sentence_modules import SentenceModules
 from tfbert.serving import Served
 from tfbert.serving.embedding import Embedding
-from tfbert.serving.int8 import Int8Model, differences, outputs_of, write_int8
+from tfbert.serving.onnx_file import differences, outputs_of, write_onnx
+from tfbert.serving.onnx_model import OnnxModel
 from tfbert.tasks.classify.head import ClassifyHead
 from tfbert.tasks.classify.model import ClassifyModel
 from tfbert.tasks.classify.pipeline import ClassifyPipeline
@@ -81,10 +82,14 @@ def test_each_way_to_infer_follows_the_layers_as_they_train(family, head, tmp_pa
     [found] = fast(rows).values()
     np.testing.assert_allclose(found.numpy()[real], expected, atol=1e-5)
 
-    write_int8(served, tmp_path / "model.onnx")
+    write_onnx(served, tmp_path / "float32.onnx", quantizes=False)
+    [found] = OnnxModel(tmp_path / "float32.onnx").in_chunks(tf.nest.map_structure(np.asarray, rows)).values()
+    np.testing.assert_allclose(found[real], expected, atol=2e-5)
+
+    write_onnx(served, tmp_path / "model.onnx", quantizes=True)
     onnxruntime.InferenceSession(tmp_path / "model.onnx")
     assert "onnxruntime" not in capfd.readouterr().err  # It has no warning for the user.
-    model = Int8Model(tmp_path / "model.onnx")
+    model = OnnxModel(tmp_path / "model.onnx")
     [found] = model(rows).values()
     assert 0 < np.linalg.norm(found[real] - expected) < 0.03 * np.linalg.norm(expected)
     [alone] = model({name: values[:1] for name, values in rows.items()}).values()
@@ -138,7 +143,7 @@ def test_an_op_without_a_translation_is_named(tmp_path):
 
     served = Served(BertEncoder(CONFIG), VOCABULARY, Sorted(SentenceModules()), 32, ExportSettings())
     with pytest.raises(UserError, match="uses TopKV2"):
-        write_int8(served, tmp_path / "model.onnx")
+        write_onnx(served, tmp_path / "model.onnx", quantizes=True)
 
 
 def test_differences_are_those_worked_out_by_hand():
@@ -173,12 +178,12 @@ def test_an_export_reports_both_scores_and_its_file_runs_by_itself(cli, models, 
 @pytest.mark.parametrize("task", ["qa", "fill-mask"])
 def test_the_other_heads_are_scored_too(task, models, labelled, toy, tmp_path):
     name, data = str(models(task)), toy.held_out if task == "fill-mask" else labelled[task].held_out
-    served = open_served(name, {}, ExportSettings())
+    served, target = open_served(name, {}, ExportSettings(tokenizer=False)), ExportTarget(output="x", quantize="int8")
     (tmp_path / "assets.extra").mkdir()
-    report = add_int8(served, open_held_out(open_trained(name, {}), [str(data)]), tmp_path)["int8"]
+    report = add_onnx_files(served, target, open_held_out(open_trained(name, {}), [str(data)]), tmp_path)["int8"]
     exact, quantized = report["float32_scores"]["loss"], report["int8_scores"]["loss"]
     assert 5e-6 < abs(quantized - exact) < 0.02, "More than rounding, or the file was not what was scored."
-    assert add_int8(served, None, tmp_path)["int8"]["mean_probability_difference"] < 0.02
+    assert add_onnx_files(served, target, None, tmp_path)["int8"]["mean_probability_difference"] < 0.02
 
 
 def test_mistakes_are_named(cli, toy, tmp_path, monkeypatch):
@@ -190,7 +195,6 @@ def test_mistakes_are_named(cli, toy, tmp_path, monkeypatch):
         (["--quantize", "int8", "--eval", tmp_path / "none.csv"], "No file matches"),
         (["--quantize", "int8", "--label-column", "y"], "files of --eval"),
         (["--quantize", "int8", "--eval", toy.held_out], "gives embeddings"),
-        (["--quantize", "int8", "--prompt", "ba "], "cannot add a prompt"),
     ]:
         cli(*command, *flags).assert_refused(words)
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
