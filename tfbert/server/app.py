@@ -5,6 +5,7 @@ import base64
 import hashlib
 import re
 import time
+import traceback
 from collections.abc import Awaitable, Callable, Mapping
 from importlib import resources
 from typing import Any
@@ -78,8 +79,9 @@ class Service:
                 response = _json(error(refusal), refusal.status)
             except ClientDisconnect:
                 response = Response(status_code=_CLIENT_LEFT)
-            except Exception as failure:  # Its message may quote a text, so the log gets only its type.
-                log.warning(f"A request to {route} failed with {type(failure).__name__}.")
+            except Exception as failure:  # Its message may quote a text, so the log gets only its type and place.
+                place = traceback.extract_tb(failure.__traceback__)[-1]
+                log.warning(f"A request to {route} failed: {type(failure).__name__} at {place.filename}:{place.lineno}")
                 response = _json(error(Refusal(500, f"The server failed with {type(failure).__name__}.")), 500)
             self._metrics.requests.labels(route, response.status_code).inc()
             return response

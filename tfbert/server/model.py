@@ -90,8 +90,8 @@ class Version:
 def _warmed_up(signature: Signature) -> Signature:
     def sample(name: str) -> np.ndarray:
         if not signature.takes_text:
-            return np.full([1, 3], name != "token_type_ids", np.int32)
-        return np.array([ROLES[0].encode() if name == PROMPT_NAME else b"a [MASK] b"], object)
+            return np.full([2, 3], name != "token_type_ids", np.int32)
+        return np.array([ROLES[0].encode() if name == PROMPT_NAME else text for text in (b"a [MASK] b", b"")], object)
 
     signature({name: sample(name) for name in signature.definition.inputs})
     return signature

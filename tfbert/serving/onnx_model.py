@@ -45,7 +45,8 @@ class OnnxModel:
         for chosen in _chunks(lengths):
             found = self({name: rows[name][chosen, : lengths[chosen[0]]] for name in self._inputs})
             for name, values in found.items():
-                outputs[name][chosen, : values.shape[1]] = values
+                place: Any = (chosen, *map(slice, values.shape[1:]))
+                outputs[name][place] = values
         return outputs
 
 
