@@ -157,13 +157,13 @@ def test_a_large_request_goes_in_pieces_and_ends_when_its_client_has_left(small,
 
 
 @given(st.lists(st.integers(1, 1500), min_size=1, max_size=60))
-def test_chunks_hold_each_row_once_with_little_padding(lengths):
+def test_chunks_hold_each_row_once_and_are_bounded(lengths):
     lengths = np.array(lengths)
     chunks = list(_chunks(lengths))
     assert sorted(np.concatenate(chunks)) == list(range(len(lengths)))
     for chunk in chunks:
-        assert len(chunk) * lengths[chunk[0]] - lengths[chunk].sum() in range(25)
-        assert len(chunk) == 1 or lengths[chunk].sum() <= 1024
+        assert lengths[chunk[0]] == lengths[chunk].max()
+        assert len(chunk) * lengths[chunk[0]] <= 2048
 
 
 def test_sigterm_finishes_what_was_accepted(exported):

@@ -68,7 +68,7 @@ def random_model(family, head, folder):
         ("roberta", "fill-mask"),
     ],
 )
-def test_each_way_to_infer_follows_the_layers_as_they_train(family, head, tmp_path, capfd):
+def test_each_way_to_infer_follows_the_layers_as_they_train(family, head, tmp_path, capfd, monkeypatch):
     served, rows = random_model(family, head, tmp_path), rows_of([40, 3, 17, *[32] * 7], 40)
     [expected] = outputs_of(served, rows).values()
     real = rows["attention_mask"].numpy() > 0 if expected.shape.rank == 3 else ...
@@ -83,6 +83,7 @@ def test_each_way_to_infer_follows_the_layers_as_they_train(family, head, tmp_pa
     np.testing.assert_allclose(found.numpy()[real], expected, atol=1e-5)
 
     write_onnx(served, tmp_path / "float32.onnx", quantizes=False)
+    monkeypatch.setattr("tfbert.serving.onnx_model._CHUNK_POSITIONS", 100)
     [found] = OnnxModel(tmp_path / "float32.onnx").in_chunks(tf.nest.map_structure(np.asarray, rows)).values()
     np.testing.assert_allclose(found[real], expected, atol=2e-5)
 
@@ -137,12 +138,12 @@ def test_a_translated_graph_gives_what_tensorflow_does(function):
 
 
 def test_an_op_without_a_translation_is_named(tmp_path):
-    class Sorted(Embedding):
+    class Odd(Embedding):
         def forward(self, model, rows):
-            return tf.math.top_k(super().forward(model, rows), 2).values
+            return tf.math.cumprod(super().forward(model, rows))
 
-    served = Served(BertEncoder(CONFIG), VOCABULARY, Sorted(SentenceModules()), 32, ExportSettings())
-    with pytest.raises(UserError, match="uses TopKV2"):
+    served = Served(BertEncoder(CONFIG), VOCABULARY, Odd(SentenceModules()), 32, ExportSettings())
+    with pytest.raises(UserError, match="uses Cumprod"):
         write_onnx(served, tmp_path / "model.onnx", quantizes=True)
 
 

@@ -6,7 +6,7 @@
 | `Compiled` | Training on a GPU | A micro-batch's two passes as one XLA program |
 | `Staged` | Training on a CPU | Small XLA programs, which layers that are alike share |
 | `Inference` | Predicting and serving | Kernels that copy no weight, and no work on padding |
-| `onnx_graph.Onnx`, `Int8` | Export for ONNX Runtime | Its kernels, in float32 or with 8-bit products |
+| `onnx_graph.Onnx`, `Int8` | Export for ONNX Runtime | Its kernels, in float32 or 8 bits, and no work on padding |
 
 A layer computes with its `backend`, which `with backend.attached_to(model)` sets for one trace.
 """

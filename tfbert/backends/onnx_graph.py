@@ -30,7 +30,7 @@ class Onnx(Inference):
     """Leaves a placeholder in the trace for each kernel, and notes in `substitutes` what to write for it."""
 
     def __init__(self, longest: int) -> None:
-        super().__init__(longest, skips_padding=False)
+        super().__init__(longest)
         self.substitutes: dict[tf.Operation, Substitute] = {}
 
     def _product(self, onnx: Builder, x: str, weight: np.ndarray) -> str:
@@ -42,6 +42,13 @@ class Onnx(Inference):
             return product if bias is None else onnx("Add", product, bias.numpy())
 
         return self._placeholder([x], [x.shape[0], weight.shape[0]], write)
+
+    def project(self, x: tf.Tensor, *layers: Any) -> list[tf.Tensor]:
+        """In one product, since the file holds the joined weights."""
+        with tf.init_scope():
+            weight = tf.concat([layer.weight for layer in layers], 0)
+            bias = tf.concat([layer.bias for layer in layers], 0)
+        return tf.split(self._linear(x, weight, bias), len(layers), axis=1)
 
     def _layer_norm(self, x: tf.Tensor, weight: tf.Tensor, bias: tf.Tensor | None, epsilon: float) -> tf.Tensor:
         def write(onnx: Builder, x: str) -> str:
@@ -103,7 +110,7 @@ def _quantized(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _integer_product(onnx: Builder, x: str, weight: np.ndarray) -> str:
     integers, scales = _quantized(weight)
-    peaks = onnx("Max", onnx("ReduceMax", x, axes=[1]), onnx("Neg", onnx("ReduceMin", x, axes=[1])), _TINY)
+    peaks = onnx("Max", onnx("ReduceMax", x, [1]), onnx("Neg", onnx("ReduceMin", x, [1])), _TINY)
     steps = onnx("Div", peaks, np.float32(_LARGEST_ACTIVATION))
     zeros = onnx("Expand", _ZERO, onnx("Shape", x, end=1))
     activations = onnx("QuantizeLinear", x, onnx("Squeeze", steps, [1]), zeros, axis=0)

@@ -17,7 +17,7 @@ class Builder:
     """An ONNX graph in the making. A node or a constant that is asked for twice, such as a tied table, is made once."""
 
     def __init__(self) -> None:
-        opsets = [helper.make_opsetid("", 17), helper.make_opsetid(RUNTIME_DOMAIN, 1)]
+        opsets = [helper.make_opsetid("", 18), helper.make_opsetid(RUNTIME_DOMAIN, 1)]
         self.model = helper.make_model(onnx.GraphProto(name="tfbert"), opset_imports=opsets, ir_version=8)
         self._names: dict[object, str] = {}
 
@@ -29,6 +29,13 @@ class Builder:
             self._names[key] = f"{op}_{len(self._names)}"
             self.model.graph.node.append(helper.make_node(op, names, [self._names[key]], **attributes))
         return self._names[key]
+
+    def several(self, count: int, op: str, *inputs: Value, **attributes: Any) -> list[str]:
+        """Adds an op with so many outputs, and returns their names."""
+        first = self(op, *inputs, **attributes)
+        node = next(node for node in reversed(self.model.graph.node) if node.output[0] == first)
+        node.output[1:] = [f"{first}_{index}" for index in range(1, count)]
+        return list(node.output)
 
     def constant(self, value: Value) -> str:
         array = np.asarray(value, np.int64 if isinstance(value, list) else None)
@@ -132,9 +139,18 @@ def _one_hot(onnx: Builder, op: tf.Operation, indices: str, _: str, on: str, off
 
 
 def _split(onnx: Builder, op: tf.Operation, _: str, x: str) -> list[str]:
-    axis = _static(op, 0)
-    size = op.outputs[0].shape[axis]
-    return [onnx("Slice", x, [part * size], [(part + 1) * size], [axis]) for part in range(len(op.outputs))]
+    return onnx.several(len(op.outputs), "Split", x, axis=_static(op, 0), num_outputs=len(op.outputs))
+
+
+def _top_k(onnx: Builder, op: tf.Operation, x: str, count: str) -> list[str]:
+    values, indices = onnx.several(2, "TopK", x, onnx("Reshape", onnx.cast(count, np.int64), [1]))
+    return [values, onnx.cast(indices, op.outputs[1].dtype.as_numpy_dtype)]
+
+
+def _floor_divide(onnx: Builder, op: tf.Operation, x: str, y: str) -> str:
+    if not op.outputs[0].dtype.is_integer:
+        raise Untranslatable(op.type)
+    return onnx("Div", onnx("Sub", x, onnx("Mod", x, y)), y)
 
 
 def _strided_slice(onnx: Builder, op: tf.Operation, x: str, begin: str, end: str, _: str) -> str:
@@ -166,6 +182,15 @@ def _strided_slice(onnx: Builder, op: tf.Operation, x: str, begin: str, end: str
     return x
 
 
+def _segment_max(onnx: Builder, op: tf.Operation, values: str, segments: str, count: str) -> str:
+    """For a vector of integers. The segment -1, which TensorFlow drops, is a spare one at the end."""
+    if op.inputs[0].shape.rank != 1 or not op.outputs[0].dtype.is_integer:
+        raise Untranslatable(op.type)
+    size = onnx("Add", onnx.cast(count, np.int64), [1])
+    least = onnx("Expand", np.array(op.outputs[0].dtype.min, _dtype(op)), size)
+    return onnx("Slice", onnx("ScatterElements", least, segments, values, reduction="max"), [0], [-1])
+
+
 def _divide_no_nan(onnx: Builder, op: tf.Operation, x: str, y: str) -> str:
     zero = np.zeros((), _dtype(op))
     return onnx("Where", onnx("Equal", y, zero), zero, onnx("Div", x, y))
@@ -176,7 +201,7 @@ def _renamed(name: str) -> Rule:
 
 
 def _reduction(name: str) -> Rule:
-    return lambda onnx, op, x, _: onnx(name, x, axes=_axes(op, 1), keepdims=int(op.get_attr("keep_dims")))
+    return lambda onnx, op, x, _: onnx(name, x, _axes(op, 1), keepdims=int(op.get_attr("keep_dims")))
 
 
 # A rule takes the builder, the op and the ONNX names of its inputs, and gives those of its outputs.
@@ -193,6 +218,7 @@ RULES: dict[str, Rule] = {name: _renamed(theirs) for name, theirs in _RENAMED.it
     "Erfc": lambda onnx, op, x: onnx("Sub", np.ones((), _dtype(op)), onnx("Erf", x)),
     "ExpandDims": lambda onnx, op, x, _: onnx("Unsqueeze", x, _axes(op, 1)),
     "Fill": lambda onnx, op, shape, value: onnx("Expand", value, onnx.cast(shape, np.int64)),
+    "FloorDiv": _floor_divide,
     "GatherV2": _gather,
     "MatMul": _product,
     "Max": _reduction("ReduceMax"),
@@ -212,10 +238,13 @@ RULES: dict[str, Rule] = {name: _renamed(theirs) for name, theirs in _RENAMED.it
     "Split": _split,
     "Square": lambda onnx, op, x: onnx("Mul", x, x),
     "StridedSlice": _strided_slice,
-    "Sum": lambda onnx, op, x, _: onnx("ReduceSum", x, _axes(op, 1), keepdims=int(op.get_attr("keep_dims"))),
+    "Sum": _reduction("ReduceSum"),
+    "TopKV2": _top_k,
     "Transpose": lambda onnx, op, x, _: onnx("Transpose", x, perm=_static(op, 1)),
     "Unpack": lambda onnx, op, x: [
         onnx("Gather", x, np.int64(index), axis=op.get_attr("axis")) for index in range(len(op.outputs))
     ],
+    "UnsortedSegmentMax": _segment_max,
+    "Where": lambda onnx, op, x: onnx("Transpose", onnx("NonZero", x)),
     "ZerosLike": lambda onnx, op, x: _filled(onnx, op, x, 0),
 }

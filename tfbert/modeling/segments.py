@@ -174,7 +174,7 @@ class PackedSegments(Segments):
     def _queries_among(self, tokens: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """For rows of tokens, the indices of their queries and then -1; and the places at which those stand."""
         queries = tf.where(tokens < 0, -1, _at(self._query_of, tokens))
-        places = tf.argsort(tf.cast(queries < 0, tf.int32), stable=True)
+        places = tf.math.top_k(tf.cast(queries >= 0, tf.int32), tf.shape(queries)[1]).indices  # A stable sort.
         return tf.gather(queries, places, batch_dims=1), places
 
     def sequences(self) -> Sequences:

@@ -20,7 +20,7 @@ from tfbert.server.model import Arrays, Signature
 
 BATCH_TOKENS = 2048
 _BYTES_A_TOKEN = 4
-_THREADS = 1
+_FEW_TOKENS = 256  # Below this, a batch is slower for each token.
 
 
 class Piece(NamedTuple):
@@ -61,8 +61,8 @@ class Batcher:
     def __init__(self, metrics: Metrics) -> None:
         self._metrics = metrics
         self._waiting = collections.deque[_Job]()
-        self._threads = ThreadPoolExecutor(_THREADS, "model")
-        self._running = 0
+        self._thread = ThreadPoolExecutor(1, "model")
+        self._is_busy = False
 
     def submit(self, signature: Signature, piece: Piece) -> asyncio.Future[Arrays]:
         job = _Job(signature, piece, asyncio.get_running_loop().create_future())
@@ -71,21 +71,26 @@ class Batcher:
         return job.answer
 
     def close(self) -> None:
-        self._threads.shutdown()
+        self._thread.shutdown()
 
-    def _start(self) -> None:
-        if self._waiting and self._running < _THREADS:
-            jobs = self._next_batch()
-            self._running += 1
+    def _start(self, last_tokens: int = 0) -> None:
+        if self._waiting and not self._is_busy:
+            jobs = self._next_batch(last_tokens)
+            self._is_busy = True
             self._metrics.batch_rows.observe(sum(job.piece.rows for job in jobs))
-            computing = asyncio.get_running_loop().run_in_executor(self._threads, _outcomes, jobs)
+            computing = asyncio.get_running_loop().run_in_executor(self._thread, _outcomes, jobs)
             computing.add_done_callback(functools.partial(self._finish, jobs))
 
-    def _next_batch(self) -> list[_Job]:
-        """The oldest job, and those of its kind that fit beside it."""
+    def _next_batch(self, last_tokens: int) -> list[_Job]:
+        """The oldest job, and those of its kind that fit beside it.
+
+        It takes half of all that is in flight. With every client in one batch, the model would idle while they get
+        their answers and ask again.
+        """
+        in_flight = last_tokens + sum(job.piece.tokens for job in self._waiting)
         jobs = [self._waiting.popleft()]
         kind = jobs[0].kind
-        room = BATCH_TOKENS - jobs[0].piece.tokens
+        room = min(max(in_flight // 2, _FEW_TOKENS), BATCH_TOKENS) - jobs[0].piece.tokens
         others = collections.deque[_Job]()
         for job in self._waiting:
             if job.piece.tokens <= room and job.kind == kind:
@@ -97,8 +102,8 @@ class Batcher:
         return jobs
 
     def _finish(self, jobs: list[_Job], computing: asyncio.Future[list[Arrays | Exception]]) -> None:
-        self._running -= 1
-        self._start()  # The model works on while the answers are sent.
+        self._is_busy = False
+        self._start(sum(job.piece.tokens for job in jobs))  # The model works on while the answers are sent.
         for job, outcome in zip(jobs, computing.result(), strict=True):
             if job.answer.cancelled():
                 continue

@@ -36,7 +36,7 @@ class Export(Version):
         runtime = _choose_runtime(description, runtime)
         found = meta_graph((folder / GRAPH).read_bytes()).signature_def
         definitions = {name: found[name] for name in sorted(found) if not name.startswith("__")}
-        saved_model = functools.cache(lambda: Server(folder, _IN_THE_CALLERS_THREAD))
+        saved_model = functools.cache(lambda: Server(folder))
         staged = None if runtime == "tensorflow" else _Staged(folder, runtime, description[runtime], saved_model)
 
         def open_signature(name: str) -> Signature:

@@ -9,8 +9,7 @@ import onnxruntime
 
 from tfbert.resources import usable_cores
 
-_CHUNK_POSITIONS = 2**10  # More are no faster on a CPU, as the activations leave its cache.
-_COST_OF_A_CALL = 24  # In tokens: each call reads all weights.
+_CHUNK_POSITIONS = 2**11  # More are no faster on a CPU, as the activations leave its cache.
 
 
 class OnnxModel:
@@ -33,9 +32,9 @@ class OnnxModel:
         return dict(zip(self.shapes, self._session.run(None, inputs), strict=True))
 
     def in_chunks(self, rows: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """The same outputs in bounded memory, with little work on padding. Those of padding mean nothing."""
+        """The same outputs in bounded memory. Those of padding mean nothing."""
         count, width = rows["attention_mask"].shape
-        if count == 1:
+        if count * width <= _CHUNK_POSITIONS:
             return self(rows)
         lengths = rows["attention_mask"].sum(1)
         outputs = {
@@ -51,11 +50,9 @@ class OnnxModel:
 
 
 def _chunks(lengths: np.ndarray) -> Iterator[np.ndarray]:
-    """The rows, longest first. A chunk ends where another call costs less than padding the rest."""
+    """The rows, longest first. Only attention computes their padding."""
     order = np.argsort(-lengths, kind="stable")
     while len(order):
-        longest = lengths[order[0]]
-        fitting = order[: max(_CHUNK_POSITIONS // longest, 1)]
-        count = np.searchsorted(np.cumsum(longest - lengths[fitting]), _COST_OF_A_CALL, side="right")
+        count = max(_CHUNK_POSITIONS // lengths[order[0]], 1)
         yield order[:count]
         order = order[count:]
