@@ -48,6 +48,15 @@ def pytest_collection_modifyitems(config, items):
     items.sort(key=lambda item: item.path.stem not in LONGEST)  # So that no process is left with one at the end.
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _quick_tracing():
+    """Most of the tests' time goes into making ops, each of which leaves objects behind and passes a wrapper."""
+    import tensorflow as tf
+
+    tf.debugging.disable_traceback_filtering()
+    gc.set_threshold(50_000, 20, 100)
+
+
 @pytest.fixture(scope="module", autouse=True)
 def _short_collections():
     """Tracing a graph sets off many collections, and each would go through all that has been imported or cached."""

@@ -60,6 +60,7 @@ def detach(out, err):
 
 def _run(arguments, environment, first):
     gc.freeze()  # Each collection would go through all of TensorFlow, and so copy its pages.
+    sys.modules["tensorflow"].debugging.disable_traceback_filtering()  # It slows the making of each op.
     os.environ.clear()
     os.environ.update(environment)
     first()

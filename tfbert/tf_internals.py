@@ -133,10 +133,10 @@ def all_layers(model: keras.Layer) -> list[keras.Layer]:
     return model._flatten_layers()
 
 
-def meta_graph(saved_model: bytes) -> tf.compat.v1.MetaGraphDef:
-    """The graph and the signatures in the content of a saved_model.pb."""
-    [found] = saved_model_pb2.SavedModel.FromString(saved_model).meta_graphs
-    return found
+def saved_graph(saved_model: bytes) -> tf.compat.v1.GraphDef:
+    """The graph in the content of a saved_model.pb."""
+    [meta_graph] = saved_model_pb2.SavedModel.FromString(saved_model).meta_graphs
+    return meta_graph.graph_def
 
 
 def record_writer(file: BinaryIO) -> RecordWriter:

@@ -144,7 +144,7 @@ def test_openais_client_gets_the_vectors_of_predict(served, models):
         ({"input": []}, "one or more"),
         ({"input": "a", "dimensions": 999}, "must be 1 to"),
         ({"input": "a", "encoding_format": "int8"}, "float or base64"),
-        ({"input": "a", "extra_body": {"prompt_name": "x"}}, "query or document"),
+        ({"input": "a", "extra_body": {"prompt_name": "query"}}, "has no prompts"),
     ]:
         with pytest.raises(openai.BadRequestError, match=words):
             client.embeddings.create(model="toy", **options)

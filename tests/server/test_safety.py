@@ -63,6 +63,7 @@ def test_mistakes_are_told_before_anything_is_served(cli, exported, models, monk
     for model, flags, words in [
         (export, ["--max-length", 9], "fixed in an export"),
         (export, ["--runtime", "int8"], "--quantize int8"),
+        (export, ["--host", "localhost:1"], "with --port"),
         (export, ["--name", "a/b"], "slash"),
         (models("classify"), ["--runtime", "onnx"], "is for exports"),
         (tmp_path, [], "neither a model nor an export"),
@@ -98,7 +99,7 @@ def test_each_limit_is_named(small, monkeypatch):
         (iter([b" " * 9000] * 3), {}, 413, "20,000 bytes"),  # In chunks, with no length told.
         (b"", {"Content-Length": 10**12}, 413, "20,000 bytes"),
         (b'{"x": ' + b"[" * 2000 + b"]" * 2000 + b"}", {}, 400, "depth"),
-        (b'{"instances": ["caf\xe9"]}', {}, 400, "UTF-8"),
+        (b'{"instances": ["caf\xe9"]}', {}, 400, "0xe9 in position 19"),
         (b"[]", {}, 400, "object"),
         (BODY, {"Content-Encoding": "gzip"}, 415, "compression"),
     ]:

@@ -82,7 +82,14 @@ def test_a_new_version_goes_live_without_a_lost_request_and_a_broken_one_does_no
 def test_a_server_does_not_start_on_a_broken_version(cli, exported, tmp_path, name, damage, words):
     place(exported("classify"), tmp_path / "1")
     (tmp_path / "1" / name).write_bytes(damage((tmp_path / "1" / name).read_bytes()))
-    cli("serve", tmp_path, "--port", 0, "--runtime", "tensorflow").assert_refused("Version 1", words)
+    cli("serve", tmp_path, "--port", 0).assert_refused("Version 1", words)
+
+
+def test_every_signature_answers_once_the_files_are_gone(exported, tmp_path):
+    place(exported("classify"), tmp_path / "1")
+    with tfbert.serve(tmp_path, port=0, poll_seconds=0.05) as url:
+        shutil.rmtree(tmp_path / "1")
+        assert ask(url, "/v1/embeddings", {"input": "ba"}).status == 200
 
 
 def test_a_version_counts_once_it_has_its_graph_and_changes_with_any_file(tmp_path):

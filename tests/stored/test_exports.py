@@ -1,7 +1,7 @@
 """Exports of `v1/classifier`, which the server must keep opening.
 
-`first` is from commit 01585138a. `released` is from ad400d5ef, with an 8-bit file that takes only token ids. `staged` has
-both ONNX files with their stages.
+`first` is from commit 01585138a. `released` is from ad400d5ef, with an 8-bit file that takes only token ids.
+`staged` has both ONNX files with their stages.
 """
 
 import json

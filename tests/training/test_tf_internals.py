@@ -58,5 +58,5 @@ def test_a_saved_model_gives_its_graph(tmp_path):
     module = tf.Module()
     module.weight = tf.Variable(1.0)
     tf.saved_model.save(module, str(tmp_path))
-    graph = tf_internals.meta_graph((tmp_path / "saved_model.pb").read_bytes()).graph_def
+    graph = tf_internals.saved_graph((tmp_path / "saved_model.pb").read_bytes())
     assert "VarHandleOp" in {node.op for node in graph.node}

@@ -94,7 +94,9 @@ def add_onnx_files(served: Served, target: ExportTarget, held_out: HeldOut | Non
         log.info(f"{path.relative_to(folder)}: {path.stat().st_size / 1e6:,.1f} MB, for ONNX Runtime.")
         model = OnnxModel(path)
         pairs = ((tf.nest.map_structure(np.asarray, exact(row)), model(row)) for row in rows)
-        report = _compare_int8(served, held_out, model, pairs) if runtime == "int8" else _check_float32(pairs)
+        report = (
+            _compare_int8(served, held_out, model, pairs, len(rows)) if runtime == "int8" else _check_float32(pairs)
+        )
         reports[runtime] = {"file": path.name, "sha256": files.file_digest(path), "compared_rows": len(rows), **report}
         pipelines[runtime] = served.pipeline
         if held_out and "abstention" in report:
@@ -110,14 +112,16 @@ def _check_float32(pairs: Iterable[Any]) -> dict[str, float]:
     return {"largest_difference": largest}
 
 
-def _compare_int8(served: Served, held_out: HeldOut | None, model: Any, pairs: Iterable[Any]) -> dict[str, Any]:
+def _compare_int8(
+    served: Served, held_out: HeldOut | None, model: Any, pairs: Iterable[Any], rows: int
+) -> dict[str, Any]:
     from tfbert.serving.onnx_file import FromOnnxFile, differences
 
     found = differences(pairs, served.pipeline.details.get("thresholds"))
     if not all(map(math.isfinite, found.values())):
         raise UserError("The int8 model's outputs are not finite. Nothing was exported. Leave out --quantize.")
     source = "held-out rows" if held_out else "rows of Python's manual (--eval gives your own, and scores)"
-    log.info(f"int8 against float32, on {source}: {_listed(found)}")
+    log.info(f"int8 against float32, on {rows} {source}: {_listed(found)}")
     report: dict[str, Any] = dict(found)
     if held_out:
         score = functools.partial(held_out.score, served.model, _ROWS_AT_ONCE, LocalCommunicator())

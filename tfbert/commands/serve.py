@@ -69,7 +69,9 @@ def _live(model: str, given: Mapping[str, Any]) -> Iterator[Any]:
     if not is_export and settings.runtime not in ("auto", "tensorflow"):
         raise UserError(f"--runtime {settings.runtime} is for exports, and {model} is none.")
     if not is_export and versions.folder.is_dir() and not any(versions.folder.glob("*.json")):
-        raise UserError(f"{model} is neither a model nor an export with a version. `tfbert export` adds one.")
+        inner = sorted(path.name for path in versions.folder.glob("[!.0-9]*") if path.is_dir())
+        remedy = f"Did you mean {Path(model, inner[0])}?" if inner else "`tfbert export` adds one."
+        raise UserError(f"{model} is neither a model nor an export with a version. {remedy}")
     from tfbert.server.model import traced_version
     from tfbert.server.watcher import Live, Watcher
 

@@ -20,7 +20,9 @@ class ServeSettings(Settings):
     name: str | None = option(None, "The model's name in URLs.  [default: that of its folder]", metavar="NAME")
     no_api_key: bool = option(False, "Answer anyone who can reach the address.", flags="--no-api-key")
     runtime: str = option(
-        "auto", "What runs an export. auto takes the first of the others that it has.", choices=("auto", *RUNTIMES)
+        "auto",
+        "What runs an export. On a CPU, auto takes the first of the others that it has.",
+        choices=("auto", *RUNTIMES),
     )
     max_body_bytes: int = option(2**22, "A larger request is refused.", minimum=1)
     max_rows: int = option(1024, "The most texts, pairs or sequences in a request.", minimum=1)
@@ -29,6 +31,8 @@ class ServeSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.host.count(":") == 1:
+            raise UserError("--host takes an address alone. Give its port with --port.")
         if self.name is not None and not re.fullmatch(r"[^/:]+", self.name):
             raise UserError("--name must not be empty, nor have a slash or a colon.")
 

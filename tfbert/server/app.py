@@ -56,6 +56,7 @@ class Service:
         rerank = self._guarded("rerank", self._queueing(rerank_api.rerank), rerank_api.error)
         routes = [
             Route("/v1/embeddings", embeddings, methods=["POST"]),
+            Route("/embeddings", embeddings, methods=["POST"]),  # For a client whose base URL lacks the /v1.
             Route("/rerank", rerank, methods=["POST"]),
             *(Route(path + ":{verb}", predict, methods=["POST"]) for path in _MODEL_PATHS),
             *(Route(f"{path}/metadata", self._guarded("metadata", self._metadata)) for path in _MODEL_PATHS),

@@ -63,6 +63,7 @@ class Batcher:
         self._waiting = collections.deque[_Job]()
         self._thread = ThreadPoolExecutor(1, "model")
         self._is_busy = False
+        self._is_closed = False
 
     def submit(self, signature: Signature, piece: Piece) -> asyncio.Future[Arrays]:
         job = _Job(signature, piece, asyncio.get_running_loop().create_future())
@@ -71,10 +72,11 @@ class Batcher:
         return job.answer
 
     def close(self) -> None:
+        self._is_closed = True  # Requests are left only if the user would not wait for them.
         self._thread.shutdown()
 
     def _start(self, last_tokens: int = 0) -> None:
-        if self._waiting and not self._is_busy:
+        if self._waiting and not (self._is_busy or self._is_closed):
             jobs = self._next_batch(last_tokens)
             self._is_busy = True
             self._metrics.batch_rows.observe(sum(job.piece.rows for job in jobs))

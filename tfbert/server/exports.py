@@ -10,15 +10,14 @@ import numpy as np
 import tensorflow as tf
 
 from tfbert import files
+from tfbert.backends import for_cpu
 from tfbert.config.serving import RUNTIMES
 from tfbert.console import log
 from tfbert.errors import UserError
 from tfbert.server.model import Arrays, Signature, Version
-from tfbert.server.versions import GRAPH
 from tfbert.serving import stages
 from tfbert.serving.replay import Server
 from tfbert.serving.saved_model import FORMAT_VERSION
-from tfbert.tf_internals import meta_graph
 
 _LONGEST_FOR_ONNX = 2048  # Tokens. There attention's memory grows with the square of the length.
 _FLAGS = {"int8": "--quantize int8", "onnx": "--onnx"}
@@ -34,9 +33,12 @@ class Export(Version):
         description = files.read_json(path)
         files.check_format(path, description.get("format_version"), FORMAT_VERSION)
         runtime = _choose_runtime(description, runtime)
-        found = meta_graph((folder / GRAPH).read_bytes()).signature_def
-        definitions = {name: found[name] for name in sorted(found) if not name.startswith("__")}
-        saved_model = functools.cache(lambda: Server(folder))
+        saved_model = Server(
+            folder
+        )  # Also beside an ONNX file: it may be broken, or gone by the time that it is needed.
+        definitions = {
+            name: found for name, found in sorted(saved_model.signatures.items()) if not name.startswith("__")
+        }
         staged = None if runtime == "tensorflow" else _Staged(folder, runtime, description[runtime], saved_model)
 
         def open_signature(name: str) -> Signature:
@@ -44,7 +46,7 @@ class Export(Version):
                 return Signature(
                     definitions[name], functools.partial(staged.run, name, list(definitions[name].outputs))
                 )
-            return Signature(definitions[name], functools.partial(saved_model().run, name))
+            return Signature(definitions[name], functools.partial(saved_model.run, name))
 
         super().__init__(
             number, description, runtime, {name: functools.partial(open_signature, name) for name in definitions}
@@ -58,8 +60,10 @@ class Export(Version):
 def _choose_runtime(description: Mapping[str, Any], wanted: str) -> str:
     own = [name for name in RUNTIMES if name in description and description.get("staged_signatures")]
     if wanted in _FLAGS and wanted not in own:
-        raise UserError(f"It has no {wanted} file that runs from text. Export the model with {_FLAGS[wanted]}.")
-    chosen = next(iter(own), "tensorflow") if wanted == "auto" else wanted
+        remedy = "Leave out --runtime" if wanted in description else f"Export the model with {_FLAGS[wanted]}"
+        raise UserError(f"It has no {wanted} file that runs from text. {remedy}.")
+    fastest = own[0] if own and for_cpu() else "tensorflow"
+    chosen = fastest if wanted == "auto" else wanted
     if chosen != "tensorflow" and not importlib.util.find_spec("onnxruntime"):
         raise UserError("Its ONNX file needs `pip install onnxruntime`. --runtime tensorflow does without.")
     if "int8" in description and "staged_signatures" not in description:
@@ -70,7 +74,7 @@ def _choose_runtime(description: Mapping[str, Any], wanted: str) -> str:
 class _Staged:
     """An ONNX file between its stages."""
 
-    def __init__(self, folder: Path, runtime: str, entry: Mapping[str, Any], saved_model: Any) -> None:
+    def __init__(self, folder: Path, runtime: str, entry: Mapping[str, Any], saved_model: Server) -> None:
         from tfbert.serving.onnx_model import OnnxModel
 
         path = folder / "assets.extra" / entry["file"]
@@ -93,7 +97,7 @@ class _Staged:
         """The SavedModel answers only those, so that no text's answer depends on the others."""
         is_long = np.zeros_like(rows["truncated"])
         is_long[rows["item"][rows["attention_mask"].sum(1) > _LONGEST_FOR_ONNX]] = True
-        parts = [self._saved_model().run(name, {key: values[is_long] for key, values in texts.items()})]
+        parts = [self._saved_model.run(name, {key: values[is_long] for key, values in texts.items()})]
         if not is_long.all():
             parts.append(self.run(name, outputs, {key: values[~is_long] for key, values in texts.items()}))
         places = np.argsort(np.argsort(~is_long, kind="stable"))

@@ -1,7 +1,6 @@
 """Who may ask, and how much a request may send."""
 
 import asyncio
-import codecs
 import hmac
 from typing import Any
 
@@ -22,8 +21,10 @@ class Guard:
     def check_caller(self, request: Request) -> None:
         if self._key:
             scheme, _, key = request.headers.get("authorization", "").partition(" ")
-            if scheme.lower() != "bearer" or not hmac.compare_digest(key.strip().encode(), self._key.encode()):
+            if scheme.lower() != "bearer":
                 raise Refusal(401, "Send the server's key in the header Authorization: Bearer KEY.")
+            if not hmac.compare_digest(key.strip().encode(), self._key.encode()):
+                raise Refusal(401, "That is not the server's key.")
         elif not self._settings.no_api_key and not _is_from_this_machine(request):
             raise Refusal(
                 403,
@@ -41,10 +42,10 @@ class Guard:
                 async for chunk in request.stream():
                     body += chunk
                     self._check_size(len(body))
-            content = orjson.loads(body.removeprefix(codecs.BOM_UTF8))  # It refuses nesting past 1,024 levels.
+            content = orjson.loads(body.decode("utf-8-sig"))  # It refuses nesting past 1,024 levels.
         except TimeoutError:
             raise Refusal(408, f"The body did not arrive within {BODY_SECONDS} seconds.") from None
-        except orjson.JSONDecodeError as error:
+        except (UnicodeDecodeError, orjson.JSONDecodeError) as error:
             raise Refusal(400, f"The body must be JSON in UTF-8: {error}.") from None
         if not isinstance(content, dict):
             raise Refusal(400, "The body must be a JSON object.")

@@ -67,6 +67,8 @@ def _texts(given: Any) -> list[Any]:
 
 
 async def _signature_for(call: Call, prompt: str | None) -> Signature:
+    if prompt is not None and not any(call.version.description.get("prompts", {}).values()):
+        raise Refusal(400, f'The model has no prompts. Leave out "{PROMPT_NAME}", and put any prefix in the text.')
     signature = await call.signature(f"embed_{prompt}" if f"embed_{prompt}" in call.version.names else "embed")
     if not signature.takes_text:
         raise Refusal(400, "The model is served with --no-tokenizer, and takes no text.")

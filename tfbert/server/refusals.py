@@ -22,7 +22,8 @@ def field(body: Mapping[str, Any], name: str, kind: type, default: Any = ..., st
     if value is None and default is not ...:
         return default
     if type(value) is not kind:
-        raise Refusal(status, f'"{name}" must be {_KINDS[kind]}.')
+        fault = "must be" if name in body else "is missing. Give"
+        raise Refusal(status, f'"{name}" {fault} {_KINDS[kind]}.')
     return value
 
 

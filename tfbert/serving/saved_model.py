@@ -26,7 +26,7 @@ from tfbert.serving.served import Served
 from tfbert.serving.signatures import Signatures, WarmUpRequest, input_names, make_signatures, sample_requests
 from tfbert.storage import Bucket, uploads
 from tfbert.storage.bucket import in_parallel
-from tfbert.tf_internals import meta_graph
+from tfbert.tf_internals import saved_graph
 from tfbert.version import __version__
 
 FORMAT_VERSION = 1
@@ -90,7 +90,7 @@ def _write(folder: Path, served: Served, signatures: Signatures, requests: Itera
 
 def ops_in(folder: Path) -> set[str]:
     """The types of the ops in a SavedModel."""
-    graph = meta_graph((folder / _GRAPH).read_bytes()).graph_def
+    graph = saved_graph((folder / _GRAPH).read_bytes())
     functions = graph.library.function
     nodes = [*graph.node, *(node for function in functions for node in function.node_def)]
     return {node.op for node in nodes} - {function.signature.name for function in functions}
