@@ -97,7 +97,7 @@ class _Staged:
         """The SavedModel answers only those, so that no text's answer depends on the others."""
         is_long = np.zeros_like(rows["truncated"])
         is_long[rows["item"][rows["attention_mask"].sum(1) > _LONGEST_FOR_ONNX]] = True
-        parts = [self._saved_model.run(name, {key: values[is_long] for key, values in texts.items()})]
+        parts: list[Arrays] = [self._saved_model.run(name, {key: values[is_long] for key, values in texts.items()})]
         if not is_long.all():
             parts.append(self.run(name, outputs, {key: values[~is_long] for key, values in texts.items()}))
         places = np.argsort(np.argsort(~is_long, kind="stable"))
