@@ -28,13 +28,14 @@ from turns import spread
 from tfbert.commands.process import prepare_for_tensorflow
 from tfbert.config.serving import RUNTIMES
 
+PEERS = ("plain:8", "plain:16", "fused:32", "plain:16:openvino", "int8:8", "int8:32", "fused_int8:16")
 LOADS = (("questions", 32), ("paragraphs", 32), ("questions", 1))
 _ALONE = {"DO_NOT_TRACK": "1", "INFINITY_ANONYMOUS_USAGE_STATS": "0", "HF_HUB_OFFLINE": "1"}
 
 
 def infinity(peer: str, files: Path) -> list[object]:
-    """Its command, for a peer such as plain:32. A folder of its own holds the one file that it should take."""
-    kind, batch_size = peer.split(":")
+    """Its command, for a peer such as plain:32 or plain:32:openvino. A folder of its own holds the one file that it should take."""
+    kind, batch_size, *provider = peer.split(":")
     folder = files / f"infinity-{kind}"
     if not folder.exists():
         patterns = ["*.json", "vocab.txt", *["model.safetensors"] * (kind == "torch")]
@@ -56,7 +57,16 @@ def infinity(peer: str, files: Path) -> list[object]:
     ]
     server = ["--url-prefix", "/v1", "--log-level", "error", "--no-model-warmup", "--no-bettertransformer"]
     # It finds a local file only from within its folder.
-    return ["env", "--chdir", folder, python_of("infinity").with_name("infinity_emb"), "v2", *engine, *model, *server]
+    return [
+        "env",
+        "--chdir",
+        folder,
+        python_of("-".join(["infinity", *provider])).with_name("infinity_emb"),
+        "v2",
+        *engine,
+        *model,
+        *server,
+    ]
 
 
 def vector_from(server: Running, text: str) -> np.ndarray:
@@ -93,8 +103,8 @@ def race(servers: dict[str, Running], texts: list[str], clients: int, options: A
     return {
         name: {
             "requests_a_second": spread(rates[name]),
-            "median_ms": round(1000 * np.median(times[name]), 2),
-            "p99_ms": round(1000 * np.percentile(times[name], 99), 1),
+            "median_ms": round(1000 * statistics.median(times[name]), 2),
+            "p99_ms": round(1000 * float(np.percentile(times[name], 99)), 1),
         }
         | ({"without_the_server_ms": round(statistics.median(alone[name]), 2)} if name in alone else {})
         for name in servers
@@ -105,7 +115,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, required=True, help="SQuAD's JSON.")
     parser.add_argument("--runtimes", nargs="*", default=RUNTIMES)
-    parser.add_argument("--peers", nargs="*", default=["plain:32", "int8:32"])
+    parser.add_argument("--peers", nargs="*", default=PEERS)
     parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=4, help="Of a turn.")
     parser.add_argument("--exported", type=Path, nargs=2, help="Our version and the peer's files, if they exist.")

@@ -21,6 +21,11 @@ REQUIREMENTS = {
     "transformers": ("transformers==5.27.1", "torch==2.13.0", "accelerate==1.15.0"),
     "setfit": ("setfit==1.2.0", "sentence-transformers==6.3.0", "transformers==5.27.1", "torch==2.13.0"),
     "infinity": ("infinity-emb[server,optimum,torch,logging]==0.0.78", "onnxruntime==1.32.0"),
+    "infinity-openvino": (
+        "infinity-emb[server,torch,logging]==0.0.78",
+        "optimum-onnx==0.1.0",
+        "onnxruntime-openvino==1.24.1",
+    ),
 }
 _SCRIPTS = Path(__file__).parent / "peers"
 _BUCKETS = 16  # Twice tfbert's default, for less padding.
