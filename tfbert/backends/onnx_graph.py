@@ -1,7 +1,7 @@
 """The back ends for ONNX Runtime, in float32 and in 8 bits, and the translation of their traces into ONNX graphs."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,17 +13,17 @@ from tfbert.backends.onnx_ops import RULES, RUNTIME_DOMAIN, Builder, Untranslata
 
 # Without VNNI, x86 adds two products of a byte and a weight in 16 bits. Larger weights would overflow them.
 _LARGEST_WEIGHT = 64
-_LARGEST_ACTIVATION = 127
+_STEP = np.float32(1 / 127)  # Of activations, as a share of a token's largest.
 _ZERO = np.uint8(128)
 _FEW_OUTPUTS = 16  # A head's last layer with fewer stays float32: it costs nothing, and its errors would all show.
 _TINY = np.float32(1e-30)
 
 
 class Substitute(NamedTuple):
-    """What takes the place of an op: `write` gets the builder and the names of the `inputs`."""
+    """What takes the place of an op: `write` gets the builder and the name of `input`."""
 
-    inputs: Sequence[tf.Tensor]
-    write: Callable[..., str]
+    input: tf.Tensor
+    write: Callable[[Builder, str], str]
 
 
 class Onnx(Inference):
@@ -41,39 +41,21 @@ class Onnx(Inference):
             product = self._product(onnx, x, weight.numpy())
             return product if bias is None else onnx("Add", product, bias.numpy())
 
-        return self._placeholder([x], [x.shape[0], weight.shape[0]], write)
-
-    def project(self, x: tf.Tensor, *layers: Any) -> list[tf.Tensor]:
-        """In one product, since the file holds the joined weights."""
-        with tf.init_scope():
-            weight = tf.concat([layer.weight for layer in layers], 0)
-            bias = tf.concat([layer.bias for layer in layers], 0)
-        return tf.split(self._linear(x, weight, bias), len(layers), axis=1)
+        return self._placeholder(x, weight.shape[0], write)
 
     def _layer_norm(self, x: tf.Tensor, weight: tf.Tensor, bias: tf.Tensor | None, epsilon: float) -> tf.Tensor:
         def write(onnx: Builder, x: str) -> str:
             shift = np.zeros(weight.shape, np.float32) if bias is None else bias.numpy()
             return onnx("LayerNormalization", x, weight.numpy(), shift, epsilon=float(epsilon))
 
-        return self._placeholder([x], x.shape, write)
+        return self._placeholder(x, weight.shape[0], write)
 
     def _gelu(self, x: tf.Tensor) -> tf.Tensor:
-        return self._placeholder([x], x.shape, lambda onnx, x: onnx("Gelu", x, domain=RUNTIME_DOMAIN))
+        return self._placeholder(x, x.shape[1], lambda onnx, x: onnx("Gelu", x, domain=RUNTIME_DOMAIN))
 
-    def fused_attention(
-        self, query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, offsets: tf.Tensor, heads: int
-    ) -> tf.Tensor:
-        def write(onnx: Builder, query: str, key: str, value: str, offsets: str) -> str:
-            return onnx(
-                "MultiHeadAttention", query, key, value, "", "", offsets, num_heads=heads, domain=RUNTIME_DOMAIN
-            )
-
-        for_each_query = offsets + tf.zeros([tf.shape(query)[1], 1])
-        return self._placeholder([query, key, value, for_each_query], query.shape, write)
-
-    def _placeholder(self, inputs: Sequence[tf.Tensor], shape: Any, write: Callable[..., str]) -> tf.Tensor:
-        result = tf.compat.v1.placeholder(tf.float32, shape)
-        self.substitutes[result.op] = Substitute(inputs, write)
+    def _placeholder(self, x: tf.Tensor, width: int, write: Callable[[Builder, str], str]) -> tf.Tensor:
+        result = tf.compat.v1.placeholder(tf.float32, [x.shape[0], width])
+        self.substitutes[result.op] = Substitute(x, write)
         return result
 
 
@@ -92,7 +74,7 @@ class Int8(Onnx):
         """Makes the traced function look its tokens up in 8 bits."""
         for op in function.graph.get_operations():
             if op.type in ("GatherV2", "ResourceGather") and _reads(op, table, function):
-                self.substitutes[op] = Substitute([op.inputs[1]], functools.partial(_look_up, table))
+                self.substitutes[op] = Substitute(op.inputs[1], functools.partial(_look_up, table))
 
 
 def _reads(gather: tf.Operation, table: tf.Variable, function: Any) -> bool:
@@ -110,13 +92,11 @@ def _quantized(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _integer_product(onnx: Builder, x: str, weight: np.ndarray) -> str:
     integers, scales = _quantized(weight)
-    peaks = onnx("Max", onnx("ReduceMax", x, [1]), onnx("Neg", onnx("ReduceMin", x, [1])), _TINY)
-    steps = onnx("Div", peaks, np.float32(_LARGEST_ACTIVATION))
-    zeros = onnx("Expand", _ZERO, onnx("Shape", x, end=1))
-    activations = onnx("QuantizeLinear", x, onnx("Squeeze", steps, [1]), zeros, axis=0)
+    peaks = onnx("Add", onnx("ReduceMax", onnx("Abs", x), [1]), _TINY)
+    activations = onnx("QuantizeLinear", onnx("Div", x, peaks), _STEP, _ZERO)
     operands = activations, onnx("Transpose", integers)  # ONNX Runtime transposes it once, as it loads the file.
-    product = onnx("MatMulIntegerToFloat", *operands, np.float32(1), scales, _ZERO, domain=RUNTIME_DOMAIN)
-    return onnx("Mul", product, steps)
+    product = onnx("MatMulIntegerToFloat", *operands, _STEP, scales, _ZERO, domain=RUNTIME_DOMAIN)
+    return onnx("Mul", product, peaks)
 
 
 def _look_up(table: tf.Variable, onnx: Builder, ids: str) -> str:
@@ -143,7 +123,7 @@ def translate(function: Any, substitutes: Mapping[tf.Operation, Substitute]) -> 
         if op not in needed or op.outputs[0].name in names:
             continue
         if op in substitutes:
-            found = substitutes[op].write(onnx, *(names[tensor.name] for tensor in substitutes[op].inputs))
+            found = substitutes[op].write(onnx, names[substitutes[op].input.name])
         elif op in captured:
             found = onnx.constant(variables.get(op, captured[op]).numpy())
         elif op.type in RULES:
@@ -172,5 +152,6 @@ def _needed_for(outputs: Iterable[tf.Tensor], substitutes: Mapping[tf.Operation,
         op = waiting.pop()
         if op not in needed:
             needed.add(op)
-            waiting += [tensor.op for tensor in substitutes.get(op, op).inputs]
+            inputs = [substitutes[op].input] if op in substitutes else op.inputs
+            waiting += [tensor.op for tensor in inputs]
     return needed

@@ -24,10 +24,6 @@ class Backend:
         longest: A bound on the length of a batch, if one is known. It spares short texts the graph for long ones.
     """
 
-    # One kernel for attention without dropout, if it has one. It takes a query, key and value [rows, tokens, hidden],
-    # what is added to the scores, and the number of heads.
-    fused_attention: Any = None
-
     def __init__(self, longest: int | None = None) -> None:
         self.longest = longest
         self._memo: dict[Hashable, Any] = {}  # What a subclass reuses within one trace.

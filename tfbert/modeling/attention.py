@@ -134,19 +134,14 @@ def _in_rows(
         scores = tf.cast(scores, tf.float32) + _offsets(queries, keys, kind.window, bias)
         return _by_head(backend.softmax_average(scores, average))
 
-    is_fused = backend.fused_attention and not (kind.rate or kind.is_long)
-    features = [heads * width] if is_fused else [heads, width]
-    query = as_rows(query, rows.query_move, *features)
-    scaled = query * width**-0.5
+    scaled = as_rows(query, rows.query_move, heads, width) * width**-0.5
     dropout_keys = as_rows(dropout_keys, rows.query_move) if kind.rate else None
     queries = Queries(scaled, rows.query_owners, rows.query_places, dropout_keys)
     places = tf.range(tf.shape(rows.owners)[1])[None]
-    key = as_rows(key, rows.move, *features)
-    value = as_rows(value, rows.move, *features)
+    key = as_rows(key, rows.move, heads, width)
+    value = as_rows(value, rows.move, heads, width)
     keys = Keys(key, value, rows.owners, places, rows.key_positions)
-    if is_fused:
-        attended = backend.fused_attention(query, key, value, _offsets(queries, keys, kind.window, bias), heads)
-    elif not kind.is_long:
+    if not kind.is_long:
         attended = among(queries, keys, bias)
     elif kind.is_tiled and kind.window is not None:
         attended = among(*_in_tiles(queries, keys, kind.window), bias)
