@@ -34,7 +34,7 @@ _ALONE = {"DO_NOT_TRACK": "1", "INFINITY_ANONYMOUS_USAGE_STATS": "0", "HF_HUB_OF
 
 
 def infinity(peer: str, files: Path) -> list[object]:
-    """Its command, for a peer such as plain:32 or plain:32:openvino. A folder of its own holds the one file that it should take."""
+    """The command of a peer such as plain:32:openvino. A folder of its own holds the one file that it should take."""
     kind, batch_size, *provider = peer.split(":")
     folder = files / f"infinity-{kind}"
     if not folder.exists():
@@ -43,30 +43,12 @@ def infinity(peer: str, files: Path) -> list[object]:
         if kind != "torch":
             shutil.copy(files / f"{kind}.onnx", folder / "model.onnx")
     engine = ["--engine", "torch"] if kind == "torch" else ["--engine", "optimum", "--onnx-disable-optimize"]
-    model = [
-        "--pooling-method",
-        "mean",
-        "--model-id",
-        ".",
-        "--served-model-name",
-        "model",
-        "--device",
-        "cpu",
-        "--batch-size",
-        batch_size,
-    ]
+    engine += ["--device", "cpu", "--batch-size", batch_size]
+    model = ["--model-id", ".", "--pooling-method", "mean", "--served-model-name", "model"]
     server = ["--url-prefix", "/v1", "--log-level", "error", "--no-model-warmup", "--no-bettertransformer"]
+    program = python_of("-".join(["infinity", *provider])).with_name("infinity_emb")
     # It finds a local file only from within its folder.
-    return [
-        "env",
-        "--chdir",
-        folder,
-        python_of("-".join(["infinity", *provider])).with_name("infinity_emb"),
-        "v2",
-        *engine,
-        *model,
-        *server,
-    ]
+    return ["env", "--chdir", folder, program, "v2", *engine, *model, *server]
 
 
 def vector_from(server: Running, text: str) -> np.ndarray:
