@@ -71,6 +71,7 @@ def test_mistakes_are_told_before_anything_is_served(cli, exported, models, monk
         cli("serve", model, "--port", 0, *flags).assert_refused(words)
     monkeypatch.setenv("TFBERT_API_KEY", "k")
     cli("serve", export, "--no-api-key").assert_refused("Unset it")
+    cli("serve", export, "--api-key", "secret").assert_refused("variable TFBERT_API_KEY")
 
 
 def test_with_a_key_only_health_and_the_page_are_open(exported, monkeypatch):

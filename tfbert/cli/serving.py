@@ -10,11 +10,20 @@ from tfbert.cli import job
 from tfbert.cli.options import Command, options
 from tfbert.commands import flags
 from tfbert.commands.flags import Given, model_flags
+from tfbert.config.serving import KEY_VARIABLE
 from tfbert.console import log
+from tfbert.errors import UserError
+
+
+def _refuse_key(context: click.Context, param: click.Parameter, key: str | None) -> None:
+    """Other servers have this flag, and click would offer --no-api-key in its place."""
+    if key is not None:
+        raise UserError(f"Other users can read a command line. Put the key in the variable {KEY_VARIABLE}.")
 
 
 @click.command(cls=Command)
 @click.argument("model")
+@click.option("--api-key", hidden=True, expose_value=False, callback=_refuse_key)
 @options(model_flags("serve"))
 @job.stopping_cleanly()
 def serve(model: str, given: Given) -> None:
