@@ -8,7 +8,7 @@ collection.tsv beside files such as qrels.dev.tsv and queries.dev.tsv.
 import collections
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -110,6 +110,12 @@ def find_corpus(patterns: Files) -> list[Path]:
     """As `find_files`, but a BEIR folder stands for its corpus."""
     paths = (Path(os.path.expanduser(fetch_folder_with("qrels", pattern))) for pattern in always_iterable(patterns))
     return find_files([_only_file(path, "corpus") if (path / "qrels").is_dir() else path for path in paths])
+
+
+def corpus_around(pair_files: Sequence[Path], patterns: Files) -> list[Path]:
+    """The files of the documents that may be negatives: those of any BEIR folder among the pairs, and of --corpus."""
+    of_beir = [beir.corpus for beir in map(Beir.of, pair_files) if beir]
+    return list(dict.fromkeys([*of_beir, *find_corpus(patterns)]))
 
 
 def is_beir(pattern: str) -> bool:

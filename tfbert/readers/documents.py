@@ -19,7 +19,7 @@ from tfbert.readers.delimited import IsHeader
 from tfbert.readers.json_files import is_json
 from tfbert.readers.lines import Line, first_piece, read_lines, read_pieces, suffix, whole_text
 from tfbert.readers.reading import Reading
-from tfbert.readers.records import Record, first_name, named_column, tell_columns
+from tfbert.readers.records import Record, first_name, named_column, tell_columns, with_title
 from tfbert.readers.tables import header_with, read_table
 
 TEXTS = ("text", "body", "content", "contents")
@@ -41,7 +41,7 @@ class Document(NamedTuple):
 
     @property
     def titled(self) -> str:
-        return f"{self.title} {self.text}".strip()
+        return with_title(self.title, self.text)
 
 
 def read_collection(

@@ -89,11 +89,16 @@ def title_column(record: Record) -> str | None:
     return "title" if "title" in record.fields else find_name("title", record.fields)
 
 
+def with_title(title: str, text: str) -> str:
+    """What a model reads of a document, as in BEIR."""
+    return f"{title} {text}".strip()
+
+
 def titled_text(record: Record) -> str:
     """A record's text, after its title if it has one."""
     column = title_column(record)
     title = record.text(column) if column and record.fields[column] else ""
-    return f"{title} {record.text('text')}".strip()
+    return with_title(title, record.text("text"))
 
 
 def tell_columns(reading: Reading, used: Mapping[str, str | None], names: Iterable[str]) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfbert.errors import reading_errors
+from tfbert.readers.records import with_title
 from tfbert.retrieval.bm25 import Bm25, Bm25Writer
 from tfbert.retrieval.vectors import Vectors
 
@@ -26,8 +27,7 @@ class Passage(NamedTuple):
 
     @property
     def titled(self) -> str:
-        """What a model reads."""
-        return f"{self.title} {self.text}".strip()
+        return with_title(self.title, self.text)
 
     def add_to(self, writer: Bm25Writer) -> None:
         writer.add(self.titled, json.dumps(self).encode())

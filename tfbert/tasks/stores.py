@@ -138,7 +138,10 @@ def split_items(task: "Task", items: Items, hold_out: HoldOut) -> tuple[Items, I
     is_scored = is_held.copy()
     is_scored[is_held] = [task.hold_out_key(item)[1] is not UNSCORED for item in itertools.compress(items, is_held)]
     if not is_scored.any():
-        raise UserError(f"--hold-out {hold_out.share:g} leaves none of the {len(drawn):,} examples to score on.")
+        raise UserError(
+            f"--hold-out {hold_out.share:g} leaves none of the {len(drawn):,} examples to score on. Give a larger "
+            "share, or --eval FILES."
+        )
     choice = [*hold_out, *np.flatnonzero(is_held != drawn).tolist()]
     return items.only(~is_held, ["train", *choice], items.skipped), items.only(is_scored, ["held out", *choice])
 

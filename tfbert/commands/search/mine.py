@@ -18,7 +18,7 @@ from tfbert.config.search import BM25, MOST_NEGATIVES
 from tfbert.console import log
 from tfbert.distributed import Communicator
 from tfbert.errors import UserError
-from tfbert.formats.beir import Beir, find_corpus
+from tfbert.formats.beir import corpus_around
 from tfbert.items.pairs import Pair, rows_of_pairs
 from tfbert.modeling.folder import find_model
 from tfbert.readers.documents import read_documents
@@ -53,8 +53,7 @@ def mine(name: str, given: Mapping[str, Any], ranks: Communicator) -> None:
     with ranks.together(patient=True):
         reranker = Reranker(find_model(settings.reranker)) if settings.reranker else None
         paths = task.find_files(settings.train, held_out=False)
-        of_beir = [beir.corpus for beir in map(Beir.of, paths) if beir]
-        corpus = list(dict.fromkeys([*of_beir, *find_corpus(settings.corpus)]))
+        corpus = corpus_around(paths, settings.corpus)
         with watching(paths):
             rows = _read(task, paths)
     pairs = [pair for _, own in rows for pair in own]

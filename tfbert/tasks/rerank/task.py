@@ -16,7 +16,7 @@ from tfbert.console import log
 from tfbert.data.examples import Features, StoredExamples
 from tfbert.data.shared_work import SharedWork
 from tfbert.errors import UserError
-from tfbert.formats.beir import Beir, find_corpus
+from tfbert.formats.beir import corpus_around, find_corpus
 from tfbert.losses import Loss, Target, find_loss
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.architecture import EncoderConfig
@@ -135,7 +135,7 @@ class Rerank(PairTask):
 
     def _pool(self, items: Items) -> Callable[[], Iterator[str]]:
         """The documents of all pairs of the items' files, of any BEIR folder among them, and of --corpus."""
-        corpus = dict.fromkeys([*(beir.corpus for beir in map(Beir.of, items.paths) if beir), *self.more_files()])
+        corpus = corpus_around(items.paths, self.settings.corpus)
 
         def documents() -> Iterator[str]:
             yield from (text for pair in items.whole for text in pair.texts[1:])
