@@ -188,3 +188,18 @@ def test_sigterm_finishes_what_was_accepted(exported):
         assert reply_on(connection).content["predictions"][0]["label"] == "good"
         outcome = job.outcome()
     assert (outcome.code, outcome.out, "secret" in outcome.err) == (0, f"{url}\n", False)
+
+
+def test_a_second_ctrl_c_does_not_wait_for_a_slow_client(exported):
+    with Job(["-m", "tfbert", "serve", exported("classify"), "--port", 0, "--name", "toy"]) as job:
+        job.wait_for(lambda: "Serving" in job.text())
+        [url] = re.findall(r"http://\S+", job.text())
+        connection = begin(url, json.dumps({"instances": ["ba"]}).encode())
+        wait_until(lambda: metrics(url)["tfbert_queue_requests"] == 1)
+        job.process.send_signal(signal.SIGINT)
+        job.wait_for(lambda: "Finishing" in job.text())
+        job.process.send_signal(signal.SIGINT)
+        outcome = job.outcome()
+        with pytest.raises(ConnectionError):  # Had the server waited, it would have answered 408.
+            connection.getresponse()
+    assert (outcome.code, "Traceback" in outcome.err) == (130, False)
