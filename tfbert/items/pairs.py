@@ -110,17 +110,29 @@ def rows_of_pairs(
     makes_pairs: bool = False,
 ) -> Iterator[tuple[Record, list[Pair]]]:
     """Each record of these files with its pairs, of which it has one for each of its positives."""
-    usual = [*_USUAL, *SINGLES] if allow_alone else _USUAL
-    header = header_with(*usual, given=_given(settings), has_header=settings.header)
-    first = Source("embed", paths, settings, reading, header, _given(settings), may_lack_labels=allow_alone)
-    first.makes_pairs = makes_pairs and reading.rules.makes_pairs
-    for source, format in with_formats(first):
+    for source, format in with_formats(_first_source(paths, settings, reading, allow_alone, makes_pairs)):
         if format in (BEIR, TREC, DOCUMENTS):  # They have no columns to choose.
             yield from ((record, [Pair(record.line, **record.fields)]) for record in format.read(source))
         elif format is TEXT:
             yield from ((record, [Pair(record.line, record.text("text"))]) for record in format.read(source))
         else:
             yield from with_prose(_rows(source, format), lambda row: row[1][0].texts, source)
+
+
+def starts_with_documents(paths: Sequence[Path], settings: PairSettings, reading: Reading) -> bool:
+    """Whether the first of these training files has no pairs but those that are made of its documents."""
+    _, format = next(with_formats(_first_source(paths, settings, reading, allow_alone=False, makes_pairs=True)))
+    return format is DOCUMENTS
+
+
+def _first_source(
+    paths: Sequence[Path], settings: PairSettings, reading: Reading, allow_alone: bool, makes_pairs: bool
+) -> Source:
+    usual = [*_USUAL, *SINGLES] if allow_alone else _USUAL
+    header = header_with(*usual, given=_given(settings), has_header=settings.header)
+    first = Source("embed", paths, settings, reading, header, _given(settings), may_lack_labels=allow_alone)
+    first.makes_pairs = makes_pairs and reading.rules.makes_pairs
+    return first
 
 
 def _rows(source: Source, format: Format) -> Iterator[tuple[Record, list[Pair]]]:

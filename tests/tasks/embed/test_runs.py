@@ -67,6 +67,21 @@ def test_a_starting_models_modules_length_and_prompts_stay(short, labelled, tmp_
         model.embed(TEXTS)
 
 
+def test_a_model_that_embeds_already_learns_gently_from_documents_alone(short, trained, tmp_path):
+    documents = write_lines(
+        tmp_path / "a.jsonl", [{"title": pair["anchor"], "text": TEXTS[1] + pair["positive"]} for pair in PAIRS]
+    )
+    pairs = write_lines(tmp_path / "b.jsonl", PAIRS)
+
+    def rate_and_steps(name, train):
+        short(train, init_from=trained("embed") / "model", steps=None, output=tmp_path / name, log_every=1)
+        settings = json.loads((tmp_path / name / "run.json").read_text())["settings"]
+        return settings["learning_rate"], len(read_metrics(tmp_path / name))
+
+    assert rate_and_steps("alone", documents) == (1e-4, 1)
+    assert rate_and_steps("both", [documents, pairs]) == (4e-4, 3)
+
+
 def test_a_rank_that_cannot_see_a_checkpoint_gets_its_modules(short, tmp_path):
     short(PAIRS, pooling="cls", query_prompt="bo ")
     sent = messages.encode(Outline.of(tmp_path / "run/model"))

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
+from more_itertools import always_iterable
 
 from tfbert.config import EmbedSettings, ExportSettings, InferenceSettings, TrainSettings
 from tfbert.config.defaults import size_defaults
@@ -14,16 +15,18 @@ from tfbert.data.examples import StoredExamples
 from tfbert.data.shared_work import SharedWork
 from tfbert.data.store import Store
 from tfbert.errors import UserError
-from tfbert.items.pairs import Pair
+from tfbert.items.pairs import Pair, starts_with_documents
 from tfbert.losses import Target, find_loss
 from tfbert.modeling import ModelFolder
 from tfbert.modeling.architecture import EncoderConfig
 from tfbert.modeling.sentence_modules import SentenceModules, has_modules
 from tfbert.modeling.starting_point import StartingPoint
+from tfbert.readers.reading import Reading
 from tfbert.retrieval.collection import Collection, from_pairs
 from tfbert.scoring.ranking import SCORE_NAMES
 from tfbert.serving import Served
 from tfbert.serving.embedding import Embedding
+from tfbert.storage.paths import Files
 from tfbert.streams import in_groups
 from tfbert.tasks.base import DataFiles, Task
 from tfbert.tasks.embed.evaluation import Embedder, score_pairs, score_search
@@ -37,6 +40,10 @@ from tfbert.tasks.stores import ITEMS_AT_ONCE, REVISION, Items, Preparation, rea
 from tfbert.tasks.teacher import Teacher
 from tfbert.text import Tokenizer, Vocabulary
 from tfbert.training import Objective, Trainer
+
+# Made pairs teach a model that embeds already to forget real queries, so it gets one epoch at this share of its rate.
+_GENTLE_RATE = 0.25
+_IS_GENTLE = "is_gentle"  # It is kept among a run's defaults.
 
 
 class Embed(PairTask):
@@ -89,7 +96,20 @@ class Embed(PairTask):
         limit = start.config.max_length
         own_length = start.folder.modules.max_length if start.folder else None
         defaults = size_defaults(start.config.hidden_size, values["optimizer"], only_adapts=is_trained)
+        if is_trained and not values["teacher"] and self._are_documents(values["train"]):
+            log.info("Pairs made of documents can make a trained model worse. Only real queries in --eval can tell.")
+            defaults[_IS_GENTLE] = True
+            if "learning_rate" in defaults:
+                defaults["learning_rate"] *= _GENTLE_RATE
         return {**defaults, "max_length": min(own_length or limit, limit), **self.defaults}
+
+    def _are_documents(self, patterns: Files) -> bool:
+        quiet = Reading(self.settings, quiet=True, rules=self.rules)
+        paths = (self.find_files(pattern, held_out=False) for pattern in always_iterable(patterns))
+        return all(starts_with_documents(own, self.settings, quiet) for own in paths)
+
+    def epochs(self, defaults: Mapping[str, Any], steps_per_epoch: int) -> int:
+        return 1 if defaults.get(_IS_GENTLE) else super().epochs(defaults, steps_per_epoch)
 
     def for_run(self, start: StartingPoint, settings: TrainSettings) -> Self:
         if settings.batch.batching != "pack":
