@@ -46,6 +46,7 @@ def anchors(page):
 
 def flags_of_tfbert():
     params = [param for command in all_commands().values() for param in command.params]
+    params = [param for param in params if not getattr(param, "hidden", False)]
     return {flag for param in params for flag in param.opts + param.secondary_opts if flag.startswith("--")}
 
 

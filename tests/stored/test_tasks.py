@@ -53,6 +53,7 @@ def test_signatures_have_the_names_types_and_shapes_that_they_had(expected):
         if model.startswith("tag"):  # Its width, which varied, is now fixed.
             outputs = before["serving_default"][""]
             outputs |= {name: spec.replace("None)", "512)") for name, spec in outputs.items()}
+        before["embed"][""]["token_count"] = "int32(None,)"  # An output has been added.
         assert tf.nest.map_structure(lambda spec: f"{spec.dtype.name}{spec.shape}", specs) == before
 
 
