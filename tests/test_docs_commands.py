@@ -220,7 +220,7 @@ def run_commands(cli, commands):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("in_toy_folder")
+@pytest.mark.usefixtures("in_toy_folder", "replaying_here")
 @pytest.mark.parametrize(
     "page", [page for page in PAGES[1:] if re.search(r"\btfbert \w", script_of(page))], ids=name_of
 )
@@ -242,7 +242,7 @@ PYTHON_EXAMPLES = [
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("in_toy_folder")
+@pytest.mark.usefixtures("in_toy_folder", "replaying_here")
 @pytest.mark.parametrize(("page", "code"), PYTHON_EXAMPLES)
 def test_python_examples_train(cli, page, code):
     shutil.rmtree("runs")

@@ -58,6 +58,7 @@ def azure(azurite, tmp_path, monkeypatch):
         yield Place("az", client, proxy, tmp_path / "disk")
 
 
+@pytest.mark.usefixtures("replaying_here")
 def test_a_killed_run_resumes_on_an_empty_disk_and_is_exported(azure, cli, shallow, on_a_disk, eagerly, tmp_path):  # noqa: F811
     named = {"--train": shallow.train, "--eval": shallow.held_out, "--vocab": shallow.vocab, "--model": shallow.config}
     inputs = [word for flag, path in named.items() for word in (flag, azure.put(f"data/{path.name}", path))]

@@ -77,6 +77,7 @@ def test_vocabularies_and_search(s3, cli, shallow, labelled, tmp_path, eagerly):
     assert s3.read("mined.jsonl").count(b'"negative"') == len(read_lines(pairs))
 
 
+@pytest.mark.usefixtures("replaying_here")
 def test_an_export_gets_its_graph_last(s3, cli, labelled, tmp_path):
     start = labelled["classify"].held_out.with_name("start")
     s3.put("serving/4/saved_model.pb", b"")

@@ -55,6 +55,7 @@ def test_its_scores_and_its_loss_are_those_of_its_predictions(cli, labelled, run
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("replaying_here")
 def test_the_saved_model_serves_the_tuned_thresholds(run, records, answers, tmp_path):
     serve = tf.saved_model.load(str(tfbert.load(run).export(tmp_path))).signatures["serving_default"]
     found = serve(text=tf.constant([record["text"] for record in records]))

@@ -201,6 +201,7 @@ PAIRS = {"wordpiece": ["several", "tag"], "bpe": ["tag", "qa", "embed"], "unigra
 
 
 @pytest.mark.parametrize(("task", "kind"), [(task, kind) for kind, tasks in PAIRS.items() for task in tasks])
+@pytest.mark.usefixtures("replaying_here")
 def test_every_way_to_an_answer_gives_the_same(task, kind, tmp_path, monkeypatch):
     (make, score, compare), draw = TASKS[task], random.Random(0)
     train, records = [make(draw, n) for n in range(96)], [make(draw, n) for n in range(96, 128)]

@@ -167,6 +167,7 @@ def test_two_ranks_give_the_same_model_and_pick_the_same_rows(tickets, abstainin
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("replaying_here")
 def test_the_export_abstains_alike_and_its_8_bit_file_keeps_a_bound_of_its_own(cli, tickets, abstaining, tmp_path):
     import onnxruntime
 

@@ -209,6 +209,7 @@ def test_a_published_reranker_keeps_its_head_and_its_logits(short, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("replaying_here")
 def test_the_export_scores_alike_also_in_8_bits(model, labelled, tmp_path):
     version = model.export(tmp_path, quantize="int8", eval=labelled["rerank"].held_out)
     queries, documents = map(tf.constant, zip(*PAIRS, strict=True))
