@@ -34,6 +34,8 @@ _PUBLISHED_BATCH = 65_536
 _BASE_RATE = 5e-5
 _HIGHEST_RATE = 1e-3
 _ADAPTING = 0.4  # The share of the rate for a model that can do the task already.
+_GENTLE_RATE = 0.25  # The share of that for one that its data may well make worse.
+_IS_GENTLE = "is_gentle"  # Such a run has one epoch. It is kept among its defaults.
 STEPS_A_BIT = "steps_a_bit"  # The steps that a run wants for each bit of its labels. It is kept among its defaults.
 _TINY_STEPS_A_BIT = 600
 MANY_EPOCHS = 20
@@ -116,8 +118,16 @@ def size_defaults(width: int, optimizer: str, only_adapts: bool = False, is_stud
     return defaults
 
 
+def gently(defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """These defaults with one epoch and a lower rate."""
+    rate = {"learning_rate": defaults["learning_rate"] * _GENTLE_RATE} if "learning_rate" in defaults else {}
+    return {**defaults, **rate, _IS_GENTLE: True}
+
+
 def default_epochs(usual: int, defaults: Mapping[str, Any], labels: int, steps_per_epoch: int, has_floor: bool) -> int:
     """The length of a fine-tuning run. Little data is passed over more often, and more so the more labels it has."""
+    if defaults.get(_IS_GENTLE):
+        return 1
     if STEPS_A_BIT not in defaults:
         return usual
     wanted = defaults[STEPS_A_BIT] * math.log2(max(labels, 2)) / steps_per_epoch

@@ -9,7 +9,7 @@ import tensorflow as tf
 from more_itertools import always_iterable
 
 from tfbert.config import EmbedSettings, ExportSettings, InferenceSettings, TrainSettings
-from tfbert.config.defaults import size_defaults
+from tfbert.config.defaults import gently, size_defaults
 from tfbert.console import log
 from tfbert.data.examples import StoredExamples
 from tfbert.data.shared_work import SharedWork
@@ -40,10 +40,6 @@ from tfbert.tasks.stores import ITEMS_AT_ONCE, REVISION, Items, Preparation, rea
 from tfbert.tasks.teacher import Teacher
 from tfbert.text import Tokenizer, Vocabulary
 from tfbert.training import Objective, Trainer
-
-# Made pairs teach a model that embeds already to forget real queries, so it gets one epoch at this share of its rate.
-_GENTLE_RATE = 0.25
-_IS_GENTLE = "is_gentle"  # It is kept among a run's defaults.
 
 
 class Embed(PairTask):
@@ -98,18 +94,13 @@ class Embed(PairTask):
         defaults = size_defaults(start.config.hidden_size, values["optimizer"], only_adapts=is_trained)
         if is_trained and not values["teacher"] and self._are_documents(values["train"]):
             log.info("Pairs made of documents can make a trained model worse. Only real queries in --eval can tell.")
-            defaults[_IS_GENTLE] = True
-            if "learning_rate" in defaults:
-                defaults["learning_rate"] *= _GENTLE_RATE
+            defaults = gently(defaults)
         return {**defaults, "max_length": min(own_length or limit, limit), **self.defaults}
 
     def _are_documents(self, patterns: Files) -> bool:
         quiet = Reading(self.settings, quiet=True, rules=self.rules)
         paths = (self.find_files(pattern, held_out=False) for pattern in always_iterable(patterns))
         return all(starts_with_documents(own, self.settings, quiet) for own in paths)
-
-    def epochs(self, defaults: Mapping[str, Any], steps_per_epoch: int) -> int:
-        return 1 if defaults.get(_IS_GENTLE) else super().epochs(defaults, steps_per_epoch)
 
     def for_run(self, start: StartingPoint, settings: TrainSettings) -> Self:
         if settings.batch.batching != "pack":
