@@ -7,6 +7,8 @@ import pytest
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 
+from tests.support import USUAL_MALLOC
+
 
 def chromium(folder):
     browser, driver = shutil.which("chromium") or shutil.which("chromium-browser"), shutil.which("chromedriver")
@@ -19,7 +21,7 @@ def chromium(folder):
     flags += " disable-sync disable-dev-shm-usage" + (" no-sandbox" if os.geteuid() == 0 else "")
     for flag in (*flags.split(), f"user-data-dir={folder / 'profile'}", "window-size=1300,900"):
         options.add_argument(f"--{flag}")
-    return webdriver.Chrome(options, webdriver.ChromeService(driver))
+    return webdriver.Chrome(options, webdriver.ChromeService(driver, env=os.environ | USUAL_MALLOC))
 
 
 def find(page, selector):

@@ -9,6 +9,7 @@ import filelock
 import hypothesis
 import pytest
 
+from tests.ranks import trace_quickly
 from tfbert.commands.process import prepare_for_tensorflow
 
 prepare_for_tensorflow()
@@ -50,11 +51,7 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(scope="session", autouse=True)
 def _quick_tracing():
-    """Most of the tests' time goes into making ops, each of which leaves objects behind and passes a wrapper."""
-    import tensorflow as tf
-
-    tf.debugging.disable_traceback_filtering()
-    gc.set_threshold(50_000, 20, 100)
+    trace_quickly()
 
 
 @pytest.fixture(scope="module", autouse=True)

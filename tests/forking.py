@@ -14,6 +14,8 @@ import signal
 import sys
 import traceback
 
+from tests.ranks import trace_quickly
+
 OURS = ["tfbert.cli.root", "tfbert.run.train", "tfbert.tasks.pretraining.task"]
 multiprocessing.set_forkserver_preload(["tensorflow", "tensorflow_text", "chardet", *OURS])
 
@@ -60,10 +62,13 @@ def detach(out, err):
 
 def _run(arguments, environment, first):
     gc.freeze()  # Each collection would go through all of TensorFlow, and so copy its pages.
-    sys.modules["tensorflow"].debugging.disable_traceback_filtering()  # It slows the making of each op.
+    trace_quickly()
+    keeps_its_allocator = environment.get("LD_PRELOAD", "") == os.environ.get("LD_PRELOAD", "")
     os.environ.clear()
     os.environ.update(environment)
     first()
+    if not keeps_its_allocator:
+        os.execv(sys.executable, [sys.executable, *arguments])
     try:
         if arguments[0] == "-m":
             sys.argv = arguments[1:]

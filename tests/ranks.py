@@ -22,4 +22,17 @@ def import_tensorflow():
 
     gc.freeze()
     gc.enable()
+    trace_quickly()
     return tensorflow
+
+
+def trace_quickly():
+    """Most of the tests' time goes into making ops. Each passes a wrapper, copies Python's stack and leaves objects.
+
+    The graphs stay the same, but an error in one no longer names the line that made its op.
+    """
+    import tensorflow as tf
+
+    tf.debugging.disable_traceback_filtering()
+    tf.__internal__.create_c_op.__wrapped__.__defaults__ = (None, False)  # The second is `extract_traceback`.
+    gc.set_threshold(50_000, 20, 100)

@@ -30,6 +30,7 @@ from tfbert.text import Normalization, Vocabulary
 from tfbert.text.vocabulary import SPECIAL_TOKENS
 
 ROOT = Path(__file__).parents[1]
+USUAL_MALLOC = {"LD_PRELOAD": ""}  # `.ci/run` preloads a faster one, which tests of memory must do without.
 BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
 WORDS = [first + second for first in "bdfgklmnprst" for second in ("a", "e", "i", "o", "u")]
 VOCABULARY = Vocabulary([*SPECIAL_TOKENS, ".", ",", *WORDS, "##x", "##y"], Normalization())

@@ -11,7 +11,7 @@ import pyarrow.parquet
 import pytest
 
 from tests.readers.forms import workbook
-from tests.support import python
+from tests.support import USUAL_MALLOC, python
 from tfbert import limits
 
 CAPPED = """
@@ -38,7 +38,7 @@ HUGE = 2**26 + 2**20
 
 
 def capped(kind, path, megabytes=400):
-    outcome = python("-c", CAPPED, kind, path, megabytes)
+    outcome = python("-c", CAPPED, kind, path, megabytes, environment=USUAL_MALLOC)
     path.unlink()
     assert outcome.code == 0, outcome.err
     return outcome.out + outcome.err

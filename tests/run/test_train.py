@@ -10,6 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tests.jobs import Job, run_job, two_ranks
 from tests.runs import steps_logged, steps_saved
 from tests.support import (
+    USUAL_MALLOC,
     assert_same_weights,
     python,
     read_metrics,
@@ -201,7 +202,7 @@ def test_pitfall_3_memory_is_flat_over_a_run_of_mixed_lengths(shallow, tmp_path)
         memory = psutil.Process(job.process.pid).memory_info()
         return (memory.rss - memory.shared) / 2**20  # The kernel may drop pages of files, and so hide growth.
 
-    with Job(["-m", "tfbert", "pretrain", *flags], tmp_path / "run") as job:
+    with Job(["-m", "tfbert", "pretrain", *flags], tmp_path / "run", USUAL_MALLOC) as job:
         early, late = size_after(300), size_after(1300)
     print(f"{early:.0f} MiB after 300 steps, {late:.0f} MiB after 1,300")
     assert late - early < 10
