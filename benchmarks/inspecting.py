@@ -65,7 +65,8 @@ def write(path: Path, rows: int) -> None:
         frame = pandas.DataFrame({"text": texts()} | {name: draw.choices([0, 1], k=rows) for name in "abcd"})
     else:
         lists = [",".join(draw.sample(words[:20], draw.randint(1, 3))) for _ in range(500)]
-        labels = {"scores": [number / 100 for number in range(500)], "labels": lists, "numbered": range(20)}
+        scores = [number / 10**5 for number in range(5 * 10**5)]
+        labels = {"scores": scores, "labels": lists, "numbered": range(20)}
         frame = pandas.DataFrame({"text": texts(), "label": draw.choices(labels.get(path.stem, words[:20]), k=rows)})
         if path.stem == "verdicts":
             frame["status"] = draw.choices(["accepted", "done"], k=rows)

@@ -124,6 +124,14 @@ def test_a_late_gap_in_parquet_is_counted(tmp_path, text, label, reason):
     assert (found["labels"], found["left_out_as"]) == ({"a": 1500, "b": 1500}, {reason: 1})
 
 
+@pytest.mark.parametrize(("task", "settings"), [("classify", {"regression": True}), ("embed", {})])
+def test_scores_of_minus_one_and_minus_two_contradict_each_other(tmp_path, skimmed, task, settings):
+    rows = "".join(f"so {number},it is,{score}\n" for number in range(50) for score in ("-1", "-2", "-1.0"))
+    (path := tmp_path / "a.csv").write_text(f"sentence1,sentence2,score\n{rows}")
+    found = tfbert.inspect(task, train=path, **settings)
+    assert (found["repeated"], found["contradictory"], bool(skimmed)) == (50, 50, True)
+
+
 def test_it_marks_spans_and_keeps_a_text_from_steering_the_terminal(cli, tmp_path):
     rows = [{"text": "none here"}, {"text": "\x1b[2J to Oslo", "spans": [[8, 12, "LOC"]]}, {"text": 7}]
     out = cli("inspect", "tag", "--train", write_lines(tmp_path / "a.jsonl", rows), "--skip-bad-records").out

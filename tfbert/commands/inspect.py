@@ -36,12 +36,22 @@ _HASHES_HELD = 2**16
 _PARTS = 32
 
 
+def _hashes(values: Sequence[Any]) -> np.ndarray:
+    return np.fromiter(map(hash, values), np.int64, len(values))
+
+
+def _score_hashes(scores: Sequence[Any]) -> np.ndarray:
+    """Their bits, as Python has one hash for -1 and -2. None is NaN."""
+    return np.array(scores, float).view(np.int64)
+
+
 class Tally:
     """Counts items, their lengths and their repeats. Their hashes go to temporary files, so memory stays flat."""
 
-    def __init__(self, paths: Sequence[Path], reading: Reading) -> None:
+    def __init__(self, paths: Sequence[Path], reading: Reading, has_scores: bool = False) -> None:
         self._paths = paths
         self._reading = reading
+        self._answer_hashes = _score_hashes if has_scores else _hashes
         self._lengths = collections.Counter[int]()
         self._examples: list[str] = []
         self._hashes: list[np.ndarray] = []  # Each is [2, items], for their texts and their answers.
@@ -66,7 +76,7 @@ class Tally:
 
     def add(self, texts: Sequence[str], answers: Sequence[Any]) -> None:
         self._lengths.update(map(len, texts))
-        self._hashes.append(np.stack([np.fromiter(map(hash, side), np.int64, len(side)) for side in (texts, answers)]))
+        self._hashes.append(np.stack([_hashes(texts), self._answer_hashes(answers)]))
         self._held += len(texts)
         if self._held >= _HASHES_HELD:
             self._put_hashes_away()
@@ -149,7 +159,7 @@ def _of_labelled(paths: Sequence[Path], settings: ClassifySettings) -> dict[str,
 
     def parts(item: LabelledText) -> tuple[str, Any]:
         text = item.text if item.text_pair is None else f"{item.text}\n{item.text_pair}"
-        return text, item.answer
+        return text, float(item.label or 0) if settings.regression else item.answer
 
     def show(item: LabelledText) -> str:
         texts = " | ".join(text[: _SHOWN // 3] for text in item.texts.values())
@@ -158,14 +168,14 @@ def _of_labelled(paths: Sequence[Path], settings: ClassifySettings) -> dict[str,
     def summary(settings: ClassifySettings) -> dict[str, Any]:
         reading.skipped = 0
         reading.left_out.clear()
-        tally = Tally(paths, reading)
+        tally = Tally(paths, reading, has_scores=settings.regression)
         answers = collections.Counter[Any]()  # Of the plain rows.
         scores: list[float] = []  # The least and the most so far.
 
         def count_plain(texts: list[list[str]], found: list[Any]) -> None:
             tally.add(_joined(texts), found)
             if settings.regression:
-                scores[:] = minmax([*scores, *map(float, set(found))])
+                scores[:] = minmax([*scores, min(found), max(found)])
             else:
                 answers.update(found)
 
@@ -194,7 +204,7 @@ def _joined(texts: Sequence[Sequence[str]]) -> Sequence[str]:
 def _with_spans(item: Tagged) -> SpannedText:
     """An item as a text with the entities that are trained on."""
     if isinstance(item, SpannedText):
-        return SpannedText(item.line, item.text, without_overlaps(item.entities))
+        return item if item.is_tidy else item._replace(spans=without_overlaps(item.entities))
     letters = list(itertools.accumulate(map(len, item.words), initial=0))  # Before each word, without the spaces.
     entities = find_entities(item.tags)
     spans = [Span(letters[first] + first, letters[last + 1] + last, label) for label, first, last in entities]
@@ -221,7 +231,8 @@ def _of_tagged(paths: Sequence[Path], settings: TagSettings) -> dict[str, Any]:
         for item in tally.passing(texts, lambda item: (item.text, tuple(item.spans)), _marked):
             if item.spans and len(marked) < _EXAMPLES:
                 marked.append(_marked(item)[:_SHOWN])
-            yield from ((item.line, span.label) for span in item.spans)
+            for span in item.spans:
+                yield item.line, span.label
 
     counts = count_labels(kinds())
     if not counts:
@@ -252,17 +263,17 @@ def _of_pairs(paths: Sequence[Path], settings: PairSettings) -> dict[str, Any]:
         return shown if pair.score is None else f"{shown} -> {pair.score:g}"
 
     reading = Reading(settings)
-    tally = Tally(paths, reading)
+    tally = Tally(paths, reading, has_scores=True)
     counts = {"pairs": 0, "negatives": 0}
 
-    def count_plain(texts: list[list[str]], scores: list[str]) -> None:
+    def count_plain(texts: list[list[str]], scores: list[float]) -> None:
         tally.add(_joined(texts), scores)
         counts["pairs"] += len(scores)
         counts["negatives"] += sum(map(len, texts[2:]))
 
     reading.count_plain = count_plain
     found = read_pairs(paths, settings, reading, makes_pairs=True)
-    for pair in tally.passing(found, lambda pair: (f"{pair.anchor}\n{pair.positive}", str(pair.score)), show):
+    for pair in tally.passing(found, lambda pair: (f"{pair.anchor}\n{pair.positive}", pair.score), show):
         counts["pairs"] += 1
         counts["negatives"] += len(pair.negatives)
     return tally.summary(**counts)

@@ -51,6 +51,7 @@ from tfbert.streams import look_ahead
 
 Result = TypeVar("Result")
 _TOTAL = re.compile(r"((grand )?total|sum):?|", re.IGNORECASE)  # Or no text at all.
+_TOTAL_AMONG_CELLS = re.compile(rf"\0\s*+(?i:{_TOTAL.pattern})\s*+\0")
 
 
 class LabelledText(NamedTuple):
@@ -227,17 +228,17 @@ def _scored(items: Iterable[LabelledText], source: Source, format: Format) -> It
             skimmer.count = functools.partial(added, skimmer.count)
         return item._replace(label=repr(value))
 
-    def scores_in(wanted: Wanted, block: Block) -> list[str | None]:
+    def scores_in(wanted: Wanted, block: Block) -> list[float | None]:
         scores = number.plain(block[wanted.others[0]])
-        for column in wanted.texts:
-            for row, cell in enumerate(block[column]):
-                if cell and len(cell.strip()) < 20 and _TOTAL.fullmatch(cell.strip()):
-                    scores[row] = None
+        for cells in map(block.__getitem__, wanted.texts):
+            if _TOTAL_AMONG_CELLS.search("\0".join(["", *filter(None, cells), ""])):
+                rows = zip(cells, scores, strict=True)
+                scores = [None if _TOTAL.fullmatch(str(cell).strip()) else score for cell, score in rows]
         return scores
 
-    def added(count_plain: Count, texts: list[list[str]], scores: list[str]) -> None:
+    def added(count_plain: Count, texts: list[list[str]], scores: list[float]) -> None:
         nonlocal total, count
-        total += sum(map(float, scores))
+        total += sum(scores)
         count += len(scores)
         count_plain(texts, scores)
 

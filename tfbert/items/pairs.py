@@ -1,6 +1,7 @@
 """What an embedding model learns from: pairs that belong together, perhaps with negatives, or scored pairs."""
 
 import itertools
+import math
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -175,12 +176,12 @@ def _rows(source: Source, format: Format) -> Iterator[tuple[Record, list[Pair]]]
                 source.skimmer.wanted = unread.guarding(Wanted(texts, scores, scores_in))
         return record, pairs
 
-    def scores_in(block: Block) -> list[str | None]:
+    def scores_in(block: Block) -> list[float | None]:
         assert columns
         if not columns.score:
-            return ["None"] * len(block[columns.anchor])
+            return [math.nan] * len(block[columns.anchor])
         if columns.takes_only_0_or_1:
-            return [{"0": "0.0", "1": "1.0"}.get(str(cell)) for cell in block[columns.score]]
+            return [{"0": 0.0, "1": 1.0}.get(str(cell)) for cell in block[columns.score]]
         return number.plain(block[columns.score])
 
     return reading.sift(with_pairs, records)

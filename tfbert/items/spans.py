@@ -12,7 +12,7 @@ from tfbert.errors import UserError
 from tfbert.formats.base import CHARACTERS, UTF_16, Format, Offsets, Source
 from tfbert.items.checks import Sign, UnreadFields
 from tfbert.readers.cells import unpacked
-from tfbert.readers.lines import Line
+from tfbert.readers.lines import Line, new_tuple
 from tfbert.readers.records import Record, find_name, name_key, show, tell_columns
 from tfbert.storage.paths import name_files
 from tfbert.streams import Spool
@@ -22,6 +22,7 @@ _SPANS = ("spans", "entities", "ents", "annotations", "label", "labels")
 _WAYS = (CHARACTERS, UTF_16, CHARACTERS._replace(crlf=1), UTF_16._replace(crlf=1))
 _COUNTED_TWO_WAYS = re.compile("\r\n|[\U00010000-\U0010ffff]")
 _WITHIN_WORD = re.compile("(?<=[0-9A-Za-zÀ-ÖØ-öø-ӿ])[0-9A-Za-zÀ-ÖØ-öø-ӿ]")  # Latin, Greek or Cyrillic.
+_SPACING = re.compile(r"\s|\\n")  # Label Studio drops a quote's line breaks, or writes them with a backslash.
 _MOST_CUT = 0.25  # The share of a file's spans that may cut a word.
 _OVERLAPPING = "overlap a longer one, so that a tagger cannot give both"
 _BLANK = "are blank, and are left out"
@@ -46,6 +47,17 @@ class SpannedText(NamedTuple):
     def entities(self) -> set[Span]:
         """The spans without any spaces at their ends."""
         return {span for span in (trimmed(self.text, span) for span in self.spans) if span.start < span.end}
+
+    @property
+    def is_tidy(self) -> bool:
+        """Whether the spans are entities as they stand, in order and without overlaps."""
+        _, text, spans = self
+        done = 0
+        for start, end, _ in spans:
+            if start < done or text[start].isspace() or text[end - 1].isspace():
+                return False
+            done = end
+        return True
 
 
 class _Written(NamedTuple):
@@ -78,31 +90,38 @@ def read_spans(source: Source, format: Format, records: Iterable[Record]) -> Ite
     """One file's texts. From the first whose offsets can be counted in two ways, they wait until all are read."""
     reading = source.reading
     misfits = collections.Counter[Offsets]()
-    tally = collections.Counter[str]()
     waiting = Spool()
-    cut = ""
+    spans = 0
+    cuts = 0  # Spans that begin or end within a word.
+    first_cut = ""
     after_emoji: Line | None = None  # The first text whose spans depend on how an emoji is counted.
 
-    def placed(written: _Written, ways: Sequence[Offsets] = (CHARACTERS,)) -> SpannedText:
-        nonlocal cut
-        item = _placed(written, ways, source)
-        for span, quote in zip(item.spans, written.quotes, strict=True):
-            tally["spans"] += 1
-            if quote is None and _cuts_a_word(item.text, span):
-                tally["cut"] += 1
-                cut = cut or f"{item.text[span.start : span.end][:40]!r} ({item.line.where})"
+    def checked(item: SpannedText, quotes: Sequence[str | None]) -> SpannedText:
+        nonlocal spans, cuts, first_cut
+        line, text, own = item
+        for span, quote in zip(own, quotes):  # noqa: B905
+            if quote is None and _cuts_a_word(text, span):
+                cuts += 1
+                first_cut = first_cut or f"{text[span.start : span.end][:40]!r} ({line.where})"
+        spans += len(own)
         return item
+
+    def placed(written: _Written, ways: Sequence[Offsets]) -> SpannedText:
+        return checked(_placed(written, ways, source), written.quotes)
 
     def unless_in_doubt(written: _Written) -> SpannedText | None:
         nonlocal after_emoji
-        if written.quotes and _COUNTED_TWO_WAYS.search(written.item.text):
+        item, quotes = written
+        if quotes and _is_counted_two_ways(item.text):
             misfits.update({way: written.misfits(way) for way in _WAYS})
             if not after_emoji and written.counted(CHARACTERS) != written.counted(UTF_16):
-                after_emoji = written.item.line
-        if not misfits:
-            return placed(written)
-        waiting.keep(written)
-        return None
+                after_emoji = item.line
+        if misfits:
+            waiting.keep(written)
+            return None
+        for span, quote in zip(item.spans, quotes):  # noqa: B905
+            _check(item, span, quote)
+        return checked(item, quotes)
 
     yield from filter(None, reading.sift(unless_in_doubt, _written(source, format, records)))
     given = source.settings.offsets
@@ -115,9 +134,9 @@ def read_spans(source: Source, format: Format, records: Iterable[Record]) -> Ite
             "or --offsets characters if a script has made them, or a project that counts grapheme clusters."
         )
     yield from reading.sift(lambda written: placed(written, ways), waiting)
-    if tally["cut"] > max(_MOST_CUT * tally["spans"], 1):
+    if cuts > max(_MOST_CUT * spans, 1):
         reading.doubt(
-            f"{tally['cut']:,} of {tally['spans']:,} spans begin or end within a word, such as {cut}. Offsets count "
+            f"{cuts:,} of {spans:,} spans begin or end within a word, such as {first_cut}. Offsets count "
             "from 0, and an end is the character after the last. Has the text been changed?"
         )
 
@@ -146,21 +165,32 @@ def _written(source: Source, format: Format, records: Iterable[Record]) -> Itera
         nonlocal first
         first = first or record
         unread.check(record)
-        text_column, span_columns = columns_among(tuple(record.fields))
+        line, fields, _ = record
+        text_column, span_columns = columns_among(tuple(fields))
         text = record.text(text_column, "--word-column names the text.")
-        cells = {name: unpacked(record.fields[name]) for name in span_columns}
-        columns.update(name for name, cell in cells.items() if _may_be_spans(cell))
-        filled = [name for name, cell in cells.items() if cell and name in columns]
-        if filled[1:] and source.reading.rules.reads_by_format:
-            raise record.line.refusal(f"{filled[0]!r} and {filled[1]!r} both hold spans. Give --tag-column with one.")
-        entries = cells[filled[0]] if filled else []
+        filled = None  # The column that holds the entries.
+        entries = []
+        for name in span_columns:
+            cell = unpacked(fields[name])
+            if name not in columns and _may_be_spans(cell):
+                columns.add(name)
+            if cell and name in columns:
+                if filled is None:
+                    filled, entries = name, cell
+                elif source.reading.rules.reads_by_format:
+                    raise line.refusal(f"{filled!r} and {name!r} both hold spans. Give --tag-column with one.")
         if not isinstance(entries, list):
-            raise record.line.error(f"{filled[0]!r} must be a list of spans, not {show(entries)}.")
-        if filled:
-            tell(text_column, filled[0])
-        spans = [_span(entry, record.line) for entry in entries]
-        item = SpannedText(Line(*record.line[:2], "", record.line.unit), text, [span for span, _ in spans])
-        return _Written(item, [quote for _, quote in spans])
+            raise line.error(f"{filled!r} must be a list of spans, not {show(entries)}.")
+        if entries:
+            tell(text_column, filled)
+        spans = []
+        quotes = []
+        for entry in entries:
+            span, quote = _span(entry, line)
+            spans.append(span)
+            quotes.append(quote)
+        place = new_tuple(Line, (line.source, line.number, "", line.unit, "", False, "\n"))
+        return new_tuple(_Written, (new_tuple(SpannedText, (place, text, spans)), quotes))
 
     yield from source.reading.sift(written, records)
     if first and not columns:
@@ -182,7 +212,7 @@ def _parts(entry: Any) -> tuple[Any, Any, Any, Any] | None:
         case [start, end, label]:
             return start, end, label, None
         case {"start": start, "end": end} | {"start_offset": start, "end_offset": end} | {"span": [start, end]}:
-            label = next((entry[key] for key in ("label", "labels", "type") if key in entry), None)
+            label = entry["label"] if "label" in entry else entry.get("labels", entry.get("type"))
             return start, end, label, entry.get("text", entry.get("name") if "span" in entry else None)
     return None
 
@@ -201,9 +231,9 @@ def _span(entry: Any, line: Line) -> tuple[Span, str | None]:
     start = _offset(first, line)
     end = _offset(after, line)
     label = label[0] if isinstance(label, list) and len(label) == 1 else label
-    if type(label) not in (str, int) or not str(label).strip():
+    if type(label) not in (str, int) or not (name := str(label).strip()):
         raise line.error(f"the span from {start} to {end} must have one label, not {show(label)}.")
-    return Span(start, end, str(label).strip()), quote if isinstance(quote, str) else None
+    return new_tuple(Span, (start, end, name)), quote if isinstance(quote, str) else None
 
 
 def _offset(value: Any, line: Line) -> int:
@@ -222,22 +252,30 @@ def _placed(written: _Written, ways: Sequence[Offsets], source: Source) -> Spann
     """
     line, text, as_written = written.item
     best = CHARACTERS
-    if ways[1:] and source.settings.text_as_written:
+    if source.settings.text_as_written:
         best = next((way for way in ways if not written.misfits(way)), ways[0])
     spans = []
     for quote, *candidates in zip(written.quotes, *map(written.counted, dict.fromkeys([best, *ways])), strict=True):
-        span = candidates[0] if quote is None else next((one for one in candidates if _fits(text, one, quote)), None)
-        if span is None:
-            found = text[candidates[0].start : candidates[0].end][:40]
-            raise line.error(f"the span {quote[:40]!r} has the offsets of {found!r}. Has the text been changed?")
-        if not 0 <= span.start < span.end <= len(text):
-            raise line.error(
-                f"the span from {span.start} to {span.end} is not within the text's {len(text):,} characters."
-            )
+        span = next((one for one in candidates if quote is None or _fits(text, one, quote)), candidates[0])
+        _check(written.item, span, quote)
         spans.append(span)
     if spans != as_written:
         source.reading.tell("offsets", "Some spans count an emoji as two characters or a CRLF as one, and are read so.")
     return SpannedText(line, text, spans)
+
+
+def _check(item: SpannedText, span: Span, quote: str | None) -> None:
+    line, text, _ = item
+    start, end, _ = span
+    if quote is not None and not _fits(text, span, quote):
+        found = text[start:end][:40]
+        raise line.error(f"the span {quote[:40]!r} has the offsets of {found!r}. Has the text been changed?")
+    if not 0 <= start < end <= len(text):
+        raise line.error(f"the span from {start} to {end} is not within the text's {len(text):,} characters.")
+
+
+def _is_counted_two_ways(text: str) -> bool:
+    return "\r\n" in text or len(text.encode("utf-16-le", "surrogatepass")) > 2 * len(text)
 
 
 def _fits(text: str, span: Span, quote: str | None) -> bool:
@@ -245,8 +283,7 @@ def _fits(text: str, span: Span, quote: str | None) -> bool:
     inner = text[span.start : span.end]
     if quote is None:
         return span.end <= len(text) and inner == inner.strip() != "" and not _cuts_a_word(text, span)
-    # Label Studio drops a quote's line breaks, or writes them with a backslash.
-    return span.end <= len(text) and re.sub(r"\s|\\n", "", inner) == re.sub(r"\s|\\n", "", quote)
+    return span.end <= len(text) and (inner == quote or _SPACING.sub("", inner) == _SPACING.sub("", quote))
 
 
 def _cuts_a_word(text: str, span: Span) -> bool:
@@ -277,10 +314,10 @@ def with_lost_spans_told(items: Iterable[SpannedText], source: Source, format: F
     """Passes on one file's items. It names the first spans that cannot be trained on, and counts them all."""
     counts = collections.Counter[str]()
     for item in items:
-        entities = item.entities
-        if len(without_overlaps(entities)) == len(item.spans):
+        if item.is_tidy:
             yield item
             continue
+        entities = item.entities
         lost = [(_BLANK, span) for span in item.spans if not item.text[span.start : span.end].strip()]
         lost += [(_OVERLAPPING, span) for span in sorted(entities.difference(without_overlaps(entities)))]
         for problem, span in lost:

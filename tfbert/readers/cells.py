@@ -2,14 +2,12 @@
 
 import ast
 import contextlib
-import functools
-import itertools
 import json
 import math
 import re
 import unicodedata
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tfbert.readers.lines import Line
@@ -20,9 +18,9 @@ _FORMULA_ERROR = re.compile(r"#(N/A|VALUE!|REF!|DIV/0!|NUM!|NAME\?|NULL!|SPILL!|
 _COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _PLAIN_SCORES = {  # By whether the file has decimal commas.
-    None: re.compile(r"-?[0-9]{1,30}"),
-    False: re.compile(r"-?[0-9]{1,30}(\.[0-9]+)?"),
-    True: re.compile(r"-?[0-9]{1,30}(,[0-9]+)?"),
+    None: r"-?[0-9]{1,30}+",
+    False: r"-?[0-9]{1,30}+(?:\.[0-9]++)?+",
+    True: r"-?[0-9]{1,30}+(?:,[0-9]++)?+",
 }
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
 
@@ -76,14 +74,14 @@ class Numbers:
             self._has_commas = has_comma
         return value
 
-    def plain(self, cells: Iterable[Any]) -> list[str | None]:
-        """Each cell's score as `repr` writes it, or None unless it has only digits and the mark that is known."""
-        return list(map(_plain_score, map(str, cells), itertools.repeat(self._has_commas)))
-
-
-@functools.lru_cache(2**14)
-def _plain_score(text: str, has_commas: bool | None) -> str | None:
-    return repr(float(text.replace(",", "."))) if _PLAIN_SCORES[has_commas].fullmatch(text) else None
+    def plain(self, cells: Sequence[Any]) -> list[float | None]:
+        """Each cell's score, or None unless it has only digits and the mark that is known."""
+        score = _PLAIN_SCORES[self._has_commas]
+        joined = " ".join(map(str, cells))
+        if joined.count(" ") == len(cells) - 1 and re.fullmatch(f"(?:{score} )*+", f"{joined} "):
+            return list(map(float, joined.replace(",", ".").split()))
+        is_plain = re.compile(score).fullmatch
+        return [float(text.replace(",", ".")) if is_plain(text) else None for text in map(str, cells)]
 
 
 def as_list(cell: Any) -> list[Any]:
@@ -95,7 +93,9 @@ def as_list(cell: Any) -> list[Any]:
 
 def unpacked(cell: Any) -> Any:
     """The cell, or the list or object that JSON, Python or NumPy has spelt out in it."""
-    text = cell.strip() if isinstance(cell, str) else ""
+    if not isinstance(cell, str):
+        return cell
+    text = cell.strip()
     if text[:1] + text[-1:] not in ("[]", "{}"):
         return cell
     with contextlib.suppress(ValueError, RecursionError):

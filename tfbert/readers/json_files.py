@@ -9,7 +9,7 @@ from typing import Any
 
 from tfbert import limits
 from tfbert.errors import UserError
-from tfbert.readers.lines import Line, first_piece, suffix, whole_lines, whole_text
+from tfbert.readers.lines import Line, first_piece, new_tuple, suffix, whole_lines, whole_text
 from tfbert.readers.reading import Reading
 from tfbert.readers.records import Record, show
 
@@ -39,7 +39,7 @@ def parse_record(line: Line) -> Record:
     text = line.sound_text()
     try:
         value = json.loads(text)
-        if text.count("[") + text.count("{") > limits.NESTING:
+        if len(text) > 2 * limits.NESTING and text.count("[") + text.count("{") > limits.NESTING:
             _check_depth(value)
     except json.JSONDecodeError as error:
         raise line.error(f"not a JSON object ({error.msg} at column {error.colno}); each line must be one.") from error
@@ -51,7 +51,7 @@ def parse_record(line: Line) -> Record:
 def _as_record(line: Line, value: Any) -> Record:
     if not isinstance(value, dict):
         raise line.error(f'not a JSON object such as {{"text": "..."}}, but {show(value)}.')
-    return Record(line, value)
+    return new_tuple(Record, (line, value, False))
 
 
 def json_values(first: Line, text: str) -> Iterator[tuple[Line, Any]]:

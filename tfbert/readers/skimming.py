@@ -9,13 +9,14 @@ import itertools
 import operator
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 Block = Mapping[str, list[Any]]  # The cells of consecutive rows, by column.
 Count = Callable[[list[list[str]], list[Any]], None]  # It takes a list for each text of some rows, and their answers.
 _CHARACTERS = 2**16  # Of a block.
 _MOST_COLUMNS = 200
+_LONE_CR = re.compile(r"\r(?!\n)")
 _PIECE = re.compile(r"[^\r\n]*(?:\r\n?|\n)?")
 
 
@@ -87,7 +88,7 @@ class Skimmer:
             return 0
         text = self._text[self._place : end]
         self._place = end
-        return text.count("\n") + (text.count("\r") - text.count("\r\n") if "\r" in text else 0)
+        return text.count("\n") + (len(_LONE_CR.findall(text)) if "\r" in text else 0)
 
     def readline(self, file: io.TextIOWrapper, limit: int) -> str:
         """The file's `readline`, but first of the text that has been read ahead."""
@@ -117,7 +118,7 @@ class Skimmer:
         if not cells[0]:
             return
         if self.is_quoted and '""' in text:
-            cells = [[cell.replace('""', '"') for cell in column] for column in cells]
+            cells = list(map(_unquoted, cells))
         self._parsed = self._place + len(text) - len(parts[-2])
         runs = list(self.runs(dict(zip(columns, cells, strict=True))))
         if runs and len(runs[0].answers) == len(cells[0]):
@@ -144,9 +145,14 @@ def _any_but(characters: str) -> str:
     return "[" + "".join(rf"\U{low + 1:08x}-\U{high - 1:08x}" for high, low in edges if high > low + 1) + "]*+"
 
 
+def _unquoted(cells: list[str]) -> list[str]:
+    return [cell.replace('""', '"') if '"' in cell else cell for cell in cells] if '"' in "".join(cells) else cells
+
+
 def _odd_texts(cells: list[Any]) -> list[int]:
     """The places of the cells that hold no text, or perhaps a list."""
-    are_texts = cells and all(cells) and type(cells[0]) is str  # A column has one type.
-    if are_texts and not re.search(r"[\s\[{]", "".join(map(operator.itemgetter(0), cells))):
-        return []
-    return [row for row, cell in enumerate(cells) if type(cell) is not str or cell.lstrip()[:1] in "[{"]
+    rows: Iterable[int] = range(len(cells))
+    if cells and all(cells) and type(cells[0]) is str:  # A column has one type.
+        initials = "".join(map(operator.itemgetter(0), cells))
+        rows = (found.start() for found in re.finditer(r"[\s\[{]", initials))
+    return [row for row in rows if type(cells[row]) is not str or cells[row].lstrip()[:1] in "[{"]
