@@ -27,6 +27,7 @@ class Rules(NamedTuple):
     # text is then masked by its place in that.
     reads_in_parts: bool = True
     doubts_any_review: bool = True  # A rejection under any name that a reviewer might give its column.
+    doubts_any_total: bool = True  # Among pairs too, and in a last row whatever it is called.
     makes_pairs: bool = True  # Of documents. Without it, a title and its whole text are a pair.
     start_competes: bool = True  # The starting model is kept unless training gains on it.
 
@@ -39,7 +40,7 @@ def rules_of(record: Mapping[str, Any]) -> Rules:
     if version >= Rules().version:
         return Rules()
     since = {"reads_by_format": 3, "stops_at_doubts": 4, "reads_in_parts": 5}
-    since |= dict.fromkeys(["doubts_any_review", "makes_pairs", "start_competes"], 6)
+    since |= dict.fromkeys(["doubts_any_review", "doubts_any_total", "makes_pairs", "start_competes"], 6)
     return Rules(version, **{name: version >= first for name, first in since.items()})
 
 

@@ -125,11 +125,22 @@ def test_a_late_gap_in_parquet_is_counted(tmp_path, text, label, reason):
 
 
 @pytest.mark.parametrize(("task", "settings"), [("classify", {"regression": True}), ("embed", {})])
-def test_scores_of_minus_one_and_minus_two_contradict_each_other(tmp_path, skimmed, task, settings):
+def test_skimmed_scores_have_their_range_their_contradictions_and_their_total(tmp_path, skimmed, task, settings):
     rows = "".join(f"so {number},it is,{score}\n" for number in range(50) for score in ("-1", "-2", "-1.0"))
     (path := tmp_path / "a.csv").write_text(f"sentence1,sentence2,score\n{rows}")
     found = tfbert.inspect(task, train=path, **settings)
     assert (found["repeated"], found["contradictory"], bool(skimmed)) == (50, 50, True)
+    assert found["scores"] == {"least": -2, "most": -1}
+    path.write_text(f"sentence1,sentence2,score\n{rows}Summe,-,-200\n")
+    with pytest.raises(tfbert.UserError, match="row of totals"):
+        tfbert.inspect(task, train=path, **settings)
+
+
+def test_what_many_files_leave_out_is_told_once(cli, tmp_path):
+    for number in range(15):
+        (tmp_path / f"{number}.md").write_text("# A title\n" * (number < 3) + "One sentence.")
+    outcome = cli("inspect", "embed", "--train", tmp_path)
+    assert (outcome.err.count("are left out"), "12 record(s) are left out" in outcome.err) == (1, True)
 
 
 def test_it_marks_spans_and_keeps_a_text_from_steering_the_terminal(cli, tmp_path):

@@ -4,8 +4,9 @@ import json
 
 import openpyxl
 
-from tfbert.config import ClassifySettings, CorpusSettings, ReadingSettings, TagSettings
+from tfbert.config import ClassifySettings, CorpusSettings, EmbedSettings, ReadingSettings, TagSettings
 from tfbert.items.labelled import read_labelled
+from tfbert.items.pairs import read_pairs
 from tfbert.items.questions import read_questions
 from tfbert.items.tagged import read_tagged
 from tfbert.readers.corpus import read_corpus
@@ -22,6 +23,9 @@ def read(kind, path, **settings):
     elif kind in ("classify", "regress"):
         reading = Reading(settings := ClassifySettings(regression=kind == "regress", **settings))
         found = [item[1:4] for item in read_labelled([path], settings, reading)]
+    elif kind == "pairs":
+        reading = Reading(settings := EmbedSettings(**settings))
+        found = [pair[1:] for pair in read_pairs([path], settings, reading)]
     elif kind == "tag":
         reading = Reading(settings := TagSettings(keep_tags=True, **settings))
         found = [item[1:] for item in read_tagged([path], settings, reading)]

@@ -24,6 +24,7 @@ GOOD = json.dumps({"question": "q", "context": "c", "answers": []}).encode()
         ("classify", "a.csv", b"text,label\na,1\nb,0\nc,1\n", b"Total,2\n", b""),
         ("regress", "a.csv", b"text;score\na;1,250\n", b"b;n/a\n", b"c;0,5\n"),
         ("regress", "a.csv", b"id,text,score\n1,a,1\n2,b,2\n3,c,3\n", b"Total,,6\n", b""),
+        ("pairs", "a.csv", b"sentence1,sentence2,score\na,b,1\nc,d,2\n", b"Total,-,3\n", b""),
         ("tag", "a.conll", b"", b"b\nc O\n\n", b"d O\ne O\n"),
         ("tag", "a.jsonl", b"", b'{"tokens": ["a"], "tags": []}\n', b'{"tokens": ["a"], "tags": ["O"]}\n'),
         ("qa", "a.jsonl", GOOD + b"\n", b'{"question": "q"}\n', b""),
@@ -57,6 +58,19 @@ def test_what_is_wrong_with_a_whole_file_is_not_skipped(tmp_path, kind, content,
     with pytest.raises(UserError, match=message) as raised:
         read(kind, path, skip_bad_records=True)
     assert "--skip-bad-records" not in str(raised.value)
+
+
+@pytest.mark.parametrize(("kind", "header"), [("regress", "text;id;score"), ("pairs", "sentence1;sentence2;score")])
+def test_a_last_row_of_totals_stops_the_reading_under_any_name_and_with_rounded_cells(tmp_path, kind, header):
+    scores = [number % 17 / 7 - 0.5 for number in range(300)]
+    rows = header + "".join(f"\nso;it is;{score:.1f}".replace(".", ",") for score in scores)
+    (path := tmp_path / "a.csv").write_text(f"{rows}\nSumme;-;{sum(scores):.0f}")
+    with pytest.raises(UserError, match=r"The last score .* Take out a row of totals"):
+        read(kind, path)
+    assert len(read(kind, path, check_data=False)[0]) == 301
+    for sound in (f"{rows}\nso;it is;1000", f"{header}\nso;it;1\nit;is;2\nis;so;3"):
+        path.write_text(sound)
+        assert len(read(kind, path)[0]) == sound.count("\n")
 
 
 @pytest.mark.parametrize("rows", ["a,0\nb,1\nTotal,2\nc,2\n", "a,0\nb,1\nc,2\nTotal,2\n", "a,0\nb,1\nc,1\nTotal,x\n"])

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from more_itertools import chunked, minmax
+from more_itertools import chunked, consume
 
 from tfbert.commands.flags import Given
 from tfbert.config import ClassifySettings, PairSettings, QASettings, TagSettings
@@ -40,18 +40,14 @@ def _hashes(values: Sequence[Any]) -> np.ndarray:
     return np.fromiter(map(hash, values), np.int64, len(values))
 
 
-def _score_hashes(scores: Sequence[Any]) -> np.ndarray:
-    """Their bits, as Python has one hash for -1 and -2. None is NaN."""
-    return np.array(scores, float).view(np.int64)
-
-
 class Tally:
     """Counts items, their lengths and their repeats. Their hashes go to temporary files, so memory stays flat."""
 
     def __init__(self, paths: Sequence[Path], reading: Reading, has_scores: bool = False) -> None:
         self._paths = paths
         self._reading = reading
-        self._answer_hashes = _score_hashes if has_scores else _hashes
+        self._has_scores = has_scores
+        self._least = self._most = np.nan  # Of the scores.
         self._lengths = collections.Counter[int]()
         self._examples: list[str] = []
         self._hashes: list[np.ndarray] = []  # Each is [2, items], for their texts and their answers.
@@ -76,7 +72,14 @@ class Tally:
 
     def add(self, texts: Sequence[str], answers: Sequence[Any]) -> None:
         self._lengths.update(map(len, texts))
-        self._hashes.append(np.stack([_hashes(texts), self._answer_hashes(answers)]))
+        if self._has_scores:
+            scores = np.array(answers, float)  # None becomes NaN.
+            self._least = np.fmin.reduce(scores, initial=self._least)
+            self._most = np.fmax.reduce(scores, initial=self._most)
+            hashes = scores.view(np.int64)  # Python has one hash for -1 and -2.
+        else:
+            hashes = _hashes(answers)
+        self._hashes.append(np.stack([_hashes(texts), hashes]))
         self._held += len(texts)
         if self._held >= _HASHES_HELD:
             self._put_hashes_away()
@@ -88,6 +91,8 @@ class Tally:
         lengths = sorted(self._lengths)
         ranks = np.cumsum([self._lengths[length] for length in lengths])
         shares = {"least": 0, "median": 0.5, "p95": 0.95, "most": 1}
+        if not np.isnan(self._least):
+            own["scores"] = {"least": float(self._least), "most": float(self._most)}
         return {
             "format": ", ".join(reading.formats),
             "records": self._lengths.total(),
@@ -170,20 +175,17 @@ def _of_labelled(paths: Sequence[Path], settings: ClassifySettings) -> dict[str,
         reading.left_out.clear()
         tally = Tally(paths, reading, has_scores=settings.regression)
         answers = collections.Counter[Any]()  # Of the plain rows.
-        scores: list[float] = []  # The least and the most so far.
 
         def count_plain(texts: list[list[str]], found: list[Any]) -> None:
             tally.add(_joined(texts), found)
-            if settings.regression:
-                scores[:] = minmax([*scores, min(found), max(found)])
-            else:
+            if not settings.regression:
                 answers.update(found)
 
         reading.count_plain = count_plain
         items = tally.passing(read_labelled(paths, settings, reading), parts, show)
         if settings.regression:
-            least, most = minmax([*minmax(float(item.label or 0) for item in items), *scores])
-            return tally.summary(scores={"least": least, "most": most})
+            consume(items)
+            return tally.summary()
         if settings.multi_label:
             counts = count_labels((item.line, label) for item in items for label in item.labels or ())
         else:

@@ -39,6 +39,8 @@ class Examples(Protocol):
 class StoredExamples(abc.ABC):
     """`Examples` that are kept in a prepared store."""
 
+    caveat = ""  # What a score on them does not tell, as a sentence for the verdict.
+
     def __init__(self, store: Store) -> None:
         self.store = store
         self.histogram = store.histogram

@@ -71,9 +71,9 @@ def with_formats(first: Source) -> Iterator[tuple[Source, Format]]:
             reading.formats.append(format.name)
             reading.tell("format", f"Format: {format.name} ({source.path.name}). --format names another.")
         yield source, format
-        source.tell_left_out()
         if format.takes_all_files:
-            return
+            break
+    first.left_out.tell(reading)
 
 
 def _format_of(source: Source) -> Format:

@@ -42,6 +42,26 @@ class ListedLabels(UserError):
     """A column holds lists, where one label is read."""
 
 
+class LeftOut:
+    """Counts the records that their tools' rules keep from training."""
+
+    def __init__(self) -> None:
+        self._counts = collections.Counter[str]()
+        self._first: Line | None = None
+
+    def add(self, line: Line, reason: str) -> None:
+        """The `reason` is a word such as "rejected"."""
+        self._counts[reason] += 1
+        self._first = self._first or line
+
+    def tell(self, reading: Reading) -> None:
+        if self._first:
+            reading.left_out += self._counts
+            counts = ", ".join(f"{count:,} {reason}" for reason, count in self._counts.items())
+            first = f"The first is at {self._first.where}."
+            reading.tell("left out", f"{self._counts.total():,} record(s) are left out: {counts}. {first}")
+
+
 @dataclasses.dataclass
 class Source:
     """One of the files that a task reads. A look at its `start` or its `sample` takes nothing from what is read."""
@@ -56,12 +76,11 @@ class Source:
     may_lack_labels: bool = False  # A teacher stands in for them.
     makes_pairs: bool = False  # Whether documents may be made into pairs.
     index: int = 0
+    left_out: LeftOut = dataclasses.field(default_factory=LeftOut)  # Of all the files.
 
     def __post_init__(self) -> None:
         self.joined: list[int] = []  # The other files whose records follow this one's.
         self.skimmer = Skimmer(self.reading.count_plain) if self.reading.count_plain else None
-        self._left_out = collections.Counter[str]()
-        self._first_left_out: Line | None = None
 
     @property
     def path(self) -> Path:
@@ -103,12 +122,7 @@ class Source:
 
     def aside(self, index: int) -> "Source":
         """One of the files, opened anew for a pass that adds to no count."""
-        return dataclasses.replace(self, index=index, reading=self.reading.aside())
-
-    def leave_out(self, line: Line, reason: str) -> None:
-        """Counts a record that its tool's rules keep from training. The `reason` is a word such as "rejected"."""
-        self._left_out[reason] += 1
-        self._first_left_out = self._first_left_out or line
+        return dataclasses.replace(self, index=index, reading=self.reading.aside(), left_out=LeftOut())
 
     def agreed(self, versions: Sequence[Record], answer_of: Callable[[Record], str]) -> Record | None:
         """Of several annotators' versions of a text, one with the commonest answer, or None if two are as common."""
@@ -116,15 +130,8 @@ class Source:
         chosen = None if others and len(others[-1]) == len(most) else most[-1]
         for version in versions:
             if version is not chosen:
-                self.leave_out(version.line, "annotated again" if chosen else "disputed without a majority")
+                self.left_out.add(version.line, "annotated again" if chosen else "disputed without a majority")
         return chosen
-
-    def tell_left_out(self) -> None:
-        if self._first_left_out:
-            self.reading.left_out += self._left_out
-            counts = ", ".join(f"{count:,} {reason}" for reason, count in self._left_out.items())
-            first = f"The first is at {self._first_left_out.where}."
-            self.reading.tell("left out", f"{self._left_out.total():,} record(s) are left out: {counts}. {first}")
 
     @functools.cached_property
     def _pieces(self) -> tuple[list[Line], Iterator[Line]]:

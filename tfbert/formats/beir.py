@@ -192,12 +192,12 @@ def _read(source: Source) -> Iterator[Record]:
         reading.warn("missing", f"{beir.corpus} lacks {len(missing):,} relevant document(s), such as {missing[0]!r}.")
     for query in beir.judged_queries(judgements, reading):
         if not judgements[query.id]:
-            source.leave_out(query.line, "without a positive")
+            source.left_out.add(query.line, "without a positive")
         for name in judgements[query.id]:
             if name in texts:
                 yield Record(query.line, {"anchor": query.text, "positive": texts[name]})
             else:
-                source.leave_out(query.line, "with a document that the corpus lacks")
+                source.left_out.add(query.line, "with a document that the corpus lacks")
 
 
 BEIR = Format("beir", ("embed",), lambda source: bool(Beir.of(source.path)), _read)

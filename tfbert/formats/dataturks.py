@@ -21,7 +21,7 @@ def _read(source: Source) -> Iterator[Record]:
     def annotated(record: Record) -> Record | None:
         match record.get("annotation"):
             case None:
-                source.leave_out(record.line, "not annotated")
+                source.left_out.add(record.line, "not annotated")
                 return None
             case {"labels": labels}:
                 return record.changed(annotation=None, label=Chosen(as_list(labels)))

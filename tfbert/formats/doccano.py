@@ -39,7 +39,7 @@ def _read(source: Source) -> Iterator[Record]:
             if keeps_unmarked or _is_marked(version, source):
                 opened.append(version)
             else:
-                source.leave_out(version.line, "not annotated")
+                source.left_out.add(version.line, "not annotated")
         if not opened and keeps_unmarked is None:
             raise of_one_text[0].line.refusal(
                 "this text has no mark, and doccano does not say whether anybody has opened it. Give --keep-unmarked "

@@ -35,7 +35,7 @@ def _read(source: Source) -> Iterator[Record]:
     for document in read_documents(source.path, source.settings, source.reading, len(source.paths) > 1):
         pairs = list(_pairs(document))
         if not pairs:
-            source.leave_out(document.line, f"without a title or {_FEWEST_SENTENCES} sentences")
+            source.left_out.add(document.line, f"without a title or {_FEWEST_SENTENCES} sentences")
         name = document.title or document.text[:1000]
         for anchor, positive in pairs:
             yield Record(document.line, {"anchor": anchor, "positive": positive, "document": name})

@@ -25,7 +25,7 @@ def _recognises(source: Source) -> bool:
 def _read(source: Source) -> Iterator[Record]:
     def with_texts(record: Record) -> Record | None:
         if not any(record.fields.get(name) for name, role in _ROLES.items() if role == "positive"):
-            source.leave_out(record.line, "without a positive")
+            source.left_out.add(record.line, "without a positive")
             return None
         fields = {}
         for name, value in record.fields.items():

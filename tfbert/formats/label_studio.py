@@ -83,10 +83,10 @@ def _results(record: Record, source: Source) -> list[tuple[str, dict[str, Any]]]
     listed = as_list(record.fields.get("annotations", record.fields.get("completions")))
     done = [one for one in listed if isinstance(one, dict) and not _is_void(one)]
     if not done:
-        source.leave_out(record.line, "skipped or rejected" if listed else "not annotated")
+        source.left_out.add(record.line, "skipped or rejected" if listed else "not annotated")
         return None
     for _ in done[1:]:
-        source.leave_out(record.line, "annotated again")
+        source.left_out.add(record.line, "annotated again")
     if source.reading.rules.reads_by_format:
         done.sort(key=lambda annotation: str(annotation.get("created_at", "")))
     results = ([one for one in done if one.get("ground_truth")] or done)[-1].get("result") or []
@@ -121,9 +121,9 @@ def _rows(source: Source) -> Iterator[Record]:
     for rows in map_reduce(source.records(), _task_of).values():
         *earlier, record = sorted(rows, key=_age)
         for other in earlier:
-            source.leave_out(other.line, "annotated again")
+            source.left_out.add(other.line, "annotated again")
         if _cell(record, "annotation_id", "annotator") in (None, ""):
-            source.leave_out(record.line, "not annotated")
+            source.left_out.add(record.line, "not annotated")
         elif column:
             chosen = Chosen(_labels(unpacked(record.fields.get(column))))
             others = {name: cell for name, cell in record.fields.items() if not _holds_spans(cell)}

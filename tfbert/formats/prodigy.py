@@ -43,7 +43,7 @@ def _read(source: Source) -> Iterator[Record]:
         elif answer == "reject" and _input_of(record) in negatives:
             kept.append(record.changed(label=Chosen()))
         elif answer in (None, "reject", "ignore"):
-            source.leave_out(record.line, _REASONS[answer])
+            source.left_out.add(record.line, _REASONS[answer])
         else:
             source.reading.skip(record.line.error(f"'answer' must be accept, reject or ignore, not {show(answer)}."))
     if by_format and has_classes and source.settings.multi_label is None:
@@ -96,7 +96,7 @@ def _votes(answers: list[Record], source: Source) -> list[Record]:
     votes = [one for one in votes if "versions" in one.fields][-1:] or votes or answers[-1:]
     for one in answers:
         if not any(one is vote for vote in votes):
-            source.leave_out(one.line, "ignored" if one.fields.get("answer") == "ignore" else "annotated again")
+            source.left_out.add(one.line, "ignored" if one.fields.get("answer") == "ignore" else "annotated again")
     return votes
 
 

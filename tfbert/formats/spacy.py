@@ -52,7 +52,7 @@ def _listed_pairs(source: Source) -> Iterator[tuple[Line, Any]]:
         for number, pair in enumerate(listed if isinstance(listed, list) else [value], 1):
             place = line.record(number) if listed else line
             if pair is None:
-                source.leave_out(place, "not annotated")
+                source.left_out.add(place, "not annotated")
             else:
                 yield place, pair
 

@@ -3,9 +3,7 @@
 import collections
 import dataclasses
 import functools
-import math
 import operator
-import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -38,7 +36,7 @@ from tfbert.items.labels import (
     label_of,
     marked_columns,
 )
-from tfbert.readers.cells import Numbers
+from tfbert.items.scores import TOTAL, Scores
 from tfbert.readers.lines import Line, new_tuple
 from tfbert.readers.reading import Reading
 from tfbert.readers.records import (
@@ -46,12 +44,10 @@ from tfbert.readers.records import (
     Record,
     named_column,
 )
-from tfbert.readers.skimming import Block, Count, Wanted
+from tfbert.readers.skimming import Block, Wanted
 from tfbert.streams import look_ahead
 
 Result = TypeVar("Result")
-_TOTAL = re.compile(r"((grand )?total|sum):?|", re.IGNORECASE)  # Or no text at all.
-_TOTAL_AMONG_CELLS = re.compile(rf"\0\s*+(?i:{_TOTAL.pattern})\s*+\0")
 
 
 class LabelledText(NamedTuple):
@@ -203,46 +199,27 @@ def _checked_as_a_whole(items: Iterable[LabelledText], source: Source) -> Iterat
 
 
 def _scored(items: Iterable[LabelledText], source: Source, format: Format) -> Iterator[LabelledText]:
-    """The items with their labels as scores. A spreadsheet's row of totals is a bad record."""
+    """The items with their labels as scores."""
 
     def all_labels() -> Iterator[str]:
         return (item.label or "" for item in _items(source.aside(source.index), format))
 
-    number = Numbers(source.settings.decimal_comma, all_labels)
-    total = 0.0
-    count = 0
+    scores = Scores(source, all_labels)
     skimmer = source.skimmer
+    is_first = True
 
     def scored(item: LabelledText) -> LabelledText:
-        nonlocal total, count
+        nonlocal is_first
         if not item.has_label:
             return item
-        value = number(item.line, item.label or "")
-        texts = (text.strip() for text in (item.text, item.text_pair) if text is not None)
-        if count > 1 and total and math.isclose(value, total, rel_tol=1e-4) and any(map(_TOTAL.fullmatch, texts)):
-            raise item.line.error("this row holds the total of the scores above it. Take it out.")
-        total += value
-        count += 1
-        if count == 1 and skimmer and skimmer.wanted:
-            skimmer.wanted = skimmer.wanted._replace(answers_in=functools.partial(scores_in, skimmer.wanted))
-            skimmer.count = functools.partial(added, skimmer.count)
-        return item._replace(label=repr(value))
+        score = scores.read(item.line, item.label or "", item.texts.values())
+        if is_first and skimmer and (wanted := skimmer.wanted):
+            plain = functools.partial(scores.plain, column=wanted.others[0], texts=wanted.texts)
+            skimmer.wanted = wanted._replace(answers_in=plain)
+        is_first = False
+        return item._replace(label=repr(score))
 
-    def scores_in(wanted: Wanted, block: Block) -> list[float | None]:
-        scores = number.plain(block[wanted.others[0]])
-        for cells in map(block.__getitem__, wanted.texts):
-            if _TOTAL_AMONG_CELLS.search("\0".join(["", *filter(None, cells), ""])):
-                rows = zip(cells, scores, strict=True)
-                scores = [None if _TOTAL.fullmatch(str(cell).strip()) else score for cell, score in rows]
-        return scores
-
-    def added(count_plain: Count, texts: list[list[str]], scores: list[float]) -> None:
-        nonlocal total, count
-        total += sum(scores)
-        count += len(scores)
-        count_plain(texts, scores)
-
-    return source.reading.sift(scored, items)
+    return scores.without_a_total(source.reading.sift(scored, items))
 
 
 def _classed(items: Iterable[LabelledText], source: Source) -> Iterator[LabelledText]:
@@ -262,7 +239,7 @@ def _classed(items: Iterable[LabelledText], source: Source) -> Iterator[Labelled
             if not counts and source.settings.header is None and str(item.columns[2]).isdecimal():
                 first = item
             counts[item.label] = 1
-            if item.label.isdecimal() and len(counts) > 2 and _TOTAL.fullmatch(item.text.strip()):
+            if item.label.isdecimal() and len(counts) > 2 and TOTAL.fullmatch(item.text.strip()):
                 footer = item
         if first and counts[first.label] > 1:
             first = None
@@ -331,7 +308,7 @@ class _Table:
                 self._label_sets[cells if cells[1:] else cell] = frozenset(labels)
             return LabelledText(line, text, pair, None, columns, labels)
         if cell == Chosen():
-            self._source.leave_out(line, "without a label")
+            self._source.left_out.add(line, "without a label")
             return None
         label = label_of(record, label_column, self._among_lists, unwraps=settings.multi_label is False)
         if not settings.regression:

@@ -16,7 +16,8 @@ from tfbert.formats.parquet import PARQUET
 from tfbert.formats.table import TABLE, TEXT
 from tfbert.items.checks import Sign, UnreadFields, says_no, with_prose
 from tfbert.items.labels import FRACTION
-from tfbert.readers.cells import Numbers, as_list, one_label, unpacked
+from tfbert.items.scores import Scores
+from tfbert.readers.cells import as_list, one_label, unpacked
 from tfbert.readers.lines import Line
 from tfbert.readers.reading import Reading
 from tfbert.readers.records import (
@@ -148,7 +149,7 @@ def _rows(source: Source, format: Format) -> Iterator[tuple[Record, list[Pair]]]
         assert columns
         return (str(record.fields.get(columns.score or "")) for record in format.read(source.aside(source.index)))
 
-    number = Numbers(settings.decimal_comma, all_scores)
+    scores = Scores(source, all_scores)
 
     def with_pairs(record: Record) -> tuple[Record, list[Pair]]:
         nonlocal columns, names, unread
@@ -159,7 +160,7 @@ def _rows(source: Source, format: Format) -> Iterator[tuple[Record, list[Pair]]]
             signs = [] if settings.ignore_scores or settings.score_column else [_RELEVANCE]
             unread = UnreadFields(source, format, [*columns[:3], *columns.negatives], signs)
         unread.check(record)
-        pairs = _pairs_in(record, columns, number)
+        pairs = _pairs_in(record, columns, scores)
         negatives = pairs[0].negatives[: settings.max_negatives]
         if negatives != pairs[0].negatives:
             message = f"Of some pairs in {source.path}, only the first {len(negatives)} negatives are read"
@@ -172,8 +173,8 @@ def _rows(source: Source, format: Format) -> Iterator[tuple[Record, list[Pair]]]
             most_negatives = 0 if columns.score else settings.max_negatives
             if format in (TABLE, PARQUET) and len(columns.negatives) <= most_negatives:
                 texts = [columns.anchor, columns.positive, *columns.negatives]
-                scores = [columns.score] if columns.score else []
-                source.skimmer.wanted = unread.guarding(Wanted(texts, scores, scores_in))
+                others = [columns.score] if columns.score else []
+                source.skimmer.wanted = unread.guarding(Wanted(texts, others, scores_in))
         return record, pairs
 
     def scores_in(block: Block) -> list[float | None]:
@@ -182,12 +183,12 @@ def _rows(source: Source, format: Format) -> Iterator[tuple[Record, list[Pair]]]
             return [math.nan] * len(block[columns.anchor])
         if columns.takes_only_0_or_1:
             return [{"0": 0.0, "1": 1.0}.get(str(cell)) for cell in block[columns.score]]
-        return number.plain(block[columns.score])
+        return scores.plain(block, columns.score, filter(None, columns[:2]))
 
-    return reading.sift(with_pairs, records)
+    return scores.without_a_total(reading.sift(with_pairs, records))
 
 
-def _pairs_in(record: Record, columns: _Columns, number: Numbers) -> list[Pair]:
+def _pairs_in(record: Record, columns: _Columns, scores: Scores) -> list[Pair]:
     anchor = record.text(columns.anchor)
     if not anchor.strip():
         raise record.line.error(f"{columns.anchor!r} is empty.")
@@ -197,7 +198,7 @@ def _pairs_in(record: Record, columns: _Columns, number: Numbers) -> list[Pair]:
     if not positives:
         raise record.line.error(f"{columns.positive!r} is empty.")
     negatives = tuple(text for name in columns.negatives for text in _texts(record, name))
-    score = _score(record, columns, number) if columns.score else None
+    score = _score(record, columns, scores, [anchor, *positives]) if columns.score else None
     return [Pair(record.line, anchor, positive, negatives, score) for positive in positives]
 
 
@@ -218,7 +219,7 @@ def _texts(record: Record, column: str) -> list[str]:
     return [text for text in texts if text.strip()]
 
 
-def _score(record: Record, columns: _Columns, number: Numbers) -> float:
+def _score(record: Record, columns: _Columns, scores: Scores, texts: Sequence[str]) -> float:
     assert columns.score
     cell = record.get(columns.score)
     label = one_label(int(cell) if isinstance(cell, bool) else cell, record.line, columns.score)
@@ -227,7 +228,7 @@ def _score(record: Record, columns: _Columns, number: Numbers) -> float:
             f"{columns.score!r} holds {label[:40]!r}, which may be a class. If a higher number means more alike, give "
             f"--score-column {columns.score}. Otherwise keep the pairs that belong together, and give --ignore-scores."
         )
-    return number(record.line, label)
+    return scores.read(record.line, label, () if columns.takes_only_0_or_1 else texts)
 
 
 def _given(settings: PairSettings) -> list[str]:

@@ -136,6 +136,7 @@ class Evaluator:
             starting=self._starting,
             best=self.best,
             keeps_start=self.keeps_start,
+            caveat=self._held_out.caveat,
             losses=losses,
             seen_rows=run.data.seen_rows,
             is_training_score=run.data.is_training_score,

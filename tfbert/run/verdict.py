@@ -11,10 +11,7 @@ from tfbert.training.checkpoints import BestScore
 
 UNSCORED = "The model was not scored. To learn how good it is, give --eval FILES or --hold-out 0.1."
 _UNSEEN_ROWS = "New data will score lower: give --eval rows that neither this model nor an ancestor has trained on."
-_START_WON = (
-    "The starting model won: no step of training beat it, so its weights are the ones saved. "
-    "Give more rows, or a lower --learning-rate."
-)
+_START_WON = "The starting model won: no step of training beat it, so its weights are the ones saved."
 _POINTS_STILL_GAINED = 1.0  # Between the last two evaluations, although the rate was falling to 0.
 _ENOUGH_ROWS = 3  # Of a label, to say that the model never finds it.
 _WIDE = 10.0  # Points between the ends of an interval.
@@ -43,6 +40,7 @@ class Evidence(NamedTuple):
     given_rate: float | None = None  # --learning-rate, if the user gave it.
     length_flag: str = "--epochs"  # The flag by which the run would get longer.
     keeps_start: bool = False  # No step has beaten the starting model.
+    caveat: str = ""  # That of the held-out examples. No other advice can rest on their score.
 
     def verdict(self) -> Verdict:
         """Raises GotWorse if the model is worse than the one that it started from, beyond chance."""
@@ -59,7 +57,8 @@ class Evidence(NamedTuple):
         shown = f"{name} of {label!r}" if name == "f1" and label is not None else name
         told = f"{self._opening} {shown} is {score:.1f} (95% interval: {low:.1f} to {high:.1f})"
         if self.keeps_start:
-            return Verdict(f"{told}.{self._of_baseline(name, low)}{self._of_abstaining} {_START_WON}", (low, high))
+            told += f".{self._of_baseline(name, low)}{self._of_abstaining} {_START_WON}"
+            return Verdict(f"{told} {self.caveat or 'Give more rows, or a lower --learning-rate.'}", (low, high))
         if before is None or name in found.guessing:
             told += f", where always guessing gets {guess:.1f}"
         told += "." if before is None else f", and the starting model's was {before:.1f}."
@@ -71,6 +70,8 @@ class Evidence(NamedTuple):
             raise _got_worse(told)
         if self.is_training_score:
             advice = _UNSEEN_ROWS
+        elif self.caveat and not is_poor:
+            advice = self.caveat
         elif before is not None and before > score:
             advice = "The starting model scored better. Keep that one, or give a lower --learning-rate."
         elif found.scores.get(f"retriever_{name}", 0) > score:

@@ -119,6 +119,13 @@ class PairTask(Task):
         return self.searched(collection, items, Preparation(vocabulary, max_length, cache))
 
 
+def with_caveat(examples: StoredExamples, pairs: Sequence[Pair]) -> StoredExamples:
+    """The held-out examples of these pairs, which say so if those were made of documents."""
+    if any(pair.document for pair in pairs):
+        examples.caveat = "Queries that are made of documents can score unlike real ones: give real ones as --eval."
+    return examples
+
+
 class GroupedRows(GroupedExamples):
     """Groups of consecutive rows, each from one of the `starts`. A group's length is that of its longest row."""
 

@@ -11,7 +11,7 @@ import tensorflow as tf
 import tfbert
 from tests.labelled import embed, write_beir, write_lines
 from tests.serving.test_sentence_models import write_theirs
-from tests.support import VOCABULARY, assert_alike, read_lines, read_metrics
+from tests.support import VOCABULARY, WORDS, assert_alike, read_lines, read_metrics
 from tfbert.commands.models import open_served
 from tfbert.config import BatchSettings, ExportSettings, ModelSettings
 from tfbert.data import Buckets, Plan, make_dataset
@@ -80,6 +80,13 @@ def test_a_model_that_embeds_already_learns_gently_from_documents_alone(short, t
 
     assert rate_and_steps("alone", documents) == (1e-4, 1)
     assert rate_and_steps("both", [documents, pairs]) == (4e-4, 3)
+
+
+def test_a_verdict_says_if_its_queries_were_made_of_documents(short, trained, tmp_path):
+    documents = [{"title": word, "text": f"{word} {word}"} for word in WORDS[:20]]
+    flags = {"init_from": trained("embed") / "model", "learning_rate": 0}
+    assert "give real ones as --eval" in short(documents, hold_out=0.3, **flags).scores["verdict"]
+    assert "real ones" not in short(documents, eval=PAIRS, output=tmp_path / "real", **flags).scores["verdict"]
 
 
 def test_a_rank_that_cannot_see_a_checkpoint_gets_its_modules(short, tmp_path):

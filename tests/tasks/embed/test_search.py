@@ -137,6 +137,16 @@ def test_mining_takes_the_nearest_that_are_clearly_no_answer(model, tmp_path, mo
     assert sum(bool(row["negative_2"]) for row in mined) > 20
 
 
+def test_mining_makes_its_pairs_of_a_folder_of_documents(cli, tmp_path):
+    (folder := tmp_path / "documents").mkdir()
+    for word in WORDS[:3]:
+        (folder / f"{word}.md").write_text(f"# Cats {word}\n\nCats, so, so, say {word}.")
+    assert cli("mine", "bm25", "--train", folder, "--output", tmp_path / "a.jsonl").code == 0
+    rows = read_lines(tmp_path / "a.jsonl")
+    assert [row["anchor"] for row in rows] == [f"Cats {word}" for word in WORDS[:3]]
+    assert all(row["negative"] not in (None, row["positive"]) for row in rows)
+
+
 def test_mining_replaces_no_input_and_no_column(cli, model, tmp_path, eagerly):
     data = write_lines(tmp_path / "a.jsonl", [row | {"negative": "ba"} for row in distinct_pairs(5)])
     cli("mine", model.name, "--train", data, "--output", data).assert_refused("--output")

@@ -77,7 +77,8 @@ def mine(name: str, given: Mapping[str, Any], ranks: Communicator) -> None:
 
 
 def _read(task: Embed, paths: Sequence[Path]) -> Rows:
-    rows: Rows = [(record.fields, pairs) for record, pairs in rows_of_pairs(paths, task.settings, task.reading)]
+    found = rows_of_pairs(paths, task.settings, task.reading, makes_pairs=True)
+    rows: Rows = [(record.fields, pairs) for record, pairs in found]
     if not rows:
         raise UserError(f"There are no examples in {name_files(paths)}.")
     if scored := [pair for _, [pair, *_] in rows if pair.score is not None]:
@@ -161,7 +162,7 @@ def _write(output: Path, rows: Rows, negatives: Iterator[list[str]], settings: M
     names = list(itertools.islice((name for name in usual if name_key(name) not in taken), settings.negatives))
     found = list(negatives)
     if not any(found):
-        raise UserError("No document is far enough from any anchor. Lower --margin, or give more with --corpus FILES.")
+        raise UserError("No anchor has found a negative. Give more with --corpus FILES, or lower a model's --margin.")
     added = (dict(itertools.zip_longest(names, texts)) for texts in found)
     writers.write_rows(output, ({**cells, **new} for (cells, _), new in zip(rows, added, strict=True)))
     log.info(f"Wrote {len(rows):,} rows to {output}, with {sum(map(len, found)):,} negatives in {', '.join(names)}.")

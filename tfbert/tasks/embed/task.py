@@ -34,7 +34,7 @@ from tfbert.tasks.embed.examples import Framer, PairExamples, ScoredPairs, Searc
 from tfbert.tasks.embed.model import EmbedModel
 from tfbert.tasks.embed.retriever import Retriever
 from tfbert.tasks.evaluation import Evaluation
-from tfbert.tasks.pairs import PairTask
+from tfbert.tasks.pairs import PairTask, with_caveat
 from tfbert.tasks.rows import Counts, PerRow, Row
 from tfbert.tasks.stores import ITEMS_AT_ONCE, REVISION, Items, Preparation, reading_recipe, store_rows
 from tfbert.tasks.teacher import Teacher
@@ -175,7 +175,7 @@ class Embed(PairTask):
         """
         pairs = items.load()
         if pairs[0].score is None:
-            return self.searched(from_pairs(pairs), items, preparation)
+            return with_caveat(self.searched(from_pairs(pairs), items, preparation), pairs)
 
         def rows(framer: Framer, counts: Counts, _: SharedWork) -> Iterator[Row]:
             return (row for group in in_groups(pairs, ITEMS_AT_ONCE) for row in framer.pairs(group, counts))

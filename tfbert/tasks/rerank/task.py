@@ -29,7 +29,7 @@ from tfbert.serving import Served
 from tfbert.serving.predictor import outputs_of_texts
 from tfbert.tasks.embed.task import open_retriever
 from tfbert.tasks.evaluation import Evaluation, Result
-from tfbert.tasks.pairs import PairTask
+from tfbert.tasks.pairs import PairTask, with_caveat
 from tfbert.tasks.rerank import lists
 from tfbert.tasks.rerank.lists import Candidates, Judged, ListRows, PairRows, Rankings
 from tfbert.tasks.rerank.model import (
@@ -193,7 +193,7 @@ class Rerank(PairTask):
         listed = zip(collection.listed, collection.relevant, strict=True)
         has_lists = sum(len({grades.get(number) for number in own}) > 1 for own, grades in listed)
         if self.settings.retriever or 2 * has_lists <= len(collection.queries):
-            return self.searched(collection, items, preparation)
+            return with_caveat(self.searched(collection, items, preparation), pairs)
         log.info("Each held-out query's own documents are reranked. With --retriever bm25, all are searched.")
         rankings = collection.lists_by_bm25()
         found = lists.candidate_lists(collection, rankings, rankings, max(map(len, rankings)))
