@@ -136,6 +136,14 @@ def test_skimmed_scores_have_their_range_their_contradictions_and_their_total(tm
         tfbert.inspect(task, train=path, **settings)
 
 
+def test_a_late_verdict_among_scores_stops_it(tmp_path, skimmed):
+    rows = "so it is,1.5,done\n" * 50
+    (path := tmp_path / "a.csv").write_text(f"text,score,status\n{rows}so,2.5,rejected\n{rows}")
+    with pytest.raises(tfbert.UserError, match="line 52: 'status' holds"):
+        tfbert.inspect("classify", train=path, regression=True)
+    assert skimmed
+
+
 def test_what_many_files_leave_out_is_told_once(cli, tmp_path):
     for number in range(15):
         (tmp_path / f"{number}.md").write_text("# A title\n" * (number < 3) + "One sentence.")

@@ -91,11 +91,12 @@ def read_labelled(
         if format is TEXT:
             yield from (LabelledText(record.line, record.text("text"), None) for record in format.read(source))
             continue
-        items = _items(source, format)
         if settings.regression:
-            items = _scored(items, source, format)
-        elif not settings.multi_label:
-            items = _classed(items, source)
+            items = _scored(source, format)
+        elif settings.multi_label:
+            items = _items(source, format)
+        else:
+            items = _classed(_items(source, format), source)
         if names or numbers_are_ids:
             items = _named(items, names or known_labels, source)
         yield from _checked_as_a_whole(with_prose(items, lambda item: list(item.texts.values()), source), source)
@@ -198,28 +199,20 @@ def _checked_as_a_whole(items: Iterable[LabelledText], source: Source) -> Iterat
     return items
 
 
-def _scored(items: Iterable[LabelledText], source: Source, format: Format) -> Iterator[LabelledText]:
-    """The items with their labels as scores."""
+def _scored(source: Source, format: Format) -> Iterator[LabelledText]:
+    """A file's items with their labels as scores."""
 
     def all_labels() -> Iterator[str]:
         return (item.label or "" for item in _items(source.aside(source.index), format))
 
     scores = Scores(source, all_labels)
-    skimmer = source.skimmer
-    is_first = True
 
     def scored(item: LabelledText) -> LabelledText:
-        nonlocal is_first
         if not item.has_label:
             return item
-        score = scores.read(item.line, item.label or "", item.texts.values())
-        if is_first and skimmer and (wanted := skimmer.wanted):
-            plain = functools.partial(scores.plain, column=wanted.others[0], texts=wanted.texts)
-            skimmer.wanted = wanted._replace(answers_in=plain)
-        is_first = False
-        return item._replace(label=repr(score))
+        return item._replace(label=repr(scores.read(item.line, item.label or "", item.texts.values())))
 
-    return scores.without_a_total(source.reading.sift(scored, items))
+    return scores.without_a_total(source.reading.sift(scored, _items(source, format, scores)))
 
 
 def _classed(items: Iterable[LabelledText], source: Source) -> Iterator[LabelledText]:
@@ -254,16 +247,17 @@ def _classed(items: Iterable[LabelledText], source: Source) -> Iterator[Labelled
         raise first.line.refusal(f"no other row has the label {first.label!r}. Give --header or --no-header.")
 
 
-def _items(source: Source, format: Format) -> Iterator[LabelledText]:
+def _items(source: Source, format: Format, scores: Scores | None = None) -> Iterator[LabelledText]:
     sample, records = look_ahead(format.read(source), SAMPLE_RECORDS)
-    return filter(None, source.reading.sift(_Table(source, format, sample).item, records))
+    return filter(None, source.reading.sift(_Table(source, format, sample, scores).item, records))
 
 
 class _Table:
     """Makes items of one file's records. The first sound record decides the columns for all."""
 
-    def __init__(self, source: Source, format: Format, sample: Sequence[Record]) -> None:
+    def __init__(self, source: Source, format: Format, sample: Sequence[Record], scores: Scores | None) -> None:
         self._source = source
+        self._scores = scores
         self._settings: ClassifySettings = source.settings
         self._format = format
         self._sample = sample
@@ -346,7 +340,9 @@ class _Table:
             skimmer.wanted = self._unread.guarding(Wanted(found.present[:-1], self._label_columns, self._answers_in))
 
     def _answers_in(self, block: Block) -> list[Any]:
-        """The class or the labels of each row whose cell an earlier row has had."""
+        """Each row's score if it is plain, or else its class or labels if an earlier row has had its cell."""
+        if self._scores:
+            return self._scores.plain(block, self._label_columns[0], self._columns.present[:-1])
         columns = [block[name] for name in self._label_columns]
         known = self._classes or self._label_sets
         if not known:  # The cells may be lists, which no dictionary takes.

@@ -30,6 +30,8 @@ class Scores:
         self._sum = 0.0
         self._last = 0.0
         self._usual = 0.0  # The largest size among the first scores, apart from the last one.
+        if source.skimmer:
+            source.skimmer.count = functools.partial(self._count_plain, source.skimmer.count)
 
     def read(self, line: Line, label: str, texts: Iterable[str]) -> float:
         """A row's score. The row is a bad record if one of its `texts` calls it the total, and it is."""
@@ -37,8 +39,6 @@ class Scores:
         is_sum = self._count > 1 and self._sum and math.isclose(score, self._sum, rel_tol=1e-4)
         if is_sum and self._reads_names and any(TOTAL.fullmatch(text.strip()) for text in texts):
             raise line.error("this row holds the total of the scores above it. Take it out.")
-        if not self._count and (skimmer := self._source.skimmer):
-            skimmer.count = functools.partial(self._count_plain, skimmer.count)
         self._add([score])
         return score
 
