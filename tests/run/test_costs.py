@@ -12,8 +12,8 @@ from tfbert.config import BatchSettings
 from tfbert.data import Buckets, Plan
 from tfbert.data.dataset import make_layout
 from tfbert.modeling import BertConfig
-from tfbert.run import plan
-from tfbert.run.plan import Costs
+from tfbert.run import costs, plan
+from tfbert.run.costs import Costs
 
 BASE = Costs(BertConfig(), 0.15)
 SHALLOW = Costs(BertConfig(num_hidden_layers=4), 0.15)
@@ -103,7 +103,7 @@ def test_a_short_compiled_run_merges_buckets_and_rehearses_only_if_memory_is_sho
     command = ["pretrain", *shallow.flags(), "--steps", 6, "--total-batch-size", 4, "--log-every", 1]
     command += ["--batching", "bucket"]
     assert cli(*command, "--no-xla", "--output", tmp_path / "plain").code == 0
-    monkeypatch.setattr(plan, "_FEWEST_SHAPES", 0)
+    monkeypatch.setattr(costs, "_FEWEST_SHAPES", 0)
     assert "largest shape" not in cli(*command, "--output", tmp_path / "roomy").err
     shapes = {name: sum(line["new_shapes"] for line in read_metrics(tmp_path / name)) for name in ("plain", "roomy")}
     assert shapes["plain"] > shapes["roomy"] == 1

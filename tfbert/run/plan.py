@@ -1,122 +1,37 @@
-"""The third stage of a run: its batches, its steps and its evaluations, chosen by estimates of their cost.
-
-The estimates go by the whole run and by constants for a small CPU, so that a resumed run chooses alike.
-"""
+"""The third stage of a run: its batches, its steps and its evaluations, chosen by estimates of their cost."""
 
 import dataclasses
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
 from tfbert import resources
 from tfbert.backends import for_cpu
-from tfbert.config import BatchSettings, RunSettings, TrainSettings
+from tfbert.config import RunSettings, TrainSettings
 from tfbert.config.defaults import MANY_EPOCHS
 from tfbert.config.run import MAX_STEPS
 from tfbert.data import Buckets, Plan
 from tfbert.data.dataset import held_out_dataset
-from tfbert.data.examples import Examples, Features, StoredExamples
+from tfbert.data.examples import StoredExamples
 from tfbert.data.groups import GroupedExamples
-from tfbert.data.layout import Division, Layout, PackedLayout
+from tfbert.data.layout import Layout
 from tfbert.data.mixture import Mixture, parts
 from tfbert.data.plan import StreamPlan, TurnPlan
 from tfbert.distributed import Communicator
 from tfbert.distributed.devices import gpu_memory
 from tfbert.errors import UserError
-from tfbert.modeling.architecture import EncoderConfig
-from tfbert.modeling.segments import LONG, WIDE
 from tfbert.modeling.starting_point import StartingPoint
+from tfbert.run.costs import Costs
 from tfbert.run.optimizer import Schedule
 from tfbert.run.prepare import PreparedData
 from tfbert.run.resolve import Resolved, require_same_run
 from tfbert.run_folder import first_total_steps
 from tfbert.tasks.base import Task
 
-_SHAPE_FLOPS = 4e11  # What a CPU could compute in the time that it takes to compile one shape.
-_BFLOAT16_FACTOR = 3  # So many times as many, on the newer processors that train in bfloat16.
-_XLA_GAIN = 0.4  # The share of a step's time that compiling saves, for a model so small that the choice is open.
-_FEWEST_SHAPES = 3
-_LAYERS_A_SHAPE = 4  # Without XLA every layer is traced and optimized, and so many take as long as compiling a shape.
-_ATTENTION_SLOWNESS = 2  # Its small products and its softmax take so many times as long for a FLOP.
-_ROUNDING = 1.2  # Attention within a sequence pads it to one of a few widths.
-_CLEAR_GAIN = 0.98
-_COPIES_OF_WEIGHTS = 6  # Themselves, two moments, a micro-batch's gradient, their sum, and that on its way to others.
-_LARGEST_TRIAL = 256  # Sequences. Larger batches pack better still.
+_FORWARD_SHARE = 0.25  # Of the time of a micro-batch that runs twice.
 # A key of a run's identity, worded for the message "the ... changed".
 _CHOICE_OF_MODEL = "held-out data or --eval-every, which choose the model,"
-
-
-class Costs(NamedTuple):
-    config: EncoderConfig
-    mask_prob: float = 0.0
-    shape_flops: float = _SHAPE_FLOPS
-
-    @property
-    def of_token(self) -> float:
-        """The FLOPs of one token, forward and backward, without attention."""
-        config = self.config
-        layer = config.hidden_size * (4 * config.hidden_size + 2 * config.intermediate_size)
-        return 6 * (config.num_hidden_layers * layer + self.mask_prob * config.vocab_size * config.hidden_size)
-
-    @property
-    def of_score(self) -> float:
-        """The FLOPs of one attention score, weighted by how much longer they take."""
-        return 12 * _ATTENTION_SLOWNESS * self.config.num_hidden_layers * self.config.hidden_size
-
-    def xla_pays(self, buckets: Buckets, steps: int) -> bool:
-        """Whether the run is long enough to win back the time of compiling a few shapes."""
-        tokens = sum(buckets.tokens) * steps / buckets.steps_per_epoch
-        shapes = _FEWEST_SHAPES - self.config.num_hidden_layers // _LAYERS_A_SHAPE
-        return _XLA_GAIN * tokens * self.of_token > shapes * self.shape_flops
-
-    def shape_price(self, steps: int) -> float:
-        """By how many positions a further shape must cut the mean padding of a rank's step, to earn its compiling."""
-        return self.shape_flops / self.of_token / steps
-
-    def packing_pays(self, examples: Examples, buckets: Buckets, steps: int) -> bool:
-        """Whether packing is clearly faster than these buckets. It depends on no worker, accumulation or device."""
-        width = buckets.keys[-1]
-        histogram = examples.histogram
-        if width > LONG or not self.xla_pays(buckets, steps):
-            return False
-        keys = np.array(buckets.keys, float)
-        rows = np.multiply(buckets.steps, buckets.batch_sizes)
-        padded = rows @ (keys * self.of_token + keys**2 * self.of_score)
-        trial = BatchSettings(batching="pack", total_batch_size=min(buckets.batch_sizes[0], _LARGEST_TRIAL))
-        whole = Division(ranks=1, accumulate=1, budget=0, shape_price=0)
-        padding = PackedLayout(examples, Buckets.for_lengths(histogram, trial, width), whole).padding_fraction()
-        positions = sum(buckets.tokens) / (1 - padding)
-        lengths = np.arange(len(histogram), dtype=float)
-        scores = positions * width if width <= WIDE else _ROUNDING * (histogram @ np.maximum(lengths, 64) ** 2)
-        return bool(positions * self.of_token + scores * self.of_score < _CLEAR_GAIN * padded)
-
-    def plainly_fits(self, blank: Features, parameters: int, ranks_on_host: int) -> bool:
-        """Whether a step in stages on such a share needs less than half of this rank's part of the free memory."""
-        config = self.config
-        rows, length = blank["input_ids"].shape[1:]
-        positions = blank["packed_tokens"].shape[1] if "packed_tokens" in blank else rows * length
-        slots = blank.get("packed_slots", blank.get("masked_lm_positions", np.zeros((1, 0))))
-        logits = math.prod(slots.shape[1:]) * config.vocab_size
-        activations = positions * self._activations(length)
-        floats = activations + 3 * logits + 4 * parameters  # With their gradients, and the optimizer's moments.
-        return 4 * floats * ranks_on_host < resources.free_memory() / 2
-
-    def positions_within(self, memory: int, length: int) -> int:
-        """The positions of a micro-batch that leave a GPU of so many bytes a quarter to spare, as a power of two."""
-        config = self.config
-        layer = config.hidden_size * (4 * config.hidden_size + 3 * config.intermediate_size)  # If it is gated.
-        parameters = config.num_hidden_layers * layer + config.vocab_size * config.hidden_size
-        floats = 0.75 * memory / 4 - _COPIES_OF_WEIGHTS * parameters
-        positions = floats / (self._activations(length) + 3 * self.mask_prob * config.vocab_size)
-        return 2 ** int(math.log2(max(positions, length)))
-
-    def _activations(self, length: int) -> int:
-        """The floats that a position keeps for the backward pass, which also needs a few layers' room to work in."""
-        config = self.config
-        layer = 8 * config.hidden_size + 2 * config.intermediate_size + config.num_attention_heads * min(length, LONG)
-        return (config.num_hidden_layers + 4) * layer
 
 
 class Evaluations(NamedTuple):
@@ -195,7 +110,7 @@ def plan_run(resolved: Resolved, data: PreparedData, span: Span, ranks: Communic
                 data.train.text_buckets(data.buckets) if isinstance(data.train, GroupedExamples) else data.buckets
             )
             if settings.compute.precision == "bfloat16":
-                costs = costs._replace(shape_flops=_BFLOAT16_FACTOR * _SHAPE_FLOPS)
+                costs = costs.in_bfloat16()
             xla = costs.xla_pays(of_texts, steps)
             shape_price = costs.shape_price(steps) if xla else 0
         layout = data.layout(settings.batch, ranks.size, shape_price)
@@ -203,6 +118,9 @@ def plan_run(resolved: Resolved, data: PreparedData, span: Span, ranks: Communic
     # Evaluating keeps nothing for a backward pass, so it can use the whole budget where training uses a part of it.
     positions = max(layout.longest_rows * data.buckets.keys[-1], settings.batch.micro_batch_tokens)
     rows = min(ranks.gather(max(positions // data.longest, 1)))  # Ranks may differ in it, but must follow one plan.
+    if all(ranks.gather(_runs_unsplit(resolved, data, layout, costs, ranks.local_size))):
+        settings = settings._replace(batch=dataclasses.replace(settings.batch, accumulate=1))
+        layout = data.layout(settings.batch, ranks.size, shape_price)
     evaluations = None
     with ranks.together(patient=True):
         if data.held_out:
@@ -218,6 +136,27 @@ def plan_run(resolved: Resolved, data: PreparedData, span: Span, ranks: Communic
     plan = _plan(data, settings, span.start)
     start = data.task.starting_point(resolved.start)
     return Run(settings, resolved.given, start, data, plan, layout, span, schedule, evaluations, identity, xla, costs)
+
+
+def _runs_unsplit(resolved: Resolved, data: PreparedData, layout: Layout, costs: Costs, ranks_on_host: int) -> bool:
+    """Whether a CPU takes its share as one micro-batch, for a loss that would run all but one of them twice.
+
+    A new run does so if that needs half of the free memory at most. A resumed one does as it began, if it can.
+    """
+    settings = resolved.settings
+    is_open = settings.batch.accumulate == "auto" and "micro_batch_tokens" not in resolved.given
+    if not (isinstance(data.train, GroupedExamples) and is_open and layout.micro_batches > 1 and for_cpu()):
+        return False
+    if resolved.record and resolved.record["settings"]["accumulate"] != 1:
+        return False
+    groups = sum(data.buckets.counts)
+    filler = -groups % min(data.buckets.batch_sizes[0], groups) / groups  # An epoch's last batch is padded to the full.
+    if filler > _FORWARD_SHARE * (1 - 1 / layout.micro_batches):
+        return False
+    memory = resources.usable_memory() if resolved.record else resources.free_memory() / 2
+    length = data.buckets.keys[-1]
+    positions = layout.micro_batches * (layout.longest_rows + 1) * length
+    return positions <= costs.most_positions(memory / ranks_on_host, length)
 
 
 def _plan(data: PreparedData, settings: TrainSettings, start: int) -> Plan:

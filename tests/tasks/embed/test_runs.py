@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import shutil
 
 import numpy as np
@@ -12,6 +13,7 @@ import tfbert
 from tests.labelled import embed, write_beir, write_lines
 from tests.serving.test_sentence_models import write_theirs
 from tests.support import VOCABULARY, WORDS, assert_alike, read_lines, read_metrics
+from tfbert import resources
 from tfbert.commands.models import open_served
 from tfbert.config import BatchSettings, ExportSettings, ModelSettings
 from tfbert.data import Buckets, Plan, make_dataset
@@ -146,3 +148,26 @@ def test_pairs_with_and_without_scores_do_not_mix(short, tmp_path):
     scored = write_lines(tmp_path / "b.jsonl", [row | {"score": 1} for row in PAIRS])
     with pytest.raises(tfbert.UserError, match=r"b\.jsonl, line 1: only one of"):
         short([write_lines(tmp_path / "a.jsonl", PAIRS), scored])
+
+
+def test_a_batch_stays_whole_if_memory_allows_and_resumes_as_it_began(cli, labelled, tmp_path, monkeypatch, eagerly):
+    rows = [
+        {"anchor": f"ba {word}", "positive": f"{other} {word} " * 15} for word in WORDS[:16] for other in WORDS[:10]
+    ]
+    flags = ["--init-from", labelled["embed"].held_out.with_name("start"), "--max-length", 32, "--checkpoint-every", 1]
+    flags += ["--train", write_lines(tmp_path / "a.jsonl", rows), "--total-batch-size", 160, "--log-every", 1]
+
+    def micro_batches(name, steps, *more, free=2**40, usable=2**40):
+        monkeypatch.setattr(resources, "free_memory", lambda: free)
+        monkeypatch.setattr(resources, "usable_memory", lambda: usable)
+        result = cli(
+            "finetune", "embed", *flags, "--schedule", "wsd", "--steps", steps, *more, "--output", tmp_path / name
+        )
+        assert result.code == 0
+        return int(re.search(r"x (\d+) micro-batch", result.err)[1])
+
+    assert (micro_batches("roomy", 2), micro_batches("tight", 2, free=2**20)) == (1, 2)
+    assert_alike(*([line["grad_norm"] for line in read_metrics(tmp_path / name)] for name in ("roomy", "tight")))
+    assert (micro_batches("roomy", 3, free=2**20), micro_batches("tight", 3)) == (1, 2)
+    assert micro_batches("roomy", 4, usable=2**20) == micro_batches("told", 1, "--micro-batch-tokens", 4096) == 2
+    assert micro_batches("with a short last batch", 1, "--total-batch-size", 150) == 2
