@@ -100,6 +100,7 @@ def write_corpora():
         write(articles, f"wikipedia/wiki_{number:02d}.jsonl")
     for number, word in enumerate(WORDS[:20]):
         write(f"# {word}\n\n{toy_text(1, number)}", f"manuals/{word}.md")
+    write("query,id\n" + "".join(f"{word},manuals/{word}.md\n" for word in WORDS[:3]), "judgements.csv")
     write_records(Path("records"))
 
 

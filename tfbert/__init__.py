@@ -12,17 +12,19 @@ if TYPE_CHECKING:
     from tfbert import config, data, distributed, errors, losses, modeling, optimizers, tasks, text, training
     from tfbert.api.inspection import inspect
     from tfbert.api.model import Model, load
-    from tfbert.api.search import mine, search
+    from tfbert.api.search import mine, score_search, search
     from tfbert.api.serving import serve, sync
     from tfbert.api.training import finetune, pretrain
     from tfbert.errors import UserError
     from tfbert.run.train import train
 
-__all__ = ["Model", "UserError", "finetune", "inspect", "load", "mine", "pretrain", "search", "serve", "sync", "train"]
+__all__ = ["Model", "UserError", "finetune", "inspect", "load", "mine", "pretrain", "serve", "sync", "train"]
+__all__ += ["score_search", "search"]
 __all__ += ["config", "data", "distributed", "errors", "losses", "modeling", "optimizers", "tasks", "text", "training"]
 _HOMES = {"Model": "api.model", "load": "api.model", "finetune": "api.training", "pretrain": "api.training"}
 _HOMES |= {"UserError": "errors", "inspect": "api.inspection", "train": "run.train"}
-_HOMES |= {"mine": "api.search", "search": "api.search", "serve": "api.serving", "sync": "api.serving"}
+_HOMES |= {"mine": "api.search", "search": "api.search", "score_search": "api.search"}
+_HOMES |= {"serve": "api.serving", "sync": "api.serving"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""`search` and `mine`, which may need no model."""
+"""`search`, its scores and `mine`, which may need no model."""
 
 import functools
 import json
@@ -33,6 +33,14 @@ def _opened(name: str, given: str, record: str) -> Any:
     from tfbert.commands.search.search import Searcher
 
     return Searcher(name, json.loads(given))
+
+
+def score_search(index: str | os.PathLike[str], data: Any, **keywords: Any) -> dict[str, Any]:
+    """What `tfbert search --eval` prints, for judgements in a file or a table in memory."""
+    with like_a_command(), as_files(keywords | {"eval": data}) as with_paths:
+        from tfbert.commands.search.scoring import score_search
+
+        return score_search(os.fspath(index), flags.from_keywords(flags.search_flags(), with_paths))
 
 
 def mine(model: str | os.PathLike[str], data: Any, output: str | os.PathLike[str], **keywords: Any) -> Path | str:

@@ -33,7 +33,7 @@ def index(model: str, given: Given) -> None:
 @click.command(cls=Command)
 @click.argument("folder", metavar="DIR")
 @click.argument("query", required=False)
-@options(config.SearchSettings.fields())
+@options(flags.search_flags())
 def search(folder: str, query: str | None, given: Given) -> None:
     """Print the documents of an index that best answer a query, as JSON lines.
 
@@ -42,9 +42,15 @@ def search(folder: str, query: str | None, given: Given) -> None:
 
     \b
     tfbert search indexes/manuals "How do I descale it?" --reranker cross-encoder/ms-marco-MiniLM-L6-v2
+    tfbert search indexes/manuals --eval judgements.csv
     """
+    flags.check_search(query, given)
+    from tfbert.commands.search.scoring import score_search
     from tfbert.commands.search.search import Searcher
 
+    if "eval" in given:
+        job.print_json(score_search(folder, given))
+        return
     searcher = Searcher(folder, given)
     typed = (line.sound_text() for line in read_lines(None, Reading()) if line.text.strip())
     for asked in typed if query is None else [query]:

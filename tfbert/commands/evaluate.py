@@ -20,7 +20,6 @@ from tfbert.modeling.layers import computing_in
 from tfbert.run import trained_rows
 from tfbert.run.resolve import require_same_run
 from tfbert.run.verdict import tell_mistakes
-from tfbert.run_folder import is_score
 from tfbert.storage import destination
 from tfbert.tasks.base import Task
 from tfbert.tasks.classify.task import Classify
@@ -75,7 +74,12 @@ def evaluate(name: str, given: Mapping[str, Any], ranks: Communicator) -> dict[s
     require_same_run(ranks, {"held-out data": held_out.examples.store.fingerprint})
     with computing_in(objective.encoder, choose_precision(given, folder.config, ranks)):
         found = held_out.score(objective, settings.batch_size, ranks)
-        found.scores.update(_of_unseen_rows(held_out, folder, objective, settings.batch_size, ranks))
+        is_seen = ranks.on_rank_zero(lambda: held_out.seen_by(folder), patient=True)
+        found.scores.update(
+            trained_rows.unseen_scores(
+                is_seen, lambda: held_out.without(is_seen).score(objective, settings.batch_size, ranks).scores
+            )
+        )
     if settings.predictions and ranks.rank == 0:
         with destination(Path(settings.predictions)) as path:
             files.write_json(path, found.predictions)
@@ -83,22 +87,3 @@ def evaluate(name: str, given: Mapping[str, Any], ranks: Communicator) -> dict[s
         writers.write_rows(Path(settings.mistakes), found.mistakes or ())
     tell_mistakes(found.details)
     return files.json_safe({**found.scores, **found.details})
-
-
-def _of_unseen_rows(
-    held_out: HeldOut, folder: ModelFolder, objective: Objective, rows: int, ranks: Communicator
-) -> dict[str, Any]:
-    """The scores without the rows that the model was trained on, if its run knows any."""
-    is_seen = ranks.on_rank_zero(lambda: held_out.seen_by(folder), patient=True)
-    seen = int(is_seen.sum())
-    if not seen:
-        return {}
-    if is_seen.all():
-        log.warning("The model or an ancestor of it was trained on every row, so these are training scores.")
-        return {"seen_rows": seen, "is_training_score": True}
-    log.warning(
-        f"The model or an ancestor of it was trained on {seen:,} of the {len(is_seen):,} rows. "
-        "The scores that begin with unseen_ leave those out."
-    )
-    scores = held_out.without(is_seen).score(objective, rows, ranks).scores
-    return {"seen_rows": seen} | {f"unseen_{name}": value for name, value in scores.items() if is_score(name)}

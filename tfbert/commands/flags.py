@@ -79,6 +79,10 @@ def index_flags() -> Flags:
     return config.IndexSettings.fields() | shared
 
 
+def search_flags() -> Flags:
+    return config.SearchSettings.fields() | config.JudgementSettings.fields()
+
+
 def model_flags(command: str, tasks: Iterable[str] = BUILT_IN) -> Flags:
     """The flags of a command that uses a trained model of one of the tasks."""
     flags: dict[str, Setting] = {}
@@ -162,6 +166,8 @@ def _require_files(name: str, given: Given) -> None:
 
 
 def check_evaluate(model: str, given: Given) -> None:
+    if Path(model, "index.json").expanduser().is_file():
+        raise UserError(f"{model} is an index. `tfbert search {model} --eval FILE` scores it.")
     check_values("evaluate", model, given)
     _require_files("eval", given)
     for name in ("predictions", "mistakes"):
@@ -223,6 +229,13 @@ def check_index(model: str, given: Given) -> None:
     if launched_rank() == 0:
         folder.require_room()
         check_target(settings.output, is_folder=True)
+
+
+def check_search(query: str | None, given: Given) -> None:
+    if "eval" in given and query is not None:
+        raise UserError("--eval has its own queries. Leave out QUERY.")
+    if "eval" not in given and (idle := sorted(given.keys() & config.JudgementSettings.fields().keys())):
+        raise UserError(f"{flag(idle[0])} says how to read the file of --eval, and there is none.")
 
 
 def check_export(model: str, given: Given) -> None:

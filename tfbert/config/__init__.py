@@ -32,6 +32,7 @@ from tfbert.config.run import (
 from tfbert.config.search import (
     EmbedSettings,
     IndexSettings,
+    JudgementSettings,
     MineSettings,
     PairSettings,
     RerankSettings,

@@ -13,6 +13,7 @@ from tfbert.errors import UserError
 BM25 = "bm25"  # In the place of an embedding model's name.
 MOST_NEGATIVES = 1000
 CANDIDATES = 30
+_SAME_IDS_HELP = "In a BEIR folder, let a query find the document that has its own id, which BEIR does not."
 
 # The commands, besides training, that take a setting.
 _EVALUATING = ("evaluate",)
@@ -56,13 +57,7 @@ class PairSettings(TeacherSettings):
         minimum=0,
         maximum=MOST_NEGATIVES,
     )
-    keep_same_ids: bool = option(
-        False,
-        "In a BEIR folder, let a query find the document that has its own id, which BEIR does not.",
-        role=Role.READING,
-        commands=_HELD_OUT,
-        flags="--keep-same-ids",
-    )
+    keep_same_ids: bool = option(False, _SAME_IDS_HELP, role=Role.READING, commands=_HELD_OUT, flags="--keep-same-ids")
     header: bool | None = option(None, HEADER_HELP, role=Role.READING, commands=_READING)
     decimal_comma: bool | None = option(
         None, DECIMAL_COMMA_HELP, role=Role.READING, commands=_HELD_OUT, flags="--decimal-comma"
@@ -212,3 +207,13 @@ class SearchSettings(Settings):
         super().__post_init__()
         if self.candidates and not self.reranker:
             raise UserError("--candidates is for a --reranker.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class JudgementSettings(TableSettings):
+    eval: Sequence[str] = option(
+        (),
+        "Print the scores of this search on a BEIR folder, or on a table of `query`, `id` and perhaps `grade`.",
+        metavar="FILE",
+    )
+    keep_same_ids: bool = option(False, _SAME_IDS_HELP, flags="--keep-same-ids")

@@ -100,9 +100,13 @@ class Bm25:
         numbers: list = self._searcher.fast_field_values("number", [address for _, address in hits])
         return [(number, -cost) for cost, number in sorted(zip(costs, numbers, strict=True))[:count]]
 
-    def kept(self, number: int) -> bytes:
-        [(_, address)] = self._searcher.search(self._numbered([number]), 1, count=False).hits
-        return bytes(self._searcher.doc(address)["kept"][0])
+    def __len__(self) -> int:
+        return self._searcher.num_docs
+
+    def kept(self, numbers: Sequence[int]) -> list[bytes]:
+        """What these texts keep, in no particular order."""
+        hits = self._searcher.search(self._numbered(numbers), len(numbers), count=False).hits
+        return [bytes(self._searcher.doc(address)["kept"][0]) for _, address in hits]
 
     def _numbered(self, numbers: Sequence[int]) -> tantivy.Query:
         return tantivy.Query.term_set_query(self._schema, "number", list(numbers))

@@ -5,19 +5,25 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 from more_itertools import unique_everseen
 
-from tfbert.errors import UserError
 from tfbert.formats.beir import Beir, read_texts
 from tfbert.items.pairs import Pair
 from tfbert.readers.reading import Reading
 from tfbert.readers.records import plain_text
 from tfbert.retrieval.bm25 import Bm25
+from tfbert.retrieval.judgements import Judgements
 
 
 def text_key(text: str) -> bytes:
     """A key that is equal for texts that differ only in case or spacing."""
     return hashlib.blake2b(plain_text(text).encode(errors="surrogatepass"), digest_size=8).digest()
+
+
+def text_hashes(texts: Iterable[str]) -> np.ndarray:
+    """Each text's key as a number."""
+    return np.frombuffer(b"".join(map(text_key, texts)), np.uint64)
 
 
 class Collection(NamedTuple):
@@ -93,37 +99,19 @@ def from_pairs(pairs: Iterable[Pair], more: Callable[[], Iterable[str]] = tuple)
 
 
 def from_beir(beir: Beir, reading: Reading, keeps_same_ids: bool = False) -> Collection:
-    """As in BEIR, every judged query counts, and none finds the document that has its own id."""
-    judgements = beir.judgements(reading)
-    if not reading.rules.reads_by_format:
-        judgements = {query: grades for query, grades in judgements.items() if grades}
-    queries = beir.judged_queries(judgements, reading)
-    wanted = {name for grades in judgements.values() for name in grades}
-    places = {query.id: place for place, query in enumerate(queries)}
-    numbers = dict[str, int]()
-    itself = {}
-    for number, document in enumerate(read_texts(beir.corpus, reading)):
-        if document.id in wanted and numbers.setdefault(document.id, number) != number:
-            raise document.line.refusal(f"an earlier document has the id {document.id!r} too.")
-        if document.id in places and not keeps_same_ids:
-            itself[places[document.id]] = number
-    if not numbers:
-        raise UserError(f"{beir.corpus} has none of the documents that {beir.qrels} names.")
-    if missing := sorted(wanted - numbers.keys()):
-        lacking = f"{beir.corpus} lacks {len(missing):,} relevant document(s), such as {missing[0]!r}."
-        reading.warn("missing", f"{lacking} They count as not found.")
-        numbers |= {name: -number for number, name in enumerate(missing, 1)}
-    relevant = [{numbers[name]: grade for name, grade in judgements[query.id].items()} for query in queries]
-    hidden = [query for query, document in itself.items() if document in relevant[query]]
-    problem = f"In {beir.qrels}, {len(hidden):,} queries have the id of a relevant document, which BEIR never finds."
-    if not reading.rules.reads_by_format:
-        itself = {query: document for query, document in itself.items() if query not in hidden}
-    elif 2 * len(hidden) > len(queries):
-        raise UserError(f"{problem} Give --keep-same-ids.")
-    elif hidden:
-        reading.warn("same ids", f"{problem} --keep-same-ids lets them.")
+    judged = Judgements.of_beir(beir, reading)
+
+    def ids() -> Iterator[str]:
+        wanted, seen = judged.wanted(), set()
+        for document in read_texts(beir.corpus, reading):
+            if document.id in seen:
+                raise document.line.refusal(f"an earlier document has the id {document.id!r} too.")
+            if document.id in wanted:
+                seen.add(document.id)
+            yield document.id
 
     def documents() -> Iterator[str]:
         return (document.text for document in read_texts(beir.corpus, reading.aside()))
 
-    return Collection([query.text for query in queries], documents, relevant, itself)
+    relevant, itself = judged.among(ids(), str(beir.corpus), reading, keeps_same_ids)
+    return Collection(list(judged.queries.values()), documents, relevant, itself)

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from more_itertools import sliced
+
 from tfbert.errors import reading_errors
 from tfbert.readers.records import with_title
 from tfbert.retrieval.bm25 import Bm25, Bm25Writer
@@ -14,6 +16,7 @@ from tfbert.retrieval.vectors import Vectors
 WORDS = "words"
 VECTORS = "vectors"
 DEPTH = 100  # The passages that each way of searching gives, unless there are no more.
+_READ_AT_ONCE = 4096
 
 
 class Passage(NamedTuple):
@@ -43,8 +46,17 @@ class Index:
             self.vectors = Vectors(folder / VECTORS, probes) if probes else None
 
     def passage(self, number: int) -> Passage:
+        [passage] = self._passages([number])
+        return passage
+
+    def ids(self) -> set[str]:
+        """The ids of all documents."""
+        blocks = sliced(range(len(self.words)), _READ_AT_ONCE)
+        return {passage.id for numbers in blocks for passage in self._passages(numbers)}
+
+    def _passages(self, numbers: Sequence[int]) -> list[Passage]:
         with self._reading():
-            return Passage(*json.loads(self.words.kept(number)))
+            return [Passage(*json.loads(kept)) for kept in self.words.kept(numbers)]
 
 
 def fused(rankings: Sequence[Sequence[tuple[int, float]]]) -> list[tuple[int, float]]:

@@ -5,7 +5,7 @@ A model folder, which gets published, has none.
 """
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from tfbert.distributed import Communicator
 from tfbert.errors import reading_errors
 from tfbert.modeling import ModelFolder
 from tfbert.run.prepare import PreparedData
-from tfbert.run_folder import RunFolder
+from tfbert.run_folder import RunFolder, is_score
 from tfbert.tasks.base import Task
 
 LISTS_ALL_ROWS = "lists_all_rows"  # A key of run.json.
@@ -60,6 +60,21 @@ def _read(path: Path) -> np.ndarray:
         return _NONE
     with reading_errors(str(path)):
         return safetensors.numpy.load_file(path)["hashes"]
+
+
+def unseen_scores(is_seen: np.ndarray, score_others: Callable[[], Mapping[str, Any]]) -> dict[str, Any]:
+    """What a command adds to its scores if the model was trained on some of the rows."""
+    seen = int(is_seen.sum())
+    if not seen:
+        return {}
+    if is_seen.all():
+        log.warning("The model or an ancestor of it was trained on every row, so these are training scores.")
+        return {"seen_rows": seen, "is_training_score": True}
+    log.warning(
+        f"The model or an ancestor of it was trained on {seen:,} of the {len(is_seen):,} rows. "
+        "The scores that begin with unseen_ leave those out."
+    )
+    return {"seen_rows": seen} | {f"unseen_{name}": x for name, x in score_others().items() if is_score(name)}
 
 
 def find_trained_rows(

@@ -1,11 +1,10 @@
 """Asks an index. A search by words alone loads no TensorFlow."""
 
-import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from more_itertools import unique_everseen
+from more_itertools import take, unique_everseen
 
 from tfbert.commands.search.folder import IndexFolder
 from tfbert.config import SearchSettings
@@ -18,57 +17,65 @@ if TYPE_CHECKING:
     from tfbert.tasks.embed.retriever import Retriever
     from tfbert.tasks.rerank.task import Reranker
 
+Hit = tuple[Passage, float]
+
 
 class Searcher:
     """An index with its models."""
 
     def __init__(self, name: str, given: Mapping[str, Any]) -> None:
-        self._settings = settings = SearchSettings.pick(given)
+        self.settings = settings = SearchSettings.pick(given)
         folder = IndexFolder(name)
         record = folder.read_finished()
         by_vectors = settings.retriever != BM25
-        self._index = Index(folder.path / record["content"], record["probes"] if by_vectors else None)
-        if self._index.vectors and self._index.vectors.count != record["passages"]:
+        self.index = Index(folder.path / record["content"], record["probes"] if by_vectors else None)
+        if self.index.vectors and self.index.vectors.count != record["passages"]:
             raise UserError(f"The index in {name} lacks some of its vectors. Delete it, and build it again.")
-        self._retriever = _own_model(name, record, settings.model) if by_vectors else None
-        self._reranker = _open_reranker(settings.reranker) if settings.reranker else None
+        self.retriever = _own_model(name, record, settings.model) if by_vectors else None
+        self.reranker = _open_reranker(settings.reranker) if settings.reranker else None
 
     def __call__(self, query: str) -> list[dict[str, Any]]:
         """The best documents, each with its best passage."""
-        settings = self._settings
         if not query.strip():
             raise UserError("The query is empty.")
-        hits = self._retrieve(query)
-        if self._reranker:
-            count = settings.candidates or max(CANDIDATES, 3 * settings.top_k)
-            passages = [passage for passage, _ in itertools.islice(hits, count)]
-            ranked = self._reranker.rank(query, [passage.titled for passage in passages])
-            hits = ((passages[one["index"]], one["score"]) for one in ranked)
-        found = itertools.islice(unique_everseen(hits, key=lambda hit: hit[0].document), settings.top_k)
+        if self.settings.retriever != "vectors" and not self.index.words.search(query, 1):
+            log.warning(f"No document has a word of {query[:80]!r}.")
+        found = self.documents(self.rerank(query, self.retrieve(query, self.settings.retriever)))
         return [
             {"rank": rank, "score": score, "id": one.id, "title": one.title, "start": one.start, "text": one.text}
             for rank, (one, score) in enumerate(found, 1)
         ]
 
-    def _retrieve(self, query: str) -> Iterator[tuple[Passage, float]]:
+    def documents(self, hits: Iterable[Hit]) -> list[Hit]:
+        """The best passage of each of the best documents."""
+        return take(self.settings.top_k, unique_everseen(hits, key=lambda hit: hit[0].document))
+
+    def rerank(self, query: str, hits: Iterable[Hit]) -> Iterable[Hit]:
+        """The first hits in the reranker's order, if there is one."""
+        if not self.reranker:
+            return hits
+        count = self.settings.candidates or max(CANDIDATES, 3 * self.settings.top_k)
+        passages = [passage for passage, _ in take(count, hits)]
+        ranked = self.reranker.rank(query, [passage.titled for passage in passages])
+        return [(passages[one["index"]], one["score"]) for one in ranked]
+
+    def retrieve(self, query: str, retriever: str) -> Iterator[Hit]:
         """Passages, the best first. The search goes deeper only if more are taken."""
-        vector = self._retriever([query], "query")[0] if self._retriever else None
+        vector = self.retriever([query], "query")[0] if self.retriever and retriever != BM25 else None
         seen: set[int] = set()
         depth = DEPTH
         lowest = math.inf
         while True:
             ways = []
-            if self._settings.retriever != "vectors":
-                ways.append(self._index.words.search(query, depth))
-                if not (ways[0] or seen):
-                    log.warning(f"No document has a word of {query[:80]!r}.")
-            if vector is not None and self._index.vectors:
-                ways.append(self._index.vectors.search(vector, depth, self._settings.exact))
+            if retriever != "vectors":
+                ways.append(self.index.words.search(query, depth))
+            if vector is not None and self.index.vectors:
+                ways.append(self.index.vectors.search(vector, depth, self.settings.exact))
             for number, score in fused(ways) if ways[1:] else ways[0]:
                 if number not in seen:
                     seen.add(number)
                     lowest = min(lowest, score)  # A deeper search scales its scores anew.
-                    yield self._index.passage(number), lowest
+                    yield self.index.passage(number), lowest
             if all(len(way) < depth for way in ways):
                 return
             depth *= 4

@@ -12,7 +12,7 @@ from tfbert.data.groups import Members
 from tfbert.data.store import Store
 from tfbert.items.pairs import Pair
 from tfbert.modeling.sentence_modules import SentenceModules
-from tfbert.retrieval.collection import Collection, text_key
+from tfbert.retrieval.collection import Collection, text_hashes, text_key
 from tfbert.scoring.ranking import DEPTH, score_each
 from tfbert.serving.embedding import Embedding
 from tfbert.serving.predictor import describe_counts, in_requests
@@ -97,7 +97,7 @@ class PairExamples(GroupedRows):
 
     def row_hashes(self) -> np.ndarray:
         """A hash for each query. A query stands for all its pairs, as it is what a search is scored by."""
-        keys = _text_hashes(self.rows)
+        keys = _stored_hashes(self.rows)
         firsts = self.starts[self.sizes > 1]
         return keys[firsts] + keys[firsts + 1] if self.store.totals.get("scored pairs") else keys[firsts]
 
@@ -123,7 +123,7 @@ class ScoredPairs(_Encoded):
         self.scores = scores
 
     def row_hashes(self) -> np.ndarray:
-        return _text_hashes(self).reshape(-1, 2).sum(1)
+        return _stored_hashes(self).reshape(-1, 2).sum(1)
 
     def describe(self) -> str:
         return _described(self.store.totals)
@@ -139,14 +139,14 @@ class Searched(_Encoded):
         self.bm25_scores = functools.cache(lambda: score_each(collection.by_bm25(DEPTH), collection.relevant))
 
     def row_hashes(self) -> np.ndarray:
-        return np.frombuffer(b"".join(map(text_key, self.collection.queries)), np.uint64)
+        return text_hashes(self.collection.queries)
 
     def describe(self) -> str:
         counts = Counts({"queries": len(self.queries.store), "documents": len(self.store)})
         return _described(counts + Counts(self.store.totals) + Counts(self.queries.store.totals))
 
 
-def _text_hashes(texts: RowExamples) -> np.ndarray:
+def _stored_hashes(texts: RowExamples) -> np.ndarray:
     return texts.column("row/key").view(np.uint64)[:, 0]
 
 

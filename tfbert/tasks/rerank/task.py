@@ -283,14 +283,14 @@ class Reranker:
         task = Rerank().for_model(folder)
         max_length = max_length or Rerank.settings_of(folder)["max_length"]
         folder.config.check_length(max_length)
-        self._name = folder.name
+        self.folder = folder
         self._gives_logits = task.head.gives_logits
         self._outputs = as_function(task.served(folder, max_length, ExportSettings()))
 
     def logits(self, pairs: Sequence[Sequence[str]]) -> np.ndarray:
         logits = self._outputs(pairs)[:, 0].astype(np.float64) if pairs else np.zeros(0)
         if not np.isfinite(logits).all():
-            raise UserError(f"The outputs of {self._name} are not numbers. It is damaged.")
+            raise UserError(f"The outputs of {self.folder.name} are not numbers. It is damaged.")
         return logits
 
     def rank(self, query: str, documents: Sequence[str]) -> list[dict[str, Any]]:
