@@ -44,12 +44,13 @@ def write_pairs(path: Path, scifact: Path, negatives: int) -> Path:
     return path
 
 
-def with_tfbert(flags: list[object], folder: Path) -> dict[str, float]:
-    return search_race.with_tfbert(flags, folder, ["--no-keep-best"], "rerank")
+def with_tfbert(flags: list[object], folder: Path, extra: list[str]) -> dict[str, float]:
+    return search_race.with_tfbert(flags, folder, ["--no-keep-best", *extra], "rerank")
 
 
-def with_sentence_transformers(flags: list[object], folder: Path) -> dict[str, float]:
-    output, found = search_race.measured([python_of("setfit"), PEER, *flags, "--output", folder / "model"])
+def with_sentence_transformers(flags: list[object], folder: Path, extra: list[str]) -> dict[str, float]:
+    command = [python_of("setfit"), PEER, *flags, "--output", folder / "model", *extra]
+    output, found = search_race.measured(command, search_race.TUNED)
     return found | json.loads(output)
 
 
@@ -60,12 +61,14 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, help="A folder as for TFBERT_TEST_DATA.")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
     parser.add_argument("--trainers", nargs="+", default=list(trainers))
+    parser.add_argument("--flags", default="", help="More, for the one trainer that is named.")
     parser.add_argument("--with-start", action="store_true", help="Also score the model, which must be a reranker.")
     parser.add_argument("--output", type=Path, default=RESULTS)
     for name in ("--negatives", "--candidates", "--max-length"):
         parser.add_argument(name, type=int, required=True)
     options, shared = parser.parse_known_args()  # Any other flags go to both.
     scifact, length = options.data / "scifact", ["--max-length", options.max_length]
+    extra = options.flags.split()
     scoring = [*length, "--candidates", options.candidates]
 
     def record(words: list[object], model: object, found: dict[str, float]) -> None:
@@ -82,8 +85,8 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as folder:
                 pairs = write_pairs(Path(folder, "pairs.jsonl"), scifact, options.negatives)
                 flags = ["--init-from", options.model, "--train", pairs, *length, *shared, "--seed", seed]
-                found = trainers[name](flags, Path(folder))
-                record([name, *shared, "--negatives", options.negatives, "seed", seed], f"{folder}/model", found)
+                words = [name, *shared, *extra, "--negatives", options.negatives, "seed", seed]
+                record(words, f"{folder}/model", trainers[name](flags, Path(folder), extra))
 
 
 if __name__ == "__main__":

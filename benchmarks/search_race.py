@@ -1,4 +1,4 @@
-"""Trains on SciFact's pairs with tfbert and with sentence-transformers' cached loss, and scores both on its test set.
+"""Trains on SciFact's pairs with tfbert and with sentence-transformers, and scores both on its test set.
 
 python benchmarks/search_race.py --data DATA MODEL --learning-rate 3e-4 --epochs 10 --total-batch-size 128
 """
@@ -10,19 +10,21 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from commands import machine, read_lines, run, tfbert, update_json
+from rivals import Peer
 
 RESULTS = Path(__file__).parent / "results/search_race.json"
 PEER = Path(__file__).parent / "peers/embed_with_sentence_transformers.py"
+TUNED = os.environ | Peer("transformers").environment()
 
 
-def measured(command: Sequence[object]) -> tuple[str, dict[str, float]]:
+def measured(command: Sequence[object], environment: Mapping[str, str] = os.environ) -> tuple[str, dict[str, float]]:
     """The standard output, and the time and the memory of the whole command."""
     began = time.perf_counter()
-    with subprocess.Popen([*map(str, command)], stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen([*map(str, command)], stdout=subprocess.PIPE, text=True, env=environment) as process:
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
     if status:
@@ -39,7 +41,7 @@ def with_tfbert(flags: list[object], folder: Path, extra: list[str], task: str =
 
 
 def with_sentence_transformers(flags: list[object], folder: Path, extra: list[str]) -> dict[str, float]:
-    output, found = measured([sys.executable, PEER, *flags, "--output", folder / "model", *extra])
+    output, found = measured([sys.executable, PEER, *flags, "--output", folder / "model", *extra], TUNED)
     return found | json.loads(output)
 
 
@@ -52,6 +54,7 @@ def main() -> None:
     parser.add_argument("--trainers", nargs="+", default=list(trainers))
     parser.add_argument("--flags", default="", help="More, for the one trainer that is named.")
     parser.add_argument("--no-scores", action="store_true", help="Only measure time and memory.")
+    parser.add_argument("--output", type=Path, default=RESULTS)
     options, shared = parser.parse_known_args()  # Any other flags go to both.
     scifact, extra = options.data / "scifact", options.flags.split()
     for seed in options.seeds:
@@ -63,7 +66,7 @@ def main() -> None:
                     found |= json.loads(run(tfbert("evaluate", f"{folder}/model", "--eval", scifact)))
             key = " ".join([options.model, name, *shared, *extra, f"seed {seed}"])
             print(key, found, flush=True)
-            update_json(RESULTS, {"machine": machine(), key: {part: round(x, 2) for part, x in found.items()}})
+            update_json(options.output, {"machine": machine(), key: {part: round(x, 2) for part, x in found.items()}})
 
 
 if __name__ == "__main__":

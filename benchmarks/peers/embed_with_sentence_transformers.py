@@ -36,6 +36,8 @@ def main() -> None:
     attention = {"attn_implementation": options.attention}
     model = SentenceTransformer(options.init_from, device="cpu", config_kwargs=dropout, model_kwargs=attention).train()
     model.max_seq_length = options.max_length
+    if options.bfloat16:  # As in its Trainer, the loss stays in float32.
+        model.forward = torch.autocast("cpu")(model.forward)
     with open(options.train, encoding="utf-8") as file:
         pairs = datasets.Dataset.from_list([json.loads(line) for line in file])
     sampler = NoDuplicatesBatchSampler(pairs, options.total_batch_size, False, [], torch.Generator(), options.seed)
@@ -52,8 +54,7 @@ def main() -> None:
     began = time.perf_counter()
     for chosen in batches:
         texts = pairs[chosen]
-        with torch.autocast("cpu", enabled=options.bfloat16):
-            loss([model.preprocess(texts[column]) for column in ("anchor", "positive")], None).backward()
+        loss([model.preprocess(texts[column]) for column in ("anchor", "positive")], None).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         schedule.step()

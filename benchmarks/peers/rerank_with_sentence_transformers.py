@@ -22,10 +22,13 @@ def main() -> None:
         parser.add_argument(name, type=int)
     for name in ("--learning-rate", "--dropout"):
         parser.add_argument(name, type=float)
+    parser.add_argument("--bfloat16", action="store_true")
+    parser.add_argument("--attention", default="sdpa")
     options = parser.parse_args()
     transformers.set_seed(options.seed)
     dropout = dict.fromkeys(("hidden_dropout_prob", "attention_probs_dropout_prob"), options.dropout)
-    model = CrossEncoder(options.init_from, device="cpu", max_length=options.max_length, config_kwargs=dropout)
+    settings = {"config_kwargs": dropout, "model_kwargs": {"attn_implementation": options.attention}}
+    model = CrossEncoder(options.init_from, device="cpu", max_length=options.max_length, **settings)
     with open(options.train, encoding="utf-8") as file:
         pairs = datasets.Dataset.from_list([json.loads(line) for line in file])
     arguments = CrossEncoderTrainingArguments(
@@ -41,6 +44,7 @@ def main() -> None:
         report_to="none",
         disable_tqdm=True,
         use_cpu=True,
+        bf16=options.bfloat16,
     )
     with contextlib.redirect_stdout(sys.stderr):
         trained = CrossEncoderTrainer(model, arguments, pairs, loss=BinaryCrossEntropyLoss(model)).train()
