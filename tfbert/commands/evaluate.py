@@ -75,11 +75,13 @@ def evaluate(name: str, given: Mapping[str, Any], ranks: Communicator) -> dict[s
     with computing_in(objective.encoder, choose_precision(given, folder.config, ranks)):
         found = held_out.score(objective, settings.batch_size, ranks)
         is_seen = ranks.on_rank_zero(lambda: held_out.seen_by(folder), patient=True)
-        found.scores.update(
-            trained_rows.unseen_scores(
-                is_seen, lambda: held_out.without(is_seen).score(objective, settings.batch_size, ranks).scores
-            )
-        )
+
+        def score_unseen() -> dict[str, Any]:
+            if found.by_query:
+                return found.among(~is_seen)
+            return held_out.without(is_seen).score(objective, settings.batch_size, ranks).scores
+
+        found.scores.update(trained_rows.unseen_scores(is_seen, score_unseen))
     if settings.predictions and ranks.rank == 0:
         with destination(Path(settings.predictions)) as path:
             files.write_json(path, found.predictions)

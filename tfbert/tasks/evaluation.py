@@ -31,6 +31,11 @@ class Evaluation(NamedTuple):
     guessing: Mapping[str, float] = {}  # What the best answer that ignores the text gets, where that is not 0.
     outcomes: Outcomes | None = None  # For `tfbert compare`.
     choosing: Mapping[str, float] | None = None  # The scores of the rows that may choose the model, if not all may.
+    by_query: Mapping[str, np.ndarray] = {}  # A search's scores for each query, or NaN where a query has none.
+
+    def among(self, queries: np.ndarray | bool = True) -> dict[str, float]:
+        """A search's scores for some of its queries, without another pass over the documents."""
+        return {name: float(np.nanmean(values, where=queries)) for name, values in self.by_query.items()}
 
     def for_choosing(self, metric: str) -> tuple[float, float | None]:
         """The score by which the best model is chosen, and the loss that breaks a tie."""
@@ -70,16 +75,21 @@ def score_rows(
 
 
 def search_evaluation(
-    queries: Sequence[str], each: Mapping[str, np.ndarray], beside: Mapping[str, Mapping[str, np.ndarray]]
+    queries: Sequence[str],
+    each: Mapping[str, np.ndarray],
+    beside: Mapping[str, Mapping[str, np.ndarray]],
+    **losses: np.ndarray,
 ) -> Evaluation:
     """From each query's scores, and `beside` them those of other ways to search, by their names."""
     named = {**each, **{f"{way}_{name}": values for way, own in beside.items() for name, values in own.items()}}
     ndcg = each["ndcg_at_10"]
-    return Evaluation(
-        {name: 100 * float(values.mean()) for name, values in named.items()},
+    found = Evaluation(
+        {},
+        by_query={name: 100 * values for name, values in named.items()} | losses,
         intervals={"ndcg_at_10": of_ratio(ndcg)},
         outcomes=Outcomes([{"query": query} for query in queries], (100 * ndcg).tolist(), ndcg, np.ones(len(ndcg))),
     )
+    return found._replace(scores=found.among())
 
 
 def require_numbers(losses: dict[str, Any]) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from tfbert.items.pairs import Pair
 from tfbert.readers.lines import Line
 from tfbert.tasks import Rerank
 from tfbert.tasks.rerank.lists import judged_lists, with_negatives
+from tfbert.training import Trainer
 
 PAIRS = [["ba be", "bi ba da be"], ["ba be", "do du"], ["", "da de di do du " * 20]]
 
@@ -219,3 +220,21 @@ def test_the_export_scores_alike_also_in_8_bits(model, labelled, tmp_path):
     int8 = json.loads((version / "assets.extra/tfbert.json").read_text())["int8"]
     assert 0 < int8["mean_difference"] < 0.1
     assert int8["int8_scores"]["ndcg_at_10"] == pytest.approx(int8["float32_scores"]["ndcg_at_10"], abs=5)
+
+
+@pytest.mark.parametrize("task", ["embed", "rerank"])
+def test_the_scores_of_unseen_queries_take_no_second_pass(task, labelled, tmp_path, eagerly, monkeypatch):
+    pairs = distinct_pairs(12)
+    start = labelled[task].held_out.with_name("start")
+    model = tfbert.finetune(task, init_from=start, train=pairs[:4], max_length=32, steps=1, output=tmp_path / "run")
+    passes, evaluate = [], Trainer.evaluate
+    monkeypatch.setattr(Trainer, "evaluate", lambda *args, **flags: passes.append(1) or evaluate(*args, **flags))
+    beir = write_beir(tmp_path / "beir", pairs)
+    whole, count = model.evaluate(beir), len(passes)
+
+    judgements = beir / "qrels/test.tsv"
+    header, *lines = judgements.read_text().splitlines(keepends=True)
+    judgements.write_text("".join([header, *lines[4:]]))
+    rest = model.evaluate(beir)
+    assert (whole["seen_rows"], "seen_rows" in rest, len(passes)) == (4, False, 2 * count)
+    assert whole["unseen_ndcg_at_10"] == pytest.approx(rest["ndcg_at_10"]) != whole["ndcg_at_10"]

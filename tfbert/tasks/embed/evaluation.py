@@ -72,14 +72,13 @@ def score_search(embedder: Embedder, examples: Searched, scale: float) -> Evalua
     found = Found.merged(embedder.trainer.communicator.gather(search.result()))
     relevant_mass = found.relevant_mass[examples.scored]
     all_mass = found.all_mass[examples.scored]
-    loss = float(np.log(all_mass[relevant_mass > 0] / relevant_mass[relevant_mass > 0]).mean())
+    loss = np.log(all_mass / np.where(relevant_mass > 0, relevant_mass, np.nan))
     ranked = score_each(found.rankings(), examples.collection.relevant)
     by_bm25 = embedder.trainer.communicator.on_rank_zero(examples.bm25_scores, patient=True)
     each, bm25 = ({name: values[examples.scored] for name, values in own.items()} for own in (ranked, by_bm25))
     queries = np.array(examples.collection.queries, object)[examples.scored].tolist()
-    evaluation = search_evaluation(queries, each, {"bm25": bm25})
-    at_random = 100 * chance_ndcg(len(examples.store))
-    return evaluation._replace(scores=evaluation.scores | {"loss": loss}, guessing={"ndcg_at_10": at_random})
+    evaluation = search_evaluation(queries, each, {"bm25": bm25}, loss=loss)
+    return evaluation._replace(guessing={"ndcg_at_10": 100 * chance_ndcg(len(examples.store))})
 
 
 def score_pairs(embedder: Embedder, examples: ScoredPairs, scale: float) -> Evaluation:
