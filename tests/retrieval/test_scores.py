@@ -46,6 +46,12 @@ def test_scores_are_those_of_pytrec_eval_on_what_a_search_prints(cli, index, tra
     assert tfbert.score_search(index, ROWS, top_k=5, **flags) == pytest.approx(expected | by_words | {"queries": 12})
 
 
+def test_fewer_candidates_than_answers_are_warned_of(cli, index, trained):
+    flags = ["--retriever", "bm25", "--reranker", trained("rerank"), "--candidates", 2]
+    assert "--top-k 10 is not reached" in cli("search", index, "ba", *flags).err
+    assert "not reached" not in cli("search", index, "ba", *flags, "--top-k", 2).err
+
+
 @pytest.mark.parametrize("task", ["embed", "rerank"])
 def test_queries_that_a_model_was_trained_on_are_counted_and_scored_apart(index, trained, labelled, task):
     [first, *_] = read_lines(labelled[task].held_out.with_name(f"{task}-200.jsonl"))

@@ -87,7 +87,10 @@ def open_to_score(name: str, command: str, given: Mapping[str, Any]) -> TrainedM
         task_type = Rerank
     elif given.get("embed") or is_search:
         task_type = Embed
-    return open_trained(name, overrides_in(command, given), folder, task_type)
+    model = open_trained(name, overrides_in(command, given), folder, task_type)
+    if model.task.name == "pretrain":
+        log.info("It is scored as a masked language model. To score its vectors on pairs, give --embed.")
+    return model
 
 
 def choose_precision(

@@ -33,6 +33,11 @@ class Searcher:
             raise UserError(f"The index in {name} lacks some of its vectors. Delete it, and build it again.")
         self.retriever = _own_model(name, record, settings.model) if by_vectors else None
         self.reranker = _open_reranker(settings.reranker) if settings.reranker else None
+        if settings.candidates and settings.candidates < settings.top_k:
+            log.warning(
+                f"Only the {settings.candidates} --candidates can be answers, so --top-k {settings.top_k} is not "
+                "reached, and the reranker's scores suffer."
+            )
 
     def __call__(self, query: str) -> list[dict[str, Any]]:
         """The best documents, each with its best passage."""
