@@ -45,13 +45,11 @@ _DECISIVE_VARIABLES = (
 
 
 def prepare_for_tensorflow(hidden: Sequence[str] = ()) -> None:
-    """Quiets and tunes TensorFlow, so call it before the import.
+    """Quiets TensorFlow, so call it before the import.
 
     Setting TF_CPP_MIN_LOG_LEVEL yourself brings its messages back.
     """
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    if platform.machine() == "x86_64":  # TensorFlow leaves oneDNN off with only AVX2, where it predicts faster too.
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     tune_tensorflow()
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
